@@ -1,0 +1,1 @@
+//! An fio ioengine that benchmarks persistent memory over RDMA.
