@@ -1,0 +1,51 @@
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client librpma_apm_server
+
+# Runs a test binary inside the guest. T=NAME picks tests by name, in every test target.
+GUEST_TEST := cargo --config 'target."cfg(unix)".runner=["lab/guest"]' test
+GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=1
+
+# Tests that poll need every core, and apt runs one at a time.
+.NOTPARALLEL:
+
+.PHONY: all plugin
+all: plugin
+
+# One package at a time: the plugin must not inherit features from the other members' dependencies.
+plugin:
+	cargo build --release --package fiorpma || { lab/install-packages --check build; exit 1; }
+	@for name in $(CLASSIC_NAMES); do [ -L "$(RELEASE)/$$name" ] || ln -s libfiorpma.so "$(RELEASE)/$$name"; done
+
+need-%:
+	@lab/install-packages build $(subst -, ,$*)
+
+.PHONY: run
+run: need-run plugin
+	@tools/run-local
+
+.PHONY: test test-host test-guest
+test: need-run-guest test-host test-guest
+
+test-host: need-run plugin
+	cargo test --workspace -- $(T)
+
+test-guest: need-run-guest plugin
+	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test e2e -- $(GUEST_FLAGS) $(T)
+
+.PHONY: compat
+compat: need-run-guest-compat plugin
+	cargo test --workspace --test compat -- --ignored --skip on_rdma $(T)
+
+.PHONY: lint
+lint: need-lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+ifneq ($(wildcard fuzz/Cargo.toml),)
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir $(dir $(RELEASE)) --all-targets -- -D warnings
+endif
+	lab/lint-scripts
+
+.PHONY: clean
+clean:
+	cargo clean
