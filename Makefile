@@ -1,7 +1,7 @@
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client librpma_apm_server
 
-# Runs a test binary inside the guest. T=NAME picks tests by name, in every test target.
+# Runs each test binary inside the guest. In every test target, T=NAME picks tests by name.
 GUEST_TEST := cargo --config 'target."cfg(unix)".runner=["lab/guest"]' test
 GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=1
 

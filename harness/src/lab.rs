@@ -1,0 +1,156 @@
+//! What one test has to itself: the CPUs, a scratch folder and some ports.
+
+use crate::{Fio, Job, guest, library, wait_until};
+use std::{
+    cell::Cell,
+    fs,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixDatagram},
+    },
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+use tempfile::TempDir;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const POLLING_MODES: [&str; 2] = ["busy_wait_polling=1", "busy_wait_polling=0"];
+
+const FIRST_PORT: u16 = 20000;
+const PORT_BLOCKS: u16 = 9;
+const PORTS_PER_BLOCK: u16 = 100;
+
+/// One test's share of the machine. A second `Lab` in the process waits until this one is dropped,
+/// because a pair that polls needs two cores.
+pub struct Lab {
+    scratch: TempDir,
+    first_port: u16,
+    ports_used: Cell<u16>,
+    runs: Cell<u32>,
+    _ports: UnixDatagram,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let (first_port, ports) = wait_until("a free block of ports", claim_ports);
+        Self {
+            scratch: TempDir::with_prefix("fiorpma-test-").unwrap(),
+            first_port,
+            ports_used: Cell::new(0),
+            runs: Cell::new(0),
+            _ports: ports,
+            _turn: turn,
+        }
+    }
+
+    /// `rdma` in the guest, `shm` on the host.
+    pub fn transport(&self) -> &'static str {
+        if guest::inside() { "rdma" } else { "shm" }
+    }
+
+    /// A port that no other test is using.
+    pub fn port(&self) -> u16 {
+        self.ports(1)
+    }
+
+    /// The first of `count` consecutive ports. A test that takes over 100 gets its first ones again.
+    pub fn ports(&self, count: u16) -> u16 {
+        assert!(count <= PORTS_PER_BLOCK);
+        let used = self.ports_used.get();
+        let start = if used + count <= PORTS_PER_BLOCK {
+            used
+        } else {
+            0
+        };
+        self.ports_used.set(start + count);
+        self.first_port + start
+    }
+
+    /// A path in the scratch folder, which goes when the test ends.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// A new file in the scratch folder.
+    pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// A job named `server`, with 1 MiB of DRAM and a report.
+    pub fn server(&self, port: u16) -> Job {
+        self.job("server", port).with("size=1m")
+    }
+
+    /// A job named `client`, which writes 128 KiB in order, 4 KiB at a time, and has a report.
+    pub fn client(&self, port: u16) -> Job {
+        self.job("client", port).with("rw=write size=128k")
+    }
+
+    /// A server and a client on a fresh port.
+    pub fn pair(&self) -> (Job, Job) {
+        let port = self.port();
+        (self.server(port), self.client(port))
+    }
+
+    /// One fio with these jobs in its job file, and JSON output.
+    pub fn fio(&self, jobs: impl IntoIterator<Item = Job>) -> Fio {
+        let job_file: String = jobs.into_iter().map(|job| job.to_string()).collect();
+        self.bare_fio().job_file(job_file)
+    }
+
+    /// One fio with JSON output and no jobs yet.
+    pub fn bare_fio(&self) -> Fio {
+        self.program("fio").arg("--output-format=json")
+    }
+
+    /// Any program, run as fio is: in a folder of its own, watched, and killed on drop.
+    pub fn program(&self, program: impl Into<PathBuf>) -> Fio {
+        let folder = self.path(&format!("run-{}", self.runs.replace(self.runs.get() + 1)));
+        fs::create_dir(&folder).unwrap();
+        Fio::new(program.into(), folder)
+    }
+
+    /// Runs a bash script in the scratch folder. It must succeed; its stdout comes back.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let mut bash = Command::new("bash");
+        bash.args(["-euo", "pipefail", "-c", script]);
+        crate::output_of(bash.current_dir(self.scratch.path()))
+    }
+
+    fn job(&self, role: &str, port: u16) -> Job {
+        let job = Job::new(role)
+            .set("ioengine", format!("external:{}", library().display()))
+            .set("role", role)
+            .set("transport", self.transport())
+            .set("port", port)
+            .set("report_file", "{name}.json");
+        if guest::inside() {
+            job.set("serverip", guest::ADDRESS)
+        } else {
+            job
+        }
+    }
+}
+
+impl Default for Lab {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// `shm` ports are machine-wide, so test processes share them out by binding a name for each block.
+fn claim_ports() -> Option<(u16, UnixDatagram)> {
+    (0..PORT_BLOCKS).find_map(|block| {
+        let first = FIRST_PORT + block * PORTS_PER_BLOCK;
+        let name = SocketAddr::from_abstract_name(format!("fiorpma-test-ports/{first}")).unwrap();
+        Some((first, UnixDatagram::bind_addr(&name).ok()?))
+    })
+}

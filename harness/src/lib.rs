@@ -1,0 +1,32 @@
+//! Runs real fio with the release plugin, for end-to-end tests.
+//!
+//! The same test runs on `shm` on the host and on `rdma` inside `lab/guest`. Whatever goes wrong,
+//! a missed deadline included, is a panic that shows the job file and all that fio printed.
+//!
+//! ```no_run
+//! let lab = harness::Lab::new();
+//! let (server, client) = lab.pair();
+//! let run = lab.fio([server, client.with("rw=randwrite iodepth=8")]).run().succeeded();
+//! assert_eq!(run.job("server").written(), run.job("client").written());
+//! assert_eq!(run.report("client").text("wire"), "fast");
+//! ```
+
+mod fio;
+mod flushes;
+pub mod guest;
+mod job;
+mod json;
+mod lab;
+mod outcome;
+mod paths;
+mod process;
+
+pub use fio::Fio;
+pub use flushes::{FlushLog, assert_same_bytes};
+pub use job::Job;
+pub use json::Json;
+pub use lab::{KIB, Lab, MIB, POLLING_MODES};
+pub use outcome::Outcome;
+pub use paths::{checkout, fio_builds, library, release_folder};
+pub use process::{Process, output_of, wait_until};
+pub use rustix::process::Signal;

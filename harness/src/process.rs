@@ -1,0 +1,174 @@
+//! A running program, and waits with a deadline.
+
+use crate::{Outcome, Signal};
+use rustix::process::{Pid, kill_process};
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Only a hang takes this long, even in the guest on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_until<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    match poll(PATIENCE, probe) {
+        Some(value) => value,
+        None => panic!("waited {PATIENCE:?} in vain for {what}"),
+    }
+}
+
+/// Runs a command that must succeed, and gives its stdout.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    match command.output() {
+        Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout).into(),
+        Ok(output) => panic!(
+            "{command:?}: {}\n{}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr)
+        ),
+        Err(cause) => panic!("{command:?}: {cause}"),
+    }
+}
+
+fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        let late = start.elapsed() > limit;
+        match probe() {
+            None if !late => thread::sleep(Duration::from_millis(15)),
+            result => return result,
+        }
+    }
+}
+
+/// Dropping it kills the program and all that it forked.
+#[must_use]
+pub struct Process {
+    child: Child,
+    command: String,
+    folder: PathBuf,
+}
+
+impl Process {
+    pub(crate) fn start(mut command: Command, folder: PathBuf) -> Self {
+        let capture = |name| File::create(folder.join(name)).unwrap();
+        command.current_dir(&folder).stdin(Stdio::null());
+        command.stdout(capture("stdout")).stderr(capture("stderr"));
+        let child = command.spawn();
+        Self {
+            child: child.unwrap_or_else(|cause| panic!("{command:?}: {cause}")),
+            command: format!("{command:?}"),
+            folder,
+        }
+    }
+
+    /// The program's process, then its descendants: fio's forked jobs.
+    pub fn pids(&self) -> Vec<u32> {
+        let parents: Vec<_> = (fs::read_dir("/proc").unwrap())
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .filter_map(|pid| Some((pid, parent_of(pid)?)))
+            .collect();
+        let mut family = vec![self.child.id()];
+        let mut next = 0;
+        while let Some(&pid) = family.get(next) {
+            let children = parents.iter().filter(|(_, parent)| *parent == pid);
+            family.extend(children.map(|(child, _)| child));
+            next += 1;
+        }
+        family
+    }
+
+    /// Signals the main process, as `kill` or Ctrl-C would.
+    pub fn signal(&self, signal: Signal) {
+        send(self.child.id(), signal);
+    }
+
+    /// Signals the forked jobs too, which `KILL`, `STOP` and `CONT` need.
+    pub fn signal_all(&self, signal: Signal) {
+        self.pids().into_iter().for_each(|pid| send(pid, signal));
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// What has come on stderr so far.
+    pub fn stderr(&self) -> String {
+        self.so_far().stderr
+    }
+
+    /// Waits for this text on stderr.
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) {
+        self.wait_for_count(text, 1);
+    }
+
+    /// Waits until stderr has had this text `count` times.
+    #[track_caller]
+    pub fn wait_for_count(&mut self, text: &str, count: usize) {
+        let seen = poll(PATIENCE, || {
+            let ended = !self.is_running();
+            let seen = self.stderr().matches(text).count() >= count;
+            (seen || ended).then_some(seen)
+        });
+        let so_far = self.so_far();
+        assert!(seen == Some(true), "no {count} x {text:?} from\n{so_far}");
+    }
+
+    /// Waits for the end, of whatever kind.
+    #[track_caller]
+    pub fn finish(self) -> Outcome {
+        self.finish_within(PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, limit: Duration) -> Outcome {
+        let status = poll(limit, || self.child.try_wait().unwrap());
+        let mut outcome = self.so_far();
+        assert!(status.is_some(), "no end after {limit:?} to\n{outcome}");
+        outcome.status = status;
+        outcome
+    }
+
+    /// Ctrl-C, and the wait for the end.
+    #[track_caller]
+    pub fn interrupt(self) -> Outcome {
+        self.signal(Signal::INT);
+        self.finish()
+    }
+
+    fn so_far(&self) -> Outcome {
+        Outcome::read(&self.command, &self.folder)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.is_running() {
+            // fio's jobs start sessions of their own, so there is no process group to kill.
+            self.signal(Signal::STOP);
+            self.signal_all(Signal::KILL);
+            let _ = self.child.wait();
+            if thread::panicking() {
+                eprintln!("Also running was\n{}", self.so_far());
+            }
+        }
+    }
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let (_name, fields) = stat.rsplit_once(')')?;
+    fields.split_whitespace().nth(1)?.parse().ok()
+}
+
+fn send(pid: u32, signal: Signal) {
+    // A job may have ended by itself meanwhile.
+    let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
+}

@@ -1,0 +1,6 @@
+//! Real fio with the release plugin: on `shm` on the host, and on `rdma` in the guest.
+//!
+//! A test named `..._on_shm` runs on the host alone. One named `..._on_rdma` or `..._in_the_guest`
+//! is `#[ignore]`d, and runs in the guest alone. `make test` runs them all.
+
+mod first_run;
