@@ -36,6 +36,20 @@ test-guest: need-run-guest plugin
 compat: need-run-guest-compat plugin
 	cargo test --workspace --test compat -- --ignored --skip on_rdma $(T)
 
+# BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
+.PHONY: bench bench-compare bench-micro test-bench
+bench: bench-compare bench-micro
+
+bench-compare: need-bench$(if $(SERVERIP),,-guest) plugin
+	@benches/compare/main.py $(if $(SERVERIP),--serverip='$(SERVERIP)') $(BENCH)
+
+bench-micro: need-bench
+	cargo bench --package fiorpma
+
+test: test-bench
+test-bench: need-bench
+	/usr/bin/python3 -B -m unittest discover -s benches/compare $(if $(T),-k '$(T)')
+
 .PHONY: lint
 lint: need-lint
 	cargo fmt --all --check

@@ -1,0 +1,100 @@
+"""Choosing rows, taking turns, and ending children."""
+
+import io
+import os
+import select
+import unittest
+from contextlib import redirect_stderr
+from dataclasses import dataclass
+from pathlib import Path
+
+from child import Child, RunFailed
+from rig import Figures, Rig, Run
+from rounds import measure_row
+from row import Check, Row
+from settings import Settings, parse
+from stats import Samples
+
+
+def settings_for(*arguments: str) -> Settings:
+    return parse([f"--plugin={__file__}", f"--fio={__file__}", *arguments])
+
+
+@dataclass
+class Ticket:
+    """A run whose figure is its place in the order. It fails when the places run out."""
+
+    places: list[float]
+
+    def measure(self, rig: Rig) -> Figures:
+        if not self.places:
+            raise RunFailed("no place left")
+        return {"": self.places.pop(0)}
+
+
+def three_rounds(places: list[float]) -> Samples | None:
+    runs: dict[str, Run] = dict.fromkeys("abc", Ticket(places))
+    rig = Rig(Path(), Path(), None, 1, Path(), iter([]))
+    with redirect_stderr(io.StringIO()):
+        return measure_row(Row("shm-x", "", "", runs, []), rig, 3)
+
+
+class Rounds(unittest.TestCase):
+    def test_each_round_starts_with_the_next_contender(self) -> None:
+        samples = three_rounds([1, 2, 3, 4, 5, 6, 7, 8, 9])
+        self.assertEqual(samples, {"a": [1, 6, 8], "b": [2, 4, 9], "c": [3, 5, 7]})
+
+    def test_one_failed_run_fails_its_row(self) -> None:
+        self.assertIsNone(three_rounds([1, 2, 3, 4, 5, 6, 7, 8]))
+
+
+class Choosing(unittest.TestCase):
+    AB = (
+        "--rows=*256*",
+        "--groups=targets",
+        "--contenders=ours,classic",
+        f"b={__file__}",
+    )
+
+    def test_another_build_runs_beside_ours_with_its_targets(self) -> None:
+        (row,) = settings_for(*self.AB).rows
+        self.assertEqual(list(row.runs), ["ours", "classic", "b"])
+        self.assertIn(Check("b", "classic", 2.2, 4), row.checks)
+        self.assertIn(Check("b", "ours"), row.checks)
+
+    def test_the_guest_runs_the_same_rows(self) -> None:
+        host = settings_for(*self.AB, "--rounds=2")
+        guest = parse([*host.arguments_for(host.rows), "--as-guest", "--serverip=x"])
+        self.assertEqual((guest.rows, guest.rounds), (host.rows, 2))
+
+    def test_bad_arguments_are_named(self) -> None:
+        for argument, text in (
+            ("--rows=shm-spin,typo", "'typo' is none of"),
+            ("--rounds=0", "0 is not from 1"),
+            ("b=/no/such.so", "there is no file /no/such.so"),
+            (f"classic={__file__}", "'classic' is taken"),
+        ):
+            with redirect_stderr(io.StringIO()) as said, self.assertRaises(SystemExit):
+                settings_for(argument)
+            self.assertIn(text, said.getvalue())
+
+
+class Children(unittest.TestCase):
+    def test_a_failure_carries_status_and_output(self) -> None:
+        with Child(["sh", "-c", "echo $((6 * 7)); exit 3"], 60) as child:
+            self.assertRaisesRegex(RunFailed, "(?s)status 3.*42", child.finish)
+
+    def test_a_wait_ends_with_its_child(self) -> None:
+        with Child(["true"], 60) as child:
+            self.assertRaisesRegex(RunFailed, "too early", child.wait_for_text, "ready")
+
+    def test_a_wait_ends_at_the_deadline(self) -> None:
+        with Child(["sleep", "60"], 0.01) as child:
+            self.assertRaisesRegex(RunFailed, "still running", child.finish)
+
+    def test_a_grandchild_that_ignores_signals_is_ended(self) -> None:
+        script = "trap '' INT TERM; sleep 600 & echo $!; wait"
+        with Child(["sh", "-c", script], 60, grace=0.01) as child:
+            grandchild = os.pidfd_open(int(next(child.lines())))
+        self.addCleanup(os.close, grandchild)
+        self.assertTrue(select.select([grandchild], [], [], 30)[0])
