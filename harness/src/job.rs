@@ -41,6 +41,12 @@ impl Job {
         self.put(key, Some(value.to_string()))
     }
 
+    /// A copy of this job for each `(name, options)`.
+    pub fn variants(&self, variants: &[(&str, &str)]) -> Vec<Self> {
+        let variant = |(name, options): &(&str, &str)| self.clone().named(name).with(options);
+        variants.iter().map(variant).collect()
+    }
+
     pub fn without(mut self, key: &str) -> Self {
         self.options.retain(|(known, _)| known != key);
         self

@@ -20,6 +20,7 @@ mod lab;
 mod outcome;
 mod paths;
 mod process;
+mod series;
 
 pub use fio::Fio;
 pub use flushes::{FlushLog, assert_same_bytes};
@@ -30,3 +31,4 @@ pub use outcome::Outcome;
 pub use paths::{checkout, fio_builds, library, release_folder};
 pub use process::{Process, output_of, wait_until};
 pub use rustix::process::Signal;
+pub use series::Series;
