@@ -1,1 +1,53 @@
-//! An fio ioengine that benchmarks persistent memory over RDMA.
+//! An fio ioengine that benchmarks persistent memory over RDMA. `docs/architecture.md` is the map.
+//!
+//! The interface is the five symbols below. The modules are public for this project's own tests,
+//! benchmarks and fuzz targets only.
+
+pub mod client;
+pub mod config;
+pub mod counters;
+pub mod error;
+mod fio;
+pub mod limits;
+mod machine;
+pub mod options;
+pub mod pacer;
+pub mod patience;
+pub mod protocol;
+mod report;
+pub mod server;
+pub mod transport;
+pub mod workspace;
+
+use client::Method::{Apm, Gpspm};
+use fio::Ops;
+use options::Side::{Client, Server};
+
+#[unsafe(no_mangle)]
+static ioengine: Ops = Ops::new(c"fiorpma");
+#[unsafe(no_mangle)]
+static librpma_gpspm_client: Ops = Ops::classic(c"librpma_gpspm_client", Client, Gpspm);
+#[unsafe(no_mangle)]
+static librpma_gpspm_server: Ops = Ops::classic(c"librpma_gpspm_server", Server, Gpspm);
+#[unsafe(no_mangle)]
+static librpma_apm_client: Ops = Ops::classic(c"librpma_apm_client", Client, Apm);
+#[unsafe(no_mangle)]
+static librpma_apm_server: Ops = Ops::classic(c"librpma_apm_server", Server, Apm);
+
+static ENGINES: [&Ops; 5] = [
+    &ioengine,
+    &librpma_gpspm_client,
+    &librpma_gpspm_server,
+    &librpma_apm_client,
+    &librpma_apm_server,
+];
+
+/// Fills the tables as the library is loaded, before fio reads them.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        fio::load(&ENGINES);
+    }
+    on_load
+};

@@ -1,0 +1,186 @@
+//! Turns the client's committed I/Os into work requests, as far as room and credits allow.
+
+use super::{Action, Client, IoId, Method, Persist, Phase};
+use crate::{
+    error::Result,
+    limits::MAX_UNSYNCED_RANGES,
+    protocol::{Range, Wire, immediate_for},
+    transport::{SERVER, Transport, Work},
+};
+
+impl<T: Transport> Client<T> {
+    /// Unless `urgent`, writes that follow a request that is still out wait to share the next one.
+    pub(super) fn post(&mut self, urgent: bool) -> Result<()> {
+        while self.committed > 0 && self.post_io(self.staged[0].0, self.staged[0].1)? {
+            self.staged.pop_front();
+            self.committed -= 1;
+        }
+        if self.phase != Phase::Running {
+            return self.wind_down();
+        }
+        let can_share = self.ranges_per_request() > 1 && self.settings.persist == Persist::Write;
+        if urgent || !can_share || self.ledger.requests_out() == 0 {
+            while self.post_request()? {}
+        }
+        Ok(())
+    }
+
+    /// False if the I/O has to wait for room.
+    fn post_io(&mut self, io: IoId, action: Action) -> Result<bool> {
+        match action {
+            Action::Write { buffer, range } => self.post_write(io, buffer, range),
+            Action::Read { buffer, range } => self.post_transfer(io, Work::Read { buffer, range }),
+            Action::Sync => {
+                self.due = self.writes;
+                self.ledger.await_persistence(io, self.writes);
+                Ok(true)
+            }
+        }
+    }
+
+    /// Posts an I/O that is done when the transport is.
+    fn post_transfer(&mut self, io: IoId, work: Work<'_>) -> Result<bool> {
+        if !self.send_queue.has_room() {
+            return Ok(false);
+        }
+        let ticket = self.send_queue.post(&mut self.transport, work, true)?;
+        self.ledger.await_transfer(io, ticket);
+        Ok(true)
+    }
+
+    fn post_write(&mut self, io: IoId, buffer: usize, range: Range) -> Result<bool> {
+        let write = |immediate| Work::Write {
+            buffer,
+            range,
+            immediate,
+        };
+        match self.settings.persist {
+            Persist::Never => self.post_transfer(io, write(None)),
+            Persist::Fsync => {
+                let posted =
+                    self.make_room_to_record(range)? && self.post_transfer(io, write(None))?;
+                if posted {
+                    self.writes += 1;
+                    self.unflushed.add(range, self.writes);
+                }
+                Ok(posted)
+            }
+            Persist::Write => {
+                // A request that is full need not wait for the rest of the batch.
+                if self.unflushed.len() >= self.ranges_per_request()
+                    && !self.unflushed.would_merge(range)
+                {
+                    self.post_request()?;
+                }
+                if !self.send_queue.has_room() {
+                    return Ok(false);
+                }
+                let immediate = self.immediate_for_lone(range);
+                self.send_queue
+                    .post(&mut self.transport, write(immediate), false)?;
+                self.writes += 1;
+                self.due = self.writes;
+                self.unflushed.add(range, self.writes);
+                self.ledger.await_persistence(io, self.writes);
+                if immediate.is_some() {
+                    self.counters.immediates += 1;
+                    self.request_sent(self.counters.requests + 1, 1);
+                }
+                Ok(true)
+            }
+        }
+    }
+
+    /// Keeps the record bounded when no sync comes, by flushing it early.
+    fn make_room_to_record(&mut self, range: Range) -> Result<bool> {
+        if self.unflushed.len() < MAX_UNSYNCED_RANGES || self.unflushed.would_merge(range) {
+            return Ok(true);
+        }
+        self.due = self.writes;
+        self.post_request()
+    }
+
+    /// The immediate for a write that has an idle connection to itself.
+    fn immediate_for_lone(&self, range: Range) -> Option<u32> {
+        let alone =
+            self.committed == 1 && self.unflushed.is_empty() && self.ledger.requests_out() == 0;
+        let possible =
+            self.settings.method == Method::Gpspm && self.server.features().has_immediates();
+        if alone && possible {
+            immediate_for(range.offset)
+        } else {
+            None
+        }
+    }
+
+    fn wire(&self) -> Wire {
+        self.server.features().wire()
+    }
+
+    fn ranges_per_request(&self) -> usize {
+        match self.settings.method {
+            Method::Gpspm => self.wire().ranges_per_request(),
+            Method::Apm => 1,
+        }
+    }
+
+    /// Asks for a flush of the oldest ranges. False if none is due, or there is no credit or room.
+    fn post_request(&mut self) -> Result<bool> {
+        let has_credit = self.ledger.requests_out() < self.credits;
+        if self.requested >= self.due || !has_credit || !self.send_queue.has_room() {
+            return Ok(false);
+        }
+        let count = self.unflushed.len().min(self.ranges_per_request());
+        let mut ranges = self.unflushed.oldest(count);
+        let mark = match self.settings.method {
+            Method::Gpspm => {
+                let number = self.counters.requests + 1;
+                let request = self.encoder.request(self.wire(), number, ranges);
+                self.send_queue
+                    .post(&mut self.transport, Work::Send(request), false)?;
+                number
+            }
+            Method::Apm => {
+                let range = ranges.next().expect("a write that is due has a range");
+                drop(ranges);
+                self.send_queue
+                    .post(&mut self.transport, Work::Flush(range), true)?
+            }
+        };
+        self.request_sent(mark, count);
+        Ok(true)
+    }
+
+    fn request_sent(&mut self, mark: u64, ranges: usize) {
+        self.counters.requests += 1;
+        self.counters.ranges += ranges as u64;
+        self.counters.bytes += self
+            .unflushed
+            .oldest(ranges)
+            .map(|range| range.length)
+            .sum::<u64>();
+        self.requested = self.unflushed.remove(ranges);
+        self.ledger.request_sent(mark, self.requested);
+    }
+
+    fn wind_down(&mut self) -> Result<()> {
+        self.due = self.writes;
+        while self.post_request()? {}
+        let drained = self.unpersisted_writes() == 0 && self.unfinished().next().is_none();
+        if self.phase == Phase::Draining && drained && self.send_queue.has_room() {
+            // A classic APM server has no receive for a goodbye. Signalling the goodbye settles
+            // the last run of work requests, however short it is.
+            if self.server.slots > 0 {
+                let goodbye = self.encoder.goodbye(self.wire());
+                self.send_queue
+                    .post(&mut self.transport, Work::Send(goodbye), true)?;
+            }
+            self.phase = Phase::SayingGoodbye;
+        }
+        if self.phase == Phase::SayingGoodbye && !self.send_queue.expects_completion() {
+            self.transport.disconnect(SERVER);
+            self.phase = Phase::Closed;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The written ranges that no flush request has named yet.
+
+use std::collections::VecDeque;
+
+use crate::protocol::Range;
+
+/// A request gives a length in 32 bits.
+const LONGEST: u64 = u32::MAX as u64;
+
+struct Entry {
+    range: Range,
+    /// The number of the last write that this range, with those before it, covers.
+    through: u64,
+}
+
+pub struct Unflushed {
+    entries: VecDeque<Entry>,
+}
+
+impl Unflushed {
+    pub fn with_capacity(capacity: usize) -> Self {
+        let entries = VecDeque::with_capacity(capacity);
+        Self { entries }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether [`Self::add`] would merge `range` into the newest one.
+    pub fn would_merge(&self, range: Range) -> bool {
+        self.merged(range).is_some()
+    }
+
+    pub fn add(&mut self, range: Range, write_number: u64) {
+        let merged = self.merged(range);
+        if merged.is_some() {
+            self.entries.pop_back();
+        }
+        self.entries.push_back(Entry {
+            range: merged.unwrap_or(range),
+            through: write_number,
+        });
+    }
+
+    pub fn oldest(&self, most: usize) -> impl ExactSizeIterator<Item = Range> {
+        self.entries.iter().take(most).map(|entry| entry.range)
+    }
+
+    /// Drops the oldest `count` ranges, and returns the number of the last write that they cover.
+    pub fn remove(&mut self, count: usize) -> u64 {
+        let through = self.entries[count - 1].through;
+        self.entries.drain(..count);
+        through
+    }
+
+    /// Only neighbours merge. Overlapping writes stay apart, so that both ends count the same
+    /// bytes.
+    fn merged(&self, range: Range) -> Option<Range> {
+        let newest = self.entries.back()?.range;
+        let touch = newest.end() == range.offset || range.end() == newest.offset;
+        let (offset, length) = (
+            newest.offset.min(range.offset),
+            newest.length + range.length,
+        );
+        (touch && length <= LONGEST).then_some(Range { offset, length })
+    }
+}

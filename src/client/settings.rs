@@ -1,0 +1,87 @@
+//! What a client is asked to do, and whether a given server can do it.
+
+use std::time::Duration;
+
+use crate::{
+    error::{Result, ensure},
+    pacer::Polling,
+    protocol::Greeting,
+    transport::{Queues, SendQueue},
+};
+
+/// Even at depth 1, a sync of many ranges keeps this many requests out.
+const FEWEST_REQUESTS: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Gpspm,
+    Apm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persist {
+    Write,
+    Fsync,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub depth: u32,
+    pub method: Method,
+    pub persist: Persist,
+    pub cq_mod: u32,
+    pub polling: Polling,
+    pub io_timeout: Duration,
+}
+
+impl Settings {
+    /// Queues are sized before the server's slots are known.
+    pub fn queues(&self) -> Queues {
+        Queues {
+            sends: SendQueue::capacity_for(self.depth + self.most_requests(), self.cq_mod),
+            // One more, for the server's reason should it fail.
+            receives: self.most_requests() + 1,
+        }
+    }
+
+    pub(super) fn most_requests(&self) -> u32 {
+        self.depth.max(FEWEST_REQUESTS)
+    }
+
+    pub fn sends_requests(&self) -> bool {
+        self.method == Method::Gpspm && self.persist != Persist::Never
+    }
+
+    /// Refuses a server on which this job's writes would not be what the job calls them.
+    pub fn check_writes_to(&self, server: &Greeting) -> Result<()> {
+        let staged = server.backing.kind.is_staged();
+        ensure!(
+            !(staged && self.method == Method::Apm),
+            EINVAL,
+            "method=apm cannot work: the server's workspace is an ordinary file, which only the \
+             server can save to; use method=gpspm"
+        );
+        ensure!(
+            !(staged && self.persist == Persist::Never),
+            EINVAL,
+            "persist=never cannot work: the server's workspace is an ordinary file, and no write \
+             would reach it; use persist=write or persist=fsync, or serve filename=malloc"
+        );
+        let flushes_by_itself = self.method == Method::Apm && self.persist != Persist::Never;
+        ensure!(
+            !flushes_by_itself || !server.backing.persistent || server.direct_write_to_pmem,
+            EINVAL,
+            "method=apm would not be persistent: the server has persistent memory but \
+             direct_write_to_pmem=0; set direct_write_to_pmem=1 there if its card's writes bypass \
+             the CPU cache or it has eADR, or use method=gpspm"
+        );
+        ensure!(
+            !self.sends_requests() || server.slots > 0,
+            EINVAL,
+            "method=gpspm cannot work: the server has no request slots, so it is a classic APM \
+             server; use method=apm, or start a GPSPM server"
+        );
+        Ok(())
+    }
+}

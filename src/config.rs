@@ -1,0 +1,302 @@
+//! Options in, a validated [`Config`] out.
+#![forbid(unsafe_code)]
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use crate::{
+    client::{Method, Persist},
+    error::{Result, ensure, failure},
+    limits::{MAX_CONNECTIONS, MAX_CQ_MOD},
+    options::{OPTIONS, Side, Values, invalid},
+    pacer::Polling,
+};
+
+const DEFAULT_PORT: u32 = 7204;
+const CLIENT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const IO_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub const SIDES: [(&str, Side); 2] = [("client", Side::Client), ("server", Side::Server)];
+pub const METHODS: [(&str, Method); 2] = [("gpspm", Method::Gpspm), ("apm", Method::Apm)];
+pub const PERSISTS: [(&str, Persist); 3] = [
+    ("write", Persist::Write),
+    ("fsync", Persist::Fsync),
+    ("never", Persist::Never),
+];
+pub const WIRES: [(&str, bool); 2] = [("auto", true), ("classic", false)];
+
+/// The word for `value` among `choices`.
+pub fn word<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static str {
+    choices
+        .iter()
+        .find(|(_, choice)| *choice == value)
+        .map_or("", |&(word, _)| word)
+}
+
+/// What a classic engine name implies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClassicName {
+    pub side: Side,
+    pub method: Method,
+}
+
+/// Which job this is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    pub classic_name: Option<ClassicName>,
+    /// Among the clones of one job, and among all of fio's jobs; both from 0.
+    pub clone: u32,
+    pub job: u32,
+    pub has_clones: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    Rdma { host: String },
+    Shm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientConfig {
+    pub method: Method,
+    pub persist: Persist,
+    pub shared_port: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ServerConfig {
+    pub direct_write_to_pmem: bool,
+    pub connections: u16,
+    pub keep_serving: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Client(ClientConfig),
+    Server(ServerConfig),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReportTarget {
+    Log,
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub role: Role,
+    pub carrier: Carrier,
+    /// This clone's own.
+    pub port: u16,
+    pub polling: Polling,
+    pub offers_fast_wire: bool,
+    pub cq_mod: Option<u32>,
+    pub connect_timeout: Option<Duration>,
+    pub io_timeout: Duration,
+    pub report: Option<ReportTarget>,
+    /// About options that are set and do nothing.
+    pub notes: Vec<String>,
+}
+
+impl Config {
+    pub fn parse(values: Values<'_>, place: Place) -> Result<Self> {
+        let classic = place.classic_name;
+        let side =
+            implied("role", values, &SIDES, classic.map(|name| name.side))?.ok_or_else(|| {
+                failure!(
+                    EINVAL,
+                    "role is not set; give role=client or role=server, after ioengine="
+                )
+            })?;
+        // Both are read on either side, so that a mistake in [global] never passes unseen.
+        let (client, server) = (parse_client(values, classic)?, parse_server(values)?);
+        let role = match side {
+            Side::Client => Role::Client(client),
+            Side::Server => Role::Server(server),
+        };
+        let carrier = parse_carrier(values)?;
+        ensure!(
+            !(carrier == Carrier::Shm && side == Side::Client && client.method == Method::Apm),
+            EINVAL,
+            "method=apm cannot work with transport=shm, which has no card to flush; use \
+             method=gpspm or transport=rdma"
+        );
+
+        // The classic APM server had no completions to spin for.
+        let spins_by_default = classic
+            != Some(ClassicName {
+                side: Side::Server,
+                method: Method::Apm,
+            });
+        let spin_time = values.microseconds("spin_time")?.unwrap_or_default();
+        let polling = match values
+            .switch("busy_wait_polling")?
+            .unwrap_or(spins_by_default)
+        {
+            true => Polling::Spin,
+            false => Polling::Block { spin_time },
+        };
+        let mut notes = misplaced(values, side);
+        if polling == Polling::Spin && !spin_time.is_zero() {
+            notes.push("spin_time does nothing without busy_wait_polling=0".to_owned());
+        }
+
+        let connect_timeout = (side == Side::Client).then_some(CLIENT_CONNECT_TIMEOUT);
+        let io_timeout = values.timeout("io_timeout")?.unwrap_or(Some(IO_TIMEOUT));
+        Ok(Self {
+            role,
+            carrier,
+            port: parse_port(values, place, side == Side::Client && client.shared_port)?,
+            polling,
+            offers_fast_wire: values.choice("wire", &WIRES)?.unwrap_or(classic.is_none()),
+            cq_mod: values.number("cq_mod", 1..=MAX_CQ_MOD)?,
+            connect_timeout: values
+                .timeout("connect_timeout")?
+                .unwrap_or(connect_timeout),
+            io_timeout: io_timeout.ok_or_else(|| {
+                invalid(
+                    "io_timeout",
+                    "none",
+                    "a time, as long as you like, such as 1h",
+                )
+            })?,
+            report: values
+                .text("report_file")
+                .map(|text| report_target(&text, place)),
+            notes,
+        })
+    }
+
+    pub fn side(&self) -> Side {
+        match self.role {
+            Role::Client(_) => Side::Client,
+            Role::Server(_) => Side::Server,
+        }
+    }
+}
+
+/// An option that a classic engine name may have settled already.
+fn implied<T: Copy + PartialEq>(
+    name: &str,
+    values: Values<'_>,
+    choices: &[(&'static str, T)],
+    by_name: Option<T>,
+) -> Result<Option<T>> {
+    let given = values.choice(name, choices)?;
+    if let Some((given, by_name)) = given.zip(by_name) {
+        ensure!(
+            given == by_name,
+            EINVAL,
+            "{name}={} contradicts the engine's name, which means {name}={}; drop the option, or \
+             use ioengine=libfiorpma.so",
+            word(choices, given),
+            word(choices, by_name)
+        );
+    }
+    Ok(given.or(by_name))
+}
+
+fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<ClientConfig> {
+    let by_name = classic
+        .filter(|name| name.side == Side::Client)
+        .map(|name| name.method);
+    Ok(ClientConfig {
+        method: implied("method", values, &METHODS, by_name)?.unwrap_or(Method::Gpspm),
+        persist: values
+            .choice("persist", &PERSISTS)?
+            .unwrap_or(Persist::Write),
+        shared_port: values.switch("shared_port")?.unwrap_or(false),
+    })
+}
+
+fn parse_server(values: Values<'_>) -> Result<ServerConfig> {
+    Ok(ServerConfig {
+        direct_write_to_pmem: values.switch("direct_write_to_pmem")?.unwrap_or(false),
+        connections: values
+            .number("connections", 1..=MAX_CONNECTIONS)?
+            .unwrap_or(1) as u16,
+        keep_serving: values.switch("keep_serving")?.unwrap_or(false),
+    })
+}
+
+fn parse_carrier(values: Values<'_>) -> Result<Carrier> {
+    if values.choice("transport", &[("rdma", false), ("shm", true)])? == Some(true) {
+        return Ok(Carrier::Shm);
+    }
+    let text = values.text("serverip").ok_or_else(|| {
+        failure!(
+            EINVAL,
+            "serverip is not set, and transport=rdma needs it; give the address of the server's \
+             RDMA interface on both ends, or set transport=shm to run on one host without RDMA"
+        )
+    })?;
+    let bracketed = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    let host = bracketed.unwrap_or(&text).trim();
+    let has_port = host.parse::<SocketAddr>().is_ok() || host.matches(':').count() == 1;
+    let is_plain = host
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || ".:-_%".contains(letter));
+    if host.is_empty() || has_port || !is_plain {
+        return Err(invalid(
+            "serverip",
+            &text,
+            "an IPv4 or IPv6 address or a host name alone, and any port as port=",
+        ));
+    }
+    Ok(Carrier::Rdma {
+        host: host.to_owned(),
+    })
+}
+
+fn parse_port(values: Values<'_>, place: Place, shared: bool) -> Result<u16> {
+    let base = values
+        .number("port", 1..=u16::MAX.into())?
+        .unwrap_or(DEFAULT_PORT);
+    let step = match place.classic_name {
+        _ if shared => 0,
+        Some(_) => place.job,
+        None => place.clone,
+    };
+    u16::try_from(base + step).map_err(|_| {
+        failure!(
+            EINVAL,
+            "port={base} is too high for numjobs: this job would use {base} + {step}, and ports \
+             end at 65535; lower port"
+        )
+    })
+}
+
+fn report_target(text: &str, place: Place) -> ReportTarget {
+    if text == "-" {
+        return ReportTarget::Log;
+    }
+    let mut path = PathBuf::from(text);
+    if place.has_clones {
+        let extension = path
+            .extension()
+            .map(|extension| format!(".{}", extension.display()));
+        let stem = path.file_stem().unwrap_or_default().display();
+        path.set_file_name(format!(
+            "{stem}.{}{}",
+            place.clone,
+            extension.unwrap_or_default()
+        ));
+    }
+    ReportTarget::File(path)
+}
+
+fn misplaced(values: Values<'_>, side: Side) -> Vec<String> {
+    let others = OPTIONS
+        .iter()
+        .filter(|spec| spec.only_for.is_some_and(|owner| owner != side));
+    let names = others.filter_map(|spec| spec.name.to_str().ok());
+    let set = names.filter(|name| values.text(name).is_some());
+    set.map(|name| {
+        format!(
+            "{name} does nothing on a {}; it belongs to the other end",
+            word(&SIDES, side)
+        )
+    })
+    .collect()
+}

@@ -1,0 +1,398 @@
+//! Drives a [`Client`] from fio's calls.
+#![forbid(unsafe_code)]
+
+use std::time::Duration;
+
+use super::{
+    engine::{self, Engine, Queued},
+    io::{Direction, File, Io},
+    job::Job,
+    siblings,
+    workload::{self, ClientWorkload},
+};
+use crate::{
+    client::{Action, Client, IoId, Settings},
+    config::{Carrier, ClientConfig, Config},
+    counters::Counters,
+    error::{Error, Result, ensure, failure},
+    machine,
+    options::Side,
+    pacer::{Clock, Polling},
+    patience,
+    protocol::{Features, Greeting, Hello, Range},
+    report::Conditions,
+    transport::{
+        Buffers, Device, Link, SendQueue,
+        rpma::RpmaLink,
+        shm::{self, ShmLink},
+    },
+    workspace,
+};
+
+/// After a signal, I/Os in flight have this long to finish.
+const TIME_TO_STOP: Duration = Duration::from_millis(500);
+
+/// Connects now, because fio needs the workspace's size before it plans any I/O.
+pub fn connect(job: Job, config: &Config, client: ClientConfig) -> Result<Box<dyn Engine>> {
+    let workload = workload::prepare_client(job, client.persist)?;
+    let settings = Settings {
+        depth: workload.depth,
+        method: client.method,
+        persist: client.persist,
+        cq_mod: config
+            .cq_mod
+            .unwrap_or(SendQueue::default_cq_mod(workload.depth)),
+        polling: config.polling,
+        io_timeout: config.io_timeout,
+    };
+    let offer = |device: &Device| {
+        config
+            .offers_fast_wire
+            .then(|| Features::offered(device.has_immediates))
+    };
+    let hello = |device: &Device| {
+        offer(device)
+            .map(|features| Hello { features }.encode())
+            .unwrap_or_default()
+    };
+
+    let since = siblings::now();
+    let go_on = || {
+        job.go_on()
+            .and_then(|()| job.host.siblings.check(Side::Server, since))
+    };
+    let on_delay = |cause: &Error| job.note(format_args!("waiting for the server: {cause}"));
+    let limit = config.connect_timeout;
+    match &config.carrier {
+        Carrier::Rdma { host } => {
+            let (link, greeting) = patience::retry(limit, &go_on, on_delay, |go_on| {
+                RpmaLink::connect(host, config.port, settings.queues(), hello, go_on)
+            })?;
+            let device = link.device().clone();
+            Ok(ClientEngine::boxed(
+                job,
+                config,
+                workload,
+                settings,
+                link,
+                greeting.within(offer(&device)),
+                device,
+            ))
+        }
+        Carrier::Shm => {
+            let (device, sleeps) = (shm::device(), config.polling != Polling::Spin);
+            let (link, greeting) = patience::retry(limit, &go_on, on_delay, |go_on| {
+                ShmLink::connect(config.port, &hello(&device), sleeps, go_on)
+            })?;
+            Ok(ClientEngine::boxed(
+                job,
+                config,
+                workload,
+                settings,
+                link,
+                greeting.within(offer(&device)),
+                device,
+            ))
+        }
+    }
+}
+
+struct Unit {
+    io: Io,
+    /// Just before its first work request. fio overwrites its own copy after `queue`.
+    issued: Duration,
+    is_ours: bool,
+}
+
+struct ClientEngine<L> {
+    /// `None` once finished.
+    client: Option<Client<L>>,
+    /// False after an error or a panic inside the client, when it cannot even say goodbye.
+    is_sound: bool,
+    units: Vec<Unit>,
+    uncommitted: Vec<IoId>,
+    done_at_finish: Vec<IoId>,
+    buffers: Option<Buffers>,
+    config: Config,
+    workload: ClientWorkload,
+    settings: Settings,
+    server: Greeting,
+    conditions: Conditions,
+    counters: Counters,
+    runtime_ends: Option<Duration>,
+    give_up_at: Option<Duration>,
+}
+
+impl<L: Link + 'static> ClientEngine<L> {
+    fn boxed(
+        job: Job,
+        config: &Config,
+        workload: ClientWorkload,
+        settings: Settings,
+        link: L,
+        server: Greeting,
+        device: Device,
+    ) -> Box<dyn Engine> {
+        Box::new(Self {
+            client: Some(Client::new(link, settings, server)),
+            is_sound: true,
+            units: Vec::new(),
+            uncommitted: Vec::with_capacity(settings.depth as usize),
+            done_at_finish: Vec::new(),
+            buffers: None,
+            config: config.clone(),
+            runtime_ends: workload.runtime.map(|runtime| job.now() + runtime),
+            workload,
+            settings,
+            server,
+            conditions: Conditions {
+                device,
+                backing: server.backing,
+                workspace: Range {
+                    offset: 0,
+                    length: server.region.length,
+                },
+                path: None,
+                wire: Some(server.features().wire()),
+                depth: settings.depth,
+                cq_mod: settings.cq_mod,
+                memory_node: None,
+                cpu_node: machine::cpu_numa_node(),
+            },
+            counters: Counters::default(),
+            give_up_at: None,
+        })
+    }
+
+    #[inline]
+    fn client(&mut self) -> &mut Client<L> {
+        self.client
+            .as_mut()
+            .expect("a finished engine gets no calls")
+    }
+
+    /// Steps the client until `is_enough`, an error, or shortly after a signal.
+    fn wait(&mut self, job: Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
+        // fio raises one flag for a signal and for the end of `runtime`, after which the last I/Os
+        // deserve their full `io_timeout`. Lowering it meanwhile lets a signal show.
+        let ran_out = job.is_stopping()
+            && self.give_up_at.is_none()
+            && self.runtime_ends.is_some_and(|end| job.now() >= end);
+        if ran_out {
+            job.clear_stopping();
+        }
+        self.is_sound = false;
+        let outcome = self.step_until(job, is_enough);
+        self.is_sound = outcome.is_ok();
+        if ran_out {
+            job.stop();
+        }
+        outcome
+    }
+
+    #[inline]
+    fn step_until(&mut self, job: Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
+        while !is_enough(self.client()) {
+            if job.is_stopping() {
+                let now = job.now();
+                ensure!(
+                    now < *self.give_up_at.get_or_insert(now + TIME_TO_STOP),
+                    EINTR,
+                    "stopped while the server had not answered; the I/Os in flight are not \
+                     counted as done"
+                );
+            }
+            self.client().step(&job)?;
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, job: Job) -> Result<()> {
+        self.client().close();
+        match self.wait(job, Client::is_closed) {
+            Err(cause) if self.client().unpersisted_writes() > 0 => {
+                Err(cause.within("the last writes may not be persistent"))
+            }
+            Err(cause) => {
+                job.note(format_args!(
+                    "every write was done, but the goodbye failed: {cause}"
+                ));
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+}
+
+impl<L: Link + 'static> Engine for ClientEngine<L> {
+    fn take_units(&mut self, job: Job, units: &[Io]) -> Result<()> {
+        if self.workload.writes {
+            self.settings.check_writes_to(&self.server)?;
+        }
+        let Device {
+            longest_transfer,
+            name,
+            ..
+        } = &self.conditions.device;
+        if let Some((limit, name)) = longest_transfer.zip(name.as_deref()) {
+            self.workload.check_block(limit, name)?;
+        }
+        let buffers = job.buffers().expect("the units lie in them");
+        self.client()
+            .transport_mut()
+            .register(buffers, &|| job.go_on())?;
+        self.buffers = Some(buffers);
+        self.conditions.memory_node = workspace::numa_node_of(buffers.address());
+        self.units = units
+            .iter()
+            .map(|&io| Unit {
+                io,
+                issued: Duration::ZERO,
+                is_ours: false,
+            })
+            .collect();
+        Ok(())
+    }
+
+    fn capacity(&mut self, job: Job, _: File) -> Result<u64> {
+        let size = self.server.region.length;
+        let offset = job
+            .number(c"offset_increment")
+            .saturating_mul(job.place().clone.into())
+            .saturating_add(job.number(c"offset"));
+        let length = self.workload.smallest_block;
+        ensure!(
+            Range { offset, length }.fits_in(size),
+            ERANGE,
+            "bs={length} at offset={offset} does not fit in the server's workspace of {size} \
+             bytes; lower offset or bs, or raise size on the server"
+        );
+        Ok(size)
+    }
+
+    fn open(&mut self, job: Job, file: File) -> Result<()> {
+        let (window, size) = (file.window(), self.server.region.length);
+        ensure!(
+            window.fits_in(size) || job.text(c"read_iolog").is_some(),
+            ERANGE,
+            "size={} at offset={} does not fit in the server's workspace of {size} bytes; lower \
+             size or offset, or raise size on the server",
+            window.length,
+            window.offset
+        );
+        engine::announce(job, &self.config, &self.conditions);
+        let (depth, slots) = (self.settings.depth, self.server.slots);
+        if self.workload.writes && self.settings.sends_requests() && depth > slots.into() {
+            job.note(format_args!(
+                "iodepth={depth} is above the {slots} request slots that the server gives this \
+                 client, so requests wait for a slot; raise iodepth on the server"
+            ));
+        }
+        Ok(())
+    }
+
+    fn prepare(&mut self, _: Io) -> bool {
+        true
+    }
+
+    fn queue(&mut self, _: Job, io: Io) -> Result<Queued> {
+        let range = io.range();
+        let buffer =
+            || {
+                let offset = self
+                    .buffers
+                    .and_then(|buffers| buffers.offset_of(io.data(), range.length));
+                offset.ok_or_else(|| failure!(EINVAL,
+ "an I/O of {range} lies outside the buffers that fio had at the start; set bs \
+                     to the largest I/O"))
+            };
+        let action = match io.direction() {
+            Direction::Write => Action::Write {
+                buffer: buffer()?,
+                range,
+            },
+            Direction::Read => Action::Read {
+                buffer: buffer()?,
+                range,
+            },
+            Direction::Sync => Action::Sync,
+            Direction::Other => {
+                return Err(failure!(
+                    EINVAL,
+                    "only reads, writes and syncs can work; take trims out of the job"
+                ));
+            }
+        };
+        let id = io.index();
+        self.client().queue(id, action)?;
+        self.units[id as usize].is_ours = true;
+        self.uncommitted.push(id);
+        Ok(Queued::Taken)
+    }
+
+    fn commit(&mut self, job: Job) -> Result<()> {
+        if self.uncommitted.is_empty() {
+            return Ok(());
+        }
+        let now = job.now();
+        self.is_sound = false;
+        let outcome = self.client().commit(now);
+        self.is_sound = outcome.is_ok();
+
+        job.mark_submitted(self.uncommitted.len());
+        for id in self.uncommitted.drain(..) {
+            let unit = &mut self.units[id as usize];
+            unit.issued = now;
+            unit.io.set_issue_time(now);
+            unit.io.mark_queued(job);
+        }
+        outcome
+    }
+
+    fn reap(&mut self, job: Job, least: usize) -> Result<usize> {
+        if self.client().done() < least {
+            self.wait(job, |client| client.done() >= least)?;
+        }
+        Ok(self.client().done())
+    }
+
+    fn take_done(&mut self) -> Option<Io> {
+        let id = match &mut self.client {
+            Some(client) => client.take_done(),
+            None => self.done_at_finish.pop(),
+        };
+        let unit = &mut self.units[id? as usize];
+        unit.is_ours = false;
+        unit.io.set_issue_time(unit.issued);
+        Some(unit.io)
+    }
+
+    fn finish(&mut self, job: Job) -> (Vec<Io>, Result<()>) {
+        // What fio has queued and not committed was never issued, and must not be now.
+        let outcome = if self.is_sound && self.uncommitted.is_empty() {
+            self.close(job)
+        } else {
+            Ok(())
+        };
+        if let Some(mut client) = self.client.take() {
+            self.counters = client.counters();
+            self.done_at_finish
+                .extend(std::iter::from_fn(|| client.take_done()));
+        }
+        self.done_at_finish
+            .iter()
+            .for_each(|&id| self.units[id as usize].is_ours = false);
+        (
+            self.units
+                .iter()
+                .filter(|unit| unit.is_ours)
+                .map(|unit| unit.io)
+                .collect(),
+            outcome,
+        )
+    }
+
+    fn outcome(&self) -> Option<(Conditions, Counters)> {
+        Some((self.conditions.clone(), self.counters))
+    }
+}

@@ -1,0 +1,196 @@
+//! The fio that has loaded this library: its release, its functions, and its raw memory.
+
+use std::{
+    env,
+    ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
+    io::{self, Write},
+    mem, panic,
+    ptr::{self, NonNull},
+    time::SystemTime,
+};
+
+use once_cell::sync::OnceCell;
+
+use super::{layout::Layout, siblings::Siblings, tables, tables::Ops};
+use crate::error::{Result, failure};
+
+type LogErr = unsafe extern "C" fn(*const c_char, ...) -> isize;
+
+pub struct Host {
+    pub version: String,
+    pub layout: Layout,
+    pub engines: &'static [&'static Ops],
+    pub loaded: SystemTime,
+    pub siblings: Siblings,
+    pub log_err: LogErr,
+    pub fio_gettime: unsafe extern "C" fn(*mut libc::timespec, *mut c_void),
+    pub fio_option_find: unsafe extern "C" fn(*const c_char) -> *mut u8,
+    pub fio_option_is_set: unsafe extern "C" fn(*mut u8, c_uint) -> bool,
+    pub fio_mark_td_terminate: unsafe extern "C" fn(*mut u8),
+    pub io_u_queued: unsafe extern "C" fn(*mut u8, *mut u8),
+    pub io_u_mark_submit: unsafe extern "C" fn(*mut u8, c_uint),
+    pub reset_all_stats: unsafe extern "C" fn(*mut u8),
+    /// From 3.42, which decides on a ramp period before the job starts.
+    pub td_ramp_period_init: Option<unsafe extern "C" fn(*mut u8) -> c_int>,
+}
+
+static HOST: OnceCell<Host> = OnceCell::new();
+
+/// Fills the ops tables for the fio that is loading us. In any other program, does nothing.
+/// Tables that stay empty make fio refuse the engine.
+pub fn load(engines: &'static [&'static Ops]) {
+    // The panic has been printed, and must not unwind into the loader.
+    _ = panic::catch_unwind(panic::AssertUnwindSafe(|| {
+        let Some(version) = symbol(c"fio_version_string") else {
+            return;
+        };
+        // SAFETY: in every fio this symbol is a terminated array of char.
+        let version = unsafe { CStr::from_ptr(version.as_ptr().cast()) }.to_string_lossy();
+        start_log();
+        match HOST.get_or_try_init(|| Host::resolve(&version, engines)) {
+            Ok(host) => tables::fill(host),
+            Err(cause) => log_error(&format!("fiorpma: error: {cause}")),
+        }
+    }));
+}
+
+fn start_log() {
+    let filter = env::var("FIORPMA_LOG").unwrap_or_else(|_| "warn".to_owned());
+    // It fails only if a logger is there already.
+    _ = env_logger::Builder::new()
+        .parse_filters(&filter)
+        .format(|out, record| {
+            writeln!(
+                out,
+                "fiorpma: {}: {}",
+                record.level().as_str().to_lowercase(),
+                record.args()
+            )
+        })
+        .try_init();
+}
+
+impl Host {
+    fn resolve(version: &str, engines: &'static [&'static Ops]) -> Result<Self> {
+        let layout = Layout::of(version)?;
+        // SAFETY: each function has had this signature in every release that has a layout.
+        unsafe {
+            Ok(Self {
+                version: version.to_owned(),
+                layout,
+                engines,
+                loaded: SystemTime::now(),
+                siblings: Siblings::new()?,
+                log_err: function(c"log_err")?,
+                fio_gettime: function(c"fio_gettime")?,
+                fio_option_find: function(c"fio_option_find")?,
+                fio_option_is_set: function(c"__fio_option_is_set")?,
+                fio_mark_td_terminate: function(c"fio_mark_td_terminate")?,
+                io_u_queued: function(c"io_u_queued")?,
+                io_u_mark_submit: function(c"io_u_mark_submit")?,
+                reset_all_stats: function(c"reset_all_stats")?,
+                td_ramp_period_init: function(c"td_ramp_period_init").ok(),
+            })
+        }
+    }
+}
+
+#[inline]
+pub fn host() -> &'static Host {
+    HOST.get()
+        .expect("fio calls only the tables that `load` has filled")
+}
+
+fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name is terminated.
+    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}
+
+/// # Safety
+/// `F` must be the pointer type of the function with this name.
+unsafe fn function<F>(name: &CStr) -> Result<F> {
+    const { assert!(size_of::<F>() == size_of::<usize>()) };
+    let address = symbol(name).ok_or_else(|| {
+        failure!(
+            ENOTSUP,
+            "this fio does not export {name:?}; use a packaged or default build of fio"
+        )
+    })?;
+    // SAFETY: the caller vouches for the type.
+    Ok(unsafe { mem::transmute_copy(&address) })
+}
+
+/// Whether one of fio's global flags, a bool or an int that is 0 or 1, is on.
+pub fn flag(name: &CStr) -> bool {
+    // SAFETY: either type has a first byte, and on x86-64 that is its lowest.
+    symbol(name).is_some_and(|flag| unsafe { flag.cast::<u8>().read() } != 0)
+}
+
+/// One line through fio's error log, which a remote fio server sends to its client.
+pub fn log_error(line: &str) {
+    // SAFETY: that is the signature of `log_err`. It is needed even where no layout is known.
+    let log_err = HOST.get().map_or_else(
+        || unsafe { function::<LogErr>(c"log_err") },
+        |host| Ok(host.log_err),
+    );
+    match (log_err, CString::new(line)) {
+        // SAFETY: the format takes one terminated string.
+        (Ok(log_err), Ok(line)) => _ = unsafe { log_err(c"%s\n".as_ptr(), line.as_ptr()) },
+        _ => to_stderr(line),
+    }
+}
+
+/// One line for the user. Locally it avoids fio's log, which would put it into `--output`.
+pub fn log_note(line: &str) {
+    if flag(c"is_backend") {
+        log_error(line)
+    } else {
+        to_stderr(line)
+    }
+}
+
+fn to_stderr(line: &str) {
+    // One write, so that the lines of jobs do not mix. With stderr closed there is nobody to tell.
+    _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// One of fio's structs, whose fields are reached by their offsets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Struct(pub *mut u8);
+
+impl Struct {
+    /// # Safety
+    /// The struct must be live, and have a `T` at `offset`.
+    #[inline]
+    pub unsafe fn read<T: Copy>(self, offset: usize) -> T {
+        // SAFETY: the caller vouches for it. Volatile, because fio's main thread sets some fields.
+        unsafe { self.0.add(offset).cast::<T>().read_volatile() }
+    }
+
+    /// # Safety
+    /// As for [`Self::read`].
+    #[inline]
+    pub unsafe fn write<T: Copy>(self, offset: usize, value: T) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.0.add(offset).cast::<T>().write_volatile(value) }
+    }
+
+    /// The bytes at `offset`, or `None` if they are not mapped. For a layout that is not confirmed
+    /// yet.
+    pub fn peek<const N: usize>(self, offset: usize) -> Option<[u8; N]> {
+        use std::os::fd::AsRawFd;
+        let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).ok()?;
+        // SAFETY: the kernel reads the address, and answers a bad one with an error.
+        let copied =
+            unsafe { libc::write(writer.as_raw_fd(), self.0.wrapping_add(offset).cast(), N) };
+        let mut bytes = [0; N];
+        (copied == N as isize && rustix::io::read(reader, &mut bytes) == Ok(N)).then_some(bytes)
+    }
+
+    /// What the pointer at `offset` points to, with the care of [`Self::peek`].
+    pub fn peek_pointer(self, offset: usize) -> Option<Self> {
+        Some(Self(ptr::with_exposed_provenance_mut(
+            usize::from_ne_bytes(self.peek(offset)?),
+        )))
+    }
+}

@@ -1,0 +1,425 @@
+//! Drives a [`Server`] from fio's calls, and shows each fenced batch to fio as one write.
+#![forbid(unsafe_code)]
+
+use std::time::Duration;
+
+use super::{
+    engine::{self, Engine, Queued},
+    io::{File, Io},
+    job::Job,
+    siblings,
+    workload::{self, ServerWorkload},
+};
+use crate::{
+    config::{Carrier, Config, ServerConfig},
+    counters::Counters,
+    error::{Error, Result, ensure, failure},
+    machine,
+    options::Side,
+    pacer::{Clock, LONGEST_PAUSE, Polling},
+    protocol::{BackingKind, Features, Range},
+    report::Conditions,
+    server::{Batch, Server, Settings},
+    transport::{
+        Device, Listener, SendQueue,
+        rpma::{RpmaAddress, RpmaListener},
+        shm::{self, ShmListener},
+    },
+    workspace::{Sharing, Source, Workspace},
+};
+
+const DEFAULT_DRAM: u64 = 64 << 20;
+/// Reading the clock in every turn would slow a spinning server's polls.
+const TURNS_PER_CLOCK_READING: u32 = 1024;
+
+pub fn prepare(job: Job, config: &Config, server: ServerConfig) -> Result<Box<dyn Engine>> {
+    let workload = workload::prepare_server(job)?;
+    ensure!(
+        workload.slots >= server.connections,
+        EINVAL,
+        "iodepth={} is below connections={}, and every connection needs a request slot; raise \
+         iodepth",
+        workload.slots,
+        server.connections
+    );
+    Ok(match &config.carrier {
+        Carrier::Rdma { host } => {
+            let address = RpmaAddress::find(host, config.port, &|| job.go_on())?;
+            let device = address.device().clone();
+            ServerEngine::boxed(
+                config,
+                server,
+                workload,
+                device,
+                Sharing::Private,
+                move |workspace, settings| {
+                    RpmaListener::listen(
+                        address,
+                        &workspace.memory(),
+                        &settings.slices(),
+                        settings.queues(),
+                        &|| job.go_on(),
+                    )
+                },
+            )
+        }
+        Carrier::Shm => {
+            let port = config.port;
+            ServerEngine::boxed(
+                config,
+                server,
+                workload,
+                shm::device(),
+                Sharing::Shared,
+                move |workspace, settings| {
+                    let sleeps = settings.polling != Polling::Spin;
+                    ShmListener::listen(
+                        port,
+                        workspace.memory(),
+                        settings.slices(),
+                        settings.queues(),
+                        sleeps,
+                    )
+                },
+            )
+        }
+    })
+}
+
+type Listen<L> = Box<dyn FnOnce(&Workspace, &Settings) -> Result<L>>;
+
+struct ServerEngine<L> {
+    /// From `open` until `finish`.
+    server: Option<Server<L, Workspace>>,
+    listen: Option<Listen<L>>,
+    config: Config,
+    options: ServerConfig,
+    workload: ServerWorkload,
+    device: Device,
+    sharing: Sharing,
+    source: Option<Source>,
+    outcome: Option<(Conditions, Counters)>,
+    /// fio's one unit, while it stands for a batch.
+    in_flight: Option<(Io, Batch)>,
+    first_failure: Option<Error>,
+    has_had_client: bool,
+    is_over: bool,
+    // These are on the siblings' clock.
+    created: Duration,
+    /// Since the first client or, before that, since listening.
+    running_since: Duration,
+    alone_since: Option<Duration>,
+}
+
+impl<L: Listener + 'static> ServerEngine<L> {
+    fn boxed(
+        config: &Config,
+        options: ServerConfig,
+        workload: ServerWorkload,
+        device: Device,
+        sharing: Sharing,
+        listen: impl FnOnce(&Workspace, &Settings) -> Result<L> + 'static,
+    ) -> Box<dyn Engine> {
+        Box::new(Self {
+            server: None,
+            listen: Some(Box::new(listen)),
+            config: config.clone(),
+            options,
+            workload,
+            device,
+            sharing,
+            source: None,
+            outcome: None,
+            in_flight: None,
+            first_failure: None,
+            has_had_client: false,
+            is_over: false,
+            created: siblings::now(),
+            running_since: Duration::ZERO,
+            alone_since: None,
+        })
+    }
+
+    #[inline]
+    fn server(&mut self) -> &mut Server<L, Workspace> {
+        self.server
+            .as_mut()
+            .expect("fio opens a file before it queues")
+    }
+
+    /// Serves until a batch is persisted, or for a short while, since fio has duties of its own.
+    fn serve(&mut self, job: Job) -> Result<Option<Batch>> {
+        let mut until = None;
+        for turn in 1u32.. {
+            let batch = self.server().step(&job)?;
+            while let Some(cause) = self.server().take_failure() {
+                self.client_failed(job, cause);
+            }
+            if !self.has_had_client && self.server().clients() > 0 {
+                self.has_had_client = true;
+                self.running_since = siblings::now();
+                job.reset_statistics();
+            }
+            if batch.is_some() {
+                return Ok(batch);
+            }
+            if self.server().has_clients() {
+                self.alone_since = None;
+            } else {
+                self.is_over = self.should_end(job)?;
+                break;
+            }
+            let spins = self.config.polling == Polling::Spin;
+            if !spins || turn % TURNS_PER_CLOCK_READING == 0 {
+                let now = job.now();
+                if job.is_stopping() || now >= *until.get_or_insert(now + LONGEST_PAUSE) {
+                    break;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn client_failed(&mut self, job: Job, cause: Error) {
+        if self.options.keep_serving {
+            job.note(format_args!(
+                "a client failed, and the server goes on: {cause}"
+            ));
+        } else if self.options.connections > 1 {
+            job.complain(&cause);
+            self.first_failure.get_or_insert(failure!(
+                ECONNABORTED,
+                "not every client ended well; see above"
+            ));
+        } else {
+            self.first_failure = Some(cause);
+        }
+    }
+
+    /// Asked only while no client is connected, so that nothing here can cut one off.
+    fn should_end(&mut self, job: Job) -> Result<bool> {
+        if self.server().is_finished() {
+            return Ok(true);
+        }
+        let (now, came) = (siblings::now(), self.server().clients());
+        let alone_since = *self.alone_since.get_or_insert(now);
+        if self
+            .workload
+            .runtime
+            .is_some_and(|runtime| now - self.running_since >= runtime)
+        {
+            if came == 0 {
+                job.note("runtime is over, and no client has come");
+            }
+            return Ok(true);
+        }
+        if !self.options.keep_serving {
+            job.host.siblings.check(Side::Client, self.created)?;
+        }
+        let Some(limit) = self
+            .config
+            .connect_timeout
+            .filter(|&limit| now - alone_since >= limit)
+        else {
+            return Ok(false);
+        };
+        ensure!(
+            self.options.keep_serving && came > 0,
+            ETIMEDOUT,
+            "no client came within connect_timeout={} ({came} of {} so far); start one with this \
+             serverip and port={}, or raise connect_timeout",
+            humantime::format_duration(limit),
+            self.options.connections,
+            self.config.port
+        );
+        Ok(true)
+    }
+
+    fn open_workspace(&mut self, job: Job, mut window: Range) -> Result<(Workspace, Range)> {
+        let go_on = || job.go_on();
+        let Some(source) = self.source.take() else {
+            window.offset = 0;
+            return Ok((
+                Workspace::in_dram(window.length, self.sharing, &go_on)?,
+                window,
+            ));
+        };
+        ensure!(
+            !(self.options.direct_write_to_pmem && source.backing.kind.is_staged()),
+            EINVAL,
+            "direct_write_to_pmem=1 cannot hold for filename={}: it is an ordinary file, which no \
+             card writes to, so APM cannot work; drop the option, and use method=gpspm",
+            source.path.display()
+        );
+        if let Some(doubt) = source.doubt {
+            job.note(format_args!(
+                "filename={} is not taken as persistent: {doubt}",
+                source.path.display()
+            ));
+        }
+        window.offset = window.offset.saturating_add(
+            window
+                .length
+                .saturating_mul(place_in_line(job, &source)?.into()),
+        );
+        Ok((
+            Workspace::in_source(source, window, self.sharing, &go_on)?,
+            window,
+        ))
+    }
+}
+
+/// How many workspaces lie ahead of this job's in the same device or file.
+fn place_in_line(job: Job, source: &Source) -> Result<u32> {
+    let place = job.place();
+    // fio has spread the clones itself, or has given each its own file.
+    let is_spread = job.is_set(c"offset_increment") && job.number(c"offset_increment") != 0
+        || job.text(c"filename").is_none();
+    ensure!(
+        is_spread || !place.has_clones || job.is_set(c"size") || job.is_set(c"filesize"),
+        EINVAL,
+        "size is not set, so the first of the numjobs clones would take all of filename={}; give \
+         the size of one clone's workspace",
+        source.path.display()
+    );
+    Ok(match place.classic_name {
+        _ if is_spread => 0,
+        Some(_) if source.backing.kind == BackingKind::DeviceDax => place.job,
+        _ => place.clone,
+    })
+}
+
+impl<L: Listener + 'static> Engine for ServerEngine<L> {
+    fn take_units(&mut self, _: Job, _: &[Io]) -> Result<()> {
+        Ok(())
+    }
+
+    fn capacity(&mut self, job: Job, file: File) -> Result<u64> {
+        let is_dram = match job.text(c"filename") {
+            Some(name) => name.trim().eq_ignore_ascii_case("malloc"),
+            None => !job.is_set(c"filename_format") && !job.is_set(c"directory"),
+        };
+        if is_dram {
+            // Fresh memory has no outside, and an offset from [global] is meant for the client.
+            job.set(c"offset", 0);
+            job.set(c"offset_increment", 0);
+            return Ok(DEFAULT_DRAM);
+        }
+        let source = self.source.insert(Source::open(&file.path())?);
+        let offset = job.number(c"offset");
+        ensure!(
+            offset < source.size,
+            ERANGE,
+            "offset={offset} is beyond filename={}, which has {} bytes; lower offset",
+            source.path.display(),
+            source.size
+        );
+        Ok(source.size)
+    }
+
+    fn open(&mut self, job: Job, file: File) -> Result<()> {
+        let path = self.source.as_ref().map(|source| source.path.clone());
+        let (workspace, window) = self.open_workspace(job, file.window())?;
+        workload::make_endless(job, file);
+
+        let ServerConfig {
+            direct_write_to_pmem,
+            connections,
+            keep_serving,
+        } = self.options;
+        let slots = self.workload.slots;
+        let settings = Settings {
+            workspace_size: window.length,
+            backing: workspace.memory().backing,
+            direct_write_to_pmem,
+            slots,
+            connections,
+            keep_serving,
+            features: self
+                .config
+                .offers_fast_wire
+                .then(|| Features::offered(self.device.has_immediates)),
+            cq_mod: self
+                .config
+                .cq_mod
+                .unwrap_or(SendQueue::default_cq_mod((slots / connections).into())),
+            polling: self.config.polling,
+            io_timeout: self.config.io_timeout,
+        };
+        ensure!(
+            settings.slice_size() > 0,
+            EINVAL,
+            "size={} leaves less than a page for each of connections={connections}; raise size",
+            window.length
+        );
+        let listener = self.listen.take().expect("a job opens once")(&workspace, &settings)?;
+
+        let conditions = Conditions {
+            device: self.device.clone(),
+            backing: settings.backing,
+            workspace: window,
+            path,
+            wire: None,
+            depth: slots.into(),
+            cq_mod: settings.cq_mod,
+            memory_node: workspace.numa_node(),
+            cpu_node: machine::cpu_numa_node(),
+        };
+        engine::announce(job, &self.config, &conditions);
+        self.outcome = Some((conditions, Counters::default()));
+        self.server = Some(Server::new(listener, workspace, settings));
+        self.running_since = siblings::now();
+        Ok(())
+    }
+
+    fn prepare(&mut self, io: Io) -> bool {
+        // fio holds a job to any inherited rate by the bytes that it queues.
+        io.become_write(0);
+        !self.is_over
+    }
+
+    fn queue(&mut self, job: Job, io: Io) -> Result<Queued> {
+        let Some(batch) = self.serve(job)? else {
+            return match self.first_failure.take_if(|_| self.is_over) {
+                Some(cause) => Err(cause),
+                None => Ok(Queued::Later),
+            };
+        };
+        io.become_write(batch.bytes);
+        job.mark_submitted(1);
+        self.in_flight = Some((io, batch));
+        Ok(Queued::Taken)
+    }
+
+    fn commit(&mut self, _: Job) -> Result<()> {
+        Ok(())
+    }
+
+    fn reap(&mut self, job: Job, _: usize) -> Result<usize> {
+        // fio ends a latency as this call returns, which is after the answers. Starting it as much
+        // later leaves the time from the first request to the fence.
+        if let Some((io, batch)) = self.in_flight {
+            let start = job
+                .now()
+                .saturating_sub(batch.fenced.saturating_sub(batch.taken));
+            io.set_start_time(start);
+            io.set_issue_time(start);
+        }
+        Ok(self.in_flight.iter().len())
+    }
+
+    fn take_done(&mut self) -> Option<Io> {
+        self.in_flight.take().map(|(io, _)| io)
+    }
+
+    fn finish(&mut self, _: Job) -> (Vec<Io>, Result<()>) {
+        if let Some((server, (_, counters))) = self.server.take().zip(self.outcome.as_mut()) {
+            *counters = server.counters();
+        }
+        (Vec::new(), self.first_failure.take().map_or(Ok(()), Err))
+    }
+
+    fn outcome(&self) -> Option<(Conditions, Counters)> {
+        self.outcome.clone()
+    }
+}

@@ -1,0 +1,16 @@
+//! What the engine refuses at once. A device may allow less.
+
+/// The classic greeting counts slots in 16 bits.
+pub const MAX_DEPTH: u32 = u16::MAX as u32;
+
+/// librpma cuts lengths to 32 bits, and common cards stop here.
+pub const MAX_BLOCK: u64 = 1 << 30;
+
+/// Each costs up to three descriptors, and `ulimit -n` is commonly 1024.
+pub const MAX_CONNECTIONS: u32 = 256;
+
+/// Unsignalled work requests keep their places in the send queue.
+pub const MAX_CQ_MOD: u32 = 4096;
+
+/// With `persist=fsync`, this many separate ranges are flushed without waiting for a sync.
+pub const MAX_UNSYNCED_RANGES: usize = 4096;

@@ -1,0 +1,56 @@
+//! Waits during set-up, which the user or a deadline can end.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    error::{Error, Result, ensure, failure},
+    pacer::LONGEST_PAUSE,
+};
+
+/// Asked between short waits. Its error ends the wait.
+pub type GoOn<'a> = &'a dyn Fn() -> Result<()>;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const SILENT_WAIT: Duration = Duration::from_secs(1);
+
+/// Repeats `attempt` while it fails with `EAGAIN`, until `limit` is spent, attempts included.
+/// `on_delay` hears the cause once, if the wait grows long.
+pub fn retry<T>(
+    limit: Option<Duration>,
+    go_on: GoOn<'_>,
+    on_delay: impl FnOnce(&Error),
+    mut attempt: impl FnMut(GoOn<'_>) -> Result<T>,
+) -> Result<T> {
+    let start = Instant::now();
+    let left = || limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
+    let within_limit = || {
+        go_on()?;
+        ensure!(!left().is_zero(), EAGAIN, "no reply");
+        Ok(())
+    };
+    let mut on_delay = Some(on_delay);
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let cause = match attempt(&within_limit) {
+            Err(cause) if cause.errno == libc::EAGAIN => cause,
+            outcome => return outcome,
+        };
+        if let Some(tell) = on_delay.take_if(|_| start.elapsed() >= SILENT_WAIT) {
+            tell(&cause);
+        }
+        thread::sleep(pause.min(left()));
+        pause = (pause * 2).min(LONGEST_PAUSE);
+        go_on()?;
+        if left().is_zero() {
+            return Err(failure!(
+                ETIMEDOUT,
+                "gave up after connect_timeout={}: {cause}; start the server, check serverip and \
+                 port, or raise connect_timeout",
+                humantime::format_duration(limit.unwrap_or_default())
+            ));
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The connection's private data: the client's hello and the server's greeting.
+
+use std::{fmt, ops};
+
+use super::{Fields, Wire};
+use crate::error::{Result, ensure, failure};
+
+const MAGIC: [u8; 4] = *b"FRPM";
+const VERSION: u8 = 1;
+const CLASSIC_LENGTH: usize = 28;
+const DESCRIPTOR_LENGTH: u8 = 21;
+
+// librpma's usage bits.
+const USAGE_READ_WRITE: u8 = 0x0f;
+const USAGE_VOLATILE: u8 = 0x10;
+const USAGE_PERSISTENT: u8 = 0x20;
+
+const WELCOME: u8 = 0;
+const FULL: u8 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features(pub u32);
+
+impl Features {
+    pub const NONE: Self = Self(0);
+    /// Requests list ranges, and an answer covers all that came before.
+    pub const FAST: Self = Self(1);
+    /// A write's immediate can be its request.
+    pub const IMMEDIATE: Self = Self(2);
+
+    /// What an end offers under `wire=auto`.
+    pub fn offered(device_has_immediates: bool) -> Self {
+        if device_has_immediates {
+            Self(Self::FAST.0 | Self::IMMEDIATE.0)
+        } else {
+            Self::FAST
+        }
+    }
+
+    pub fn wire(self) -> Wire {
+        if self & Self::FAST == Self::FAST {
+            Wire::Fast
+        } else {
+            Wire::Classic
+        }
+    }
+
+    pub fn has_immediates(self) -> bool {
+        self & Self::offered(true) == Self::offered(true)
+    }
+}
+
+impl ops::BitAnd for Features {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+/// What a client offers. A classic client says nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    pub features: Features,
+}
+
+impl Hello {
+    pub fn encode(self) -> Vec<u8> {
+        [&MAGIC[..], &[VERSION], &self.features.0.to_le_bytes()].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        Self::take(&mut Fields(bytes))
+    }
+
+    /// A later version only appends fields and sets more feature bits.
+    fn take(fields: &mut Fields<'_>) -> Option<Self> {
+        if fields.bytes()? != MAGIC || fields.u8()? == 0 {
+            return None;
+        }
+        let features = Features(fields.u32()?);
+        Some(Self { features })
+    }
+}
+
+/// Registered memory, as its owner's card knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    pub address: u64,
+    pub length: u64,
+    pub key: u32,
+}
+
+impl Region {
+    /// librpma's descriptor for this region.
+    pub fn descriptor(self, persistent: bool) -> Vec<u8> {
+        let usage = match persistent {
+            true => USAGE_READ_WRITE | USAGE_PERSISTENT,
+            false => USAGE_READ_WRITE | USAGE_VOLATILE,
+        };
+        let (address, length) = (self.address.to_le_bytes(), self.length.to_le_bytes());
+        [&address[..], &length, &self.key.to_le_bytes(), &[usage]].concat()
+    }
+
+    /// The region that a descriptor names, and whether it claims to be persistent.
+    pub fn from_descriptor(descriptor: &[u8]) -> Option<(Self, bool)> {
+        let mut fields = Fields(descriptor);
+        let region = Self {
+            address: fields.u64()?,
+            length: fields.u64()?,
+            key: fields.u32()?,
+        };
+        Some((region, fields.u8()? & USAGE_PERSISTENT != 0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackingKind {
+    Dram = 0,
+    /// All that a classic greeting can say of anything but DRAM.
+    Pmem = 1,
+    DeviceDax = 2,
+    Fsdax = 3,
+    File = 4,
+    Tmpfs = 5,
+    /// An ordinary file, mapped because `PMEM_IS_PMEM_FORCE=1`.
+    Forced = 6,
+}
+
+impl BackingKind {
+    const ALL: [Self; 7] = [
+        Self::Dram,
+        Self::Pmem,
+        Self::DeviceDax,
+        Self::Fsdax,
+        Self::File,
+        Self::Tmpfs,
+        Self::Forced,
+    ];
+
+    /// The name in `report_file`, and the name for people.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dram => ("dram", "DRAM"),
+            Self::Pmem => ("pmem", "PMem, by the server's word"),
+            Self::DeviceDax => ("devdax", "device DAX"),
+            Self::Fsdax => ("fsdax", "fsdax"),
+            Self::File => ("file", "ordinary file"),
+            Self::Tmpfs => ("tmpfs", "file on tmpfs"),
+            Self::Forced => ("forced", "file under PMEM_IS_PMEM_FORCE"),
+        }
+    }
+
+    /// Clients write to DRAM, and only a flush request takes their data on to the file.
+    pub fn is_staged(self) -> bool {
+        matches!(self, Self::File | Self::Tmpfs)
+    }
+}
+
+/// What lies behind a workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backing {
+    pub kind: BackingKind,
+    pub persistent: bool,
+}
+
+impl fmt::Display for Backing {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let not = if self.persistent { "" } else { "not " };
+        write!(out, "{} ({not}persistent)", self.kind.names().1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Greeting {
+    /// How many requests may be unanswered.
+    pub slots: u16,
+    pub direct_write_to_pmem: bool,
+    pub region: Region,
+    pub backing: Backing,
+    /// What both ends will use. `None` in a greeting that is only the classic 28 bytes.
+    pub agreed: Option<Features>,
+}
+
+impl Greeting {
+    pub fn features(&self) -> Features {
+        self.agreed.unwrap_or(Features::NONE)
+    }
+
+    /// Without the features that the client has not `offered`, whatever the server says.
+    #[must_use]
+    pub fn within(self, offered: Option<Features>) -> Self {
+        let agreed = self
+            .agreed
+            .map(|agreed| agreed & offered.unwrap_or(Features::NONE));
+        Self { agreed, ..self }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        // Calling a staged workspace persistent makes a classic APM client refuse it.
+        let persistent = self.backing.persistent || self.backing.kind.is_staged();
+        let mut bytes = self.slots.to_le_bytes().to_vec();
+        bytes.extend([self.direct_write_to_pmem.into(), DESCRIPTOR_LENGTH]);
+        bytes.extend(self.region.descriptor(persistent));
+        bytes.resize(CLASSIC_LENGTH, 0);
+        if let Some(features) = self.agreed {
+            bytes.extend(Hello { features }.encode());
+            bytes.extend([
+                WELCOME,
+                self.backing.kind as u8,
+                self.backing.persistent.into(),
+            ]);
+        }
+        bytes
+    }
+
+    /// For a client too many. With no descriptor in it, a classic client gives up as well.
+    pub fn encode_full(connections: u16) -> Vec<u8> {
+        let features = Features::NONE;
+        let extension = Hello { features }.encode();
+        [
+            &[0; CLASSIC_LENGTH][..],
+            &extension,
+            &[FULL],
+            &connections.to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let malformed = || {
+            failure!(
+                EPROTO,
+                "the server's greeting ({} bytes) is cut short or names no workspace; check that \
+                 serverip and port lead to a fiorpma or librpma server",
+                bytes.len()
+            )
+        };
+        let (classic, rest) = bytes
+            .split_at_checked(CLASSIC_LENGTH)
+            .ok_or_else(malformed)?;
+        let mut extension = Fields(rest);
+        let Some(hello) = Hello::take(&mut extension) else {
+            return Self::decode_classic(classic).ok_or_else(malformed);
+        };
+
+        let verdict = extension.u8().ok_or_else(malformed)?;
+        ensure!(
+            verdict != FULL,
+            EBUSY,
+            "the server is full: it has given out all of its connections={}; raise that on the \
+             server, or give this client a server of its own",
+            extension.u16().ok_or_else(malformed)?
+        );
+        ensure!(
+            verdict == WELCOME,
+            ECONNREFUSED,
+            "the server turned this client away with code {verdict}; see the server's messages"
+        );
+
+        let mut greeting = Self::decode_classic(classic).ok_or_else(malformed)?;
+        let [kind, persistent] = extension.bytes().ok_or_else(malformed)?;
+        if let Some(&kind) = BackingKind::ALL.get(usize::from(kind)) {
+            greeting.backing.kind = kind;
+        }
+        greeting.backing.persistent = persistent == 1;
+        greeting.agreed = Some(hello.features);
+        Ok(greeting)
+    }
+
+    fn decode_classic(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let slots = fields.u16()?;
+        let direct_write_to_pmem = fields.u8()? != 0;
+        let descriptor_length = fields.u8()?;
+        let (region, persistent) = Region::from_descriptor(fields.0)?;
+        let kind = if persistent {
+            BackingKind::Pmem
+        } else {
+            BackingKind::Dram
+        };
+        let usable = region.length > 0 && region.address.checked_add(region.length).is_some();
+        (descriptor_length == DESCRIPTOR_LENGTH && usable).then_some(Self {
+            slots,
+            direct_write_to_pmem,
+            region,
+            backing: Backing { kind, persistent },
+            agreed: None,
+        })
+    }
+}

@@ -1,0 +1,269 @@
+//! One client's connection: its requests checked, its answers owed, and whether it is alive.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::Settings;
+use crate::{
+    counters::Counters,
+    error::{Error, Result, ensure, failure},
+    protocol::{Encoder, Features, Greeting, Range, Request, Wire, range_of_immediate},
+    transport::{Event, Seat, SendQueue, Transport, Work},
+};
+
+/// How long a client has to disconnect, after its goodbye or our failure message.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Serving,
+    /// The client is owed the reason for a failure.
+    Explaining,
+    Leaving,
+    Over,
+}
+
+pub struct Session {
+    slice: Range,
+    features: Features,
+    credits: usize,
+    takes_explanations: bool,
+    /// A classic APM client sends nothing at all, and just disconnects.
+    owes_goodbye: bool,
+    state: State,
+    failure: Option<Error>,
+    requests: u64,
+    /// The contexts of requests that are flushed and not yet answered.
+    unanswered: VecDeque<u64>,
+    send_queue: SendQueue,
+    heard: bool,
+    quiet_since: Duration,
+    probed_at: Option<Duration>,
+    watched_at: Duration,
+    leave_by: Option<Duration>,
+}
+
+impl Session {
+    pub fn new(
+        seat: Seat,
+        settings: &Settings,
+        greeting: &Greeting,
+        said_hello: bool,
+        now: Duration,
+    ) -> Self {
+        Self {
+            slice: settings.slice(seat),
+            features: greeting.features(),
+            credits: greeting.slots.into(),
+            takes_explanations: greeting.agreed.is_some(),
+            owes_goodbye: said_hello,
+            state: State::Serving,
+            failure: None,
+            requests: 0,
+            unanswered: VecDeque::with_capacity(greeting.slots.into()),
+            send_queue: SendQueue::new(seat, settings.queues().sends, settings.cq_mod),
+            heard: false,
+            quiet_since: now,
+            probed_at: None,
+            watched_at: now,
+            leave_by: None,
+        }
+    }
+
+    /// True if the event was a sound request. Its ranges, as ranges of the whole workspace, are
+    /// then in `ranges`, and the caller must flush and fence them before [`Self::answer`].
+    pub fn take(
+        &mut self,
+        event: Event<'_>,
+        ranges: &mut Vec<Range>,
+        counters: &mut Counters,
+    ) -> bool {
+        self.heard = true;
+        let request = match event {
+            Event::Finished(ticket) => {
+                if let Err(cause) = self.send_queue.finish(ticket) {
+                    self.lose(cause);
+                }
+                return false;
+            }
+            Event::Ended(cause) => {
+                self.end(cause);
+                return false;
+            }
+            _ if self.state != State::Serving => return false,
+            Event::Message(bytes) => Request::decode(self.wire(), bytes, ranges),
+            Event::Immediate { value, length } => {
+                counters.immediates += 1;
+                self.decode_immediate(value, length, ranges)
+            }
+        };
+        match request.and_then(|request| self.accept(request, ranges)) {
+            Ok(Request::Goodbye) => self.state = State::Leaving,
+            Ok(Request::Flush { .. }) => {
+                counters.requests += 1;
+                counters.ranges += ranges.len() as u64;
+                return true;
+            }
+            Err(violation) => self.fail(
+                violation
+                    .within("the client broke the protocol")
+                    .advise("nothing of that request was flushed or answered"),
+            ),
+        }
+        false
+    }
+
+    fn decode_immediate(
+        &self,
+        value: u32,
+        length: u32,
+        ranges: &mut Vec<Range>,
+    ) -> Result<Request> {
+        ensure!(
+            self.features.has_immediates(),
+            EPROTO,
+            "an immediate came, which was not agreed"
+        );
+        ranges.clear();
+        ranges.push(range_of_immediate(value, length)?);
+        Ok(Request::Flush { context: None })
+    }
+
+    fn accept(&mut self, request: Request, ranges: &mut [Range]) -> Result<Request> {
+        let Request::Flush { context } = request else {
+            return Ok(request);
+        };
+        ensure!(
+            self.unanswered.len() < self.credits,
+            EPROTO,
+            "more requests came than its {} slots allow",
+            self.credits
+        );
+        for range in ranges {
+            ensure!(
+                range.fits_in(self.slice.length),
+                EPROTO,
+                "it asked for a flush of {range}, outside its workspace of {} bytes",
+                self.slice.length
+            );
+            range.offset += self.slice.offset;
+        }
+        self.requests += 1;
+        self.owes_goodbye = true;
+        self.unanswered.push_back(context.unwrap_or(self.requests));
+        Ok(request)
+    }
+
+    /// Sends what is owed, as far as there is room. Everything taken so far must be fenced.
+    pub fn answer(
+        &mut self,
+        transport: &mut impl Transport,
+        encoder: &mut Encoder,
+        counters: &mut Counters,
+    ) {
+        while self.owes_answers() && self.send_queue.has_room() {
+            let covered = match self.wire() {
+                Wire::Classic => 1,
+                Wire::Fast => self.unanswered.len(),
+            };
+            let answer = encoder.answer(self.unanswered[covered - 1]);
+            self.unanswered.drain(..covered);
+            self.post(transport, Work::Send(answer), false);
+            counters.answers += 1;
+        }
+        if self.state == State::Explaining && self.send_queue.has_room() {
+            let reason = encoder.failure(self.failure.as_ref().map_or("", |cause| &cause.message));
+            self.state = State::Leaving;
+            self.post(transport, Work::Send(reason), true);
+        }
+    }
+
+    /// An idle queue pair notices no dead link, so a quiet client gets a probe, which only its
+    /// card has to acknowledge. Quiet time, probe and the loop's ticks fit in `io_timeout`.
+    pub fn watch(&mut self, transport: &mut impl Transport, io_timeout: Duration, now: Duration) {
+        // `now` may be long after the last poll, if the server itself was held up.
+        let polled_after = std::mem::replace(&mut self.watched_at, now);
+        if self.state != State::Serving {
+            if now >= *self.leave_by.get_or_insert(now + TIME_TO_LEAVE) {
+                self.state = State::Over;
+            }
+        } else if std::mem::take(&mut self.heard) {
+            (self.quiet_since, self.probed_at) = (now, None);
+        } else if let Some(probed_at) = self.probed_at {
+            if polled_after.saturating_sub(probed_at) >= io_timeout / 2 {
+                self.lose(failure!(
+                    ETIMEDOUT,
+                    "the client vanished: it sent no disconnect, and its card has not answered \
+                     within io_timeout={}; check its host and the link",
+                    humantime::format_duration(io_timeout)
+                ));
+            }
+        } else if now.saturating_sub(self.quiet_since) >= io_timeout / 4 {
+            self.probed_at = Some(now);
+            if !self.send_queue.expects_completion() {
+                self.post(transport, Work::Probe, true);
+            }
+        }
+    }
+
+    fn post(&mut self, transport: &mut impl Transport, work: Work<'_>, awaited: bool) {
+        if let Err(cause) = self.send_queue.post(transport, work, awaited) {
+            self.lose(cause);
+        }
+    }
+
+    /// Ends the connection with nothing more acknowledged, telling the client why if it can hear.
+    pub fn fail(&mut self, cause: Error) {
+        let can_explain = self.takes_explanations && self.state != State::Over;
+        self.lose(cause);
+        if can_explain {
+            self.state = State::Explaining;
+        }
+    }
+
+    fn lose(&mut self, cause: Error) {
+        self.failure.get_or_insert(cause);
+        self.unanswered.clear();
+        self.state = State::Over;
+    }
+
+    fn end(&mut self, cause: Option<Error>) {
+        match (self.state, cause) {
+            (State::Serving, Some(cause)) => {
+                self.lose(cause.within("the connection to the client failed"))
+            }
+            (State::Serving, None) if self.owes_goodbye => self.lose(failure!(
+                ECONNRESET,
+                "the client disconnected without a goodbye: it was killed or failed; see its \
+                 messages"
+            )),
+            _ => {
+                self.unanswered.clear();
+                self.state = State::Over;
+            }
+        }
+    }
+
+    pub fn wire(&self) -> Wire {
+        self.features.wire()
+    }
+
+    pub fn owes_answers(&self) -> bool {
+        !self.unanswered.is_empty()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.state == State::Serving
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.state == State::Over
+    }
+
+    pub fn into_failure(self) -> Option<Error> {
+        self.failure
+    }
+
+    pub fn add_to(&self, counters: &mut Counters) {
+        self.send_queue.add_to(counters);
+    }
+}

@@ -1,0 +1,63 @@
+//! What a server offers, and how it divides that among its connections.
+
+use std::time::Duration;
+
+use crate::{
+    pacer::Polling,
+    protocol::{Backing, Features, Range},
+    transport::{Queues, SendQueue},
+};
+
+const PAGE: u64 = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub workspace_size: u64,
+    pub backing: Backing,
+    pub direct_write_to_pmem: bool,
+    /// Request slots for all connections together: at least one each.
+    pub slots: u16,
+    pub connections: u16,
+    pub keep_serving: bool,
+    /// `None` under `wire=classic`.
+    pub features: Option<Features>,
+    pub cq_mod: u32,
+    pub polling: Polling,
+    pub io_timeout: Duration,
+}
+
+impl Settings {
+    /// Equal fixed shares: no client can starve another, and together they never exceed the slots.
+    pub fn credits(&self) -> u16 {
+        self.slots / self.connections
+    }
+
+    /// Of each connection.
+    pub fn queues(&self) -> Queues {
+        let receives = self.credits().into();
+        Queues {
+            sends: SendQueue::capacity_for(receives, self.cq_mod),
+            receives,
+        }
+    }
+
+    /// Zero if the workspace cannot be divided.
+    pub fn slice_size(&self) -> u64 {
+        match self.connections {
+            1 => self.workspace_size,
+            many => self.workspace_size / u64::from(many) / PAGE * PAGE,
+        }
+    }
+
+    pub fn slice(&self, seat: usize) -> Range {
+        let length = self.slice_size();
+        let offset = seat as u64 * length;
+        Range { offset, length }
+    }
+
+    pub fn slices(&self) -> Vec<Range> {
+        (0..self.connections.into())
+            .map(|seat| self.slice(seat))
+            .collect()
+    }
+}

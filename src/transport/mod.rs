@@ -1,0 +1,152 @@
+//! What the client and the server need of a link, in the terms of a reliable queue pair.
+
+pub mod rpma;
+mod send_queue;
+pub mod shm;
+mod watch;
+
+use std::{ptr::NonNull, time::Duration};
+
+pub use send_queue::SendQueue;
+
+use crate::{
+    error::{Error, Result},
+    patience::GoOn,
+    protocol::{Range, Region},
+};
+
+/// Which of a server's connections. A client has only [`SERVER`].
+pub type Seat = usize;
+pub const SERVER: Seat = 0;
+
+/// One work request. `buffer` is an offset into the client's [`Buffers`].
+#[derive(Clone, Copy, Debug)]
+pub enum Work<'a> {
+    Write {
+        buffer: usize,
+        range: Range,
+        immediate: Option<u32>,
+    },
+    Read {
+        buffer: usize,
+        range: Range,
+    },
+    /// APM: a small read, which pushes the earlier writes to this range out of the peer's card.
+    Flush(Range),
+    /// The bytes are copied.
+    Send(&'a [u8]),
+    /// Finishes only if the link to the peer works. The peer's software sees nothing.
+    Probe,
+}
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    Message(&'a [u8]),
+    /// A write of `length` bytes has arrived with this immediate.
+    Immediate {
+        value: u32,
+        length: u32,
+    },
+    /// The work request with this ticket is finished, and so are all before it.
+    Finished(u64),
+    /// A connection's last event: the peer disconnected, or the link failed.
+    Ended(Option<Error>),
+}
+
+pub trait Transport {
+    /// Posts work behind all earlier work on that seat. Work with a ticket is signalled.
+    /// The caller keeps within [`Queues`]: see [`SendQueue`].
+    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()>;
+
+    /// Hands over everything that is there, without a system call, and returns how much it was.
+    /// Each receive is posted again before this returns.
+    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize>;
+
+    /// Looks for connection events, which the next poll hands over. With a `limit` above zero,
+    /// sleeps until there may be something to poll. Only what arrives after a poll that found
+    /// nothing is sure to end that sleep.
+    fn wait(&mut self, limit: Duration) -> Result<()>;
+
+    /// Frees the seat. It has no further events.
+    fn disconnect(&mut self, seat: Seat);
+}
+
+/// The server's side of a transport.
+pub trait Listener: Transport {
+    /// Whether the last wait found a client at the door.
+    fn has_visitor(&self) -> bool;
+
+    /// Gives that client a seat and the seat's slice. `greet` gets its hello and the slice's
+    /// region, and returns the greeting. False if the client has left meanwhile.
+    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool>;
+
+    /// Sends that client `greeting` and disconnects it.
+    fn turn_away(&mut self, greeting: &[u8]);
+}
+
+/// The client's side of a transport.
+pub trait Link: Transport {
+    /// Registers the memory that reads and writes use, once, and gets ready for them.
+    fn register(&mut self, buffers: Buffers, go_on: GoOn<'_>) -> Result<()>;
+}
+
+/// The sizes of one connection's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queues {
+    pub sends: u32,
+    pub receives: u32,
+}
+
+/// What a transport runs on.
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    pub name: Option<String>,
+    pub kind: &'static str,
+    pub software: bool,
+    pub mtu: Option<u32>,
+    pub numa_node: Option<u32>,
+    pub has_immediates: bool,
+    pub longest_transfer: Option<u64>,
+}
+
+/// A client's I/O buffers, which belong to someone else.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffers {
+    start: NonNull<u8>,
+    length: usize,
+}
+
+impl Buffers {
+    /// # Safety
+    /// The memory must stay valid for reads and writes until the transport that gets it is
+    /// dropped, and a part under I/O must be left alone until that I/O is done.
+    pub unsafe fn new(start: NonNull<u8>, length: usize) -> Self {
+        Self { start, length }
+    }
+
+    pub fn address(self) -> usize {
+        self.start.addr().get()
+    }
+
+    /// Where the bytes at `address` lie in the buffers, if they all do.
+    pub fn offset_of(self, address: usize, length: u64) -> Option<usize> {
+        let offset = address.checked_sub(self.address())?;
+        self.holds(offset, length).then_some(offset)
+    }
+
+    /// The bytes at `offset`. Panics unless they all lie in the buffers.
+    #[inline]
+    fn at(self, offset: usize, length: u64) -> NonNull<u8> {
+        assert!(
+            self.holds(offset, length),
+            "an I/O lies outside the buffers"
+        );
+        // SAFETY: the offset lies within the buffers.
+        unsafe { self.start.add(offset) }
+    }
+
+    fn holds(self, offset: usize, length: u64) -> bool {
+        let offset = offset as u64;
+        Range { offset, length }.fits_in(self.length as u64)
+    }
+}

@@ -1,0 +1,197 @@
+//! Completion queues, and receives: a connection's own, or shared by all.
+
+use std::{
+    ffi::{CStr, c_int, c_void},
+    os::fd::RawFd,
+    ptr::{self, NonNull},
+    rc::Rc,
+};
+
+use librpma_sys as sys;
+
+use super::{
+    api::{self, Owned},
+    memory::{Mailbox, blame_locked_memory},
+    peer::Peer,
+};
+use crate::{
+    error::{Error, Result, failure},
+    protocol::MAX_REQUEST,
+    transport::Event,
+};
+
+/// A failed completion has no opcode, so the `wr_id` tells a receive, by this bit and its index.
+const RECEIVE: u64 = 1 << 63;
+
+pub type Batch = [sys::ibv_wc; 32];
+
+/// Borrowed from a connection or a shared receive queue, and kept beside it.
+#[derive(Clone, Copy)]
+pub struct CompletionQueue {
+    raw: NonNull<sys::rpma_cq>,
+    pub descriptor: RawFd,
+    entries: usize,
+}
+
+impl CompletionQueue {
+    /// # Safety
+    /// `raw` must outlive every use of the result.
+    pub unsafe fn new(raw: NonNull<sys::rpma_cq>, entries: u32) -> Result<Self> {
+        // SAFETY: the caller vouches for the queue.
+        let descriptor = api::descriptor(|fd| unsafe { sys::rpma_cq_get_fd(raw.as_ptr(), fd) })?;
+        Ok(Self {
+            raw,
+            descriptor,
+            entries: entries as usize,
+        })
+    }
+
+    /// Takes everything that was in the queue when the call began, and returns how much it took.
+    #[inline]
+    pub fn drain(
+        self,
+        batch: &mut Batch,
+        mut on_completion: impl FnMut(&sys::ibv_wc) -> Result<()>,
+    ) -> Result<usize> {
+        let mut total = 0;
+        loop {
+            let mut count = 0;
+            // SAFETY: the queue is live, and `batch` has the entries that the call may fill.
+            let status = unsafe {
+                sys::rpma_cq_get_wc(
+                    self.raw.as_ptr(),
+                    batch.len() as c_int,
+                    batch.as_mut_ptr(),
+                    &mut count,
+                )
+            };
+            if status == sys::RPMA_E_NO_COMPLETION {
+                return Ok(total);
+            }
+            api::check(status, "cannot poll for completions")?;
+            batch[..count as usize]
+                .iter()
+                .try_for_each(&mut on_completion)?;
+            total += count as usize;
+            // A peer that floods the queue must not keep us here.
+            if (count as usize) < batch.len() || total >= self.entries {
+                return Ok(total);
+            }
+        }
+    }
+
+    /// Takes the event that made the descriptor readable, and asks for the next. Completions that
+    /// came in between raise no event, so the queue must be polled empty before the next sleep.
+    pub fn rearm(self) -> Result<()> {
+        // SAFETY: the queue is live.
+        match unsafe { sys::rpma_cq_wait(self.raw.as_ptr()) } {
+            sys::RPMA_E_NO_COMPLETION => Ok(()),
+            status => api::check(status, "cannot wait for completions"),
+        }
+    }
+}
+
+pub fn receive_context(index: usize) -> *const c_void {
+    ptr::without_provenance(RECEIVE as usize | index)
+}
+
+pub fn receive_index(completion: &sys::ibv_wc) -> Option<usize> {
+    (completion.wr_id & RECEIVE != 0).then_some((completion.wr_id & !RECEIVE) as usize)
+}
+
+/// # Safety
+/// `completion` must be the success of receive `index` of `inbox`, which is not yet posted again.
+#[inline]
+pub unsafe fn received<'a>(
+    completion: &sys::ibv_wc,
+    inbox: &'a Mailbox,
+    index: usize,
+) -> Event<'a> {
+    if completion.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
+        // SAFETY: both members of the union are plain numbers.
+        let value = u32::from_be(unsafe { completion.__bindgen_anon_1.imm_data });
+        Event::Immediate {
+            value,
+            length: completion.byte_len,
+        }
+    } else {
+        // SAFETY: the caller vouches that the card is done with the buffer.
+        Event::Message(unsafe { inbox.read(index, completion.byte_len as usize) })
+    }
+}
+
+/// `None` for work that was merely flushed from a queue pair that had ended already.
+#[cold]
+pub fn failure_of(completion: &sys::ibv_wc) -> Option<Error> {
+    // SAFETY: libibverbs returns a static string for any status.
+    let status =
+        unsafe { CStr::from_ptr(sys::ibv_wc_status_str(completion.status)) }.to_string_lossy();
+    Some(match completion.status {
+        sys::IBV_WC_WR_FLUSH_ERR => return None,
+        sys::IBV_WC_RETRY_EXC_ERR => {
+            failure!(
+                EHOSTUNREACH,
+                "{status}: the link is down or the other end is gone; check both"
+            )
+        }
+        _ => failure!(
+            ECONNABORTED,
+            "the card reports: {status}; see the other end's messages"
+        ),
+    })
+}
+
+/// One receive queue for all connections, with a completion queue that holds only receives.
+pub struct SharedReceives {
+    pub raw: Owned<sys::rpma_srq>,
+    pub completions: CompletionQueue,
+    pub inbox: Mailbox,
+}
+
+impl SharedReceives {
+    pub fn new(peer: &Rc<Peer>, receives: u32) -> Result<Self> {
+        peer.check_shared_receives(receives)?;
+        let inbox = Mailbox::new(peer, receives, MAX_REQUEST)?;
+        let what = "cannot create the shared receive queue";
+        // SAFETY: the configuration is live for these calls, and the mailbox keeps the peer.
+        // The completion queue is the shared queue's, and is kept beside it.
+        let shared = unsafe {
+            let config = Owned::new(what, sys::rpma_srq_cfg_delete, |config| {
+                sys::rpma_srq_cfg_new(config)
+            })?;
+            api::check(sys::rpma_srq_cfg_set_rq_size(config.get(), receives), what)?;
+            api::check(sys::rpma_srq_cfg_set_rcq_size(config.get(), receives), what)?;
+            let raw = Owned::new(what, sys::rpma_srq_delete, |queue| {
+                sys::rpma_srq_new(peer.raw.get(), config.get(), queue)
+            })
+            .map_err(blame_locked_memory)?;
+            let completions = api::obtain(what, |queue| sys::rpma_srq_get_rcq(raw.get(), queue))?;
+            Self {
+                completions: CompletionQueue::new(completions, receives)?,
+                raw,
+                inbox,
+            }
+        };
+        (0..shared.inbox.count).try_for_each(|index| shared.post(index))?;
+        Ok(shared)
+    }
+
+    #[inline]
+    pub fn post(&self, index: usize) -> Result<()> {
+        let Mailbox {
+            registration, size, ..
+        } = &self.inbox;
+        assert!(index < self.inbox.count);
+        // SAFETY: the buffer lies in the inbox, which is dropped after the queue.
+        let status = unsafe {
+            sys::rpma_srq_recv(
+                self.raw.get(),
+                registration.get(),
+                index * size,
+                *size,
+                receive_context(index),
+            )
+        };
+        api::check(status, "cannot post a receive")
+    }
+}

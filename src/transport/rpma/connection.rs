@@ -1,0 +1,317 @@
+//! One queue pair, from its request to its end.
+
+use std::{
+    ffi::{c_int, c_void},
+    os::fd::RawFd,
+    ptr, slice,
+};
+
+use librpma_sys as sys;
+
+use super::{
+    api::{self, Owned},
+    completions::{self, Batch, CompletionQueue, SharedReceives},
+    memory::Mailbox,
+};
+use crate::{
+    error::{Error, Result, failure},
+    transport::{Event, Queues, Work},
+};
+
+/// Address and route resolution each block this long at most, and nothing can interrupt them.
+const RESOLUTION_MILLISECONDS: c_int = 400;
+
+pub fn configure(
+    queues: Queues,
+    shared: Option<&SharedReceives>,
+) -> Result<Owned<sys::rpma_conn_cfg>> {
+    let what = "cannot configure a connection";
+    // SAFETY: the configuration is live for these calls. Its users keep `shared` for longer.
+    unsafe {
+        let config = Owned::new(what, sys::rpma_conn_cfg_delete, |config| {
+            sys::rpma_conn_cfg_new(config)
+        })?;
+        api::check(
+            sys::rpma_conn_cfg_set_timeout(config.get(), RESOLUTION_MILLISECONDS),
+            what,
+        )?;
+        api::check(
+            sys::rpma_conn_cfg_set_sq_size(config.get(), queues.sends),
+            what,
+        )?;
+        api::check(
+            sys::rpma_conn_cfg_set_rq_size(config.get(), queues.receives),
+            what,
+        )?;
+        api::check(
+            sys::rpma_conn_cfg_set_cq_size(config.get(), queues.sends + queues.receives),
+            what,
+        )?;
+        if let Some(shared) = shared {
+            api::check(
+                sys::rpma_conn_cfg_set_srq(config.get(), shared.raw.get()),
+                what,
+            )?;
+        }
+        Ok(config)
+    }
+}
+
+/// The private data that a librpma call gives.
+///
+/// # Safety
+/// `call` must be one of librpma's getters of private data, on a live object.
+pub unsafe fn private_data(
+    call: impl FnOnce(*mut sys::rpma_conn_private_data) -> c_int,
+) -> Result<Vec<u8>> {
+    let mut data = sys::rpma_conn_private_data::default();
+    api::check(call(&raw mut data), "cannot read the private data")?;
+    if data.ptr.is_null() {
+        return Ok(Vec::new());
+    }
+    // SAFETY: librpma keeps that many bytes for as long as the object lives.
+    Ok(unsafe { slice::from_raw_parts(data.ptr.cast(), data.len.into()) }.to_vec())
+}
+
+/// A connection's message buffers. They keep its peer alive, too.
+pub struct Mailboxes {
+    /// One buffer for each place in the send queue, so that the next is always free.
+    pub outbox: Mailbox,
+    /// `None` where receives are shared.
+    pub inbox: Option<Mailbox>,
+}
+
+pub struct Connection {
+    // First, so that the queue pair is gone before any memory that it uses.
+    raw: Owned<sys::rpma_conn>,
+    mailboxes: Mailboxes,
+    next_message: usize,
+    pub completions: CompletionQueue,
+    pub events: RawFd,
+    pub queue_pair: u32,
+    /// Completions that were asked for and have not come.
+    awaited: u32,
+    /// The completion queue raised an event since it was last polled.
+    pub stirred: bool,
+    /// Once it has ended: the failure, if it was no plain disconnect.
+    pub ended: Option<Option<Error>>,
+}
+
+impl Connection {
+    /// Posts the receives, then connects or accepts. It is established with a later event.
+    pub fn start(
+        request: Owned<sys::rpma_conn_req>,
+        mailboxes: Mailboxes,
+        queues: Queues,
+        data: &[u8],
+    ) -> Result<Self> {
+        // Rebound, so that an early return drops its queue pair before the mailboxes.
+        let mut request = request;
+        if let Some(Mailbox {
+            registration,
+            count,
+            size,
+            ..
+        }) = &mailboxes.inbox
+        {
+            for index in 0..*count {
+                let context = completions::receive_context(index);
+                // SAFETY: the buffer lies in the inbox, which outlives the queue pair.
+                let status = unsafe {
+                    sys::rpma_conn_req_recv(
+                        request.get(),
+                        registration.get(),
+                        index * size,
+                        *size,
+                        context,
+                    )
+                };
+                api::check(status, "cannot post a receive")?;
+            }
+        }
+        let private = sys::rpma_conn_private_data {
+            ptr: data.as_ptr().cast_mut().cast(),
+            len: data.len() as u8,
+        };
+        let private = if data.is_empty() {
+            ptr::null()
+        } else {
+            &raw const private
+        };
+        let what = "cannot connect";
+        let mut queue_pair = 0;
+        // SAFETY: librpma only reads `data`, and clears the request that it consumes. The
+        // completion queue is the connection's, and is kept beside it.
+        unsafe {
+            let raw = Owned::new(what, sys::rpma_conn_delete, |connection| {
+                sys::rpma_conn_req_connect(request.slot(), private, connection)
+            })?;
+            api::check(sys::rpma_conn_get_qp_num(raw.get(), &mut queue_pair), what)?;
+            let completions = api::obtain(what, |queue| sys::rpma_conn_get_cq(raw.get(), queue))?;
+            Ok(Self {
+                completions: CompletionQueue::new(completions, queues.sends + queues.receives)?,
+                events: api::descriptor(|fd| sys::rpma_conn_get_event_fd(raw.get(), fd))?,
+                raw,
+                mailboxes,
+                next_message: 0,
+                queue_pair,
+                awaited: 0,
+                stirred: false,
+                ended: None,
+            })
+        }
+    }
+
+    pub fn get(&self) -> *mut sys::rpma_conn {
+        self.raw.get()
+    }
+
+    pub fn peer_data(&self) -> Result<Vec<u8>> {
+        // SAFETY: the connection is live.
+        unsafe { private_data(|data| sys::rpma_conn_get_private_data(self.get(), data)) }
+    }
+
+    /// Takes the event that made [`Self::events`] readable.
+    pub fn next_event(&self) -> Result<sys::rpma_conn_event> {
+        let mut event = sys::RPMA_CONN_UNDEFINED;
+        // SAFETY: the connection is live, and `event` outlives the call.
+        let status = unsafe { sys::rpma_conn_next_event(self.get(), &mut event) };
+        api::check(status, "an unexpected connection event came")?;
+        Ok(event)
+    }
+
+    pub fn note_event(&mut self) {
+        match self.next_event() {
+            Ok(sys::RPMA_CONN_ESTABLISHED) => {}
+            Ok(sys::RPMA_CONN_CLOSED | sys::RPMA_CONN_REJECTED) => self.end(None),
+            Ok(_) => self.end(Some(failure!(
+                EHOSTUNREACH,
+                "it was lost; check the link and the device"
+            ))),
+            Err(cause) => self.end(Some(cause)),
+        }
+    }
+
+    /// Keeps the first cause, which is the real one.
+    pub fn end(&mut self, cause: Option<Error>) {
+        self.ended = Some(self.ended.take().flatten().or(cause));
+    }
+
+    /// librpma's flags and context for work with this ticket.
+    #[inline]
+    pub fn signal(&mut self, ticket: Option<u64>) -> (c_int, *const c_void) {
+        self.awaited += u32::from(ticket.is_some());
+        let flags = if ticket.is_some() {
+            sys::RPMA_F_COMPLETION_ALWAYS
+        } else {
+            sys::RPMA_F_COMPLETION_ON_ERROR
+        };
+        (
+            flags as c_int,
+            ptr::without_provenance(ticket.unwrap_or(0) as usize),
+        )
+    }
+
+    /// Posts the work that needs no workspace.
+    #[inline]
+    pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        let (flags, context) = self.signal(ticket);
+        let status = match work {
+            Work::Send(message) => {
+                let (outbox, index) = (&mut self.mailboxes.outbox, self.next_message);
+                self.next_message = (index + 1) % outbox.count;
+                outbox.write(index, message);
+                // SAFETY: the buffer lies in the outbox, which outlives the queue pair.
+                unsafe {
+                    sys::rpma_send(
+                        self.raw.get(),
+                        outbox.registration.get(),
+                        index * outbox.size,
+                        message.len(),
+                        flags,
+                        context,
+                    )
+                }
+            }
+            // SAFETY: a write of no bytes refers to no memory.
+            Work::Probe => unsafe {
+                sys::rpma_write(
+                    self.get(),
+                    ptr::null_mut(),
+                    0,
+                    ptr::null(),
+                    0,
+                    0,
+                    flags,
+                    context,
+                )
+            },
+            Work::Write { .. } | Work::Read { .. } | Work::Flush(_) => sys::RPMA_E_NOSUPP,
+        };
+        api::check(status, "cannot post a work request")
+    }
+
+    /// Hands over what this connection's own completion queue holds.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        batch: &mut Batch,
+        mut on_event: impl FnMut(Event<'_>),
+    ) -> Result<usize> {
+        // With shared receives, most of these queues have nothing to expect.
+        if self.mailboxes.inbox.is_none() && self.awaited == 0 && !self.stirred {
+            return Ok(0);
+        }
+        self.stirred = false;
+        self.completions.drain(batch, |completion| {
+            match (
+                completion.status,
+                completions::receive_index(completion),
+                &self.mailboxes.inbox,
+            ) {
+                (sys::IBV_WC_SUCCESS, Some(index), Some(inbox)) => {
+                    // SAFETY: that is what this completion is.
+                    on_event(unsafe { completions::received(completion, inbox, index) });
+                    let (registration, context) = (
+                        inbox.registration.get(),
+                        completions::receive_context(index),
+                    );
+                    // SAFETY: the index is one that we posted, in the inbox, which outlives the
+                    // queue pair.
+                    let status = unsafe {
+                        sys::rpma_recv(
+                            self.raw.get(),
+                            registration,
+                            index * inbox.size,
+                            inbox.size,
+                            context,
+                        )
+                    };
+                    if let Err(cause) = api::check(status, "cannot post a receive") {
+                        self.end(Some(cause));
+                    }
+                }
+                (sys::IBV_WC_SUCCESS, ..) => {
+                    self.awaited = self.awaited.saturating_sub(1);
+                    on_event(Event::Finished(completion.wr_id));
+                }
+                _ => self.end(completions::failure_of(completion)),
+            }
+            Ok(())
+        })
+    }
+
+    /// Tells the peer, and stops the queue pair.
+    pub fn disconnect(&self) {
+        // SAFETY: the connection is live.
+        let status = unsafe { sys::rpma_conn_disconnect(self.get()) };
+        // It fails on a connection that never came about, or is disconnected already.
+        _ = api::check(status, "cannot disconnect");
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.disconnect();
+    }
+}

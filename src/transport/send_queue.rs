@@ -1,0 +1,95 @@
+//! Counts the places in a send queue, and signals every `cq_mod`-th work request.
+
+use super::{Seat, Transport, Work};
+use crate::{
+    counters::Counters,
+    error::{Result, ensure},
+};
+
+/// A ticket is the count of work requests posted so far, so a completion says exactly how many
+/// are finished, however long the unsignalled run before it was.
+pub struct SendQueue {
+    seat: Seat,
+    capacity: u64,
+    cq_mod: u64,
+    posted: u64,
+    last_signalled: u64,
+    finished: u64,
+    signals: u64,
+}
+
+impl SendQueue {
+    /// The capacity with which `busy` work requests need not wait for an unsignalled run to end.
+    pub fn capacity_for(busy: u32, cq_mod: u32) -> u32 {
+        busy + cq_mod + 1
+    }
+
+    pub fn default_cq_mod(depth: u32) -> u32 {
+        depth.clamp(16, 64)
+    }
+
+    pub fn new(seat: Seat, capacity: u32, cq_mod: u32) -> Self {
+        assert!(
+            cq_mod <= capacity,
+            "a full queue must hold a signalled request"
+        );
+        Self {
+            seat,
+            capacity: capacity.into(),
+            cq_mod: cq_mod.into(),
+            posted: 0,
+            last_signalled: 0,
+            finished: 0,
+            signals: 0,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.posted - self.finished < self.capacity
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.finished
+    }
+
+    pub fn expects_completion(&self) -> bool {
+        self.finished < self.last_signalled
+    }
+
+    /// Posts into the room that the caller has checked for, and returns the work's ticket.
+    /// `awaited` work is always signalled.
+    #[inline]
+    pub fn post(
+        &mut self,
+        transport: &mut impl Transport,
+        work: Work<'_>,
+        awaited: bool,
+    ) -> Result<u64> {
+        assert!(self.has_room());
+        let ticket = self.posted + 1;
+        let signalled = awaited || ticket - self.last_signalled >= self.cq_mod;
+        transport.post(self.seat, work, signalled.then_some(ticket))?;
+        self.posted = ticket;
+        if signalled {
+            self.last_signalled = ticket;
+            self.signals += 1;
+        }
+        Ok(ticket)
+    }
+
+    pub fn finish(&mut self, ticket: u64) -> Result<()> {
+        ensure!(
+            self.finished < ticket && ticket <= self.last_signalled,
+            EPROTO,
+            "the device completed work request {ticket}, which was not outstanding"
+        );
+        self.finished = ticket;
+        Ok(())
+    }
+
+    pub fn add_to(&self, counters: &mut Counters) {
+        counters.work_requests += self.posted;
+        counters.finished_work_requests += self.finished;
+        counters.send_completions += self.signals;
+    }
+}

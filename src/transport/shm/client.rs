@@ -1,0 +1,208 @@
+//! The client's end of `shm`.
+
+use std::{
+    iter,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    ptr::NonNull,
+    time::Duration,
+};
+
+use rustix::fs::{FileType, SealFlags};
+
+use super::{
+    Channels,
+    channel::{Channel, End, Parts, rings_size},
+    handshake::{Knock, Offer},
+    socket,
+};
+use crate::{
+    error::{Context, Error, Result, ensure, failure},
+    patience::GoOn,
+    protocol::{Greeting, Range},
+    transport::{Buffers, Event, Link, SERVER, Seat, Transport, Work, watch},
+    workspace::Mapping,
+};
+
+pub struct ShmLink {
+    channels: Channels,
+    workspace: Mapping,
+    /// This client's slice, within the mapping.
+    slice: Range,
+    buffers: Option<Buffers>,
+}
+
+impl ShmLink {
+    /// One attempt. `EAGAIN` means that another may succeed.
+    pub fn connect(
+        port: u16,
+        hello: &[u8],
+        sleeps: bool,
+        go_on: GoOn<'_>,
+    ) -> Result<(Self, Greeting)> {
+        let socket = socket::connect(port)?;
+        ensure!(
+            socket::is_same_user(&socket),
+            EACCES,
+            "the shm server on port={port} belongs to another user; run both ends as one user, or \
+             choose another port"
+        );
+        let gone = || {
+            failure!(
+                EAGAIN,
+                "the shm server on port={port} closed during the handshake"
+            )
+        };
+        socket::send(&socket, &Knock { sleeps, hello }.encode(), &[]).map_err(|_| gone())?;
+        watch::until_readable(socket.as_raw_fd(), go_on)?;
+        let received = socket::receive(&socket)
+            .ok()
+            .filter(|(packet, _)| !packet.is_empty());
+        let (packet, descriptors) = received.ok_or_else(gone)?;
+
+        let unusable = |cause: Error| {
+            cause
+                .within(format_args!("the shm server on port={port} is unusable"))
+                .advise("check that it is a fiorpma server, and `ulimit -n` here")
+        };
+        let offer = Offer::decode(&packet).map_err(unusable)?;
+        let greeting = Greeting::decode(offer.greeting)?;
+        let link = Self::map(socket, offer, &greeting, descriptors).map_err(unusable)?;
+        Ok((link, greeting))
+    }
+
+    fn map(
+        socket: OwnedFd,
+        offer: Offer<'_>,
+        greeting: &Greeting,
+        descriptors: Vec<OwnedFd>,
+    ) -> Result<Self> {
+        let [rings, workspace, own_bell, peer_bell] = <[OwnedFd; 4]>::try_from(descriptors)
+            .map_err(|got| failure!(EPROTO, "{} of its 4 descriptors came", got.len()))?;
+        ensure!(
+            greeting.region.length == offer.slice.length
+                && u32::from(greeting.slots) < offer.ring_slots,
+            EPROTO,
+            "its greeting contradicts its handshake"
+        );
+        let whole_rings = Range {
+            offset: 0,
+            length: rings_size(offer.ring_slots),
+        };
+        ensure!(
+            is_sealed(&rings),
+            EPROTO,
+            "its rings are not sealed against shrinking"
+        );
+        check_will_hold(&rings, whole_rings)?;
+        check_will_hold(&workspace, offer.slice)?;
+        for bell in [&own_bell, &peer_bell] {
+            rustix::io::ioctl_fionbio(bell, true).context("cannot use its eventfd")?;
+        }
+
+        let rings = Mapping::shared(rings.as_fd(), whole_rings).context("cannot map its rings")?;
+        rings.fault_in(whole_rings, &|| Ok(()))?;
+        let mapped = offer.to_map();
+        let workspace =
+            Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
+        workspace.ask_for_huge_pages();
+
+        let parts = Parts {
+            socket,
+            rings,
+            ring_slots: offer.ring_slots,
+            own_bell,
+            peer_bell,
+            peer_sleeps: offer.sleeps,
+        };
+        let mut channels = Channels::new(1);
+        channels.seats[SERVER] = Some(Channel::new(End::Client, parts));
+        let slice = Range {
+            offset: offer.slice.offset - mapped.offset,
+            ..offer.slice
+        };
+        Ok(Self {
+            channels,
+            workspace,
+            slice,
+            buffers: None,
+        })
+    }
+
+    /// The two ends of a copy, both checked.
+    #[inline]
+    fn locate(&self, buffer: usize, range: Range) -> (NonNull<u8>, NonNull<u8>) {
+        assert!(
+            range.fits_in(self.slice.length),
+            "{range} is outside the slice"
+        );
+        let buffers = self.buffers.expect("buffers are registered before any I/O");
+        let remote = self.workspace.at(Range {
+            offset: self.slice.offset + range.offset,
+            ..range
+        });
+        (buffers.at(buffer, range.length), remote)
+    }
+}
+
+fn is_sealed(file: &OwnedFd) -> bool {
+    rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
+}
+
+/// A mapping beyond its file's end kills whoever touches it. A named file cannot be sealed.
+fn check_will_hold(file: &OwnedFd, part: Range) -> Result<()> {
+    let sealed = is_sealed(file);
+    let status = rustix::fs::fstat(file).context("cannot examine its memory")?;
+    let holds = match FileType::from_raw_mode(status.st_mode) {
+        FileType::CharacterDevice => true,
+        FileType::RegularFile => {
+            (sealed || status.st_nlink > 0) && part.fits_in(status.st_size as u64)
+        }
+        _ => false,
+    };
+    ensure!(
+        holds,
+        EPROTO,
+        "its memory is smaller than it says, or not sealed against shrinking"
+    );
+    Ok(())
+}
+
+impl Transport for ShmLink {
+    #[inline]
+    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        match work {
+            Work::Write { buffer, range, .. } => {
+                let (local, remote) = self.locate(buffer, range);
+                // SAFETY: `locate` has checked both ends, which lie in different mappings.
+                unsafe { local.copy_to_nonoverlapping(remote, range.length as usize) };
+            }
+            Work::Read { buffer, range } => {
+                let (local, remote) = self.locate(buffer, range);
+                // SAFETY: as for a write.
+                unsafe { remote.copy_to_nonoverlapping(local, range.length as usize) };
+            }
+            Work::Flush(_) | Work::Send(_) | Work::Probe => {}
+        }
+        self.channels.post(seat, work, ticket)
+    }
+
+    #[inline]
+    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
+        Ok(self.channels.poll(on_event))
+    }
+
+    fn wait(&mut self, limit: Duration) -> Result<()> {
+        self.channels.wait(limit, iter::empty()).map(drop)
+    }
+
+    fn disconnect(&mut self, seat: Seat) {
+        self.channels.seats[seat] = None;
+    }
+}
+
+impl Link for ShmLink {
+    fn register(&mut self, buffers: Buffers, go_on: GoOn<'_>) -> Result<()> {
+        self.buffers = Some(buffers);
+        self.workspace.fault_in(self.slice, go_on)
+    }
+}

@@ -1,0 +1,124 @@
+//! The two packets with which `shm` ends meet: bytes in, values out.
+#![forbid(unsafe_code)]
+
+use crate::{
+    error::{Result, ensure, failure},
+    limits::MAX_DEPTH,
+    protocol::{Fields, Range},
+    workspace::PAGE,
+};
+
+const MAGIC: [u8; 4] = *b"FSHM";
+/// The layout of these packets and of the rings.
+const VERSION: u8 = 1;
+
+pub const LONGEST_PACKET: usize = 512;
+
+/// A ring holds the requests or answers that the slots allow, and a goodbye or a failure.
+pub const fn ring_slots_for(request_slots: u32) -> u32 {
+    (request_slots + 1).next_power_of_two()
+}
+
+/// The client's packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Knock<'a> {
+    /// Whether this end ever sleeps, and so may need waking.
+    pub sleeps: bool,
+    pub hello: &'a [u8],
+}
+
+impl<'a> Knock<'a> {
+    pub fn encode(self) -> Vec<u8> {
+        [&MAGIC[..], &[VERSION, self.sleeps.into()], self.hello].concat()
+    }
+
+    pub fn decode(packet: &'a [u8]) -> Option<Self> {
+        let mut fields = Fields(packet);
+        // A later client must also speak version 1, which the offer then names.
+        if fields.bytes()? != MAGIC || fields.u8()? < VERSION {
+            return None;
+        }
+        Some(Self {
+            sleeps: fields.u8()? != 0,
+            hello: fields.0,
+        })
+    }
+}
+
+/// The server's packet. With it come the rings, the workspace, and each end's eventfd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offer<'a> {
+    pub sleeps: bool,
+    pub ring_slots: u32,
+    /// The client's slice, within the workspace's file.
+    pub slice: Range,
+    pub alignment: u32,
+    pub greeting: &'a [u8],
+}
+
+impl<'a> Offer<'a> {
+    /// For a client that is turned away, and gets no descriptors.
+    pub fn of_nothing(greeting: &'a [u8]) -> Self {
+        Self {
+            sleeps: false,
+            ring_slots: 1,
+            slice: Range::default(),
+            alignment: PAGE as u32,
+            greeting,
+        }
+    }
+
+    pub fn encode(self) -> Vec<u8> {
+        [
+            &MAGIC[..],
+            &[VERSION, self.sleeps.into()],
+            &self.ring_slots.to_le_bytes(),
+            &self.slice.offset.to_le_bytes(),
+            &self.slice.length.to_le_bytes(),
+            &self.alignment.to_le_bytes(),
+            self.greeting,
+        ]
+        .concat()
+    }
+
+    pub fn decode(packet: &'a [u8]) -> Result<Self> {
+        let offer = Self::take(Fields(packet))
+            .ok_or_else(|| failure!(EPROTO, "its handshake is cut short or of an unknown kind"))?;
+        ensure!(
+            offer.ring_slots.is_power_of_two()
+                && offer.ring_slots <= ring_slots_for(MAX_DEPTH)
+                && offer.alignment.is_power_of_two()
+                && u64::from(offer.alignment) >= PAGE
+                && offer.slice.fits_in(i64::MAX as u64 / 2),
+            EPROTO,
+            "its handshake has impossible sizes"
+        );
+        Ok(offer)
+    }
+
+    fn take(mut fields: Fields<'a>) -> Option<Self> {
+        if fields.bytes()? != MAGIC || fields.u8()? != VERSION {
+            return None;
+        }
+        Some(Self {
+            sleeps: fields.u8()? != 0,
+            ring_slots: fields.u32()?,
+            slice: Range {
+                offset: fields.u64()?,
+                length: fields.u64()?,
+            },
+            alignment: fields.u32()?,
+            greeting: fields.0,
+        })
+    }
+
+    /// The part of the file to map, so that it covers the slice.
+    pub fn to_map(self) -> Range {
+        let alignment = u64::from(self.alignment);
+        let offset = self.slice.offset / alignment * alignment;
+        Range {
+            offset,
+            length: self.slice.end().next_multiple_of(alignment) - offset,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The meeting point: a socket with an abstract name, which leaves nothing behind.
+#![forbid(unsafe_code)]
+
+use std::{
+    io::{IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{BorrowedFd, OwnedFd},
+};
+
+use rustix::{
+    io::Errno,
+    net::{
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags,
+        SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
+        SocketType,
+    },
+};
+
+use super::handshake::LONGEST_PACKET;
+use crate::error::{Context, Result, failure};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+
+fn open(port: u16) -> Result<(OwnedFd, SocketAddrUnix)> {
+    let name = SocketAddrUnix::new_abstract_name(format!("fiorpma/{port}").as_bytes());
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
+    Ok((
+        socket.context("cannot open a socket")?,
+        name.context("cannot name a socket")?,
+    ))
+}
+
+pub fn listen(port: u16) -> Result<OwnedFd> {
+    let (socket, name) = open(port)?;
+    match net::bind(&socket, &name).and_then(|()| net::listen(&socket, libc::SOMAXCONN)) {
+        Err(Errno::ADDRINUSE) => Err(failure!(
+            EADDRINUSE,
+            "port={port} is in use by another shm server; stop it, or choose another port"
+        )),
+        outcome => outcome
+            .context(format_args!("cannot listen on port={port}"))
+            .map(|()| socket),
+    }
+}
+
+pub fn accept(listener: &OwnedFd) -> Option<OwnedFd> {
+    net::accept_with(listener, FLAGS).ok()
+}
+
+pub fn connect(port: u16) -> Result<OwnedFd> {
+    let (socket, name) = open(port)?;
+    match net::connect(&socket, &name) {
+        Err(Errno::CONNREFUSED | Errno::AGAIN) => Err(failure!(
+            EAGAIN,
+            "no shm server is listening on port={port}"
+        )),
+        outcome => outcome
+            .context(format_args!("cannot connect to port={port}"))
+            .map(|()| socket),
+    }
+}
+
+/// Abstract names have no permissions, so each end checks the other.
+pub fn is_same_user(socket: &OwnedFd) -> bool {
+    net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+}
+
+pub fn send(
+    socket: &OwnedFd,
+    packet: &[u8],
+    descriptors: &[BorrowedFd<'_>],
+) -> rustix::io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
+    }
+    net::sendmsg(
+        socket,
+        &[IoSlice::new(packet)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )
+    .map(drop)
+}
+
+/// An empty packet means that the peer has closed.
+pub fn receive(socket: &OwnedFd) -> rustix::io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    let mut packet = vec![0; LONGEST_PACKET];
+    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = net::recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut packet)],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    packet.truncate(received.bytes);
+    let descriptors = control.drain().filter_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
+        _ => None,
+    });
+    Ok((packet, descriptors.flatten().collect()))
+}

@@ -1,0 +1,191 @@
+//! The owner of one memory mapping.
+
+use std::{
+    ffi::CString,
+    io,
+    os::{
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+    ptr::{self, NonNull},
+    slice,
+    sync::atomic::{AtomicU8, AtomicU64, Ordering},
+};
+
+use rustix::fs::{MemfdFlags, SealFlags};
+
+use crate::{
+    error::{Context, Result},
+    patience::GoOn,
+    protocol::Range,
+};
+
+pub const PAGE: u64 = 4096;
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// Long jobs on memory stop this often to ask whether they should go on.
+pub const CHUNK: u64 = 32 << 20;
+
+/// Others write to this memory at any time, so it is reached by raw pointer or by atomics.
+pub struct Mapping {
+    start: NonNull<u8>,
+    length: usize,
+    by_libpmem: bool,
+}
+
+impl Mapping {
+    /// Zeroed memory of this process alone.
+    pub fn private(length: u64) -> io::Result<Self> {
+        // The kernel gives huge pages only to the aligned ones within a mapping.
+        let unit = if length >= HUGE_PAGE { HUGE_PAGE } else { PAGE };
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        Self::map(length.next_multiple_of(unit), flags, -1, 0)
+    }
+
+    /// Zeroed memory, and a descriptor by which another process can map it but not resize it.
+    pub fn sealed(length: u64) -> io::Result<(Self, OwnedFd)> {
+        let file =
+            rustix::fs::memfd_create("fiorpma", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&file, length)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((
+            Self::map(length, libc::MAP_SHARED, file.as_raw_fd(), 0)?,
+            file,
+        ))
+    }
+
+    /// Fails unless a CPU flush is all that a write through the mapping needs.
+    pub fn synchronous(file: BorrowedFd<'_>, part: Range) -> io::Result<Self> {
+        let flags = libc::MAP_SHARED_VALIDATE | libc::MAP_SYNC;
+        Self::map(part.length, flags, file.as_raw_fd(), part.offset)
+    }
+
+    /// Synchronous where the file allows it.
+    pub fn shared(file: BorrowedFd<'_>, part: Range) -> io::Result<Self> {
+        Self::synchronous(file, part).or_else(|cause| match cause.raw_os_error() {
+            Some(libc::EOPNOTSUPP | libc::EINVAL) => {
+                Self::map(part.length, libc::MAP_SHARED, file.as_raw_fd(), part.offset)
+            }
+            _ => Err(cause),
+        })
+    }
+
+    /// The whole of an existing file or device DAX.
+    pub fn pmem(path: &Path) -> io::Result<Self> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let mut length = 0;
+        // SAFETY: the path and `length` outlive the call; with no flags it creates nothing.
+        let start = unsafe {
+            libpmem_sys::pmem_map_file(path.as_ptr(), 0, 0, 0, &mut length, ptr::null_mut())
+        };
+        let start = NonNull::new(start.cast()).ok_or_else(io::Error::last_os_error)?;
+        Ok(Self {
+            start,
+            length,
+            by_libpmem: true,
+        })
+    }
+
+    fn map(length: u64, flags: i32, file: i32, offset: u64) -> io::Result<Self> {
+        let (length, access) = (length as usize, libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the kernel picks the address, so no existing memory is touched.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), length, access, flags, file, offset as i64) };
+        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
+        let start = start.ok_or_else(io::Error::last_os_error)?;
+        Ok(Self {
+            start,
+            length,
+            by_libpmem: false,
+        })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length as u64
+    }
+
+    /// The start of `part`. Panics unless all of it is mapped.
+    #[inline]
+    pub fn at(&self, part: Range) -> NonNull<u8> {
+        assert!(part.fits_in(self.length()), "{part} is outside the mapping");
+        // SAFETY: the offset lies within the mapping.
+        unsafe { self.start.add(part.offset as usize) }
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: a mapping is page-aligned, any bits are an AtomicU64, and others may change one.
+        unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.length / 8) }
+    }
+
+    /// A wish: the kernel may have none to give.
+    pub fn ask_for_huge_pages(&self) {
+        let whole = Range {
+            offset: 0,
+            length: self.length(),
+        };
+        if let Err(cause) = self.advise(whole, libc::MADV_HUGEPAGE) {
+            log::info!("no huge pages: {cause}");
+        }
+    }
+
+    /// Takes the page faults of `part` now, so that no I/O is charged for them. Changes no byte.
+    pub fn fault_in(&self, part: Range, go_on: GoOn<'_>) -> Result<()> {
+        for chunk in chunks(part) {
+            go_on()?;
+            match self.advise(chunk, libc::MADV_POPULATE_WRITE) {
+                // Linux before 5.14, or a device that does not take this advice.
+                Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => self.touch(chunk),
+                outcome => outcome
+                    .context("cannot fault the workspace in")
+                    .map_err(|error| {
+                        error.advise("free some memory or disk space, or lower size")
+                    })?,
+            }
+        }
+        Ok(())
+    }
+
+    fn advise(&self, part: Range, advice: i32) -> io::Result<()> {
+        let lead = (part.offset % PAGE) as usize;
+        let start = self.at(part).as_ptr().wrapping_sub(lead);
+        // SAFETY: the pages are this mapping's, and neither advice changes their contents.
+        match unsafe { libc::madvise(start.cast(), lead + part.length as usize, advice) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    fn touch(&self, part: Range) {
+        for offset in (part.offset..part.end())
+            .step_by(PAGE as usize)
+            .chain([part.end() - 1])
+        {
+            // SAFETY: `at` has checked the byte, and it is accessed atomically.
+            let byte = unsafe { AtomicU8::from_ptr(self.at(Range { offset, length: 1 }).as_ptr()) };
+            // Whether it matches or not, this is a write access that leaves the value as it is.
+            _ = byte.compare_exchange(0, 0, Ordering::Relaxed, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let start = self.start.as_ptr().cast();
+        // SAFETY: this is the whole mapping, and whatever uses it holds on to this owner.
+        unsafe {
+            match self.by_libpmem {
+                true => libpmem_sys::pmem_unmap(start, self.length),
+                false => libc::munmap(start, self.length),
+            }
+        };
+    }
+}
+
+pub fn chunks(part: Range) -> impl Iterator<Item = Range> {
+    let offsets = (part.offset..part.end()).step_by(CHUNK as usize);
+    offsets.map(move |offset| Range {
+        offset,
+        length: CHUNK.min(part.end() - offset),
+    })
+}
