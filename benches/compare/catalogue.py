@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from engines import BLOCKING, Classic, Connections, Cost, Libpmem, Null, Ours
 from fio import Work
-from footprint import LONG_RUN, IdleServer, Memory
+from footprint import IdleServer, Memory
 from perftest import Perftest
 from rig import Run
 from row import Check, Row
@@ -113,12 +113,10 @@ def memory(transport: str) -> Row:
     runs: dict[str, Run] = {"ours": Memory(replace(BATCH, depth=128))}
     checks = []
     for end in ("client", "server"):
-        checks.append(Check(f"ours {end}, long run", target=8, relation="<"))
+        checks.append(Check(f"ours {end}, long run", target=8192, relation="<"))
         checks.append(Check(f"ours {end}, growth", target=0, relation="≤"))
-    title = (
-        f"Memory beyond null's and the workspace, depth 128; long is {LONG_RUN} × short"
-    )
-    return Row(f"{transport}-memory", "footprint", title, runs, checks, "MiB", 1)
+    title = "Extra memory, depth 128"
+    return Row(f"{transport}-memory", "footprint", title, runs, checks, "KiB", 1)
 
 
 def idle(transport: str, percent: float) -> Row:

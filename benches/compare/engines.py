@@ -40,9 +40,9 @@ class Ours:
         serve |= {"iodepth": server_slots(self.work)} | self.server
         work = both | {"role": "client"} | self.work.options(seconds) | self.client
         with start_job(rig, "server", serve, seconds) as server:
-            server.wait_for_text("listening on port")
+            server.wait_for_text("server: listening on ")
             with start_job(rig, "client", work, seconds) as client:
-                client.wait_for_text("connected to port")
+                client.wait_for_text(": connected to ")
                 yield server, client
 
     def measure(self, rig: Rig) -> Figures:

@@ -34,7 +34,7 @@ def resident_under_null(rig: Rig, work: Work) -> int:
 
 @dataclass(frozen=True)
 class Memory:
-    """Resident MiB beyond the workspace and a fio with the null engine and the same buffers."""
+    """Resident KiB beyond the workspace and a fio with the null engine and the same buffers."""
 
     work: Work
 
@@ -54,7 +54,7 @@ class Memory:
                 client.keep_running(seconds)
                 jobs = {"client": client, "server": server}
                 return {
-                    end: (resident_bytes(job) - expected[end]) / MIB
+                    end: (resident_bytes(job) - expected[end]) / 1024
                     for end, job in jobs.items()
                 }
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from child import RunFailed, output_of
+from footprint import LONG_RUN
 from guest import measure_in_guest, send_records
 from rig import RAMP_SECONDS, describe_machine
 from rounds import measure_here, progress
@@ -17,12 +18,14 @@ from tables import Results, section
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 ONLY_FOR_SCALE = " The speed targets are set for Soft-RoCE on kernel 6.12, and stand here only for scale."
 
-METHOD = """\
+METHOD = f"""\
 Random writes to DRAM with both ends polling, unless a row says otherwise. "Batch" is depth 32, submitted and reaped
 16 at a time. A row's contenders run in turn, and each round starts with the next one. A ratio is formed within each
 round; its median and spread (lowest to highest) are taken over the rounds, and a verdict judges the unrounded median.
 `ours-classic` is ours with `wire=classic`. The `ib_*` programs flush nothing, and run for whole seconds with a quarter
-at each end left out, rounded down; `ib_write_lat` is given as round trips a second."""
+at each end left out, rounded down; `ib_write_lat` is given as round trips a second.
+Extra memory is what is resident beyond the workspace and a fio with the `null` engine and the same buffers; the long
+run is {LONG_RUN} times the short one. The rate of several connections is the server's own, from first client to last."""
 
 
 def introduction(settings: Settings) -> str:
