@@ -32,9 +32,14 @@ test-host: need-run plugin
 test-guest: need-run-guest plugin
 	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test e2e -- $(GUEST_FLAGS) $(T)
 
+WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
+
 .PHONY: compat
 compat: need-run-guest-compat plugin
-	cargo test --workspace --test compat -- --ignored --skip on_rdma $(T)
+	@command -v micromamba > /dev/null || echo 'fio 3.41 comes from conda-forge: without micromamba it goes untested.'
+	cargo test --workspace --test compat -- --ignored --skip on_rdma $(WITHOUT_CONDA) $(T)
+	builds=$$(lab/fio-builds) && cargo --config "target.'cfg(unix)'.runner=['lab/guest', 'env', 'LAB_FIO_BUILDS=$$builds']" \
+		test --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(WITHOUT_CONDA) $(T)
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
 .PHONY: bench bench-compare bench-micro test-bench

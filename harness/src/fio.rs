@@ -66,7 +66,7 @@ impl Fio {
         self.arg(JOB_FILE)
     }
 
-    /// Records every `pmem_flush` and `pmem_drain`, for `Outcome::flushes`.
+    /// Records every flush and fence, for `Outcome::flushes`.
     pub fn recording_flushes(self) -> Self {
         let log = self.folder.join(flushes::LOG_FILE);
         fs::write(&log, "").unwrap();
@@ -95,7 +95,7 @@ impl Fio {
     #[track_caller]
     pub fn listening(self) -> Process {
         let mut process = self.start();
-        process.wait_for("listening on port");
+        process.wait_for("listening on");
         process
     }
 

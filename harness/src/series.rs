@@ -32,7 +32,7 @@ impl Lab {
         let names = clients.iter().map(|job| job.name().into()).collect();
         let mut server = prepare(self.fio([server.with("keep_serving=1")])).start();
         let clients = self.fio(clients).start();
-        server.wait_for("listening on port");
+        server.wait_for("listening on");
         let clients = clients.finish();
         Series {
             server: server.interrupt(),

@@ -1,0 +1,78 @@
+//! One binary in every packaged fio.
+
+use harness::{KIB, Lab, checkout, fio_builds};
+use std::{fs, process::Command};
+
+fn runs_forked_and_threaded(release: &str) {
+    let lab = Lab::new();
+    for (jobs, mode) in [
+        ("thread=0", "busy_wait_polling=1"),
+        ("thread=1", "busy_wait_polling=0"),
+    ] {
+        let (server, client) = lab.pair();
+        let server = server.with("connections=3 size=3m");
+        let clients = client.variants(&[
+            ("lone", "sync=1"),
+            (
+                "deep",
+                "wait_for=lone rw=randwrite iodepth=8 verify=crc32c verify_state_save=0",
+            ),
+            ("synced", "wait_for=deep persist=fsync fsync=8 end_fsync=1"),
+        ]);
+        let all = [server]
+            .into_iter()
+            .chain(clients)
+            .map(|job| job.with(jobs).with(mode));
+        let run = lab.fio(all).release(release).run().succeeded();
+
+        assert_eq!(run.json().text("fio version"), format!("fio-{release}"));
+        assert_eq!(run.job("server").written(), 3 * 128 * KIB);
+        assert_eq!(run.job("deep").read(), 128 * KIB);
+        for name in ["lone", "deep", "synced"] {
+            assert_eq!(run.job(name).written(), 128 * KIB, "{name}");
+            run.job(name).assert_latencies_add_up("write");
+        }
+    }
+
+    let client = lab.client(lab.port()).with("connect_timeout=50ms");
+    let run = lab
+        .fio([client])
+        .release(release)
+        .run()
+        .failed_with(&["connect_timeout"]);
+    assert_ne!(run.job("client").count("error"), 0);
+}
+
+#[test]
+#[ignore = "make compat"]
+fn fio_3_25() {
+    runs_forked_and_threaded("3.25");
+}
+
+#[test]
+#[ignore = "make compat"]
+fn fio_3_33() {
+    runs_forked_and_threaded("3.33");
+}
+
+#[test]
+#[ignore = "make compat"]
+fn fio_3_39() {
+    runs_forked_and_threaded("3.39");
+}
+
+#[test]
+#[ignore = "make compat, where micromamba is present"]
+fn fio_3_41() {
+    runs_forked_and_threaded("3.41");
+}
+
+#[test]
+#[ignore = "make compat"]
+fn the_layout_tool_reproduces_the_row_of_3_33() {
+    let mut tool = Command::new(checkout().join("tools/layout-row"));
+    let measured = harness::output_of(tool.arg(fio_builds().join("../fio-3.33")));
+    let table = fs::read_to_string(checkout().join("src/fio/layouts.csv")).unwrap();
+    let known = table.lines().find(|row| row.starts_with("3.33,"));
+    assert_eq!(Some(measured.trim_end()), known);
+}

@@ -1,0 +1,137 @@
+//! `keep_serving` and `connections=N`.
+
+use harness::{Job, Json, KIB, Lab, POLLING_MODES, Process, Signal, assert_same_bytes};
+
+/// A client that stays connected, and writes now and then, until it is signalled.
+fn lingering(lab: &Lab, client: &Job) -> Process {
+    let client = client
+        .clone()
+        .with("busy_wait_polling=0 time_based runtime=1h thinktime=20ms");
+    let mut process = lab.fio([client]).start();
+    process.wait_for("connected to");
+    process
+}
+
+#[test]
+fn a_lasting_server_outlives_a_killed_client_and_keeps_its_data() {
+    let lab = Lab::new();
+    for mode in POLLING_MODES {
+        let (server, client) = lab.pair();
+        let mut server = lab.fio([server.with(mode).with("keep_serving=1")]).start();
+        let checked = client
+            .clone()
+            .with("offset=512k verify=crc32c verify_state_save=0");
+        let writer = checked.clone().named("writer").with("do_verify=0");
+        let victim = client.with("stonewall time_based runtime=1h thinktime=20ms");
+        let mut clients = lab.fio([writer, victim]).start();
+        clients.wait_for_count("connected to", 2);
+        clients.signal_all(Signal::KILL);
+        server.wait_for("a client failed");
+
+        let reader = lab.fio([checked.with("rw=read")]).run().succeeded();
+        assert_eq!(reader.job("client").read(), 128 * KIB);
+        let report = server.interrupt().report("server");
+        assert_eq!(
+            (report.counter("clients"), report.counter("failed_clients")),
+            (3, 1)
+        );
+    }
+}
+
+#[test]
+fn each_connection_writes_to_a_slice_of_its_own() {
+    let lab = Lab::new();
+    for mode in POLLING_MODES {
+        let (server, client) = lab.pair();
+        let server = server.with(mode).with("connections=4 size=256k iodepth=6");
+        let client = client
+            .traced()
+            .without("size")
+            .with("busy_wait_polling=0 rw=randwrite iodepth=4");
+        let clients = client.variants(&[
+            ("a", ""),
+            ("b", "bs=1k"),
+            ("c", "wire=classic"),
+            ("d", "sync=1"),
+        ]);
+        let run = lab
+            .fio([server].into_iter().chain(clients))
+            .recording_flushes()
+            .run()
+            .succeeded();
+
+        let slices = run.flushes().slices();
+        let first = *slices.keys().next().unwrap();
+        let starts: Vec<_> = slices
+            .keys()
+            .map(|address| (address - first) / KIB)
+            .collect();
+        assert_eq!(starts, [0, 64, 128, 192]);
+        // Each client wrote its whole slice once, so it does not matter which had which.
+        for (flushed, name) in slices.values().zip(["a", "b", "c", "d"]) {
+            assert_same_bytes(name, &run.writes(name), flushed);
+        }
+        assert_eq!(run.job("server").written(), 256 * KIB);
+    }
+}
+
+#[test]
+fn many_connections_on_a_blocking_server_always_finish() {
+    let lab = Lab::new();
+    let connections = if lab.transport() == "shm" { 64 } else { 16 };
+    for (round, slots) in [connections, 128, connections + 1].into_iter().enumerate() {
+        let (server, client) = lab.pair();
+        let server = server
+            .with("size=4m")
+            .set("connections", connections)
+            .set("iodepth", slots);
+        let client = client.set("numjobs", connections).without("report_file");
+        let client = client.with("shared_port=1 rw=randwrite bs=1k size=32k iodepth=4");
+        let client = client.set("wire", if round == 2 { "classic" } else { "auto" });
+        let pair =
+            [server, client].map(|job| job.with("busy_wait_polling=0").set("thread", round % 2));
+        let run = lab.fio(pair).run().succeeded();
+
+        let written: Vec<_> = run.jobs("client").iter().map(Json::written).collect();
+        assert_eq!(written, vec![32 * KIB; connections as usize]);
+        assert_eq!(run.job("server").written(), connections * 32 * KIB);
+        assert_eq!(run.report("server").counter("clients"), connections);
+    }
+}
+
+#[test]
+fn a_stopped_client_delays_no_other_and_one_too_many_is_told() {
+    let lab = Lab::new();
+    for mode in POLLING_MODES {
+        let (server, client) = lab.pair();
+        let server = lab
+            .fio([server.with(mode).with("connections=2 iodepth=2")])
+            .start();
+        let stopped = lingering(&lab, &client.clone().with("iodepth=8"));
+        stopped.signal_all(Signal::STOP);
+
+        // Were the third not told, it would try for an hour.
+        let others = client
+            .with("stonewall connect_timeout=1h")
+            .variants(&[("second", ""), ("third", "")]);
+        let others = lab.fio(others).run().failed_with(&["third: error", "full"]);
+        assert_eq!(others.job("second").written(), 128 * KIB);
+
+        stopped.signal_all(Signal::CONT);
+        stopped.interrupt();
+        let report = server.finish().succeeded().report("server");
+        assert_eq!(
+            (report.counter("clients"), report.counter("refused_clients")),
+            (2, 1)
+        );
+    }
+}
+
+#[test]
+fn fewer_slots_than_connections_are_refused() {
+    let lab = Lab::new();
+    let server = lab.server(lab.port()).with("connections=8 iodepth=7");
+    lab.fio([server])
+        .run()
+        .failed_with(&["connections=8", "iodepth=7"]);
+}

@@ -1,0 +1,94 @@
+//! The `report_file` record.
+
+use harness::{Json, KIB, Lab, MIB};
+use std::fs;
+
+#[test]
+fn a_report_holds_the_conditions_of_the_run() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let client = client.with("iodepth=4 cq_mod=3 busy_wait_polling=0 spin_time=7 io_timeout=20");
+    let run = lab.fio([server, client]).run().succeeded();
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+
+    for role in ["server", "client"] {
+        let report = run.report(role);
+        assert_eq!(
+            (report.text("format"), report.count("version")),
+            ("fiorpma-report", 1)
+        );
+        assert_eq!(
+            (report.text("job.name"), report.text("job.role")),
+            (role, role)
+        );
+        assert!(report.get("job.error").is_null());
+        assert_eq!(report.text("versions.fiorpma"), env!("CARGO_PKG_VERSION"));
+        assert!(
+            run.json()
+                .text("fio version")
+                .ends_with(report.text("versions.fio"))
+        );
+        assert!(report.text("versions.librpma").starts_with("1."));
+        assert_eq!(report.text("versions.kernel"), kernel.trim());
+
+        assert_eq!(report.text("link.transport"), lab.transport());
+        assert!(report.flag("link.software"));
+        if lab.transport() == "rdma" {
+            let link = (
+                report.text("link.device"),
+                report.text("link.kind"),
+                report.count("link.mtu"),
+            );
+            assert_eq!(link, ("rxe0", "RoCE", 4096));
+        }
+        assert!(
+            report.get("numa.card").is_null(),
+            "no software link has a node"
+        );
+        assert!(report.get("numa.cpu").is_u64());
+
+        assert_eq!(
+            (
+                report.text("backing.kind"),
+                report.flag("backing.persistent")
+            ),
+            ("dram", false)
+        );
+        assert_eq!(
+            (report.count("backing.bytes"), report.text("wire")),
+            (MIB, "fast")
+        );
+        assert_eq!(report.counter("bytes"), 128 * KIB);
+    }
+    let client = run.report("client");
+    let options = ["iodepth", "cq_mod", "spin_time", "io_timeout"];
+    assert_eq!(
+        options.map(|name| client.number(&format!("options.{name}"))),
+        [4.0, 3.0, 7.0, 20.0]
+    );
+    assert_eq!(run.report("server").count("options.iodepth"), 128);
+    for counter in ["requests", "ranges", "immediates", "answers"] {
+        assert_eq!(
+            client.counter(counter),
+            run.report("server").counter(counter),
+            "{counter}"
+        );
+    }
+}
+
+#[test]
+fn a_dash_sends_the_report_through_fios_log_even_from_a_failed_job() {
+    let lab = Lab::new();
+    let client = lab
+        .client(lab.port())
+        .with("report_file=- connect_timeout=100ms");
+    let run = lab.fio([client]).run().failed_with(&["connect_timeout"]);
+    let mut tagged = run
+        .stderr
+        .lines()
+        .filter_map(|line| line.strip_prefix("fiorpma-report: "));
+    let report = Json(tagged.next().unwrap().parse().unwrap());
+    assert_eq!(tagged.next(), None);
+    assert!(report.text("job.error").contains("connect_timeout"));
+    assert!(report.get("counters").is_null());
+}

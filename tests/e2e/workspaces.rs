@@ -1,0 +1,281 @@
+//! Ordinary files, device DAX and fsdax as the workspace.
+
+use harness::{
+    Job, KIB, Lab, MIB, Outcome, POLLING_MODES,
+    guest::{self, Mount},
+};
+use std::{
+    env,
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+const OLD: u8 = 0xaa;
+const NEW: u8 = 0x5c;
+const WRITE_NEW: &str =
+    "rw=randwrite iodepth=8 verify=pattern verify_pattern=0x5c verify_state_save=0";
+const READ_OLD: &str = "rw=read verify=pattern verify_pattern=0xaa verify_state_save=0";
+
+/// The bytes as runs of (value, length in KiB).
+fn runs(bytes: &[u8]) -> Vec<(u8, f64)> {
+    let runs = bytes.chunk_by(|left, right| left == right);
+    runs.map(|run| (run[0], run.len() as f64 / 1024.0))
+        .collect()
+}
+
+/// Serves the middle of a new file to a reader and a writer.
+fn serve_the_middle_of(lab: &Lab, file: &Path, options: &str, force_pmem: bool) -> harness::Series {
+    fs::write(file, vec![OLD; MIB as usize]).unwrap();
+    let (server, client) = lab.pair();
+    let server = server
+        .with(options)
+        .with("offset=256k size=128k")
+        .set("filename", file.display());
+    let clients = client
+        .with(options)
+        .without("size")
+        .variants(&[("reader", READ_OLD), ("writer", WRITE_NEW)]);
+    let prepare = |fio: harness::Fio| match force_pmem {
+        true => fio.recording_flushes().env("PMEM_IS_PMEM_FORCE", "1"),
+        false => fio.recording_flushes(),
+    };
+    let series = lab.series_with(prepare, server, clients).succeeded();
+    assert_eq!(series.clients.job("reader").read(), 128 * KIB);
+    assert_eq!(series.server.flushes().bytes(), 128 * KIB);
+    assert_eq!(
+        runs(&fs::read(file).unwrap()),
+        [(OLD, 256.0), (NEW, 128.0), (OLD, 640.0)]
+    );
+    series
+}
+
+fn backing(run: &Outcome, job: &str) -> (String, bool) {
+    let report = run.report(job);
+    (
+        report.text("backing.kind").into(),
+        report.flag("backing.persistent"),
+    )
+}
+
+#[test]
+fn an_ordinary_file_is_read_and_saved_within_the_workspace() {
+    let lab = Lab::new();
+    let on_tmpfs = lab.shell("stat --file-system --format=%T .").trim() == "tmpfs";
+    let expected = if on_tmpfs {
+        ("tmpfs".into(), false)
+    } else {
+        ("file".into(), true)
+    };
+    for mode in POLLING_MODES {
+        let series = serve_the_middle_of(&lab, &lab.path("workspace"), mode, false);
+        assert_eq!(backing(&series.server, "server"), expected);
+        assert_eq!(backing(&series.clients, "writer"), expected);
+    }
+}
+
+#[test]
+fn a_file_under_pmem_is_pmem_force_is_flushed_and_named_not_persistent_on_shm() {
+    let lab = Lab::new();
+    let series = serve_the_middle_of(&lab, &lab.path("workspace"), "", true);
+    assert_eq!(backing(&series.clients, "writer"), ("forced".into(), false));
+}
+
+#[test]
+fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch() {
+    let lab = Lab::new();
+    let file = lab.file("workspace", vec![OLD; MIB as usize]);
+    let (server, client) = lab.pair();
+    let server = server
+        .with("offset=256k size=512k")
+        .set("filename", file.display());
+    let client = client
+        .traced()
+        .with("rw=randwrite iodepth=16 iodepth_batch=16 iodepth_batch_complete_min=16");
+    let series = lab.series(server, [client]).succeeded();
+    series.assert_flushed_what_was_written();
+    let log = series.server.flushes();
+    assert_eq!(
+        (log.slices().into_keys().collect(), log.fences),
+        (vec![256 * KIB], 2)
+    );
+}
+
+#[test]
+fn clones_lie_one_after_another_in_a_file() {
+    let lab = Lab::new();
+    let file = lab.file("workspace", vec![OLD; MIB as usize]);
+    let port = lab.ports(2);
+    let server = lab
+        .server(port)
+        .with("offset=64k size=256k")
+        .set("filename", file.display());
+    let pair = [server, lab.client(port).with(WRITE_NEW)];
+    lab.fio(pair.map(|job| job.with("numjobs=2 busy_wait_polling=0")))
+        .run()
+        .succeeded();
+    let expected = [
+        (OLD, 64.0),
+        (NEW, 128.0),
+        (OLD, 128.0),
+        (NEW, 128.0),
+        (OLD, 576.0),
+    ];
+    assert_eq!(runs(&fs::read(file).unwrap()), expected);
+}
+
+#[test]
+fn what_would_never_reach_an_ordinary_file_is_refused() {
+    let lab = Lab::new();
+    let file = lab.file("workspace", vec![OLD; MIB as usize]);
+    let (server, client) = lab.pair();
+    let clients = client.variants(&[("never", "persist=never"), ("apm", "method=apm")]);
+    let run = lab
+        .series(server.set("filename", file.display()), clients)
+        .clients
+        .failed_with(&[]);
+    run.assert_said("never", &["error", "persist=never", "ordinary file"]);
+    run.assert_said("apm", &["error", "method=apm"]);
+    assert_eq!(runs(&fs::read(file).unwrap()), [(OLD, 1024.0)]);
+}
+
+#[test]
+fn a_file_too_large_for_memory_is_refused() {
+    let lab = Lab::new();
+    let file = lab.path("sparse");
+    File::create(&file).unwrap().set_len(8 * MIB * MIB).unwrap();
+    let server = lab
+        .server(lab.port())
+        .without("size")
+        .set("filename", file.display());
+    lab.fio([server]).run().failed_with(&["lower size", "DRAM"]);
+}
+
+/// The server cannot save all of `file`. Both ends must give the cause, and the client count only what was saved.
+fn saving_fails(lab: &Lab, file: &Path, wrapper: &[&str], options: &str, cause: &str) {
+    File::create(file).unwrap().set_len(MIB).unwrap();
+    let (server, client) = lab.pair();
+    let server = server
+        .with(options)
+        .with("offset=512k size=512k")
+        .set("filename", file.display());
+    let client = client
+        .with(options)
+        .with(WRITE_NEW)
+        .with("rw=write size=512k bs=16k iodepth=4");
+    let server = lab.fio([server]).under(wrapper).start();
+    let client = lab.fio([client]).run().failed_with(&[cause]);
+    server.finish().failed_with(&[cause]);
+
+    let acknowledged = client.job("client").written();
+    let bytes = fs::read(file).unwrap().split_off(512 * KIB as usize);
+    let saved = bytes.iter().take_while(|&&byte| byte == NEW).count() as u64;
+    assert!(
+        0 < acknowledged && acknowledged <= saved && saved < 512 * KIB,
+        "{acknowledged} acknowledged, {saved} saved"
+    );
+}
+
+/// The host has no disk to fill, but a limit on file size fails a write in the same way.
+#[test]
+fn a_failed_write_to_the_file_ends_the_connection_on_shm() {
+    let lab = Lab::new();
+    for mode in POLLING_MODES {
+        saving_fails(
+            &lab,
+            &lab.path("workspace"),
+            &["prlimit", "--fsize=786432"],
+            mode,
+            "File too large",
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_full_disk_ends_the_connection_in_the_guest() {
+    let lab = Lab::new();
+    let disk = Mount::new(
+        &["-t", "tmpfs", "-o", "size=256k", "small"],
+        lab.path("disk"),
+    );
+    for options in [
+        "transport=rdma busy_wait_polling=1",
+        "transport=rdma busy_wait_polling=0",
+        "transport=shm",
+    ] {
+        saving_fails(
+            &lab,
+            &disk.path().join("workspace"),
+            &[],
+            options,
+            "No space left on device",
+        );
+    }
+}
+
+/// Reads the start of the device DAX from the host's file behind the NVDIMM, past the guest's memory.
+fn device_as_the_host_has_it() -> Vec<u8> {
+    let address = |path: &Path| {
+        let text = fs::read_to_string(path.join("resource")).unwrap();
+        u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap()
+    };
+    let device = Path::new("/sys/bus/dax/devices").join(guest::device_dax().file_name().unwrap());
+    let start = address(&device) - address(Path::new("/sys/bus/nd/devices/region0"));
+    // The guest caches the host's files.
+    fs::write("/proc/sys/vm/drop_caches", "1").unwrap();
+    let mut bytes = vec![0; MIB as usize];
+    let nvdimm = File::open(env::var("LAB_NVDIMM").unwrap()).unwrap();
+    nvdimm.read_exact_at(&mut bytes, start).unwrap();
+    bytes
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn writes_to_device_dax_are_flushed_and_found_in_the_nvdimms_file_on_rdma() {
+    let lab = Lab::new();
+    let device = guest::device_dax();
+    let on_device = |server: Job| server.set("filename", device.display());
+
+    let (server, client) = lab.pair();
+    let fill = client.with("size=1m bs=256k buffer_pattern=0xaa");
+    lab.fio([on_device(server), fill]).run().succeeded();
+    for (mode, offset) in POLLING_MODES.into_iter().zip(["256k", "640k"]) {
+        let (server, client) = lab.pair();
+        let pair = [
+            on_device(server).with("size=128k").set("offset", offset),
+            client.with(WRITE_NEW),
+        ];
+        let run = lab
+            .fio(pair.map(|job| job.with(mode)))
+            .recording_flushes()
+            .run()
+            .succeeded();
+        assert_eq!(run.flushes().bytes(), 128 * KIB);
+        assert_eq!(backing(&run, "client"), ("devdax".into(), true));
+    }
+    let expected = [
+        (OLD, 256.0),
+        (NEW, 128.0),
+        (OLD, 256.0),
+        (NEW, 128.0),
+        (OLD, 256.0),
+    ];
+    assert_eq!(runs(&device_as_the_host_has_it()), expected);
+}
+
+/// Soft-RoCE has no on-demand paging, which registering fsdax needs.
+#[test]
+#[ignore = "needs the guest"]
+fn fsdax_serves_shm_and_is_refused_by_soft_roce_in_the_guest() {
+    let lab = Lab::new();
+    let mount = Mount::fsdax(lab.path("pmem"));
+    let file = mount.path().join("workspace");
+    let series = serve_the_middle_of(&lab, &file, "transport=shm", false);
+    assert_eq!(backing(&series.clients, "writer"), ("fsdax".into(), true));
+
+    let server = lab.server(lab.port()).set("filename", file.display());
+    lab.fio([server])
+        .run()
+        .failed_with(&["on-demand paging", "device DAX"]);
+}
