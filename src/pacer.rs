@@ -58,7 +58,6 @@ impl Pacer {
         self.empty_polls += 1;
         self.polls_since_reading += 1;
         if polling != Polling::BLOCK_AT_ONCE && self.polls_since_reading < POLLS_PER_CLOCK_READING {
-            std::hint::spin_loop();
             return None;
         }
         self.polls_since_reading = 0;

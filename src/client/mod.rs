@@ -158,8 +158,13 @@ impl<T: Transport> Client<T> {
     pub fn step(&mut self, clock: &impl Clock) -> Result<()> {
         let done = self.done();
         let found = self.collect()? > 0;
-        // An idle turn means that no company is coming for a write that waits for some.
-        self.post(!found)?;
+        // No company is coming while we wait. Even so, asking for every straggler would break the
+        // stream up into single writes for good; two groups of like size keep both ends busy.
+        let (held, out) = (
+            self.writes - self.requested,
+            self.requested - self.ledger.persisted(),
+        );
+        self.post(!found && held >= out)?;
         if found || self.done() > done || self.is_closed() {
             self.pacer.found_work();
         } else if let Some(now) = self.pacer.found_nothing(self.settings.polling, clock) {
@@ -167,6 +172,8 @@ impl<T: Transport> Client<T> {
             if let Some(limit) = self.pacer.pause(self.settings.polling, now) {
                 self.transport.wait(limit)?;
             }
+        } else {
+            self.transport.relax();
         }
         Ok(())
     }

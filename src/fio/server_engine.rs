@@ -170,9 +170,12 @@ impl<L: Listener + 'static> ServerEngine<L> {
                 break;
             }
             let spins = self.config.polling == Polling::Spin;
+            if job.is_stopping() {
+                break;
+            }
             if !spins || turn % TURNS_PER_CLOCK_READING == 0 {
                 let now = job.now();
-                if job.is_stopping() || now >= *until.get_or_insert(now + LONGEST_PAUSE) {
+                if now >= *until.get_or_insert(now + LONGEST_PAUSE) {
                     break;
                 }
             }

@@ -149,6 +149,8 @@ impl<L: Listener, M: Medium> Server<L, M> {
             {
                 self.listener.wait(limit)?;
             }
+        } else {
+            self.listener.relax();
         }
         Ok(())
     }

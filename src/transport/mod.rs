@@ -67,6 +67,11 @@ pub trait Transport {
     /// nothing is sure to end that sleep.
     fn wait(&mut self, limit: Duration) -> Result<()>;
 
+    /// What a spinning end does between empty polls.
+    fn relax(&self) {
+        std::hint::spin_loop();
+    }
+
     /// Frees the seat. It has no further events.
     fn disconnect(&mut self, seat: Seat);
 }

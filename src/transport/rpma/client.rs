@@ -181,6 +181,10 @@ impl Transport for RpmaLink {
         self.connections.wait(limit, iter::empty(), |_| ())
     }
 
+    fn relax(&self) {
+        self.peer.relax();
+    }
+
     fn disconnect(&mut self, seat: Seat) {
         self.connections.disconnect(seat);
     }

@@ -103,6 +103,14 @@ impl Peer {
         self.device.name.as_deref().unwrap_or_default()
     }
 
+    /// A software device does its work in kernel threads, which need the CPU that we spin on.
+    pub fn relax(&self) {
+        match self.device.software {
+            true => std::thread::yield_now(),
+            false => std::hint::spin_loop(),
+        }
+    }
+
     pub fn check_queues(&self, queues: Queues) -> Result<()> {
         self.check(
             "work requests in a queue",

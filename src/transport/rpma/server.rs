@@ -186,6 +186,10 @@ impl Transport for RpmaListener {
         Ok(())
     }
 
+    fn relax(&self) {
+        self.peer.relax();
+    }
+
     fn disconnect(&mut self, seat: Seat) {
         self.connections.disconnect(seat);
     }
