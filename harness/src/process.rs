@@ -155,9 +155,9 @@ impl Drop for Process {
             self.signal(Signal::STOP);
             self.signal_all(Signal::KILL);
             let _ = self.child.wait();
-            if thread::panicking() {
-                eprintln!("Also running was\n{}", self.so_far());
-            }
+        }
+        if thread::panicking() {
+            eprintln!("Also started was\n{}", self.so_far());
         }
     }
 }

@@ -17,7 +17,7 @@ fn classic(job: Job, method: &str) -> Job {
 fn against_classic_server(lab: &Lab, method: &str, options: &str) -> Outcome {
     guest::require();
     let (server, client) = lab.pair();
-    let server = classic(server, method).with("iodepth=8");
+    let server = classic(server, method).with("filename=malloc iodepth=8");
     let server = match method {
         "gpspm" => server.with("time_based runtime=1h"),
         _ => server,
