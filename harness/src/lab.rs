@@ -2,7 +2,6 @@
 
 use crate::{Fio, Job, guest, library, wait_until};
 use std::{
-    cell::Cell,
     fs,
     os::{
         linux::net::SocketAddrExt,
@@ -10,7 +9,11 @@ use std::{
     },
     path::PathBuf,
     process::Command,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
 };
 use tempfile::TempDir;
 
@@ -27,8 +30,8 @@ const PORTS_PER_BLOCK: u16 = 100;
 pub struct Lab {
     scratch: TempDir,
     first_port: u16,
-    ports_used: Cell<u16>,
-    runs: Cell<u32>,
+    ports_used: Mutex<u16>,
+    runs: AtomicU32,
     _ports: UnixDatagram,
     _turn: MutexGuard<'static, ()>,
 }
@@ -41,8 +44,8 @@ impl Lab {
         Self {
             scratch: TempDir::with_prefix("fiorpma-test-").unwrap(),
             first_port,
-            ports_used: Cell::new(0),
-            runs: Cell::new(0),
+            ports_used: Mutex::new(0),
+            runs: AtomicU32::new(0),
             _ports: ports,
             _turn: turn,
         }
@@ -53,6 +56,16 @@ impl Lab {
         if guest::inside() { "rdma" } else { "shm" }
     }
 
+    /// Runs `test` with each of `POLLING_MODES`, side by side: only one pair spins, and fio
+    /// spends most of a short run asleep between jobs.
+    pub fn in_both_modes(&self, test: impl Fn(&str) + Sync) {
+        let [polling, blocking] = POLLING_MODES;
+        thread::scope(|scope| {
+            scope.spawn(|| test(blocking));
+            test(polling);
+        });
+    }
+
     /// A port that no other test is using.
     pub fn port(&self) -> u16 {
         self.ports(1)
@@ -61,13 +74,13 @@ impl Lab {
     /// The first of `count` consecutive ports. A test that takes over 100 gets its first ones again.
     pub fn ports(&self, count: u16) -> u16 {
         assert!(count <= PORTS_PER_BLOCK);
-        let used = self.ports_used.get();
-        let start = if used + count <= PORTS_PER_BLOCK {
-            used
+        let mut used = self.ports_used.lock().unwrap();
+        let start = if *used + count <= PORTS_PER_BLOCK {
+            *used
         } else {
             0
         };
-        self.ports_used.set(start + count);
+        *used = start + count;
         self.first_port + start
     }
 
@@ -112,7 +125,10 @@ impl Lab {
 
     /// Any program, run as fio is: in a folder of its own, watched, and killed on drop.
     pub fn program(&self, program: impl Into<PathBuf>) -> Fio {
-        let folder = self.path(&format!("run-{}", self.runs.replace(self.runs.get() + 1)));
+        let folder = self.path(&format!(
+            "run-{}",
+            self.runs.fetch_add(1, Ordering::Relaxed)
+        ));
         fs::create_dir(&folder).unwrap();
         Fio::new(program.into(), folder)
     }

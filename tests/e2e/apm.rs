@@ -14,11 +14,13 @@ fn apm_is_refused_on_shm() {
 fn one_server_serves_either_method_on_rdma() {
     let lab = Lab::new();
     let device = guest::device_dax();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
+        let offset = if mode == POLLING_MODES[0] { "0" } else { "2m" };
         let (server, client) = lab.pair();
         let server = server
             .with(mode)
             .with("direct_write_to_pmem=1")
+            .set("offset", offset)
             .set("filename", device.display());
         let client = client
             .with(mode)
@@ -47,7 +49,7 @@ fn one_server_serves_either_method_on_rdma() {
             128 * KIB,
             "the GPSPM client's alone"
         );
-    }
+    });
 }
 
 #[test]

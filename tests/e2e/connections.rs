@@ -1,6 +1,6 @@
 //! `keep_serving` and `connections=N`.
 
-use harness::{Job, Json, KIB, Lab, POLLING_MODES, Process, Signal, assert_same_bytes};
+use harness::{Job, Json, KIB, Lab, Process, Signal, assert_same_bytes};
 
 /// A client that stays connected, and writes now and then, until it is signalled.
 fn lingering(lab: &Lab, client: &Job) -> Process {
@@ -15,7 +15,7 @@ fn lingering(lab: &Lab, client: &Job) -> Process {
 #[test]
 fn a_lasting_server_outlives_a_killed_client_and_keeps_its_data() {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();
         let mut server = lab.fio([server.with(mode).with("keep_serving=1")]).start();
         let checked = client
@@ -35,13 +35,13 @@ fn a_lasting_server_outlives_a_killed_client_and_keeps_its_data() {
             (report.counter("clients"), report.counter("failed_clients")),
             (3, 1)
         );
-    }
+    });
 }
 
 #[test]
 fn each_connection_writes_to_a_slice_of_its_own() {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();
         let server = server.with(mode).with("connections=4 size=256k iodepth=6");
         let client = client
@@ -72,7 +72,7 @@ fn each_connection_writes_to_a_slice_of_its_own() {
             assert_same_bytes(name, &run.writes(name), flushed);
         }
         assert_eq!(run.job("server").written(), 256 * KIB);
-    }
+    });
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn many_connections_on_a_blocking_server_always_finish() {
 #[test]
 fn a_stopped_client_delays_no_other_and_one_too_many_is_told() {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();
         let server = lab
             .fio([server.with(mode).with("connections=2 iodepth=2")])
@@ -124,7 +124,7 @@ fn a_stopped_client_delays_no_other_and_one_too_many_is_told() {
             (report.counter("clients"), report.counter("refused_clients")),
             (2, 1)
         );
-    }
+    });
 }
 
 #[test]

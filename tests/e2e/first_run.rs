@@ -1,6 +1,6 @@
 //! The ways in which people start a first run, and the numbers that it prints.
 
-use harness::{Json, KIB, Lab, MIB, POLLING_MODES, checkout, library, release_folder};
+use harness::{Json, KIB, Lab, MIB, checkout, library, release_folder};
 
 #[test]
 fn one_command_line_runs_both_ends_on_shm() {
@@ -59,7 +59,7 @@ fn enghelp_lists_every_option_on_shm() {
 #[test]
 fn forked_and_threaded_pairs_report_true_numbers() {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         for (jobs, work) in [
             ("thread=0", "sync=1"),
             ("thread=1", "rw=randwrite iodepth=8"),
@@ -91,7 +91,7 @@ fn forked_and_threaded_pairs_report_true_numbers() {
                 );
             }
         }
-    }
+    });
 }
 
 #[test]

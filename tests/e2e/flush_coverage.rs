@@ -1,6 +1,6 @@
 //! Every written byte is flushed, no other byte is, and the fence comes before the answer.
 
-use harness::{KIB, Lab, POLLING_MODES};
+use harness::{KIB, Lab};
 use std::time::Duration;
 
 const WORKLOADS: &[(&str, &str)] = &[
@@ -35,7 +35,7 @@ const WORKLOADS: &[(&str, &str)] = &[
 
 fn flushes_match_writes(wire: &str) {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();
         let clients = client
             .traced()
@@ -47,7 +47,7 @@ fn flushes_match_writes(wire: &str) {
         for (name, _) in WORKLOADS {
             series.clients.job(name).assert_latencies_add_up("write");
         }
-    }
+    });
 }
 
 #[test]

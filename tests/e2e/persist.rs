@@ -6,7 +6,12 @@ use std::time::Duration;
 #[test]
 fn every_kind_of_sync_makes_all_earlier_writes_persistent() {
     let lab = Lab::new();
-    for (mode, wire) in POLLING_MODES.into_iter().zip(["auto", "classic"]) {
+    lab.in_both_modes(|mode| {
+        let wire = if mode == POLLING_MODES[0] {
+            "auto"
+        } else {
+            "classic"
+        };
         let (server, client) = lab.pair();
         let client = client.traced().with(mode).set("wire", wire);
         let clients = client.with("persist=fsync rw=randwrite").variants(&[
@@ -20,7 +25,7 @@ fn every_kind_of_sync_makes_all_earlier_writes_persistent() {
         lab.series(server.with(mode), clients)
             .succeeded()
             .assert_flushed_what_was_written();
-    }
+    });
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Reads, mixes and fio's `verify`.
 
-use harness::{KIB, Lab, POLLING_MODES};
+use harness::{KIB, Lab};
 use std::time::Duration;
 
 #[test]
 fn reads_and_mixes_verify() {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();
         // A cq_mod beyond the count of I/Os would hang a client that let it hold reads back.
         let client = client
@@ -35,7 +35,7 @@ fn reads_and_mixes_verify() {
         }
         run.job("read").assert_latencies_add_up("read");
         assert_eq!(run.report("read").counter("requests"), 0);
-    }
+    });
 }
 
 #[test]

@@ -89,7 +89,8 @@ fn writes_share_requests_and_answers_while_the_server_is_busy() {
 #[test]
 fn a_client_deeper_than_the_servers_slots_stays_within_them() {
     let lab = Lab::new();
-    for (mode, slots) in POLLING_MODES.into_iter().zip([2, 1]) {
+    lab.in_both_modes(|mode| {
+        let slots = if mode == POLLING_MODES[0] { 2 } else { 1 };
         let (server, client) = lab.pair();
         let client = client
             .traced()
@@ -108,13 +109,18 @@ fn a_client_deeper_than_the_servers_slots_stays_within_them() {
             .succeeded();
         series.assert_flushed_what_was_written();
         series.clients.assert_said("classic", &["note", "slot"]);
-    }
+    });
 }
 
 #[test]
 fn send_completions_are_counted_exactly_for_any_cq_mod() {
     let lab = Lab::new();
-    for (mode, wire) in POLLING_MODES.into_iter().zip(["auto", "classic"]) {
+    lab.in_both_modes(|mode| {
+        let wire = if mode == POLLING_MODES[0] {
+            "auto"
+        } else {
+            "classic"
+        };
         let (server, client) = lab.pair();
         let client = client.with(mode).set("wire", wire);
         let client = client.with("rw=randwrite size=148k iodepth=10 iodepth_batch_submit=4");
@@ -142,5 +148,5 @@ fn send_completions_are_counted_exactly_for_any_cq_mod() {
                 "cq_mod={cq_mod}"
             );
         }
-    }
+    });
 }

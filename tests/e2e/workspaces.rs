@@ -67,11 +67,11 @@ fn an_ordinary_file_is_read_and_saved_within_the_workspace() {
     } else {
         ("file".into(), true)
     };
-    for mode in POLLING_MODES {
-        let series = serve_the_middle_of(&lab, &lab.path("workspace"), mode, false);
+    lab.in_both_modes(|mode| {
+        let series = serve_the_middle_of(&lab, &lab.path(&mode.replace('=', "-")), mode, false);
         assert_eq!(backing(&series.server, "server"), expected);
         assert_eq!(backing(&series.clients, "writer"), expected);
-    }
+    });
 }
 
 #[test]
@@ -180,15 +180,15 @@ fn saving_fails(lab: &Lab, file: &Path, wrapper: &[&str], options: &str, cause: 
 #[test]
 fn a_failed_write_to_the_file_ends_the_connection_on_shm() {
     let lab = Lab::new();
-    for mode in POLLING_MODES {
+    lab.in_both_modes(|mode| {
         saving_fails(
             &lab,
-            &lab.path("workspace"),
+            &lab.path(&mode.replace('=', "-")),
             &["prlimit", "--fsize=786432"],
             mode,
             "File too large",
         );
-    }
+    });
 }
 
 #[test]
