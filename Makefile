@@ -16,6 +16,28 @@ plugin:
 	cargo build --release --package fiorpma || { lab/install-packages --check build; exit 1; }
 	@for name in $(CLASSIC_NAMES); do [ -L "$(RELEASE)/$$name" ] || ln -s libfiorpma.so "$(RELEASE)/$$name"; done
 
+.PHONY: cli
+all: cli
+cli:
+	cargo build --release --package fiorpma-cli
+
+test-host: need-browser
+
+# PREFIX and DESTDIR reach the scripts through the environment. Root under sudo rarely has cargo: run make first.
+.PHONY: install uninstall deb test-install
+install: $(if $(SUDO_USER),,all)
+	@packaging/install
+
+uninstall:
+	@packaging/install --undo
+
+deb: need-deb all
+	@packaging/deb
+
+# Installs on this machine, and removes again.
+test-install: need-run-deb-install all
+	@packaging/check
+
 need-%:
 	@lab/install-packages build $(subst -, ,$*)
 

@@ -1,0 +1,180 @@
+//! Reads what fio prints: its JSON, and the text around it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+pub const ERROR_TAG: &str = ": error: ";
+const RECORD_TAG: &str = "fiorpma-report: ";
+
+/// Everything that one fio printed, taken apart.
+#[derive(Default)]
+pub struct Output {
+    /// Empty if fio printed none.
+    pub json: String,
+    /// The engine's `report_file` records, as JSON.
+    pub records: Vec<String>,
+    /// All the rest.
+    pub log: String,
+}
+
+impl Output {
+    pub fn new(stdout: &str, stderr: &str) -> Self {
+        let (before, json, after) = split_json(stdout);
+        let mut output = Self {
+            json: json.into(),
+            ..Self::default()
+        };
+        for line in [before, after, stderr]
+            .into_iter()
+            .flat_map(str::lines)
+            .filter(|line| !line.trim().is_empty())
+        {
+            match record_in(line) {
+                Some(record) => output.records.push(record.into()),
+                None => output.log += &format!("{line}\n"),
+            }
+        }
+        output
+    }
+
+    /// The line that best says what went wrong.
+    pub fn complaint(&self) -> Option<String> {
+        let engine = self
+            .log
+            .lines()
+            .find_map(|line| Some(line.split_once("fiorpma: ")?.1.split_once("error: ")?.1));
+        let fio = || {
+            let lines = self.log.lines().filter_map(|line| {
+                line.find("fio: ")
+                    .or(line.find("client: host="))
+                    .map(|at| &line[at..])
+            });
+            let lines: Vec<_> = lines
+                .filter(|line| !line.contains("terminating on signal"))
+                .take(3)
+                .collect();
+            (!lines.is_empty()).then(|| lines.join("; "))
+        };
+        engine.map(String::from).or_else(fio)
+    }
+}
+
+fn record_in(line: &str) -> Option<&str> {
+    line.split_once(RECORD_TAG).map(|(_, record)| record.trim())
+}
+
+/// fio's JSON runs from a line that is only `{` to one that is only `}`. Other lines may hold
+/// braces too.
+fn split_json(text: &str) -> (&str, &str, &str) {
+    let line_at = |from: usize, wanted: &str| {
+        let mut at = from;
+        text[from..].split_inclusive('\n').find_map(|line| {
+            at += line.len();
+            (line.trim_end() == wanted).then(|| at - line.len()..at)
+        })
+    };
+    let Some(first) = line_at(0, "{") else {
+        return (text, "", "");
+    };
+    let end = line_at(first.end, "}").map_or(text.len(), |last| last.end);
+    (&text[..first.start], &text[first.start..end], &text[end..])
+}
+
+#[derive(Deserialize)]
+pub struct Statistics {
+    #[serde(alias = "client_stats")]
+    jobs: Vec<Job>,
+}
+
+#[derive(Deserialize)]
+pub struct Job {
+    pub jobname: String,
+    pub error: i64,
+    #[serde(default)]
+    pub desc: String,
+    pub usr_cpu: f64,
+    pub sys_cpu: f64,
+    pub read: Direction,
+    pub write: Direction,
+}
+
+#[derive(Deserialize)]
+pub struct Direction {
+    pub bw_bytes: f64,
+    pub iops: f64,
+    pub total_ios: u64,
+    /// In milliseconds.
+    pub runtime: u64,
+    pub lat_ns: Latency,
+}
+
+#[derive(Deserialize)]
+pub struct Latency {
+    pub mean: f64,
+    #[serde(rename = "N")]
+    pub samples: u64,
+    /// From `json+`: how many I/Os took about so many nanoseconds.
+    #[serde(default)]
+    pub bins: BTreeMap<u64, u64>,
+}
+
+impl Statistics {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (_, json, _) = split_json(text);
+        anyhow::ensure!(!json.is_empty(), "fio printed no results");
+        serde_json::from_str(json).context("fio's JSON cannot be read")
+    }
+
+    /// A job and its clones. Asking by name leaves out the "All clients" sum that `fio --client`
+    /// adds.
+    pub fn jobs(&self, name: &str) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().filter(move |job| job.jobname == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_found_among_whatever_fio_prints() {
+        let json = "{\n  \"client_stats\" : [\n  ]\n}\n";
+        let stdout = format!(
+            "note: {{odd}}\n<a> Starting 1 thread\n<a> fiorpma-report: {{\"a\":1}}\n<a> \n{json}\nbye\n"
+        );
+        let output = Output::new(&stdout, "fiorpma-report: {\"b\":2}\n");
+        assert_eq!(output.json, json);
+        assert_eq!(output.records, ["{\"a\":1}", "{\"b\":2}"]);
+        assert_eq!(
+            output.log,
+            "note: {odd}\n<a> Starting 1 thread\n<a> \nbye\n"
+        );
+        assert_eq!(
+            Statistics::parse(&stdout).unwrap().jobs("client").count(),
+            0
+        );
+    }
+
+    #[test]
+    fn missing_or_cut_json_is_an_error() {
+        assert!(Statistics::parse("fio: failed parsing\n").is_err());
+        assert!(Statistics::parse("{\n  \"jobs\" : [\n").is_err());
+    }
+
+    #[test]
+    fn the_engine_explains_a_failure_better_than_fio() {
+        let fio = "<a> fio: pid=7, err=22\n";
+        assert_eq!(
+            Output::new(fio, "").complaint().unwrap(),
+            "fio: pid=7, err=22"
+        );
+        assert_eq!(
+            Output::new(fio, "fiorpma: client: error: no device\n")
+                .complaint()
+                .unwrap(),
+            "no device"
+        );
+    }
+}

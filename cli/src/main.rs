@@ -1,0 +1,101 @@
+//! The `fiorpma` command: checks a host, sweeps fio over the engine, and charts the results.
+
+#![forbid(unsafe_code)]
+
+mod doctor;
+mod fio;
+mod interrupt;
+mod plan;
+mod report;
+mod results;
+mod sweep;
+mod system;
+mod units;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+/// Benchmark persistent memory over RDMA with fio, from checking a host to a report with charts
+#[derive(Parser)]
+#[command(name = "fiorpma", version)]
+enum Command {
+    /// Check this host, with a remedy for each finding. Changes nothing
+    Doctor(doctor::Options),
+    /// Run a plan of fio jobs and write DIR/report.html. The same command resumes
+    Sweep(Box<sweep::Options>),
+    /// Make the report of a sweep again, or compare several sweeps
+    Report(report::Options),
+    /// Print the built-in plan, as a start for your own
+    Plan {
+        /// The plan of `sweep --quick`
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+}
+
+fn main() -> ExitCode {
+    run(Command::parse()).unwrap_or_else(|error| {
+        tell(&format!("fiorpma: {}", format!("{error:#}").trim_end()));
+        if error.is::<interrupt::Interrupted>() {
+            ExitCode::from(130)
+        } else {
+            ExitCode::FAILURE
+        }
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Doctor(options) => return doctor::run(&options),
+        Command::Sweep(options) => sweep::run(&options)?,
+        Command::Report(options) => report::run(&options)?,
+        Command::Plan { quick } => print(plan::built_in(quick))?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "fiorpma", &mut script);
+            print(&String::from_utf8(script)?)?;
+        }
+        Command::Manual { folder } => clap_mangen::generate_to(Command::command(), folder)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes a result. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// Writes a line for the person watching, if they are still there. Text from other hosts cannot
+/// steer their terminal.
+fn tell(line: &str) {
+    let _ = writeln!(
+        io::stderr(),
+        "{}",
+        line.replace(|c: char| c.is_control() && c != '\n', " ")
+    );
+}
+
+/// Each item once, in the order of first appearance.
+fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = Vec::new();
+    for item in items {
+        if !seen.contains(&item) {
+            seen.push(item);
+        }
+    }
+    seen
+}

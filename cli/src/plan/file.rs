@@ -1,0 +1,399 @@
+//! The TOML form of a plan.
+
+use std::{fmt::Display, str::FromStr, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Deserializer, de::Error};
+use toml::Value;
+
+use super::{
+    Plan, Study,
+    point::{Against, Method, Pattern, Point, Show, Wait, Wire},
+};
+use crate::units::Size;
+
+const VERSION: i64 = 1;
+const MOST_POINTS_IN_A_STUDY: usize = 2000;
+const LARGEST_BLOCK: Size = Size(1 << 30);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlanFile {
+    #[serde(rename = "version")]
+    _version: Option<One<Within<1, 1>>>,
+    repeats: Option<One<Within<1, 1000>>>,
+    runtime: Option<One<Millis>>,
+    ramp_time: Option<One<Millis>>,
+    size: Option<One<Size>>,
+    #[serde(default)]
+    study: Vec<StudyFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StudyFile {
+    title: Option<String>,
+    show: One<Show>,
+    against: One<Against>,
+    method: Option<Axis<Method>>,
+    wait: Option<Axis<Wait>>,
+    block_size: Option<Axis<Size>>,
+    threads: Option<Axis<Within<1, 1024>>>,
+    depth: Option<Axis<Within<1, 65535>>>,
+    batch: Option<Axis<Within<1, 65535>>>,
+    read_percent: Option<Axis<Within<0, 100>>>,
+    pattern: Option<Axis<Pattern>>,
+    rate: Option<Axis<Within<0, 1_000_000_000>>>,
+    load: Option<Axis<Within<0, 100>>>,
+    wire: Option<Axis<Wire>>,
+}
+
+/// Takes UTF-8, and the UTF-16 that Windows tools write, each with or without the mark that they
+/// put first.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        String::from_utf16(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+            .ok()
+            .filter(|_| odd.is_empty())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    }
+    .filter(|text| !text.contains('\0'))
+    .context("it is not UTF-8 text: save it as UTF-8")
+}
+
+pub fn parse(text: &str) -> Result<Plan> {
+    // A newer plan may have keys that this release does not know, so its version comes first.
+    if let Some(Value::Integer(version)) = toml::from_str::<toml::Table>(text)?.remove("version") {
+        ensure!(
+            version <= VERSION,
+            "it is of version {version}, and this fiorpma reads up to {VERSION}: upgrade fiorpma"
+        );
+    }
+    let file: PlanFile = toml::from_str(text)?;
+    ensure!(
+        !file.study.is_empty(),
+        "it has no [[study]]: `fiorpma plan` prints a plan to start from"
+    );
+    let mut plan = Plan {
+        repeats: file.repeats.map_or(3, |One(Within(repeats))| repeats),
+        runtime_ms: file.runtime.map_or(5000, |One(Millis(millis))| millis),
+        ramp_time_ms: file.ramp_time.map_or(1000, |One(Millis(millis))| millis),
+        size: file.size.map_or(Size(64 << 20), |One(size)| size),
+        studies: Vec::new(),
+    };
+    ensure!(plan.runtime_ms >= 10, "runtime must be 10ms or more");
+    ensure!(plan.size.0 <= 1 << 44, "size must be 16 TiB or less");
+    for (number, study) in (1..).zip(file.study) {
+        plan.studies.push(
+            study
+                .expand(plan.size)
+                .with_context(|| format!("study {number}"))?,
+        );
+    }
+    Ok(plan)
+}
+
+impl StudyFile {
+    fn expand(self, size: Size) -> Result<Study> {
+        let mut points = vec![Point::default()];
+        vary(&mut points, self.method, |point, method| {
+            point.method = method
+        })?;
+        vary(&mut points, self.wait, |point, wait| point.wait = wait)?;
+        vary(&mut points, self.wire, |point, wire| point.wire = wire)?;
+        vary(&mut points, self.pattern, |point, pattern| {
+            point.pattern = pattern
+        })?;
+        vary(&mut points, self.load, |point, Within(load)| {
+            point.load = load
+        })?;
+        vary(&mut points, self.rate, |point, Within(rate)| {
+            point.rate = rate
+        })?;
+        vary(&mut points, self.read_percent, |point, Within(percent)| {
+            point.read_percent = percent
+        })?;
+        vary(&mut points, self.threads, |point, Within(threads)| {
+            point.threads = threads
+        })?;
+        vary(&mut points, self.depth, |point, Within(depth)| {
+            point.depth = depth
+        })?;
+        vary(&mut points, self.batch, |point, Within(batch)| {
+            point.batch = batch
+        })?;
+        vary(&mut points, self.block_size, |point, block_size| {
+            point.block_size = block_size
+        })?;
+
+        let (One(show), One(against)) = (self.show, self.against);
+        for point in &mut points {
+            let block = point.block_size;
+            ensure!(
+                (1..=LARGEST_BLOCK.0).contains(&block.0),
+                "block_size {block} is not from 1 B to {LARGEST_BLOCK}"
+            );
+            ensure!(
+                block.0 <= size.0,
+                "block_size {block} does not fit in size {size}: raise size"
+            );
+            ensure!(
+                against != Against::Rate || point.rate > 0,
+                "rate 0 means no limit, which has no place on an axis of rates: give it a study of its own"
+            );
+            // APM gives the server nothing to wait for.
+            if point.method == Method::Apm {
+                point.wait = Wait::Blocking;
+            }
+        }
+        let title = self
+            .title
+            .unwrap_or_else(|| format!("{show} against {against}"));
+        Ok(Study {
+            title,
+            show,
+            against,
+            points: crate::distinct(points),
+        })
+    }
+}
+
+/// Replaces each point with one for every value of the axis.
+fn vary<T: Copy>(
+    points: &mut Vec<Point>,
+    axis: Option<Axis<T>>,
+    set: impl Fn(&mut Point, T),
+) -> Result<()> {
+    let Some(Axis(values)) = axis else {
+        return Ok(());
+    };
+    if points.len() * values.len() > MOST_POINTS_IN_A_STUDY {
+        bail!("its axes combine into more than {MOST_POINTS_IN_A_STUDY} points: split it");
+    }
+    let with = |mut point, value| {
+        set(&mut point, value);
+        point
+    };
+    *points = points
+        .iter()
+        .flat_map(|&point| values.iter().map(move |&value| with(point, value)))
+        .collect();
+    Ok(())
+}
+
+/// A value, quoted or not.
+struct One<T>(T);
+
+/// A value, or a list of them.
+struct Axis<T>(Vec<T>);
+
+fn scalar<T: FromStr<Err: Display>, E: Error>(value: Value) -> Result<T, E> {
+    let text = match value {
+        Value::String(text) => text,
+        Value::Integer(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        other => {
+            return Err(E::custom(format!(
+                "expected a number or a word in quotes, found {}",
+                other.type_str()
+            )));
+        }
+    };
+    text.parse().map_err(E::custom)
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for One<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        scalar(Value::deserialize(deserializer)?).map(Self)
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Axis<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = match Value::deserialize(deserializer)? {
+            Value::Array(values) if values.is_empty() => {
+                return Err(Error::custom("an axis needs a value"));
+            }
+            Value::Array(values) => values,
+            value => vec![value],
+        };
+        values
+            .into_iter()
+            .map(scalar)
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Within<const LEAST: u32, const MOST: u32>(u32);
+
+impl<const LEAST: u32, const MOST: u32> FromStr for Within<LEAST, MOST> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text
+            .trim()
+            .parse()
+            .ok()
+            .filter(|number| (LEAST..=MOST).contains(number));
+        number
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))
+    }
+}
+
+struct Millis(u64);
+
+impl FromStr for Millis {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // As in fio, a bare number counts seconds.
+        let unit = if text.trim().parse::<f64>().is_ok() {
+            "s"
+        } else {
+            ""
+        };
+        humantime::parse_duration(&format!("{}{unit}", text.trim()))
+            .ok()
+            .filter(|time| {
+                time.subsec_nanos() % 1_000_000 == 0 && *time <= Duration::from_secs(24 * 3600)
+            })
+            .map(|time| Self(time.as_millis() as u64))
+            .ok_or_else(|| {
+                format!("{text:?} is not whole milliseconds up to a day, such as \"500ms\"")
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::built_in;
+
+    const STUDY: &str = "[[study]]\nshow = 'latency'\nagainst = 'block_size'\n";
+
+    fn error(text: &str) -> String {
+        format!("{:#}", parse(text).unwrap_err())
+    }
+
+    #[test]
+    fn the_built_in_plans_have_the_same_studies_for_both_methods() {
+        let [full, quick] = [false, true].map(|quick| parse(built_in(quick)).unwrap());
+        let titles = |plan: &Plan| {
+            plan.studies
+                .iter()
+                .map(|study| study.title.clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(titles(&full), titles(&quick));
+        for study in full.studies.iter().chain(&quick.studies) {
+            for variant in ["GPSPM polling", "GPSPM blocking", "APM"] {
+                assert!(
+                    study.points.iter().any(|point| point.variant() == variant),
+                    "{}: {variant}",
+                    study.title
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn axes_combine_and_apm_is_measured_once_whatever_the_wait() {
+        let text = format!(
+            "{STUDY}method = ['GPSPM', 'apm']\nwait = ['polling', '50 µs']\nblock_size = [256, '4k', '4KiB']"
+        );
+        let points: Vec<_> = parse(&text)
+            .unwrap()
+            .points()
+            .iter()
+            .map(|it| (it.variant(), it.block_size.0))
+            .collect();
+        let expected = ["GPSPM polling", "GPSPM spinning 50 µs", "APM"]
+            .map(|it| [(it.into(), 256), (it.into(), 4096)]);
+        assert_eq!(points, expected.concat());
+    }
+
+    #[test]
+    fn a_plan_reads_the_same_however_an_editor_saved_it() {
+        let text = built_in(false);
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let little: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<_> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [windows.as_bytes(), &little, &big] {
+            assert_eq!(
+                parse(&decode(bytes).unwrap()).unwrap(),
+                parse(text).unwrap()
+            );
+        }
+        assert!(
+            decode(b"title = '\xb5s'")
+                .unwrap_err()
+                .to_string()
+                .contains("save it as UTF-8")
+        );
+    }
+
+    #[test]
+    fn times_take_units_or_count_seconds() {
+        for (time, millis) in [
+            ("2", 2000),
+            ("0.5", 500),
+            ("'2'", 2000),
+            ("'250ms'", 250),
+            ("'1m 30s'", 90_000),
+        ] {
+            assert_eq!(
+                parse(&format!("runtime = {time}\n{STUDY}"))
+                    .unwrap()
+                    .runtime_ms,
+                millis,
+                "{time}"
+            );
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_place() {
+        for (line, expected) in [
+            ("bs = '4k'", "unknown field `bs`, expected one of"),
+            (
+                "depth = [1, 0]",
+                "\"0\" is not a whole number from 1 to 65535",
+            ),
+            ("depth = []", "an axis needs a value"),
+            ("block_size = '4k, 8k'", "\"4k, 8k\" is not a size"),
+            ("wait = 50", "a spin time"),
+            ("method = true", "found boolean"),
+        ] {
+            let error = error(&format!("{STUDY}{line}"));
+            assert!(
+                error.contains(expected) && error.contains("line 4"),
+                "{error}"
+            );
+        }
+        assert!(
+            error(&format!("size = '1k'\n{STUDY}"))
+                .contains("study 1: block_size 4 KiB does not fit in size 1 KiB")
+        );
+        assert!(error("").contains("no [[study]]"));
+        let many = format!("{:?}", Vec::from_iter(1..=50));
+        assert!(
+            error(&format!("{STUDY}depth = {many}\nthreads = {many}"))
+                .contains("more than 2000 points")
+        );
+    }
+
+    #[test]
+    fn a_newer_plan_is_refused_for_its_version_and_not_for_its_keys() {
+        assert!(
+            error("version = 2\nnovelty = 1").contains("version 2, and this fiorpma reads up to 1")
+        );
+    }
+}

@@ -1,0 +1,250 @@
+//! One workload to measure, and the axes along which workloads differ.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Size, counted};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Point {
+    pub method: Method,
+    pub wait: Wait,
+    pub block_size: Size,
+    pub threads: u32,
+    pub depth: u32,
+    pub batch: u32,
+    pub read_percent: u32,
+    pub pattern: Pattern,
+    pub rate: u32,
+    pub load: u32,
+    pub wire: Wire,
+}
+
+/// An enum that plans, job files and results all spell with the same words.
+macro_rules! words {
+    ($name:ident { $($variant:ident = $word:literal),+ }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $word)] $variant),+
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.trim().to_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(format!("{text:?} is not one of: {}", [$($word),+].join(", "))),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+
+words!(Method { Gpspm = "gpspm", Apm = "apm" });
+words!(Pattern { Random = "random", Sequential = "sequential" });
+words!(Wire { Auto = "auto", Classic = "classic" });
+words!(Show { Latency = "latency", Bandwidth = "bandwidth" });
+words!(Against {
+    BlockSize = "block_size",
+    Threads = "threads",
+    Depth = "depth",
+    Batch = "batch",
+    ReadPercent = "read_percent",
+    Rate = "rate",
+    Load = "load",
+    ServerCpu = "server_cpu"
+});
+
+/// What the server does when no request is there.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Wait {
+    Polling,
+    Spin { micros: u32 },
+    Blocking,
+}
+
+impl FromStr for Wait {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "polling" => Ok(Self::Polling),
+            "blocking" => Ok(Self::Blocking),
+            time => match humantime::parse_duration(time).map(|time| time.as_micros()) {
+                Ok(micros @ 1..=1_000_000) => Ok(Self::Spin {
+                    micros: micros as u32,
+                }),
+                _ => Err(format!(
+                    "{text:?} is not \"polling\", \"blocking\" or a spin time from \"1us\" to \"1s\""
+                )),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Polling => f.write_str("polling"),
+            Self::Spin { micros } => write!(f, "{micros}us"),
+            Self::Blocking => f.write_str("blocking"),
+        }
+    }
+}
+
+impl From<Wait> for String {
+    fn from(wait: Wait) -> Self {
+        wait.to_string()
+    }
+}
+
+impl TryFrom<String> for Wait {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// One setting of a point, in words.
+pub struct Trait {
+    pub axis: Option<Against>,
+    pub words: String,
+    /// The usual value, which goes without saying unless the point's neighbours have another.
+    pub plain: bool,
+}
+
+impl Point {
+    /// Names the point's folder. No two points share one.
+    pub fn id(&self) -> String {
+        let Self {
+            method,
+            wait,
+            block_size: Size(bytes),
+            threads,
+            depth,
+            batch,
+            read_percent,
+            pattern,
+            rate,
+            load,
+            wire,
+        } = self;
+        format!(
+            "{method}-{wait}-bs{bytes}-t{threads}-d{depth}-b{batch}-r{read_percent}-{pattern}-rate{rate}-load{load}-{wire}"
+        )
+    }
+
+    /// The method and the server's way of waiting: what a sweep compares above all.
+    pub fn variant(&self) -> String {
+        match (self.method, self.wait) {
+            (Method::Apm, _) => "APM".into(),
+            (Method::Gpspm, Wait::Spin { micros }) => format!("GPSPM spinning {micros} µs"),
+            (Method::Gpspm, wait) => format!("GPSPM {wait}"),
+        }
+    }
+
+    pub fn traits(&self) -> [Trait; 9] {
+        let on = |axis, words, plain| Trait {
+            axis: Some(axis),
+            words,
+            plain,
+        };
+        let mix = match self.read_percent {
+            0 => "writes".into(),
+            100 => "reads".into(),
+            percent => format!("{percent}% reads"),
+        };
+        let rate = if self.rate == 0 {
+            "no rate limit".into()
+        } else {
+            format!("{} I/Os a second", self.rate)
+        };
+        let load = if self.load == 0 {
+            "no load".into()
+        } else {
+            format!("{}% CPU load", self.load)
+        };
+        [
+            on(Against::BlockSize, self.block_size.to_string(), false),
+            on(Against::ReadPercent, mix, false),
+            Trait {
+                axis: None,
+                words: format!("{} offsets", self.pattern),
+                plain: false,
+            },
+            on(Against::Threads, counted(self.threads, "thread"), false),
+            on(Against::Depth, format!("depth {}", self.depth), false),
+            on(
+                Against::Batch,
+                format!("batches of up to {}", self.batch),
+                self.batch == 1,
+            ),
+            on(Against::Rate, rate, self.rate == 0),
+            on(Against::Load, load, self.load == 0),
+            Trait {
+                axis: None,
+                words: format!("wire={}", self.wire),
+                plain: self.wire == Wire::Auto,
+            },
+        ]
+    }
+
+    /// Everything but the variant, in words.
+    pub fn workload(&self) -> String {
+        let words: Vec<_> = self
+            .traits()
+            .into_iter()
+            .filter(|it| !it.plain)
+            .map(|it| it.words)
+            .collect();
+        words.join(", ")
+    }
+
+    /// Where the point lies along an axis. The server's CPU use is measured, not set.
+    pub fn position(&self, axis: Against) -> Option<u64> {
+        Some(match axis {
+            Against::BlockSize => self.block_size.0,
+            Against::Threads => self.threads.into(),
+            Against::Depth => self.depth.into(),
+            Against::Batch => self.batch.into(),
+            Against::ReadPercent => self.read_percent.into(),
+            Against::Rate => self.rate.into(),
+            Against::Load => self.load.into(),
+            Against::ServerCpu => return None,
+        })
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}, {}", self.variant(), self.workload())
+    }
+}
+
+impl Default for Point {
+    fn default() -> Self {
+        Self {
+            method: Method::Gpspm,
+            wait: Wait::Polling,
+            block_size: Size(4096),
+            threads: 1,
+            depth: 1,
+            batch: 1,
+            read_percent: 0,
+            pattern: Pattern::Random,
+            rate: 0,
+            load: 0,
+            wire: Wire::Auto,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Tells a difference between two sweeps from their noise.
+
+use super::{
+    dataset::{Dataset, Scope},
+    figures::{Estimate, Metric, mean},
+};
+use crate::plan::Point;
+
+/// Student's t for 95% on both sides, by degrees of freedom. Between rows, the stricter one holds.
+const T_95: [(f64, f64); 14] = [
+    (1.0, 12.706),
+    (2.0, 4.303),
+    (3.0, 3.182),
+    (4.0, 2.776),
+    (5.0, 2.571),
+    (6.0, 2.447),
+    (7.0, 2.365),
+    (8.0, 2.306),
+    (10.0, 2.228),
+    (12.0, 2.179),
+    (15.0, 2.131),
+    (20.0, 2.086),
+    (30.0, 2.042),
+    (60.0, 2.0),
+];
+
+/// The widest of the bins in fio's histograms, as a share of its value.
+const BIN_WIDTH: f64 = 1.0 / 64.0;
+
+pub struct Ratio {
+    pub value: f64,
+    pub difference: Difference,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Difference {
+    Better,
+    Worse,
+    WithinNoise,
+    /// One side has a single run.
+    NoiseUnknown,
+}
+
+impl Difference {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Better => "better",
+            Self::Worse => "worse",
+            Self::WithinNoise => "within noise",
+            Self::NoiseUnknown => "noise unknown",
+        }
+    }
+}
+
+impl Ratio {
+    /// Of one sweep's total to the first sweep's, where both have the figure.
+    pub fn to_first(
+        datasets: &[Dataset],
+        index: usize,
+        point: &Point,
+        scope: Scope,
+        metric: Metric,
+    ) -> Option<Self> {
+        if index == 0 || matches!(scope, Scope::Host(_)) {
+            return None;
+        }
+        let estimate = |index: usize| datasets[index].estimate(point, scope, metric);
+        Self::of(&estimate(index)?, &estimate(0)?, metric)
+    }
+
+    /// None if the baseline is zero.
+    fn of(other: &Estimate, baseline: &Estimate, metric: Metric) -> Option<Self> {
+        let value = Some(other.value / baseline.value).filter(|value| value.is_finite())?;
+        let neighbouring_bins =
+            matches!(metric, Metric::Tail(_)) && (value - 1.0).abs() <= BIN_WIDTH;
+        let difference = if other.runs.len() < 2 || baseline.runs.len() < 2 {
+            Difference::NoiseUnknown
+        } else if neighbouring_bins || !differ(&other.runs, &baseline.runs) {
+            Difference::WithinNoise
+        } else if (value > 1.0) == metric.more_is_better() {
+            Difference::Better
+        } else {
+            Difference::Worse
+        };
+        Some(Self { value, difference })
+    }
+}
+
+/// Welch's t-test.
+fn differ(a: &[f64], b: &[f64]) -> bool {
+    let error_and_freedom = |runs: &[f64]| {
+        let (centre, freedom) = (mean(runs), runs.len() as f64 - 1.0);
+        (
+            runs.iter().map(|run| (run - centre).powi(2)).sum::<f64>()
+                / freedom
+                / runs.len() as f64,
+            freedom,
+        )
+    };
+    let ((error_a, freedom_a), (error_b, freedom_b)) = (error_and_freedom(a), error_and_freedom(b));
+    let freedom =
+        (error_a + error_b).powi(2) / (error_a.powi(2) / freedom_a + error_b.powi(2) / freedom_b);
+    let (_, t) = T_95
+        .into_iter()
+        .rfind(|(row, _)| *row <= freedom + 1e-9)
+        .unwrap_or(T_95[0]);
+    (mean(a) - mean(b)).abs() > t * (error_a + error_b).sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Difference::*, *};
+    use crate::report::figures::{BANDWIDTH, MEAN, P99};
+
+    fn ratio(other: &[f64], baseline: &[f64], metric: Metric) -> Option<Ratio> {
+        let [other, baseline] = [other, baseline].map(|runs| Estimate {
+            value: mean(runs),
+            runs: runs.into(),
+        });
+        Ratio::of(&other, &baseline, metric)
+    }
+
+    #[test]
+    fn a_difference_counts_only_beyond_the_spread_of_the_runs() {
+        // With this spread and three runs each, t is 2.776 at a difference of 2.27.
+        let baseline = [99.0, 100.0, 101.0];
+        for (other, metric, expected) in [
+            (&[101.2, 102.2, 103.2][..], BANDWIDTH, WithinNoise),
+            (&[101.3, 102.3, 103.3], BANDWIDTH, Better),
+            (&[101.3, 102.3, 103.3], MEAN, Worse),
+            (&[49.0, 50.0, 51.0], MEAN, Better),
+            (&[110.0, 200.0, 290.0], BANDWIDTH, WithinNoise),
+            (&[200.0], BANDWIDTH, NoiseUnknown),
+        ] {
+            assert_eq!(
+                ratio(other, &baseline, metric).unwrap().difference,
+                expected,
+                "{other:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn runs_that_agree_to_the_bin_do_not_make_one_bin_a_difference() {
+        assert_eq!(
+            ratio(&[101.0; 3], &[100.0; 3], P99).unwrap().difference,
+            WithinNoise
+        );
+        assert_eq!(
+            ratio(&[104.0; 3], &[100.0; 3], P99).unwrap().difference,
+            Worse
+        );
+        assert_eq!(
+            ratio(&[100.0; 3], &[100.0; 3], MEAN).unwrap().difference,
+            WithinNoise
+        );
+    }
+
+    #[test]
+    fn there_is_no_ratio_to_zero() {
+        assert!(ratio(&[1.0], &[0.0], Metric::ServerCpu).is_none());
+    }
+}

@@ -1,0 +1,92 @@
+//! `results.json`: what a sweep set out to measure, and where.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    fio::{
+        Host,
+        record::{Backing, Link, Versions},
+    },
+    plan::Plan,
+};
+
+pub const FORMAT: &str = "fiorpma-results";
+pub const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: String,
+    pub version: u64,
+    pub label: Option<String>,
+    pub started: String,
+    pub setup: Setup,
+    pub site: Site,
+    /// By point id. A point that is not here runs as planned.
+    pub exceptions: BTreeMap<String, Exception>,
+    pub plan: Plan,
+}
+
+/// The choices of the command line that bear on the figures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub target: Host,
+    pub clients: Vec<Host>,
+    /// The target's RDMA address. None for `shm`.
+    pub address: Option<String>,
+    /// None for DRAM.
+    pub workspace: Option<String>,
+    pub offset: u64,
+    pub direct_write_to_pmem: bool,
+    pub target_cpus: Option<String>,
+    pub client_cpus: Option<String>,
+}
+
+/// What the hosts said about themselves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub target: Machine,
+    pub clients: Vec<Machine>,
+    pub link: Link,
+    pub backing: Backing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub name: String,
+    pub cpus: usize,
+    /// Known only for the host that ran the sweep.
+    pub cpu_model: Option<String>,
+    pub versions: Versions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exception {
+    /// Not run, and why.
+    Impossible(String),
+    /// Run with clients that block instead of polling, and why.
+    ClientsBlock(String),
+}
+
+impl Manifest {
+    pub fn parse(json: &str) -> Result<Self> {
+        const DAMAGED: &str = "it is damaged";
+        let value: serde_json::Value = serde_json::from_str(json).context(DAMAGED)?;
+        ensure!(value["format"] == FORMAT, "it is not from a fiorpma sweep");
+        let version = value["version"].as_u64().context(DAMAGED)?;
+        ensure!(
+            version <= VERSION,
+            "it is of version {version}, and this fiorpma reads up to {VERSION}: upgrade fiorpma"
+        );
+        let manifest: Self = serde_json::from_value(value).context(DAMAGED)?;
+        ensure!(
+            manifest.site.clients.len() == manifest.setup.clients.len(),
+            DAMAGED
+        );
+        ensure!((1..=1000).contains(&manifest.plan.repeats), DAMAGED);
+        Ok(manifest)
+    }
+}

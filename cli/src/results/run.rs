@@ -1,0 +1,94 @@
+//! One run of one point: its folder's files, and what they say.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::fio::{JobFile, Output, output::Statistics, record::Record};
+
+const VERDICT: &str = "run.json";
+
+#[derive(Serialize, Deserialize)]
+pub struct Verdict {
+    pub started: String,
+    /// None if the run succeeded.
+    pub error: Option<String>,
+    /// From the first client thread's connection to the last's.
+    pub start_skew_ms: u64,
+}
+
+/// A run that succeeded.
+pub struct Run {
+    pub start_skew_ms: u64,
+    pub target: Side,
+    pub clients: Vec<Side>,
+}
+
+/// One host's part of a run.
+pub struct Side {
+    pub statistics: Statistics,
+    pub records: Vec<Record>,
+}
+
+/// The stem of a host's files: the target comes first, then the clients.
+pub fn side_name(index: usize) -> String {
+    if index == 0 {
+        "target".into()
+    } else {
+        format!("client-{index}")
+    }
+}
+
+/// The names and contents of a run's files.
+pub fn files(verdict: &Verdict, sides: &[(&JobFile, Output)]) -> Result<Vec<(String, String)>> {
+    let mut files = vec![(
+        VERDICT.into(),
+        serde_json::to_string_pretty(verdict)? + "\n",
+    )];
+    for (index, (jobs, output)) in sides.iter().enumerate() {
+        let side = side_name(index);
+        files.push((format!("{side}.fio"), jobs.text().into()));
+        files.push((format!("{side}.json"), output.json.clone()));
+        files.push((format!("{side}.log"), output.log.clone()));
+        files.extend(
+            (0..)
+                .zip(&output.records)
+                .map(|(n, record)| (format!("{side}.report.{n}.json"), format!("{record}\n"))),
+        );
+    }
+    files.retain(|(_, text)| !text.is_empty());
+    Ok(files)
+}
+
+impl Run {
+    /// The error is why the run failed, or why it cannot be read.
+    pub fn read(folder: &Path, clients: usize) -> Result<Self> {
+        let verdict: Verdict = read(folder, VERDICT, |json| Ok(serde_json::from_str(json)?))?;
+        if let Some(error) = verdict.error {
+            bail!(error);
+        }
+        let side = |index| {
+            let side = side_name(index);
+            let names = (0..)
+                .map(|n| format!("{side}.report.{n}.json"))
+                .take_while(|name| folder.join(name).exists());
+            Ok(Side {
+                statistics: read(folder, &format!("{side}.json"), Statistics::parse)?,
+                records: names
+                    .map(|name| read(folder, &name, Record::parse))
+                    .collect::<Result<_>>()?,
+            })
+        };
+        Ok(Self {
+            start_skew_ms: verdict.start_skew_ms,
+            target: side(0)?,
+            clients: (1..=clients).map(side).collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn read<T>(folder: &Path, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
+    let read = || parse(&String::from_utf8_lossy(&fs::read(folder.join(name))?));
+    read().with_context(|| format!("the saved {name} is damaged"))
+}

@@ -1,0 +1,211 @@
+//! Finds the points that cannot run as planned, before any is run.
+
+use super::{Sweep, options::CpuList};
+use crate::{
+    plan::{Method, Point, Wait},
+    results::{Exception, Machine, Site},
+    units::counted,
+};
+
+/// The jobs of one role on one host that need a CPU.
+struct Demand<'a> {
+    machine: &'a Machine,
+    allowed: Option<&'a CpuList>,
+    jobs: usize,
+}
+
+impl Sweep<'_> {
+    pub fn exception(&self, point: &Point, site: &Site) -> Option<Exception> {
+        let apm = self
+            .why_no_apm(site)
+            .filter(|_| point.method == Method::Apm);
+        apm.map(|why| Exception::Impossible(why.into()))
+            .or_else(|| self.crowding(point, site))
+    }
+
+    fn why_no_apm(&self, site: &Site) -> Option<&'static str> {
+        if self.setup.address.is_none() {
+            Some("APM needs an RDMA card to flush, and shm has none")
+        } else if site.backing.kind == "file" {
+            Some("APM cannot make an ordinary file persistent")
+        } else if site.backing.persistent && !self.setup.direct_write_to_pmem {
+            Some("APM is persistent only on a target set up for it (--direct-write-to-pmem)")
+        } else {
+            None
+        }
+    }
+
+    /// A job that spins while another waits for its CPU measures the scheduler's time slice. So
+    /// where jobs outnumber CPUs, clients block, and a server that is meant to spin is not run.
+    fn crowding(&self, point: &Point, site: &Site) -> Option<Exception> {
+        let servers = if point.method == Method::Gpspm {
+            self.connections(point)
+        } else {
+            0
+        };
+        let target = Demand {
+            machine: &site.target,
+            allowed: self.options.target_cpus.as_ref(),
+            jobs: servers,
+        };
+        let client = |machine| Demand {
+            machine,
+            allowed: self.options.client_cpus.as_ref(),
+            jobs: point.threads as usize,
+        };
+        let all: Vec<_> = [target]
+            .into_iter()
+            .chain(site.clients.iter().map(client))
+            .collect();
+        let (target, clients) = (&all[0], &all[1..]);
+
+        if point.wait != Wait::Blocking
+            && let Some(shortage) = target.shortage(&all)
+        {
+            return Some(Exception::Impossible(format!(
+                "a spinning server needs a CPU for every job, and {shortage}"
+            )));
+        }
+        // The load is there to crowd the server, but not the client that times it.
+        let loaded = point.load > 0 && clients.iter().any(|client| client.shares_cpus_with(target));
+        let shortage = clients.iter().find_map(|client| client.shortage(&all));
+        shortage
+            .or(loaded.then(|| "they share their CPUs with the load".into()))
+            .map(Exception::ClientsBlock)
+    }
+}
+
+impl Demand<'_> {
+    fn shares_cpus_with(&self, other: &Self) -> bool {
+        let apart = self
+            .allowed
+            .zip(other.allowed)
+            .is_some_and(|(ours, theirs)| ours.0.is_disjoint(&theirs.0));
+        self.machine.name == other.machine.name && !apart
+    }
+
+    fn shortage(&self, all: &[Self]) -> Option<String> {
+        let rivals: Vec<_> = all
+            .iter()
+            .filter(|other| other.shares_cpus_with(self))
+            .collect();
+        let lists: Option<Vec<_>> = rivals.iter().map(|rival| rival.allowed).collect();
+        let shared = lists.map_or(self.machine.cpus, |lists| {
+            crate::distinct(lists.iter().flat_map(|list| &list.0)).len()
+        });
+        let together = (rivals.iter().map(|rival| rival.jobs).sum(), shared);
+        let alone = (
+            self.jobs,
+            self.allowed.map_or(self.machine.cpus, |list| list.0.len()),
+        );
+        let (_, cpus) = [together, alone]
+            .into_iter()
+            .find(|(jobs, cpus)| jobs > cpus)?;
+        Some(format!(
+            "the jobs on {} outnumber their {}",
+            self.machine.name,
+            counted(cpus, "CPU")
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
+    fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {
+        let command = crate::Command::parse_from(
+            format!("fiorpma sweep --dry-run {arguments}").split_whitespace(),
+        );
+        let crate::Command::Sweep(options) = command else {
+            unreachable!()
+        };
+        let sweep = Sweep::new(&options).unwrap();
+        let mut site = sweep.assumed_site();
+        site.clients
+            .iter_mut()
+            .chain([&mut site.target])
+            .for_each(|machine| machine.cpus = 4);
+        (site.backing.kind, site.backing.persistent) = (kind.into(), kind != "dram");
+        match sweep.exception(&point, &site) {
+            None => "as planned",
+            Some(Exception::Impossible(_)) => "impossible",
+            Some(Exception::ClientsBlock(_)) => "clients block",
+        }
+    }
+
+    #[test]
+    fn apm_runs_only_where_it_means_something() {
+        let apm = Point {
+            method: Method::Apm,
+            wait: Wait::Blocking,
+            ..Point::default()
+        };
+        for (arguments, kind, expected) in [
+            ("--local", "dram", "impossible"),
+            ("--local --address a", "dram", "as planned"),
+            ("--local --address a", "devdax", "impossible"),
+            (
+                "--local --address a --direct-write-to-pmem",
+                "devdax",
+                "as planned",
+            ),
+            (
+                "--local --address a --direct-write-to-pmem",
+                "file",
+                "impossible",
+            ),
+        ] {
+            assert_eq!(fate(arguments, kind, apm), expected, "{arguments} {kind}");
+        }
+    }
+
+    #[test]
+    fn nothing_spins_where_jobs_outnumber_cpus() {
+        let (remote, spin) = (
+            "--target t --address a --client c --client d",
+            Wait::Spin { micros: 5 },
+        );
+        for (arguments, wait, threads, load, expected) in [
+            ("--local", Wait::Polling, 2, 0, "as planned"),
+            ("--local", Wait::Polling, 3, 0, "impossible"),
+            ("--local", spin, 3, 0, "impossible"),
+            ("--local", Wait::Blocking, 3, 0, "clients block"),
+            ("--local", Wait::Polling, 1, 50, "clients block"),
+            (
+                "--local --target-cpus 0-1 --client-cpus 2-3",
+                Wait::Polling,
+                2,
+                50,
+                "as planned",
+            ),
+            (
+                "--local --target-cpus 0 --client-cpus 0",
+                Wait::Polling,
+                1,
+                0,
+                "impossible",
+            ),
+            ("--local --target-cpus 0", Wait::Polling, 2, 0, "impossible"),
+            (remote, Wait::Polling, 2, 50, "as planned"),
+            (remote, Wait::Polling, 3, 0, "impossible"),
+            (remote, Wait::Blocking, 4, 0, "as planned"),
+            (remote, Wait::Blocking, 5, 0, "clients block"),
+        ] {
+            let point = Point {
+                wait,
+                threads,
+                load,
+                ..Point::default()
+            };
+            assert_eq!(
+                fate(arguments, "dram", point),
+                expected,
+                "{arguments}: {point}"
+            );
+        }
+    }
+}

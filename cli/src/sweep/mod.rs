@@ -1,0 +1,257 @@
+//! `fiorpma sweep`: runs a plan, saving each run as it ends.
+
+mod exceptions;
+mod jobs;
+mod options;
+mod progress;
+mod resume;
+mod run;
+mod site;
+
+use std::{
+    io,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, bail, ensure};
+
+pub use options::Options;
+use progress::Progress;
+
+use crate::{
+    fio::Host,
+    interrupt,
+    plan::{Plan, Point},
+    print, report,
+    results::{self, Exception, Lock, Manifest, Results, Setup, Site},
+    tell,
+    units::{Size, counted},
+};
+
+struct Sweep<'a> {
+    options: &'a Options,
+    plan: Plan,
+    setup: Setup,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let sweep = Sweep::new(options)?;
+    let Some(folder) = options.out.as_deref().filter(|_| !options.dry_run) else {
+        return sweep.print_jobs();
+    };
+
+    let lock = Lock::take(folder)?;
+    let earlier = lock.earlier_sweep()?;
+    if let Some(Results { manifest, .. }) = &earlier {
+        resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
+        resume::ensure_same(folder, "setup", &manifest.setup, &sweep.setup)?;
+    }
+    let mut results = match earlier {
+        Some(finished) if missing_runs(&finished).is_empty() => finished,
+        earlier => sweep.prepare(folder, earlier)?,
+    };
+    results.manifest.label = options.label.clone().or(results.manifest.label);
+    results.save_manifest()?;
+
+    let failed = sweep.measure(&results);
+    let reported = report::write_beside(results);
+    let failed =
+        failed.inspect_err(|_| tell("The runs so far are saved. The same command resumes."))?;
+    reported?;
+    ensure!(
+        failed == 0,
+        "{} failed, as the report shows. The same command tries them again",
+        counted(failed, "run")
+    );
+    Ok(())
+}
+
+/// Round by round, and every other round backwards, so that a machine that drifts favours no point.
+fn missing_runs(results: &Results) -> Vec<(Point, u32)> {
+    let mut points = results.manifest.plan.points();
+    points.retain(|point| !matches!(results.exception(point), Some(Exception::Impossible(_))));
+    let mut runs = Vec::new();
+    for repeat in 1..=results.manifest.plan.repeats {
+        runs.extend(
+            points
+                .iter()
+                .filter(|point| !matches!(results.run(point, repeat), Some(Ok(_))))
+                .map(|&point| (point, repeat)),
+        );
+        points.reverse();
+    }
+    runs
+}
+
+impl<'a> Sweep<'a> {
+    fn new(options: &'a Options) -> Result<Self> {
+        let sweep = Self {
+            options,
+            plan: options.plan()?,
+            setup: options.setup()?,
+        };
+        let ports = sweep.most_connections() + 1;
+        ensure!(
+            usize::from(options.port) + ports <= 1 << 16,
+            "this plan takes {ports} ports from --port {}: choose a lower one",
+            options.port
+        );
+        Ok(sweep)
+    }
+
+    /// The target, then the clients.
+    fn hosts(&self) -> impl Iterator<Item = &Host> {
+        [&self.setup.target].into_iter().chain(&self.setup.clients)
+    }
+
+    fn is_local(&self, host: usize) -> bool {
+        self.hosts().nth(host) == Some(&Host::Local)
+    }
+
+    fn describe(&self, host: usize) -> String {
+        let role = if host == 0 { "target" } else { "client" };
+        match self.hosts().nth(host) {
+            Some(remote @ Host::Remote { .. }) => format!("{role} {remote}"),
+            _ => format!("the {role} on this host"),
+        }
+    }
+
+    fn most_connections(&self) -> usize {
+        self.plan
+            .points()
+            .iter()
+            .map(|point| self.connections(point))
+            .max()
+            .unwrap_or(0)
+    }
+
+    fn prepare(&self, folder: &Path, earlier: Option<Results>) -> Result<Results> {
+        self.get_consent()?;
+        interrupt::catch()?;
+        let site = self.survey()?;
+        if let Some(results) = earlier {
+            resume::ensure_same(folder, "site", &results.manifest.site, &site)?;
+            return Ok(results);
+        }
+        let exception = |point: &Point| Some((point.id(), self.exception(point, &site)?));
+        let manifest = Manifest {
+            format: results::FORMAT.into(),
+            version: results::VERSION,
+            label: None,
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            setup: self.setup.clone(),
+            exceptions: self.plan.points().iter().filter_map(exception).collect(),
+            site,
+            plan: self.plan.clone(),
+        };
+        Ok(Results {
+            folder: folder.into(),
+            manifest,
+        })
+    }
+
+    fn get_consent(&self) -> Result<()> {
+        let Some(workspace) = &self.setup.workspace else {
+            return Ok(());
+        };
+        let host = if self.is_local(0) {
+            "this host".into()
+        } else {
+            self.setup.target.to_string()
+        };
+        let length = Size(
+            self.plan
+                .size
+                .0
+                .saturating_mul(self.most_connections() as u64),
+        );
+        tell(&format!(
+            "This sweep overwrites up to {length} of {workspace} on {host}, from byte {}.",
+            self.setup.offset
+        ));
+        if !self.options.yes {
+            tell("Type yes to go on:");
+            let mut answer = String::new();
+            io::stdin().read_line(&mut answer)?;
+            if !["yes", "y"].contains(&answer.trim().to_lowercase().as_str()) {
+                bail!("nothing was written to {workspace}: answer yes, or give --yes");
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many runs failed.
+    fn measure(&self, results: &Results) -> Result<usize> {
+        let Manifest {
+            site, exceptions, ..
+        } = &results.manifest;
+        let impossible = || {
+            exceptions.values().filter_map(|it| {
+                if let Exception::Impossible(why) = it {
+                    Some(why)
+                } else {
+                    None
+                }
+            })
+        };
+        for why in crate::distinct(impossible()) {
+            tell(&format!(
+                "Leaving out {}: {why}.",
+                counted(impossible().filter(|&other| other == why).count(), "point")
+            ));
+        }
+
+        let runs = missing_runs(results);
+        let mut progress = Progress::new(runs.len(), self.time_per_run());
+        let mut failed = 0;
+        for (point, repeat) in runs {
+            progress.begin(&format!("round {repeat}, {point}"));
+            let jobs = self.jobs(&point, site)?;
+            let (verdict, outputs) = self.run_once(&point, &jobs)?;
+            results.save_run(
+                &point,
+                repeat,
+                &results::run::files(&verdict, &Vec::from_iter(jobs.iter().zip(outputs)))?,
+            )?;
+            if let Some(error) = verdict.error {
+                progress.tell(&format!("Failed: {point}: {error}"));
+                failed += 1;
+            }
+        }
+        Ok(failed)
+    }
+
+    fn time_per_run(&self) -> Duration {
+        let remote = self.hosts().any(|host| *host != Host::Local);
+        self.plan.run_length() + Duration::from_millis(if remote { 2500 } else { 400 })
+    }
+
+    fn print_jobs(&self) -> Result<()> {
+        let site: Site = self.assumed_site();
+        let (mut text, mut runs) = (String::new(), 0);
+        for point in self.plan.points() {
+            text += &format!("#### {point}\n");
+            if let Some(Exception::Impossible(why)) = self.exception(&point, &site) {
+                text += &format!("# Not possible: {why}.\n\n");
+                continue;
+            }
+            for (host, jobs) in self.jobs(&point, &site)?.iter().enumerate() {
+                text += &format!("# For {}\n{}\n", self.describe(host), jobs.text());
+            }
+            runs += self.plan.repeats;
+        }
+        text += &format!(
+            "# {} in all, about {}.\n",
+            counted(runs, "run"),
+            progress::clock(self.time_per_run() * runs)
+        );
+        if self.hosts().any(|host| *host != Host::Local) {
+            text += &format!(
+                "# No host was asked: the others are taken to have {} CPUs.\n",
+                site::ASSUMED_CPUS
+            );
+        }
+        Ok(print(&text)?)
+    }
+}

@@ -1,0 +1,198 @@
+//! The command line of a sweep.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    path::{self, PathBuf},
+    str::FromStr,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
+
+use crate::{
+    fio::{self, Fio, Host, Literal},
+    plan::{self, Plan},
+    results::Setup,
+    units::Size,
+};
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("place").required(true).args(["local", "target"])))]
+pub struct Options {
+    /// The results folder: new, empty, or of this same sweep
+    #[arg(long, value_name = "DIR", required_unless_present = "dry_run")]
+    pub out: Option<PathBuf>,
+    /// Run your own plan; `fiorpma plan` prints one to start from
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// Run a small plan, which takes under a minute with --local
+    #[arg(long, conflicts_with = "plan")]
+    quick: bool,
+    /// What reports call this sweep [default: the folder's name]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub label: Option<String>,
+    /// Print the jobs, and run and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Run both ends on this host: on shm, unless --address is given
+    #[arg(long, help_heading = "Hosts")]
+    local: bool,
+    /// The host that serves the memory, where `fio --server` runs; or "local"
+    #[arg(long, value_name = "HOST[,PORT]", help_heading = "Hosts")]
+    target: Option<Host>,
+    /// A client host, where `fio --server` runs; repeat it for more [default: local]
+    #[arg(
+        long = "client",
+        value_name = "HOST[,PORT]",
+        conflicts_with = "local",
+        help_heading = "Hosts"
+    )]
+    clients: Vec<Host>,
+    /// The address of the target's RDMA device
+    #[arg(long, value_name = "IP", help_heading = "Hosts")]
+    pub address: Option<Literal>,
+    /// Use shared memory instead of RDMA, between fio servers that are all on one machine
+    #[arg(long, conflicts_with = "address", help_heading = "Hosts")]
+    shm: bool,
+    /// The engine's first port; each client thread takes the next
+    #[arg(long, default_value_t = 7204, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Hosts")]
+    pub port: u16,
+    /// Keep the target's jobs on these CPUs, such as 0-7,16
+    #[arg(long, value_name = "LIST", help_heading = "Hosts")]
+    pub target_cpus: Option<CpuList>,
+    /// Keep the clients' jobs on these CPUs
+    #[arg(long, value_name = "LIST", help_heading = "Hosts")]
+    pub client_cpus: Option<CpuList>,
+
+    /// The target's device DAX or existing file, which is overwritten [default: DRAM]
+    #[arg(long, value_name = "PATH", help_heading = "Workspace")]
+    workspace: Option<PathBuf>,
+    /// Leave the workspace's bytes before this one alone
+    #[arg(
+        long,
+        value_name = "SIZE",
+        requires = "workspace",
+        help_heading = "Workspace"
+    )]
+    offset: Option<Size>,
+    /// The target is set up so that APM is persistent
+    #[arg(long, help_heading = "Workspace")]
+    pub direct_write_to_pmem: bool,
+    /// Overwrite the workspace without asking
+    #[arg(long, short, help_heading = "Workspace")]
+    pub yes: bool,
+
+    /// The plugin on the other hosts [default: on their loader's path]
+    #[arg(long, value_name = "FILE", help_heading = "Programs")]
+    remote_plugin: Option<PathBuf>,
+    #[command(flatten)]
+    pub fio: Fio,
+}
+
+impl Options {
+    pub fn plan(&self) -> Result<Plan> {
+        self.plan
+            .as_deref()
+            .map_or_else(|| Plan::parse(plan::built_in(self.quick)), Plan::read)
+    }
+
+    pub fn setup(&self) -> Result<Setup> {
+        ensure!(
+            self.local || self.shm || self.address.is_some(),
+            "--target needs --address, the address of its RDMA device (`fiorpma doctor` there lists them), or --shm"
+        );
+        ensure!(
+            crate::distinct(&self.clients).len() == self.clients.len(),
+            "a --client is given twice: raise threads in the plan instead"
+        );
+        Ok(Setup {
+            target: self.target.clone().unwrap_or(Host::Local),
+            clients: if self.clients.is_empty() {
+                vec![Host::Local]
+            } else {
+                self.clients.clone()
+            },
+            address: self.address.as_ref().map(Literal::to_string),
+            workspace: self.workspace()?.as_ref().map(Literal::to_string),
+            offset: self.offset.map_or(0, |offset| offset.0),
+            direct_write_to_pmem: self.direct_write_to_pmem,
+            target_cpus: self.target_cpus.as_ref().map(CpuList::to_string),
+            client_cpus: self.client_cpus.as_ref().map(CpuList::to_string),
+        })
+    }
+
+    pub fn workspace(&self) -> Result<Option<Literal>> {
+        // "malloc" is the engine's word for DRAM.
+        let Some(path) = self
+            .workspace
+            .as_ref()
+            .filter(|path| path.as_os_str() != "malloc")
+        else {
+            return Ok(None);
+        };
+        let here = matches!(self.target, None | Some(Host::Local));
+        fio::literal_path(&if here {
+            path::absolute(path)?
+        } else {
+            path.clone()
+        })
+        .context("--workspace")
+        .map(Some)
+    }
+
+    /// The value of `ioengine` on a host.
+    pub fn engine(&self, host: &Host) -> Result<Literal> {
+        match host {
+            Host::Local => self.fio.engine(),
+            Host::Remote { .. } => fio::engine_at(self.remote_plugin.as_deref()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct CpuList(pub BTreeSet<u16>);
+
+impl FromStr for CpuList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+                .filter(|range| !range.is_empty() && *range.end() < 1024)
+        };
+        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        let ranges = ranges
+            .ok_or_else(|| format!("{text:?} is not a list of CPUs below 1024, such as 0-7,16"))?;
+        Ok(Self(ranges.into_iter().flatten().collect()))
+    }
+}
+
+impl fmt::Display for CpuList {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let cpus = Vec::from_iter(&self.0);
+        let ranges = cpus.chunk_by(|&&a, &&b| a + 1 == b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        f.write_str(&Vec::from_iter(ranges).join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_have_one_spelling() {
+        assert_eq!(
+            "16, 2-3,0,1".parse::<CpuList>().unwrap().to_string(),
+            "0-3,16"
+        );
+        for text in ["", "3-1", "a", "1,,2", "0-5000"] {
+            assert!(text.parse::<CpuList>().is_err(), "{text}");
+        }
+    }
+}

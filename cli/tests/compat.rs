@@ -1,0 +1,94 @@
+//! The command with other fio releases: `make compat`.
+
+mod common;
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use common::*;
+use harness::Lab;
+
+fn fio(release: &str) -> PathBuf {
+    harness::fio_builds().join(format!("fio-{release}"))
+}
+
+/// A local fio as the client and a fio server as the target, and the other way round: both forms of
+/// fio's JSON.
+fn sweeps_with(release: &str) {
+    let lab = Lab::new();
+    let server = FioServer::start(&lab, lab.program(fio(release)));
+    for [target, client] in [[&*server.address, "local"], ["local", &server.address]] {
+        let command = sweep(&lab, lab.ports(2), &plan(1, briefly(), "load = 10"))
+            .arg("--fio")
+            .arg(fio(release));
+        command
+            .args(["--shm", "--target", target, "--client", client])
+            .run()
+            .succeeded();
+        let row = &report_rows(&lab)[0];
+        assert_agrees_with_fio(row, &saved(&lab, row, 1, "client-1.json"));
+        assert!(report_page(&lab).contains(&format!("fio-{release}")));
+        fs::remove_dir_all(lab.path("results")).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs other fio releases"]
+fn sweeps_with_debians_releases() {
+    ["3.25", "3.33", "3.39"].into_iter().for_each(sweeps_with);
+}
+
+#[test]
+#[ignore = "needs other fio releases"]
+fn sweeps_with_3_41() {
+    if fio("3.41").exists() {
+        sweeps_with("3.41");
+    } else {
+        // Past the test harness's capture, so that it is seen.
+        writeln!(
+            io::stderr(),
+            "NOT RUN: fio 3.41 comes from conda-forge, and needs micromamba"
+        )
+        .unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs other fio releases"]
+fn a_host_with_another_release_is_named() {
+    let lab = Lab::new();
+    let servers =
+        ["3.33", "3.25", "3.39"].map(|release| FioServer::start(&lab, lab.program(fio(release))));
+    let run = across(sweep(&lab, lab.ports(3), &plan(1, briefly(), "")), &servers)
+        .arg("--fio")
+        .arg(fio("3.33"))
+        .run();
+    let named = |server: &FioServer| {
+        run.stderr
+            .lines()
+            .any(|line| line.contains(&server.address) && line.contains("same fio release"))
+    };
+    assert_eq!(servers.each_ref().map(named), [false, true, true], "{run}");
+}
+
+#[test]
+#[ignore = "needs other fio releases"]
+fn the_doctor_sees_classic_engines_that_hide_ours() {
+    let lab = Lab::new();
+    let run = fiorpma(&lab)
+        .args(["doctor", "--fio"])
+        .arg(fio("classic"))
+        .arg("--plugin")
+        .arg(harness::library())
+        .run()
+        .succeeded();
+    assert!(
+        run.stdout
+            .lines()
+            .any(|line| line.starts_with("warning") && line.contains("librpma_gpspm_server")),
+        "{run}"
+    );
+}

@@ -1,0 +1,127 @@
+use std::{fs, path::Path};
+
+use harness::{Lab, Signal, wait_until};
+
+use crate::common::*;
+
+#[test]
+fn ctrl_c_on_shm_leaves_no_fio_and_the_same_command_finishes_the_interleaved_rounds() {
+    let lab = Lab::new();
+    let port = lab.ports(2);
+    let command = || sweep(&lab, port, &plan(2, "300ms", "block_size = [256, 512]")).arg("--local");
+    let mut first = command().start();
+    first.wait_for("2/4, ");
+    let family = wait_until("both fio processes", || {
+        Some(first.pids()).filter(|pids| pids.len() >= 3)
+    });
+    // Held still, so that it is in mid-sweep however slow this test is.
+    first.signal(Signal::STOP);
+    command().run().failed_with(&["another sweep is using"]);
+    first.signal(Signal::INT);
+    first.signal(Signal::CONT);
+    let stopped = first.finish().failed_with(&["The same command resumes"]);
+    assert_eq!(stopped.code(), Some(130));
+    assert!(
+        family
+            .iter()
+            .all(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+    );
+    assert!(report_page(&lab).contains("Unfinished."));
+    let rows = report_rows(&lab);
+    let (kept, done) = (
+        saved(&lab, &rows[0], 1, "client-1.json"),
+        rows.iter().map(|row| number(row, "runs") as usize).sum(),
+    );
+
+    let resumed = command().run().succeeded();
+    let order: Vec<_> = resumed
+        .stderr
+        .lines()
+        .filter_map(|line| line.split_once("left: ")?.1.split_once(" B,"))
+        .map(|(run, _)| run)
+        .collect();
+    let all = [(1, 256), (1, 512), (2, 512), (2, 256)]
+        .map(|(round, size)| format!("round {round}, GPSPM blocking, {size}"));
+    assert_eq!(order, all[done..]);
+    assert_eq!(column(&report_rows(&lab), "runs"), ["2", "2"]);
+    assert_eq!(saved(&lab, &rows[0], 1, "client-1.json"), kept);
+    assert_eq!(
+        command()
+            .args(["--fio", "./no-fio"])
+            .run()
+            .succeeded()
+            .stderr,
+        "",
+        "nothing is left to run"
+    );
+}
+
+#[test]
+fn a_failed_point_on_shm_is_shown_and_tried_again_while_the_rest_go_on() {
+    let lab = Lab::new();
+    let port = lab.ports(3);
+    let command = || sweep(&lab, port, &plan(1, briefly(), "threads = [3, 1]")).arg("--local");
+    let stranger = lab
+        .fio([lab.server(port + 2).with("busy_wait_polling=0")])
+        .listening();
+    command().run().failed_with(&[
+        "Failed: GPSPM blocking",
+        "the target on this host",
+        "1 run failed",
+    ]);
+    assert_eq!(
+        stranger.interrupt().report("server").counter("clients"),
+        0,
+        "a sweep writes only to its own server"
+    );
+    let rows = report_rows(&lab);
+    assert_eq!(column(&rows, "status"), ["failed", "ok"]);
+    assert!(
+        rows[0]["remarks"].contains(&(port + 2).to_string()) && rows[0]["mean_us"].is_empty(),
+        "{rows:?}"
+    );
+    assert!(report_page(&lab).contains("1 of 2 runs failed."));
+
+    command().run().succeeded();
+    let rows = report_rows(&lab);
+    assert_eq!(column(&rows, "status"), ["ok", "ok"]);
+    assert!(rows[0]["remarks"].contains("1 attempt failed"));
+}
+
+#[test]
+fn other_results_and_other_files_on_shm_are_never_overwritten() {
+    let lab = Lab::new();
+    let port = lab.ports(2);
+    let command = |plan: &str| sweep(&lab, port, plan).arg("--local");
+    let first = plan(1, briefly(), "");
+    fs::create_dir(lab.path("results")).unwrap();
+    let notes = lab.file("results/notes", "mine");
+    command(&first).run().failed_with(&["holds other files"]);
+    fs::remove_file(notes).unwrap();
+
+    command(&first).run().succeeded();
+    let everything = || lab.shell("find results -type f -exec sha256sum {} + | sort");
+    let before = everything();
+    command(&plan(1, "70ms", ""))
+        .run()
+        .failed_with(&["another sweep", "plan.runtime_ms was 50 and is now 70"]);
+    command(&plan(1, briefly(), "depth = 2"))
+        .run()
+        .failed_with(&["depth was 1 and is now 2"]);
+    command(&first)
+        .args(["--client-cpus", "0"])
+        .run()
+        .failed_with(&["setup.client_cpus"]);
+    command(&format!(
+        "# The same plan.\r\n{}",
+        first.replace("'1m'", "'1024KiB'")
+    ))
+    .run()
+    .succeeded();
+    assert_eq!(everything(), before);
+
+    lab.shell(r#"rm -r results/runs; sed -i 's/"fio-3\.[0-9]*"/"fio-3.1"/' results/results.json"#);
+    command(&first)
+        .run()
+        .failed_with(&["versions.fio was \"fio-3.1\""]);
+}

@@ -1,0 +1,236 @@
+//! `fiorpma report`, on the stored sample. Every later release must open `results-v1`: never
+//! regenerate it.
+
+mod common;
+
+use std::{fs, path::Path};
+
+use common::*;
+use harness::{Lab, Outcome};
+use serde_json::{Value, json};
+
+const ODD_TEXT: &str = "=1+1, \"é\" <script>document.title=1</script><img src=x> &amp;";
+const FIRST_RUNS: &str = "runs/gpspm-blocking-bs512-t1-d1-b1-r0-random-rate0-load0-auto";
+
+fn copy_sample(lab: &Lab, name: &str) {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/results-v1");
+    lab.program("cp")
+        .arg("-r")
+        .arg(sample)
+        .arg(lab.path(name))
+        .run()
+        .succeeded();
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
+    let mut json = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    change(&mut json);
+    fs::write(path, format!("{json:#}\n")).unwrap();
+}
+
+fn report(lab: &Lab, folders: &[&str]) -> Outcome {
+    let folders = folders.iter().map(|folder| lab.path(folder));
+    fiorpma(lab)
+        .arg("report")
+        .args(folders)
+        .arg("--out")
+        .arg(lab.path("results/report.html"))
+        .run()
+}
+
+fn totals(lab: &Lab) -> Vec<Row> {
+    report_rows(lab)
+        .into_iter()
+        .filter(|row| row["host"] == "total")
+        .collect()
+}
+
+#[test]
+fn the_sample_of_version_1_gives_the_figures_that_it_always_gave() {
+    let lab = Lab::new();
+    copy_sample(&lab, "results");
+    fiorpma(&lab)
+        .arg("report")
+        .arg(lab.path("results"))
+        .run()
+        .succeeded();
+    let rows = totals(&lab);
+    assert_eq!(
+        column(&rows, "status"),
+        ["ok", "ok", "not possible", "not possible", "failed"]
+    );
+    // Worked out from the saved JSON of both hosts and both runs, apart from this program.
+    for (name, expected) in [
+        ("ios", 109403.0),
+        ("bandwidth_mb_s", 55.9025),
+        ("bandwidth_mb_s_min", 48.4693),
+        ("bandwidth_mb_s_max", 63.3357),
+        ("mean_us", 17.614),
+        ("p99_us", 59.648),
+        ("p99_99_us", 232.448),
+        ("server_cpu_percent", 96.7332),
+    ] {
+        assert_figure(&rows[0], name, expected);
+    }
+    let page = report_page(&lab);
+    let at = |text| page.find(text).unwrap_or_else(|| panic!("no {text:?}"));
+    let order = [
+        "Shared memory (shm), not RDMA.",
+        "2 of 6 runs failed.",
+        "Bandwidth at its best",
+        "<svg",
+        "<h2>Conditions",
+    ];
+    assert!(order.map(at).is_sorted());
+}
+
+#[test]
+fn a_comparison_gives_ratios_and_tells_differences_from_noise() {
+    let lab = Lab::new();
+    copy_sample(&lab, "results");
+    copy_sample(&lab, "faster");
+    for file in [
+        "1/client-1.json",
+        "1/client-2.json",
+        "2/client-1.json",
+        "2/client-2.json",
+    ] {
+        for (folder, iops) in [("results", 1e6), ("faster", 3e6)] {
+            let iops = iops * if file.starts_with('1') { 1.01 } else { 0.99 };
+            edit(&lab.path(folder).join(FIRST_RUNS).join(file), |json| {
+                json["client_stats"][0]["write"]["iops"] = json!(iops)
+            });
+        }
+    }
+    report(&lab, &["results", "faster"]).succeeded();
+    let rows: Vec<_> = totals(&lab)
+        .into_iter()
+        .filter(|row| row["status"] == "ok")
+        .collect();
+    assert_eq!(column(&rows, "kiops_ratio"), ["", "", "3.0000", "1.0000"]);
+    assert_eq!(
+        column(&rows, "kiops_difference"),
+        ["", "", "better", "within noise"]
+    );
+    assert_ne!(
+        rows[0]["sweep"], rows[2]["sweep"],
+        "equal labels are told apart"
+    );
+    assert!(
+        ["×3.00 better", "×1.00 within noise"]
+            .iter()
+            .all(|ratio| report_page(&lab).contains(ratio))
+    );
+}
+
+#[test]
+fn a_newer_or_damaged_folder_is_refused_and_a_damaged_run_is_shown_as_failed() {
+    let lab = Lab::new();
+    copy_sample(&lab, "results");
+    fs::write(
+        lab.path("results").join(FIRST_RUNS).join("2/client-2.json"),
+        "{\n  \"fio ver",
+    )
+    .unwrap();
+    report(&lab, &["results"]).succeeded();
+    let row = &totals(&lab)[0];
+    assert_eq!((&*row["status"], &*row["runs"]), ("partly failed", "1"));
+    assert!(row["remarks"].contains("the saved client-2.json is damaged"));
+
+    edit(&lab.path("results/results.json"), |json| {
+        *json = json!({"format": "fiorpma-results", "version": 2})
+    });
+    report(&lab, &["results"]).failed_with(&["version 2", "upgrade fiorpma"]);
+    lab.file("results/results.json", "{");
+    report(&lab, &["results"]).failed_with(&["results.json", "damaged"]);
+    report(&lab, &["nowhere"]).failed_with(&["nowhere is not a results folder"]);
+}
+
+#[test]
+fn a_report_replaces_only_a_report() {
+    let lab = Lab::new();
+    copy_sample(&lab, "results");
+    report(&lab, &["results"]).succeeded();
+    report(&lab, &["results"]).succeeded();
+    let mine = lab.file("results/report.csv", "my,own\n");
+    report(&lab, &["results"]).failed_with(&["report.csv exists and is no report"]);
+    assert_eq!(fs::read_to_string(mine).unwrap(), "my,own\n");
+}
+
+#[test]
+fn a_browser_shows_it_whole_wide_and_narrow_with_users_text_as_text() {
+    let lab = Lab::new();
+    copy_sample(&lab, "results");
+    copy_sample(&lab, "other");
+    edit(&lab.path("results/results.json"), |json| {
+        for place in [
+            "/label",
+            "/site/clients/0/name",
+            "/site/backing/kind",
+            "/plan/studies/0/title",
+        ] {
+            *json.pointer_mut(place).unwrap() =
+                json!(format!("{ODD_TEXT}{}", "x".repeat(place.len() * 4)));
+        }
+    });
+    report(&lab, &["results", "other"]).succeeded();
+    let rows = report_rows(&lab);
+    assert!(
+        [&rows[1]["sweep"], &rows[1]["host"], &rows[1]["backing"]]
+            .iter()
+            .all(|cell| cell.starts_with(&format!("'{ODD_TEXT}")))
+    );
+
+    for seen in browse(&lab) {
+        assert!(seen["heading"].as_str().unwrap().starts_with(ODD_TEXT));
+        assert!(
+            seen["text"]
+                .as_str()
+                .unwrap()
+                .contains("Not possible: APM needs an RDMA card")
+        );
+        let widths = seen["chart_widths"].as_array().unwrap();
+        assert!(
+            widths.len() == 10 && widths.iter().all(|width| width.as_f64() > Some(280.0)),
+            "{widths:?}"
+        );
+        for (name, expected) in [
+            ("scrolls_sideways", json!(false)),
+            ("clipped_labels", json!([])),
+            ("active_elements", json!(0)),
+            ("requests", json!(0)),
+        ] {
+            assert_eq!(seen[name], expected, "{name}");
+        }
+    }
+}
+
+/// What `browser.html` saw in headless Chromium.
+fn browse(lab: &Lab) -> Vec<Value> {
+    let page = lab.file("results/browser.html", include_str!("browser.html"));
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+                 --disable-component-update --disable-sync --user-data-dir=profile --allow-file-access-from-files --dump-dom";
+    // Chromium has no sandbox for root, and will not start without being told so.
+    let chromium = lab.program("chromium").args(flags.split(' ')).args(
+        rustix::process::geteuid()
+            .is_root()
+            .then_some("--no-sandbox"),
+    );
+    let dom = chromium
+        .arg(format!("file://{}", page.display()))
+        .run()
+        .succeeded()
+        .stdout;
+    let (bytes, _) = dom
+        .split_once("<pre id=\"seen\">")
+        .unwrap()
+        .1
+        .split_once('<')
+        .unwrap();
+    let seen: Vec<Value> = serde_json::from_slice(&Vec::from_iter(
+        bytes.split(',').map(|byte| byte.parse::<u8>().unwrap()),
+    ))
+    .unwrap();
+    assert_eq!(seen.len(), 2);
+    seen
+}
