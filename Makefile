@@ -71,7 +71,7 @@ bench-compare: need-bench$(if $(SERVERIP),,-guest) plugin
 	@benches/compare/main.py $(if $(SERVERIP),--serverip='$(SERVERIP)') $(BENCH)
 
 bench-micro: need-bench
-	cargo bench --package fiorpma
+	cargo bench --package fiorpma --bench micro
 
 test: test-bench
 test-bench: need-bench
