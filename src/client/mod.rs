@@ -62,6 +62,7 @@ pub struct Client<T> {
     writes: u64,
     due: u64,
     requested: u64,
+    ranges_per_request: usize,
     /// How many requests may be out, and the number of the last one answered.
     credits: usize,
     answered: u64,
@@ -79,10 +80,14 @@ impl<T: Transport> Client<T> {
     /// `transport` is connected to `server`, with [`Settings::queues`].
     pub fn new(transport: T, settings: Settings, server: Greeting) -> Self {
         let depth = settings.depth as usize;
-        let credits = match settings.method {
-            Method::Gpspm => settings.most_requests().min(server.slots.into()),
-            Method::Apm => settings.most_requests(),
-        } as usize;
+        let most_requests = settings.most_requests() as usize;
+        let (credits, ranges_per_request) = match settings.method {
+            Method::Gpspm => (
+                most_requests.min(server.slots.into()),
+                server.features().wire().ranges_per_request(),
+            ),
+            Method::Apm => (most_requests, 1),
+        };
         let most_ranges = match settings.persist {
             Persist::Fsync => MAX_UNSYNCED_RANGES,
             Persist::Write | Persist::Never => depth,
@@ -98,6 +103,7 @@ impl<T: Transport> Client<T> {
             writes: 0,
             due: 0,
             requested: 0,
+            ranges_per_request,
             credits,
             answered: 0,
             answered_at_last_commit: 0,
@@ -112,6 +118,7 @@ impl<T: Transport> Client<T> {
     }
 
     /// Holds an I/O until the next commit. At most `depth` I/Os may be with the client.
+    #[inline]
     pub fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
         let size = self.server.region.length;
         match action {

@@ -11,14 +11,14 @@ use crate::{
 impl<T: Transport> Client<T> {
     /// Unless `urgent`, writes that follow a request that is still out wait to share the next one.
     pub(super) fn post(&mut self, urgent: bool) -> Result<()> {
-        while self.committed > 0 && self.post_io(self.staged[0].0, self.staged[0].1)? {
+        while self.committed > 0 && self.post_io(self.staged[0])? {
             self.staged.pop_front();
             self.committed -= 1;
         }
         if self.phase != Phase::Running {
             return self.wind_down();
         }
-        let can_share = self.ranges_per_request() > 1 && self.settings.persist == Persist::Write;
+        let can_share = self.ranges_per_request > 1 && self.settings.persist == Persist::Write;
         if urgent || !can_share || self.ledger.requests_out() == 0 {
             while self.post_request()? {}
         }
@@ -26,7 +26,7 @@ impl<T: Transport> Client<T> {
     }
 
     /// False if the I/O has to wait for room.
-    fn post_io(&mut self, io: IoId, action: Action) -> Result<bool> {
+    fn post_io(&mut self, (io, action): (IoId, Action)) -> Result<bool> {
         match action {
             Action::Write { buffer, range } => self.post_write(io, buffer, range),
             Action::Read { buffer, range } => self.post_transfer(io, Work::Read { buffer, range }),
@@ -67,7 +67,7 @@ impl<T: Transport> Client<T> {
             }
             Persist::Write => {
                 // A request that is full need not wait for the rest of the batch.
-                if self.unflushed.len() >= self.ranges_per_request()
+                if self.unflushed.len() >= self.ranges_per_request
                     && !self.unflushed.would_merge(range)
                 {
                     self.post_request()?;
@@ -102,11 +102,9 @@ impl<T: Transport> Client<T> {
 
     /// The immediate for a write that has an idle connection to itself.
     fn immediate_for_lone(&self, range: Range) -> Option<u32> {
-        let alone =
-            self.committed == 1 && self.unflushed.is_empty() && self.ledger.requests_out() == 0;
-        let possible =
-            self.settings.method == Method::Gpspm && self.server.features().has_immediates();
-        if alone && possible {
+        let alone = self.committed == 1 && self.unpersisted_writes() == 0;
+        if alone && self.settings.method == Method::Gpspm && self.server.features().has_immediates()
+        {
             immediate_for(range.offset)
         } else {
             None
@@ -117,20 +115,13 @@ impl<T: Transport> Client<T> {
         self.server.features().wire()
     }
 
-    fn ranges_per_request(&self) -> usize {
-        match self.settings.method {
-            Method::Gpspm => self.wire().ranges_per_request(),
-            Method::Apm => 1,
-        }
-    }
-
     /// Asks for a flush of the oldest ranges. False if none is due, or there is no credit or room.
     fn post_request(&mut self) -> Result<bool> {
         let has_credit = self.ledger.requests_out() < self.credits;
         if self.requested >= self.due || !has_credit || !self.send_queue.has_room() {
             return Ok(false);
         }
-        let count = self.unflushed.len().min(self.ranges_per_request());
+        let count = self.unflushed.len().min(self.ranges_per_request);
         let mut ranges = self.unflushed.oldest(count);
         let mark = match self.settings.method {
             Method::Gpspm => {

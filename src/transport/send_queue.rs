@@ -57,8 +57,8 @@ impl SendQueue {
     }
 
     /// Posts into the room that the caller has checked for, and returns the work's ticket.
-    /// `awaited` work is always signalled.
-    #[inline]
+    /// `awaited` work is always signalled. Inlined, so that the kind of work is known at compile time.
+    #[inline(always)]
     pub fn post(
         &mut self,
         transport: &mut impl Transport,

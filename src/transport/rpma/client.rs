@@ -122,7 +122,7 @@ fn request(peer: &Peer, address: SocketAddr, queues: Queues) -> Result<Owned<sys
 }
 
 impl Transport for RpmaLink {
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let connection = self.connections.seat(seat)?;
         let (local, buffer, range) = match work {

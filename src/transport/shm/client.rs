@@ -168,7 +168,7 @@ fn check_will_hold(file: &OwnedFd, part: Range) -> Result<()> {
 }
 
 impl Transport for ShmLink {
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         match work {
             Work::Write { buffer, range, .. } => {

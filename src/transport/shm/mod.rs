@@ -55,7 +55,7 @@ impl Channels {
     }
 
     /// The part of `work` that goes through the ring. Any copying is done.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let channel = self.seats[seat]
             .as_mut()
