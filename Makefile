@@ -77,8 +77,18 @@ test: test-bench
 test-bench: need-bench
 	/usr/bin/python3 -B -m unittest discover -s benches/compare $(if $(T),-k '$(T)')
 
+# SEEDS=17 replays one run, step by step; SEEDS=1000..2000 runs a range.
+.PHONY: simulate
+simulate: need-build
+	cargo run --profile simulation --package simulation -- $(or $(SEEDS),0..1000000)
+
+# Ten minutes a target, or FUZZ_SECONDS. T=NAME picks one target.
+.PHONY: fuzz
+fuzz: need-fuzz
+	fuzz/run $(T)
+
 .PHONY: lint
-lint: need-lint
+lint: need-lint-fuzz
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 ifneq ($(wildcard fuzz/Cargo.toml),)

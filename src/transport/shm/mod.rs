@@ -6,7 +6,7 @@ mod client;
 pub mod handshake;
 pub mod ring;
 mod server;
-mod socket;
+pub mod socket;
 
 use std::{os::fd::OwnedFd, sync::atomic, time::Duration};
 

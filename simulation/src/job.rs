@@ -1,0 +1,421 @@
+//! Drives a real [`Client`] as fio would, and checks all that it reports.
+
+use std::time::Duration;
+
+use fiorpma::{
+    client::{Action, Client, IoId, Persist},
+    error::{Error, Result},
+    limits::MAX_UNSYNCED_RANGES,
+    pacer::Clock,
+};
+
+use crate::{
+    card::{Buffer, CLIENT, QueuePair},
+    host::Host,
+    memory::{CELLS, Cells, Stamp},
+    plan::{Ending, JobPlan, LONGEST_IO, Pattern},
+    situation::Situation::*,
+    world::{World, trace},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Unborn,
+    Knocking,
+    Submitting,
+    Thinking {
+        until: Duration,
+    },
+    Reaping {
+        least: usize,
+    },
+    Closing,
+    Closed,
+    Failed,
+    /// Killed, or gone without closing.
+    Dropped,
+    NeverAdmitted,
+}
+
+#[derive(Clone)]
+enum Io {
+    /// Its place among the job's writes.
+    Write(usize),
+    /// The oldest data that it may find in each cell.
+    Read([Stamp; LONGEST_IO]),
+    /// How many writes came before it.
+    Sync(usize),
+}
+
+pub struct Job<'a> {
+    index: usize,
+    host: Host<'a>,
+    pub plan: JobPlan,
+    pub state: State,
+    pub has_begun_closing: bool,
+    client: Option<Client<Host<'a>>>,
+    units: Vec<Option<Io>>,
+    free: Vec<IoId>,
+    issued: u32,
+    cursor: usize,
+    /// As cells of the workspace.
+    writes: Vec<(Cells, Stamp)>,
+    /// So many of the first writes have been reported persistent.
+    persistent: usize,
+    /// The newest completed write to each cell of the slice.
+    completed: [Stamp; CELLS],
+    pub bytes_written: u64,
+    pub waiting_since: Duration,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(index: usize, host: Host<'a>) -> Self {
+        let plan = host.world.borrow().plan.jobs[index];
+        Self {
+            index,
+            host,
+            plan,
+            state: State::Unborn,
+            has_begun_closing: false,
+            client: None,
+            units: vec![None; plan.settings.depth as usize],
+            free: (0..plan.settings.depth).collect(),
+            issued: 0,
+            cursor: 0,
+            writes: Vec::new(),
+            persistent: 0,
+            completed: [0; CELLS],
+            bytes_written: 0,
+            waiting_since: Duration::ZERO,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        use State::*;
+        matches!(self.state, Closed | Failed | Dropped | NeverAdmitted)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Reaping { .. } | State::Closing)
+    }
+
+    pub fn take_turn(&mut self) {
+        let is_killed = self.host.world.borrow().connections[self.index].is_killed;
+        let outcome = match self.state {
+            _ if is_killed => return self.drop_out(),
+            State::Unborn => return self.knock(),
+            State::Knocking => return self.start(),
+            State::Submitting | State::Thinking { .. } => self.submit(),
+            State::Reaping { least } => self.reap(least),
+            State::Closing => self.finish_closing(),
+            _ => unreachable!("a job that is over gets no turn"),
+        };
+        if let Err(cause) = outcome {
+            self.fail(&cause);
+        }
+        self.check_counters();
+    }
+
+    fn client(&mut self) -> &mut Client<Host<'a>> {
+        self.client.as_mut().unwrap()
+    }
+
+    fn in_flight(&self) -> usize {
+        self.units.len() - self.free.len()
+    }
+
+    fn enter(&mut self, state: State) {
+        let mut world = self.host.world.borrow_mut();
+        trace!(world, "job {} is {state:?}", self.index);
+        (self.state, self.waiting_since) = (state, world.now);
+        world.process(self.host.who).empty_polls = 0;
+        if self.is_over() {
+            world.connections[self.index].close(CLIENT);
+        }
+    }
+
+    fn knock(&mut self) {
+        self.enter(State::Knocking);
+        let world = &mut *self.host.world.borrow_mut();
+        let connection = &mut world.connections[self.index];
+        connection.ends[CLIENT] = QueuePair::open(self.plan.settings.queues());
+        connection.buffers = vec![Buffer::default(); self.units.len()];
+        connection.knocked_at = world.now;
+        world.door.push_back(self.index);
+    }
+
+    fn start(&mut self) {
+        let greeting = self.host.world.borrow().connections[self.index]
+            .greeting
+            .clone();
+        let Some(Ok(greeting)) = greeting else {
+            return self.enter(State::NeverAdmitted);
+        };
+        self.plan.settings.check_writes_to(&greeting).unwrap();
+        self.client = Some(Client::new(self.host, self.plan.settings, greeting));
+        self.enter(State::Submitting);
+    }
+
+    /// Queues and commits one batch, then decides what to do next.
+    fn submit(&mut self) -> Result<()> {
+        let had_nothing_to_do = self.in_flight() == 0 && self.persistent == self.writes.len();
+        let (mut batch, mut only_syncs) = (0, true);
+        while batch < self.plan.submit_batch as usize && self.issued < self.plan.ios {
+            let Some(io) = self.free.pop() else { break };
+            let action = self.draw_io(io);
+            only_syncs &= action == Action::Sync;
+            self.client().queue(io, action).unwrap();
+            self.issued += 1;
+            batch += 1;
+        }
+        if batch > 0 {
+            let (now, before) = (self.host.now(), self.client().counters().work_requests);
+            self.client().commit(now)?;
+            if had_nothing_to_do && only_syncs {
+                let after = (self.client().counters().work_requests, self.client().done());
+                assert_eq!(
+                    after,
+                    (before, batch),
+                    "a sync with nothing to do did something"
+                );
+                self.host.world.borrow_mut().situations.note(SyncOfNothing);
+            }
+        }
+        self.go_on();
+        Ok(())
+    }
+
+    fn go_on(&mut self) {
+        let mut world = self.host.world.borrow_mut();
+        let (has_more, in_flight) = (self.issued < self.plan.ios, self.in_flight());
+        let must_reap = match has_more {
+            true => self.free.is_empty() || world.dice.one_in(8),
+            false => self.plan.ending == Ending::ReapAndClose,
+        };
+        let state = if self.plan.thinks && world.dice.one_in(12) {
+            let time = self.plan.settings.io_timeout / 16 * world.dice.within(1..=32);
+            State::Thinking {
+                until: world.now + time,
+            }
+        } else if must_reap && in_flight > 0 {
+            State::Reaping {
+                least: in_flight.min(self.plan.reap_batch as usize),
+            }
+        } else if has_more {
+            State::Submitting
+        } else if self.plan.ending == Ending::NeverClose {
+            drop(world);
+            return self.drop_out();
+        } else {
+            world
+                .situations
+                .note_if(in_flight > 0, CloseWithIosInFlight);
+            self.has_begun_closing = true;
+            self.client().close();
+            State::Closing
+        };
+        drop(world);
+        self.enter(state);
+    }
+
+    fn draw_io(&mut self, io: IoId) -> Action {
+        let world = &mut *self.host.world.borrow_mut();
+        let (buffer, stamp) = (io as usize, world.next_stamp());
+        world.connections[self.index].buffers[buffer] = Buffer {
+            stamp,
+            ..Buffer::default()
+        };
+        if world.dice.within(1..=100) <= self.plan.sync_percent {
+            self.units[buffer] = Some(Io::Sync(self.writes.len()));
+            return Action::Sync;
+        }
+
+        let cells = self.draw_cells(world);
+        let range = world.memory.range(&cells);
+        if world.dice.within(1..=100) <= self.plan.read_percent {
+            let mut oldest = [0; LONGEST_IO];
+            oldest[..cells.len()].copy_from_slice(&self.completed[cells]);
+            self.units[buffer] = Some(Io::Read(oldest));
+            return Action::Read { buffer, range };
+        }
+        let cells = world
+            .memory
+            .cells(world.connections[self.index].seat, range);
+        let last_unreported = self.writes[self.persistent..].last();
+        let overlaps = last_unreported.is_some_and(|(last, _)| last.contains(&cells.start));
+        world.situations.note_if(overlaps, OverlappingWrites);
+        self.units[buffer] = Some(Io::Write(self.writes.len()));
+        self.writes.push((cells, stamp));
+        self.bytes_written += range.length;
+        Action::Write { buffer, range }
+    }
+
+    /// Within the slice. A stride starts again when it reaches the end.
+    fn draw_cells(&mut self, world: &mut World) -> Cells {
+        let length = world.dice.within(1..=self.plan.longest) as usize;
+        let mut stride = |gap| {
+            let start = Some(self.cursor).filter(|start| start + length <= CELLS);
+            self.cursor = start.unwrap_or(0) + length + gap;
+            start.unwrap_or(0)
+        };
+        let start = match self.plan.pattern {
+            Pattern::Forward { gap } => stride(gap),
+            Pattern::Backward { gap } => CELLS - length - stride(gap),
+            Pattern::Random { cells } => world.dice.below(cells - length + 1),
+        };
+        start..start + length
+    }
+
+    fn reap(&mut self, least: usize) -> Result<()> {
+        let host = self.host;
+        if self.client().done() < least {
+            return self.client().step(&host);
+        }
+        self.take_done();
+        self.go_on();
+        Ok(())
+    }
+
+    fn take_done(&mut self) {
+        let world = &mut *self.host.world.borrow_mut();
+        while let Some(io) = self.client().take_done() {
+            trace!(world, "job {}: I/O {io} is done", self.index);
+            let unit = self.units[io as usize].take();
+            let buffer = std::mem::take(&mut world.connections[self.index].buffers[io as usize]);
+            self.free.push(io);
+            match unit.expect("an I/O completed twice") {
+                Io::Write(number) => {
+                    let (cells, stamp) = self.writes[number].clone();
+                    cells.for_each(|cell| self.completed[cell % CELLS] = stamp);
+                    match self.plan.settings.persist {
+                        Persist::Write => self.check_persistent(world, number + 1),
+                        Persist::Fsync => {}
+                        Persist::Never => world.situations.note(WriteNeverPersisted),
+                    }
+                }
+                Io::Read(oldest) => {
+                    let mut both = buffer.read.iter().zip(oldest);
+                    let is_fresh = both.all(|(&found, oldest)| found >= oldest);
+                    assert!(is_fresh, "a read missed a write that was complete");
+                    world.situations.note_if(oldest[0] > 0, ReadOfWrittenBytes);
+                }
+                Io::Sync(writes) => {
+                    world
+                        .situations
+                        .note_if(writes > self.persistent, SyncOfWrites);
+                    self.check_persistent(world, writes);
+                }
+            }
+        }
+    }
+
+    /// The first `writes` are reported persistent, so they must survive a cut at this moment.
+    fn check_persistent(&mut self, world: &mut World, writes: usize) {
+        for (cells, stamp) in self.writes.iter().take(writes).skip(self.persistent) {
+            assert!(
+                world.memory.would_survive(cells.clone(), *stamp),
+                "a write that was reported persistent would be lost: cells {cells:?}, stamp {stamp}"
+            );
+            world
+                .situations
+                .note_if(!world.has_power, PersistenceReportedAfterCut);
+        }
+        self.persistent = self.persistent.max(writes);
+    }
+
+    fn finish_closing(&mut self) -> Result<()> {
+        let host = self.host;
+        if !self.client().is_closed() {
+            return self.client().step(&host);
+        }
+        self.take_done();
+        assert_eq!(self.in_flight(), 0, "an I/O never completed");
+        self.enter(State::Closed);
+
+        let (world, counters) = (&mut *host.world.borrow_mut(), self.client().counters());
+        if self.plan.settings.persist != Persist::Never {
+            self.check_persistent(world, self.writes.len());
+            assert_eq!(counters.bytes, self.bytes_written, "the client's bytes");
+            let has_merged = counters.ranges < self.writes.len() as u64;
+            world.situations.note_if(has_merged, MergedWrites);
+        }
+        let connection = &mut world.connections[self.index];
+        if connection.doomed_since.is_none() {
+            connection.closed_at = Some(world.now);
+            assert_eq!(
+                counters.finished_work_requests, connection.ends[CLIENT].posted,
+                "work requests were left unfinished by a clean close"
+            );
+        }
+        Ok(())
+    }
+
+    fn drop_out(&mut self) {
+        let was_connected = self.client.is_some();
+        self.enter(State::Dropped);
+        let world = &mut *self.host.world.borrow_mut();
+        world.doom(self.index);
+        let situation = match world.connections[self.index].is_killed {
+            true => ClientKilled,
+            false => ClientLeftWithoutClosing,
+        };
+        world.situations.note_if(was_connected, situation);
+    }
+
+    fn fail(&mut self, cause: &Error) {
+        self.take_done();
+        self.enter(State::Failed);
+        let world = &mut *self.host.world.borrow_mut();
+        trace!(world, "job {} failed: {cause}", self.index);
+        let is_doomed = world.connections[self.index].doomed_since.is_some();
+        assert!(
+            is_doomed && cause.errno != libc::EPROTO,
+            "job {} failed for no fault of the run's: {cause}",
+            self.index
+        );
+        let situations = &mut world.situations;
+        situations.note_if(cause.errno == libc::ETIMEDOUT, ClientTimedOut);
+        situations.note_if(cause.errno == libc::EREMOTEIO, FailureExplained);
+
+        let mut unfinished: Vec<_> = self.client().unfinished().collect();
+        unfinished.sort_unstable();
+        let held = (0..).zip(&self.units).filter(|(_, unit)| unit.is_some());
+        let held: Vec<IoId> = held.map(|(io, _)| io).collect();
+        assert_eq!(unfinished, held, "an I/O neither completed nor failed");
+        if self.plan.settings.persist != Persist::Never {
+            let posted = world.connections[self.index].writes_posted;
+            let persisted = posted - self.client().unpersisted_writes();
+            self.check_persistent(world, persisted as usize);
+        }
+    }
+
+    fn check_counters(&mut self) {
+        let counters = self.client().counters();
+        let world = &mut *self.host.world.borrow_mut();
+        let connection = &world.connections[self.index];
+        let own = &connection.ends[CLIENT];
+        assert_eq!(counters.work_requests, own.posted);
+        // A client that fails stops listening in the middle of a poll.
+        assert!(
+            counters.finished_work_requests == own.freed
+                || counters.finished_work_requests < own.freed && self.state == State::Failed,
+            "the client counts {} finished work requests, and the card {}",
+            counters.finished_work_requests,
+            own.freed
+        );
+        // A job this long has no writes that touch, so each is a range of its own.
+        if self.plan.ios as usize > MAX_UNSYNCED_RANGES {
+            let (recorded, most) = (
+                connection.writes_posted - counters.ranges,
+                MAX_UNSYNCED_RANGES as u64,
+            );
+            assert!(
+                recorded <= most,
+                "the record of unsynced ranges outgrew its bound"
+            );
+            world
+                .situations
+                .note_if(recorded == most, UnsyncedRecordFull);
+        }
+    }
+}

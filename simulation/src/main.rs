@@ -1,0 +1,74 @@
+//! Runs the real client and server on a simulated link, clock and memory. See `docs/simulation.md`.
+#![forbid(unsafe_code)]
+
+mod card;
+mod dice;
+mod host;
+mod job;
+mod memory;
+mod plan;
+mod run;
+mod situation;
+mod world;
+
+use std::{env, ops::Range, panic, process::ExitCode};
+
+use situation::Tally;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let Some(seeds) = parse(&arguments) else {
+        eprintln!("give one seed, such as 17, or a range of them, such as 0..1000");
+        return ExitCode::from(2);
+    };
+    match run_all(seeds.clone()) {
+        Ok(tally) => {
+            println!("{tally}seeds {seeds:?} passed");
+            ExitCode::SUCCESS
+        }
+        Err(failure) => {
+            eprintln!("{failure}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn parse(arguments: &[String]) -> Option<Range<u64>> {
+    let [seeds] = arguments else { return None };
+    let seeds = match seeds.split_once("..") {
+        Some((first, end)) => first.parse().ok()?..end.parse().ok()?,
+        None => seeds.parse().ok()?..seeds.parse::<u64>().ok()?.checked_add(1)?,
+    };
+    (!seeds.is_empty()).then_some(seeds)
+}
+
+/// Stops at the first seed that fails. A seed that runs alone prints every step.
+fn run_all(seeds: Range<u64>) -> Result<Tally, String> {
+    let is_alone = seeds.end - seeds.start == 1;
+    let mut tally = Tally::default();
+    for seed in seeds {
+        let situations = panic::catch_unwind(|| run::run(seed, is_alone)).map_err(|_| {
+            format!("seed {seed} failed; replay it with: make simulate SEEDS={seed}")
+        })?;
+        tally.add(situations);
+    }
+    Ok(tally)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fixed_seeds_pass_and_reach_every_situation() {
+        let tally = run_all(0..4000).unwrap();
+        assert_eq!(tally.missed(), []);
+    }
+
+    #[test]
+    fn a_seed_replays() {
+        for seed in 0..50 {
+            assert_eq!(run::run(seed, false), run::run(seed, false));
+        }
+    }
+}

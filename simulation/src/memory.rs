@@ -1,0 +1,134 @@
+//! A workspace in which only what was flushed after it arrived, and then fenced, survives a cut.
+
+use std::ops;
+
+use fiorpma::{protocol::Range, transport::Seat};
+
+use crate::plan::Plan;
+
+/// In each slice. Every I/O covers whole cells.
+pub const CELLS: usize = 128;
+
+/// Stands for a write's data. A later write has a higher one, and untouched memory has 0.
+pub type Stamp = u32;
+pub type Cells = ops::Range<usize>;
+
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    arrived: Stamp,
+    durable: Stamp,
+    /// Writes that have arrived here and have yet to be named by a flush.
+    flushes_owed: u32,
+}
+
+pub struct Memory {
+    cells: Vec<Cell>,
+    cell_size: u64,
+    slice_size: u64,
+    /// What each cell held when it was flushed.
+    unfenced: Vec<(usize, Stamp)>,
+    pub fenced_bytes: u64,
+}
+
+impl Memory {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            cells: vec![Cell::default(); CELLS * usize::from(plan.server.connections)],
+            cell_size: plan.cell_size,
+            slice_size: plan.server.slice_size(),
+            unfenced: Vec::new(),
+            fenced_bytes: 0,
+        }
+    }
+
+    /// The bytes that some cells of a slice stand for.
+    pub fn range(&self, cells: &Cells) -> Range {
+        Range {
+            offset: cells.start as u64 * self.cell_size,
+            length: cells.len() as u64 * self.cell_size,
+        }
+    }
+
+    /// The cells of the workspace that stand for `range` of that seat's slice.
+    pub fn cells(&self, seat: Seat, range: Range) -> Cells {
+        let cells =
+            (range.offset / self.cell_size) as usize..(range.end() / self.cell_size) as usize;
+        assert!(
+            self.range(&cells) == range && cells.end <= CELLS,
+            "no I/O has the bounds of {range}"
+        );
+        seat * CELLS + cells.start..seat * CELLS + cells.end
+    }
+
+    /// The seat and cells of a range of the whole workspace.
+    pub fn locate(&self, range: Range) -> (Seat, Cells) {
+        let seat = (range.offset / self.slice_size) as usize;
+        let offset = range.offset % self.slice_size;
+        (seat, self.cells(seat, Range { offset, ..range }))
+    }
+
+    pub fn write(&mut self, cells: Cells, stamp: Stamp, needs_flush: bool) {
+        for cell in &mut self.cells[cells] {
+            cell.arrived = stamp;
+            cell.flushes_owed += u32::from(needs_flush);
+        }
+    }
+
+    pub fn read(&self, cells: Cells) -> impl Iterator<Item = Stamp> {
+        self.cells[cells].iter().map(|cell| cell.arrived)
+    }
+
+    pub fn flush(&mut self, cells: Cells) {
+        for index in cells {
+            let cell = &mut self.cells[index];
+            assert!(
+                cell.flushes_owed > 0,
+                "a flush of cell {index}, where no write is waiting for one"
+            );
+            cell.flushes_owed -= 1;
+            self.unfenced.push((index, cell.arrived));
+        }
+    }
+
+    pub fn fence(&mut self) {
+        self.fenced_bytes += self.unfenced.len() as u64 * self.cell_size;
+        for (index, stamp) in self.unfenced.drain(..) {
+            let durable = &mut self.cells[index].durable;
+            *durable = stamp.max(*durable);
+        }
+    }
+
+    /// A failed fence saves nothing, and a later one does not make up for it.
+    pub fn lose_unfenced(&mut self) {
+        self.unfenced.clear();
+    }
+
+    /// The seats that have something flushed and not fenced, as bits.
+    pub fn unfenced_seats(&self) -> u32 {
+        let seats = self.unfenced.iter().map(|(index, _)| index / CELLS);
+        seats.fold(0, |bits, seat| bits | 1 << seat)
+    }
+
+    /// What APM's read does for an earlier write, on a server that is set up for it.
+    pub fn push_out(&mut self, cells: Cells, stamp: Stamp) {
+        for cell in &mut self.cells[cells] {
+            cell.durable = stamp.max(cell.durable);
+        }
+    }
+
+    /// Whether a cut now would leave this write, or one that came after it, in all of its cells.
+    pub fn would_survive(&self, cells: Cells, stamp: Stamp) -> bool {
+        self.cells[cells].iter().all(|cell| cell.durable >= stamp)
+    }
+
+    pub fn has_volatile_data(&self) -> bool {
+        self.cells.iter().any(|cell| cell.arrived > cell.durable)
+    }
+
+    /// A new client must not have its predecessor's writes flushed in its name.
+    pub fn hand_over(&mut self, seat: Seat) {
+        for cell in &mut self.cells[seat * CELLS..][..CELLS] {
+            cell.flushes_owed = 0;
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What a seed draws before its run starts.
+
+use std::time::Duration;
+
+use fiorpma::{
+    client::{self, Method, Persist},
+    limits::MAX_UNSYNCED_RANGES,
+    pacer::Polling,
+    protocol::{Backing, BackingKind, Features},
+    server,
+    workspace::PAGE,
+};
+
+use crate::{dice::Dice, memory::CELLS};
+
+/// In cells.
+pub const LONGEST_IO: usize = 8;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub server: server::Settings,
+    /// How many bytes a cell of the memory stands for.
+    pub cell_size: u64,
+    pub jobs: Vec<JobPlan>,
+    /// Each strikes at a count of turns and calls. The first is at the end.
+    pub faults: Vec<(u32, Fault)>,
+    /// How often the server and the cards get a turn.
+    pub server_speed: u32,
+    pub card_speed: u32,
+    /// The odds against a card moving while an end is within a call, and against its
+    /// acknowledging when it could.
+    pub overlap_odds: u32,
+    pub acknowledge_odds: u32,
+    pub wakes_spuriously: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct JobPlan {
+    pub settings: client::Settings,
+    pub offer: Option<Features>,
+    pub speed: u32,
+    /// Starts once this job is over.
+    pub follows: Option<usize>,
+    pub ios: u32,
+    pub pattern: Pattern,
+    pub longest: u32,
+    pub read_percent: u32,
+    pub sync_percent: u32,
+    pub submit_batch: u32,
+    pub reap_batch: u32,
+    /// Now and then it does nothing, for up to twice `io_timeout`.
+    pub thinks: bool,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    Forward { gap: usize },
+    Backward { gap: usize },
+    Random { cells: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    ReapAndClose,
+    CloseAtOnce,
+    NeverClose,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Kill(usize),
+    /// If `reported`, a card with work to do gives up with an error, sooner or later.
+    LinkDown {
+        job: usize,
+        reported: bool,
+    },
+    PauseServer(Duration),
+    StopServer,
+    FailFlush,
+    FailFence,
+    PowerCut,
+}
+
+impl Plan {
+    pub fn draw(dice: &mut Dice) -> Self {
+        let io_timeout = Duration::from_millis(dice.pick(&[160, 1600]));
+        let connections = dice.pick(&[1, 1, 1, 2, 2, 3]);
+        let keep_serving = dice.one_in(3);
+        let extra_jobs = match keep_serving {
+            true => dice.pick(&[0, 1, 1, 2]),
+            false => usize::from(dice.one_in(10)),
+        };
+        let mut jobs = Vec::new();
+        for index in 0..usize::from(connections) + extra_jobs {
+            let waits = index >= connections.into() && !dice.one_in(4);
+            let follows = waits.then(|| dice.below(index));
+            jobs.push(JobPlan::draw(dice, follows, io_timeout));
+        }
+
+        // The largest has offsets that no immediate expresses, and runs that outgrow 32 bits.
+        let cell_size: u64 = dice.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
+        let slice_size = (cell_size * CELLS as u64).next_multiple_of(PAGE);
+        let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
+        let server = server::Settings {
+            workspace_size: slice_size * u64::from(connections),
+            backing: Backing {
+                kind: BackingKind::DeviceDax,
+                persistent: true,
+            },
+            direct_write_to_pmem: has_apm || dice.one_in(2),
+            slots: connections * dice.pick(&[1, 2, 3, 8, 32]) + dice.pick(&[0, connections - 1]),
+            connections,
+            keep_serving,
+            features: offer(dice),
+            cq_mod: cq_mod(dice),
+            polling: polling(dice),
+            io_timeout,
+        };
+
+        let length = 8 * jobs.iter().map(|job| job.ios + 4).sum::<u32>();
+        let mut faults: Vec<_> = (0..dice.pick(&[0, 0, 0, 1, 1, 2]))
+            .map(|_| (dice.within(0..=length), fault(dice, jobs.len(), io_timeout)))
+            .collect();
+        faults.sort_by_key(|&(moment, _)| u32::MAX - moment);
+        Self {
+            server,
+            cell_size,
+            jobs,
+            faults,
+            server_speed: speed(dice),
+            card_speed: 2 * speed(dice),
+            overlap_odds: dice.pick(&[2, 4, 32]),
+            acknowledge_odds: dice.pick(&[1, 1, 8]),
+            wakes_spuriously: dice.one_in(3),
+        }
+    }
+}
+
+impl JobPlan {
+    fn draw(dice: &mut Dice, follows: Option<usize>, io_timeout: Duration) -> Self {
+        let is_deep = dice.one_in(60);
+        let depth = match is_deep {
+            true => dice.within(86..=200),
+            false => dice.pick(&[1, 1, 2, 3, 4, 7, 8, 10, 16, 32]),
+        };
+        let persist = dice.pick(&[
+            Persist::Write,
+            Persist::Write,
+            Persist::Write,
+            Persist::Fsync,
+            Persist::Fsync,
+            Persist::Never,
+        ]);
+        let (gap, cells) = (dice.pick(&[0, 0, 1, 5]), dice.pick(&[12, CELLS]));
+        let (submit_batch, reap_batch) = (dice.within(1..=depth), dice.within(1..=depth));
+        let plan = Self {
+            settings: client::Settings {
+                depth,
+                method: dice.pick(&[Method::Gpspm, Method::Gpspm, Method::Gpspm, Method::Apm]),
+                persist,
+                cq_mod: cq_mod(dice),
+                polling: polling(dice),
+                io_timeout,
+            },
+            offer: offer(dice),
+            speed: speed(dice),
+            follows,
+            ios: dice.within(0..=if is_deep { 300 } else { 40 }),
+            pattern: dice.pick(&[
+                Pattern::Forward { gap },
+                Pattern::Backward { gap },
+                Pattern::Random { cells },
+            ]),
+            longest: dice.pick(&[1, 3, LONGEST_IO as u32]),
+            read_percent: dice.pick(&[0, 0, 30]),
+            sync_percent: match persist {
+                Persist::Write => dice.pick(&[0, 0, 20]),
+                Persist::Fsync => dice.pick(&[0, 10, 40]),
+                Persist::Never => 0,
+            },
+            submit_batch: dice.pick(&[1, submit_batch, depth]),
+            reap_batch: dice.pick(&[1, reap_batch]),
+            thinks: dice.one_in(10),
+            ending: match dice.below(12) {
+                0 => Ending::NeverClose,
+                1 | 2 => Ending::CloseAtOnce,
+                _ => Ending::ReapAndClose,
+            },
+        };
+        if persist != Persist::Fsync || !dice.one_in(250) {
+            return plan;
+        }
+        // Enough separate ranges, and no sync, to fill the record of what is unsynced.
+        Self {
+            ios: MAX_UNSYNCED_RANGES as u32 + dice.within(1..=200),
+            pattern: Pattern::Forward { gap: 1 },
+            longest: 1,
+            read_percent: 0,
+            sync_percent: 0,
+            thinks: false,
+            ..plan
+        }
+    }
+}
+
+fn offer(dice: &mut Dice) -> Option<Features> {
+    let (lists, all) = (Features::offered(false), Features::offered(true));
+    dice.pick(&[None, Some(lists), Some(all), Some(all), Some(all)])
+}
+
+fn cq_mod(dice: &mut Dice) -> u32 {
+    dice.pick(&[1, 2, 3, 5, 7, 16, 64])
+}
+
+fn speed(dice: &mut Dice) -> u32 {
+    dice.pick(&[1, 4, 4, 16])
+}
+
+fn polling(dice: &mut Dice) -> Polling {
+    let spin_time = Duration::from_micros(20);
+    dice.pick(&[
+        Polling::Spin,
+        Polling::BLOCK_AT_ONCE,
+        Polling::BLOCK_AT_ONCE,
+        Polling::Block { spin_time },
+    ])
+}
+
+fn fault(dice: &mut Dice, jobs: usize, io_timeout: Duration) -> Fault {
+    let (job, reported) = (dice.below(jobs), dice.one_in(2));
+    let pause = io_timeout / 16 * dice.within(1..=6);
+    dice.pick(&[
+        Fault::Kill(job),
+        Fault::LinkDown { job, reported },
+        Fault::LinkDown { job, reported },
+        Fault::PauseServer(pause),
+        Fault::StopServer,
+        Fault::FailFlush,
+        Fault::FailFence,
+        Fault::PowerCut,
+        Fault::PowerCut,
+        Fault::PowerCut,
+    ])
+}

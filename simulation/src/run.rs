@@ -1,0 +1,294 @@
+//! One run: who moves next, when the clock jumps, and what must hold at the end.
+
+use std::{cell::RefCell, time::Duration};
+
+use fiorpma::{pacer::Polling, server::Server};
+
+use crate::{
+    card::SERVER,
+    host::{Host, Who},
+    job::{Job, State},
+    situation::{Situation::*, Situations},
+    world::{World, trace},
+};
+
+/// Far more than any run needs.
+const MOST_TURNS: u32 = 2_000_000;
+
+/// Panics if a check fails.
+pub fn run(seed: u64, is_traced: bool) -> Situations {
+    let world = RefCell::new(World::new(seed, is_traced));
+    trace!(world.borrow(), "{:#?}", world.borrow().plan);
+    let mut run = Run::new(&world);
+    let mut turns = 0..MOST_TURNS;
+    while !run.is_over() {
+        turns.next().expect("the run never ends");
+        run.take_turn();
+    }
+    run.check_the_end();
+    world.borrow().situations
+}
+
+struct Run<'a> {
+    world: &'a RefCell<World>,
+    server: Server<Host<'a>, Host<'a>>,
+    jobs: Vec<Job<'a>>,
+    /// Who can move, `None` being the cards, and how fast each is.
+    ready: Vec<(Option<Who>, u32)>,
+    batch_bytes: u64,
+    failures_reported: usize,
+}
+
+impl<'a> Run<'a> {
+    fn new(world: &'a RefCell<World>) -> Self {
+        let host = |who| Host { world, who };
+        let plan = &world.borrow().plan;
+        Self {
+            world,
+            server: Server::new(host(Who::Server), host(Who::Server), plan.server),
+            jobs: (0..plan.jobs.len())
+                .map(|index| Job::new(index, host(Who::Client(index))))
+                .collect(),
+            ready: Vec::new(),
+            batch_bytes: 0,
+            failures_reported: 0,
+        }
+    }
+
+    fn server_is_gone(&self, world: &World) -> bool {
+        world.server_is_stopped || self.server.is_finished()
+    }
+
+    fn is_over(&self) -> bool {
+        self.jobs.iter().all(Job::is_over)
+            && (!self.server.has_clients() || self.world.borrow().server_is_stopped)
+    }
+
+    fn take_turn(&mut self) {
+        let mut world = self.world.borrow_mut();
+        world.pass_a_moment();
+        let who = match self.choose(&mut world) {
+            Some(Some(who)) => who,
+            Some(None) => return world.move_a_card(),
+            None => return self.jump(&mut world),
+        };
+        if world.process(who).asleep_until.is_some() {
+            return wake(&mut world, who);
+        }
+        drop(world);
+        match who {
+            Who::Client(index) => self.jobs[index].take_turn(),
+            Who::Server => self.step_server(),
+        }
+    }
+
+    fn choose(&mut self, world: &mut World) -> Option<Option<Who>> {
+        self.ready.clear();
+        if world.cards_are_busy() {
+            self.ready.push((None, world.plan.card_speed));
+        }
+        let is_running = !self.server_is_gone(world) && world.now >= world.server_paused_until;
+        if is_running && can_move(world, Who::Server, world.plan.server.polling) {
+            self.ready
+                .push((Some(Who::Server), world.plan.server_speed));
+        }
+        for index in 0..self.jobs.len() {
+            if self.job_can_move(world, index) {
+                let speed = self.jobs[index].plan.speed;
+                self.ready.push((Some(Who::Client(index)), speed));
+            }
+        }
+        let total: u32 = self.ready.iter().map(|&(_, speed)| speed).sum();
+        let mut lot = world.dice.within(1..=total.max(1));
+        self.ready.iter().find_map(|&(who, speed)| {
+            lot = lot.saturating_sub(speed);
+            (lot == 0).then_some(who)
+        })
+    }
+
+    fn job_can_move(&self, world: &mut World, index: usize) -> bool {
+        let job = &self.jobs[index];
+        match job.state {
+            State::Unborn => job
+                .plan
+                .follows
+                .is_none_or(|other| self.jobs[other].is_over()),
+            State::Knocking => {
+                world.connections[index].greeting.is_some() || self.server_is_gone(world)
+            }
+            State::Submitting => true,
+            State::Thinking { until } => world.now >= until,
+            _ => job.is_waiting() && can_move(world, Who::Client(index), job.plan.settings.polling),
+        }
+    }
+
+    fn step_server(&mut self) {
+        let (world, who) = (self.world, Who::Server);
+        let batch = self.server.step(&Host { world, who }).unwrap();
+        self.batch_bytes += batch.map_or(0, |batch| batch.bytes);
+        while let Some(cause) = self.server.take_failure() {
+            let mut world = world.borrow_mut();
+            trace!(world, "the server reports: {cause}");
+            assert_ne!(cause.errno, libc::EPROTO, "{cause}");
+            self.failures_reported += 1;
+            let has_timed_out = cause.errno == libc::ETIMEDOUT;
+            world.situations.note_if(has_timed_out, ServerTimedOut);
+        }
+    }
+
+    /// Nothing can happen until a timer fires, which only a fault or an idle client excuses.
+    fn jump(&mut self, world: &mut World) {
+        let io_timeout = world.plan.server.io_timeout;
+        let tick = io_timeout / 16;
+        let server_is_running =
+            !self.server_is_gone(world) && world.now >= world.server_paused_until;
+        let mut next = world.now + tick;
+        let mut consider = |timer: Duration| {
+            if timer > world.now {
+                next = next.min(timer);
+            }
+        };
+        consider(world.server_paused_until);
+        (world
+            .processes
+            .iter()
+            .filter_map(|process| process.asleep_until))
+        .for_each(&mut consider);
+
+        let running = (0..self.jobs.len())
+            .filter(|&index| self.jobs[index].is_waiting())
+            .map(Who::Client)
+            .chain(server_is_running.then_some(Who::Server));
+        for who in running {
+            assert!(
+                !world.has_something_to_poll(who),
+                "a lost wake-up: {who:?} sleeps out its time limit with something to poll"
+            );
+        }
+        for (index, job) in self.jobs.iter().enumerate() {
+            if let State::Thinking { until } = job.state {
+                consider(until);
+            }
+            let connection = &world.connections[index];
+            match connection.doomed_since {
+                _ if !job.is_waiting() => {}
+                None => assert!(
+                    world.now < world.server_paused_until,
+                    "a stall: job {index} waits on a healthy link, and nothing is under way"
+                ),
+                Some(since) => assert!(
+                    world.now - since.max(job.waiting_since)
+                        <= io_timeout + 4 * tick + world.server_pauses,
+                    "job {index} outwaited io_timeout"
+                ),
+            }
+            // A client that has said goodbye, or was told of a failure, is given longer to leave.
+            if let Some(since) = connection
+                .down_since
+                .filter(|_| server_is_running && !world.medium_has_failed)
+            {
+                let since = since.max(connection.admitted_at);
+                assert!(
+                    !connection.ends[SERVER].is_open
+                        || connection.has_said_goodbye
+                        || world.now - since <= io_timeout + world.server_pauses,
+                    "the server kept job {index} past io_timeout, with its link down"
+                );
+            }
+        }
+        world.now = next;
+        for process in &mut world.processes {
+            process.empty_polls = 0;
+        }
+    }
+
+    fn check_the_end(&self) {
+        let world = &mut *self.world.borrow_mut();
+        let count = |test: &dyn Fn(&Job<'_>, bool) -> bool| {
+            let both = self.jobs.iter().zip(&world.connections);
+            both.filter(|(job, connection)| {
+                connection.was_admitted() && test(job, connection.doomed_since.is_some())
+            })
+            .count()
+        };
+        let admitted = count(&|_, _| true);
+        let may_fail = count(&|_, is_doomed| is_doomed);
+        // A classic client that has asked for nothing owes no goodbye.
+        let must_fail = count(&|job, _| job.plan.offer.is_some() && !job.has_begun_closing);
+        let is_mixed = must_fail > 0 && count(&|job, _| job.state == State::Closed) > 0;
+        world
+            .situations
+            .note_if(is_mixed, OneFailedAndAnotherClosed);
+        assert!(
+            self.failures_reported <= may_fail,
+            "the server failed a healthy client"
+        );
+        if world.server_is_stopped {
+            return;
+        }
+        assert!(
+            self.failures_reported >= must_fail,
+            "the server took a lost client for one that had closed"
+        );
+        let all_came = admitted == world.seats.len() && !world.plan.server.keep_serving;
+        assert_eq!(self.server.is_finished(), all_came);
+
+        let counters = self.server.counters();
+        let queue_pairs = world
+            .connections
+            .iter()
+            .map(|connection| &connection.ends[SERVER]);
+        let (posted, freed) = queue_pairs.fold((0, 0), |(posted, freed), own| {
+            (posted + own.posted, freed + own.freed)
+        });
+        assert_eq!(
+            (counters.work_requests, counters.finished_work_requests),
+            (posted, freed),
+            "the server's work requests, posted and finished"
+        );
+        assert_eq!(counters.bytes, self.batch_bytes);
+        // A request whose flush failed half-way counts for nothing.
+        assert!(
+            counters.bytes == world.memory.fenced_bytes
+                || counters.bytes < world.memory.fenced_bytes && world.medium_has_failed,
+            "the server's bytes are not those that it fenced"
+        );
+        if may_fail == 0 {
+            let requesting = self
+                .jobs
+                .iter()
+                .filter(|job| job.plan.settings.sends_requests());
+            let written: u64 = requesting.map(|job| job.bytes_written).sum();
+            assert_eq!(
+                counters.bytes, written,
+                "the server's bytes, and the clients'"
+            );
+        }
+    }
+}
+
+/// Whether an end that is in its polling loop has anything to do before the clock jumps.
+fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
+    let process = *world.process(who);
+    if let Some(until) = process.asleep_until {
+        let is_spurious = world.plan.wakes_spuriously && world.dice.one_in(16);
+        return is_spurious || world.now >= until || world.has_reason_to_wake(who);
+    }
+    // Enough for a spinning end to read the clock, and to find its `spin_time` spent.
+    let patience = if polling == Polling::Spin { 40 } else { 160 };
+    process.empty_polls < patience
+        || world.has_something_to_poll(who)
+        || who == Who::Server && world.knock_was_seen
+}
+
+fn wake(world: &mut World, who: Who) {
+    trace!(world, "{who:?} wakes");
+    let (has_reason, now) = (world.has_reason_to_wake(who), world.now);
+    let is_early = world.process(who).asleep_until > Some(now);
+    world.situations.note_if(has_reason, WakeUpByEvent);
+    world
+        .situations
+        .note_if(!has_reason && is_early, SpuriousWakeUp);
+    world.process(who).empty_polls = 0;
+    world.end_wait(who, true);
+}

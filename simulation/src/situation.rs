@@ -1,0 +1,100 @@
+//! What a run has met with. A check that no run gets near proves nothing.
+
+use std::fmt;
+
+macro_rules! situations {
+    ($($name:ident),+ $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Situation { $($name),+ }
+
+        const ALL: &[Situation] = &[$(Situation::$name),+];
+    };
+}
+
+situations![
+    ClassicRequest,
+    ListOfRanges,
+    FullList,
+    Immediate,
+    ApmFlush,
+    MergedWrites,
+    OverlappingWrites,
+    ReadOfWrittenBytes,
+    SyncOfWrites,
+    SyncOfNothing,
+    UnsyncedRecordFull,
+    WriteNeverPersisted,
+    FenceForSeveralClients,
+    AnswerBeforeSendCompletion,
+    ClientSendQueueFull,
+    ServerSendQueueFull,
+    LastReceiveUsed,
+    LastSharedReceiveUsed,
+    ShortLastRun,
+    CompletionWithoutEvent,
+    WakeUpByEvent,
+    SpuriousWakeUp,
+    Probe,
+    CloseWithIosInFlight,
+    SeatReused,
+    ClientTurnedAway,
+    ClientKilled,
+    ClientLeftWithoutClosing,
+    LinkErrorReported,
+    ClientTimedOut,
+    ServerTimedOut,
+    ServerPaused,
+    ServerStopped,
+    FlushFailed,
+    FenceFailed,
+    FailureExplained,
+    OneFailedAndAnotherClosed,
+    CutLostArrivedBytes,
+    CutBetweenFlushAndFence,
+    PersistenceReportedAfterCut,
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Situations(u64);
+
+impl Situations {
+    pub fn note(&mut self, situation: Situation) {
+        self.note_if(true, situation);
+    }
+
+    pub fn note_if(&mut self, is_so: bool, situation: Situation) {
+        self.0 |= u64::from(is_so) << situation as u32;
+    }
+}
+
+/// How many runs met with each situation.
+#[derive(Debug)]
+pub struct Tally([u64; ALL.len()]);
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, situations: Situations) {
+        for (bit, runs) in self.0.iter_mut().enumerate() {
+            *runs += situations.0 >> bit & 1;
+        }
+    }
+
+    #[cfg(test)]
+    pub fn missed(&self) -> Vec<Situation> {
+        let missed = ALL.iter().zip(self.0).filter(|&(_, runs)| runs == 0);
+        missed.map(|(&situation, _)| situation).collect()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        ALL.iter()
+            .zip(self.0)
+            .try_for_each(|(situation, runs)| writeln!(out, "{runs:9} runs: {situation:?}"))
+    }
+}

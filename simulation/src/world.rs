@@ -1,0 +1,150 @@
+//! Everything that the ends share: time, chance, the links, the memory, and what goes wrong.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crate::{
+    card::{CompletionQueue, Connection},
+    dice::Dice,
+    memory::{Memory, Stamp},
+    plan::{Fault, Plan},
+    situation::{Situation::*, Situations},
+};
+
+macro_rules! trace {
+    ($world:expr, $($message:tt)+) => {
+        if $world.is_traced {
+            println!("{:12.6} {}", $world.now.as_secs_f64(), format_args!($($message)+));
+        }
+    };
+}
+pub(crate) use trace;
+
+#[derive(Clone, Copy, Default)]
+pub struct Process {
+    pub asleep_until: Option<Duration>,
+    /// Polls that found nothing, since it last did anything or the clock last jumped.
+    pub empty_polls: u32,
+}
+
+pub struct World {
+    pub plan: Plan,
+    pub dice: Dice,
+    pub is_traced: bool,
+    pub now: Duration,
+    moment: u32,
+    last_stamp: Stamp,
+    pub memory: Memory,
+    pub connections: Vec<Connection>,
+    /// The server's receives, if it has several connections.
+    pub shared: Option<CompletionQueue>,
+    /// Which job has each seat.
+    pub seats: Vec<Option<usize>>,
+    pub door: VecDeque<usize>,
+    pub knock_was_seen: bool,
+    /// The jobs', then the server's.
+    pub processes: Vec<Process>,
+    pub has_power: bool,
+    pub server_is_stopped: bool,
+    pub server_paused_until: Duration,
+    pub server_pauses: Duration,
+    pub next_flush_fails: bool,
+    pub next_fence_fails: bool,
+    pub medium_has_failed: bool,
+    pub situations: Situations,
+}
+
+impl World {
+    pub fn new(seed: u64, is_traced: bool) -> Self {
+        let mut dice = Dice::new(seed);
+        let plan = Plan::draw(&mut dice);
+        let seats = plan.server.connections;
+        Self {
+            dice,
+            is_traced,
+            now: Duration::ZERO,
+            moment: 0,
+            last_stamp: 0,
+            memory: Memory::new(&plan),
+            connections: plan.jobs.iter().map(|_| Connection::default()).collect(),
+            shared: (seats > 1).then(|| CompletionQueue {
+                receives: plan.server.queues().receives * u32::from(seats),
+                ..CompletionQueue::default()
+            }),
+            seats: vec![None; seats.into()],
+            door: VecDeque::new(),
+            knock_was_seen: false,
+            processes: vec![Process::default(); plan.jobs.len() + 1],
+            has_power: true,
+            server_is_stopped: false,
+            server_paused_until: Duration::ZERO,
+            server_pauses: Duration::ZERO,
+            next_flush_fails: false,
+            next_fence_fails: false,
+            medium_has_failed: false,
+            situations: Situations::default(),
+            plan,
+        }
+    }
+
+    pub fn next_stamp(&mut self) -> Stamp {
+        self.last_stamp += 1;
+        self.last_stamp
+    }
+
+    /// The world does not stand still while an end runs: this comes before each of its calls.
+    pub fn meanwhile(&mut self) {
+        while self.dice.one_in(self.plan.overlap_odds) {
+            self.move_a_card();
+        }
+        self.pass_a_moment();
+    }
+
+    pub fn pass_a_moment(&mut self) {
+        self.now += Duration::from_nanos(250);
+        self.moment += 1;
+        let is_due = |fault: &mut (u32, Fault)| fault.0 <= self.moment;
+        if let Some((_, fault)) = self.plan.faults.pop_if(is_due) {
+            self.strike(fault);
+        }
+    }
+
+    pub fn doom(&mut self, job: usize) {
+        self.connections[job].doomed_since.get_or_insert(self.now);
+    }
+
+    fn strike(&mut self, fault: Fault) {
+        trace!(self, "fault: {fault:?}");
+        match fault {
+            Fault::Kill(job) => self.connections[job].is_killed = true,
+            Fault::LinkDown { job, reported } => {
+                self.connections[job].down_since.get_or_insert(self.now);
+                self.connections[job].reports_errors = reported;
+                self.doom(job);
+            }
+            Fault::PauseServer(time) => {
+                self.server_paused_until = self.now + time;
+                self.server_pauses += time;
+                self.situations.note(ServerPaused);
+            }
+            Fault::StopServer => {
+                self.stop_server();
+                self.situations.note(ServerStopped);
+            }
+            Fault::FailFlush => self.next_flush_fails = true,
+            Fault::FailFence => self.next_fence_fails = true,
+            Fault::PowerCut => {
+                self.has_power = false;
+                self.stop_server();
+                self.situations
+                    .note_if(self.memory.has_volatile_data(), CutLostArrivedBytes);
+                self.situations
+                    .note_if(self.memory.unfenced_seats() != 0, CutBetweenFlushAndFence);
+            }
+        }
+    }
+
+    fn stop_server(&mut self) {
+        self.server_is_stopped = true;
+        (0..self.connections.len()).for_each(|job| self.doom(job));
+    }
+}

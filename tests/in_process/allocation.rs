@@ -1,0 +1,174 @@
+//! No I/O allocates, on either end, over the real `shm` transport and a real DRAM workspace.
+
+use std::{
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use fiorpma::{
+    client::{self, Action, Client, Persist},
+    counters::Counters,
+    limits::MAX_UNSYNCED_RANGES,
+    pacer::{Clock, Polling},
+    protocol::Features,
+    server,
+    transport::{SendQueue, shm::ShmLink},
+};
+
+use crate::hostile::{
+    allocations::{self, Allocated},
+    settings::{self, OFFERS, SLICE},
+    shm,
+};
+
+const BLOCK: u64 = 64;
+/// Between steps, so that two spinning ends are quick on a machine with no CPU to spare.
+const BREATHER: Duration = Duration::from_micros(1);
+
+struct RealClock(Instant);
+
+impl Clock for RealClock {
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    offer: Option<Features>,
+    persist: Persist,
+    polling: Polling,
+    depth: u32,
+    batch: u32,
+    ios: u32,
+    /// Every seventh I/O, where the persist mode allows.
+    syncs: bool,
+}
+
+#[test]
+fn no_io_allocates() {
+    let pollings = [Polling::Spin, Polling::BLOCK_AT_ONCE];
+    let pairs = OFFERS.map(|offer| pollings.map(|polling| (offer, polling)));
+    for &(offer, polling) in pairs.as_flattened() {
+        for persist in [Persist::Write, Persist::Fsync, Persist::Never] {
+            for (depth, batch) in [(1, 1), (8, 7), (32, 1), (320, 320)] {
+                let counters = run(Case {
+                    offer,
+                    persist,
+                    polling,
+                    depth,
+                    batch,
+                    ios: 100 + 3 * depth,
+                    syncs: persist != Persist::Never,
+                });
+                let has_immediates = offer.is_some_and(Features::has_immediates);
+                if (persist, depth) == (Persist::Write, 1) {
+                    assert_eq!(counters.immediates > 0, has_immediates);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_full_record_of_unsynced_writes_does_not_grow() {
+    for offer in OFFERS {
+        let counters = run(Case {
+            offer,
+            persist: Persist::Fsync,
+            polling: Polling::Spin,
+            depth: 32,
+            batch: 16,
+            ios: 2 * MAX_UNSYNCED_RANGES as u32,
+            syncs: false,
+        });
+        assert!(counters.ranges > MAX_UNSYNCED_RANGES as u64);
+    }
+}
+
+#[test]
+fn the_allocator_counts() {
+    let (_, allocated) = allocations::during(|| std::hint::black_box(vec![0u8; 100]));
+    assert_eq!((allocated.calls, allocated.bytes), (1, 100));
+}
+
+/// Counts from the very first I/O, and returns the server's counters.
+fn run(case: Case) -> Counters {
+    let clock = RealClock(Instant::now());
+    let (tell_port, port) = mpsc::channel();
+    thread::scope(|scope| {
+        let server = scope.spawn(|| {
+            let settings = server::Settings {
+                slots: 128,
+                polling: case.polling,
+                ..settings::server(1)
+            };
+            let (port, mut server) = shm::server(settings, |workspace| workspace);
+            tell_port.send(port).unwrap();
+            while !server.has_clients() {
+                server.step(&clock).unwrap();
+            }
+            let ((), allocated) = allocations::during(|| {
+                while !server.is_finished() {
+                    thread::sleep(BREATHER);
+                    server.step(&clock).unwrap();
+                }
+            });
+            assert_eq!(server.take_failure(), None);
+            assert_eq!(allocated, Allocated::NOTHING, "the server, in {case:?}");
+            server.counters()
+        });
+        drive(port.recv().unwrap(), case, &clock);
+        server.join().unwrap()
+    })
+}
+
+fn drive(port: u16, case: Case, clock: &RealClock) {
+    let (hello, sleeps) = (settings::hello(case.offer), case.polling != Polling::Spin);
+    let (mut link, greeting) = ShmLink::connect(port, &hello, sleeps, &|| Ok(())).unwrap();
+    let _buffers = shm::register(&mut link, u64::from(case.depth) * BLOCK);
+    let settings = client::Settings {
+        depth: case.depth,
+        cq_mod: SendQueue::default_cq_mod(case.depth),
+        polling: case.polling,
+        ..settings::client(case.persist)
+    };
+    let mut client = Client::new(link, settings, greeting);
+    let mut free: Vec<_> = (0..case.depth).collect();
+
+    let ((), allocated) = allocations::during(|| {
+        let mut numbers = (0..case.ios).peekable();
+        while numbers.peek().is_some() {
+            for number in numbers.by_ref().take(free.len().min(case.batch as usize)) {
+                let io = free.pop().unwrap();
+                client.queue(io, action(case, number, io)).unwrap();
+            }
+            client.commit(clock.now()).unwrap();
+            while free.is_empty() && client.done() == 0 {
+                thread::sleep(BREATHER);
+                client.step(clock).unwrap();
+            }
+            if free.is_empty() {
+                free.extend(std::iter::from_fn(|| client.take_done()));
+            }
+        }
+        client.close();
+        while !client.is_closed() {
+            thread::sleep(BREATHER);
+            client.step(clock).unwrap();
+        }
+    });
+    assert_eq!(allocated, Allocated::NOTHING, "the client, in {case:?}");
+    assert_eq!(free.len() + client.done(), case.depth as usize);
+}
+
+fn action(case: Case, number: u32, io: u32) -> Action {
+    let buffer = io as usize * BLOCK as usize;
+    let range = settings::range(u64::from(number) * 2 * BLOCK % SLICE, BLOCK);
+    match number % 7 {
+        3 => Action::Read { buffer, range },
+        6 if case.syncs => Action::Sync,
+        _ => Action::Write { buffer, range },
+    }
+}

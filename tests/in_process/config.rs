@@ -1,0 +1,218 @@
+//! Options as people type them.
+
+use std::time::Duration;
+
+use fiorpma::{
+    client::{Method, Persist},
+    config::{Carrier, ClassicName, ClientConfig, Config, Place, ReportTarget, Role, ServerConfig},
+    error::Result,
+    options::{Side, Values},
+    pacer::Polling,
+};
+
+const CLIENT: &str = "role=client|transport=shm";
+
+/// `options` are parted by `|`, and a later one wins.
+fn parse_at(place: Place, options: &str) -> Result<Config> {
+    let value_of = |name: &str| {
+        let mut pairs = options.rsplit('|').filter_map(|pair| pair.split_once('='));
+        pairs.find_map(|(key, value)| (key == name).then(|| value.to_owned()))
+    };
+    Config::parse(Values(&value_of), place)
+}
+
+fn client(options: &str) -> Result<Config> {
+    parse_at(Place::default(), &format!("{CLIENT}|{options}"))
+}
+
+#[track_caller]
+fn assert_refused(outcome: Result<Config>, words: &str) {
+    let refusal = outcome.unwrap_err().message;
+    assert!(refusal.contains(words), "{refusal}");
+}
+
+#[test]
+fn defaults() {
+    let expected = Config {
+        role: Role::Client(ClientConfig {
+            method: Method::Gpspm,
+            persist: Persist::Write,
+            shared_port: false,
+        }),
+        carrier: Carrier::Shm,
+        port: 7204,
+        polling: Polling::Spin,
+        offers_fast_wire: true,
+        cq_mod: None,
+        connect_timeout: Some(Duration::from_secs(30)),
+        io_timeout: Duration::from_secs(10),
+        report: None,
+        notes: Vec::new(),
+    };
+    assert_eq!(client("").unwrap(), expected);
+    let server = Config {
+        role: Role::Server(ServerConfig {
+            direct_write_to_pmem: false,
+            connections: 1,
+            keep_serving: false,
+        }),
+        connect_timeout: None,
+        ..expected
+    };
+    assert_eq!(client("role=server").unwrap(), server);
+}
+
+#[test]
+fn case_blanks_and_carriage_returns_change_nothing() {
+    let rdma = "transport=rdma|serverip=192.0.2.1";
+    for clean in [
+        "role=server",
+        "transport=rdma",
+        "serverip=192.0.2.7",
+        "method=apm",
+        "persist=fsync",
+        "wire=classic",
+        "port=9",
+        "cq_mod=3",
+        "shared_port=true",
+        "busy_wait_polling=off",
+        "io_timeout=500ms",
+        "connect_timeout=none",
+    ] {
+        let (name, value) = clean.split_once('=').unwrap();
+        let expected = client(&format!("{rdma}|{clean}")).unwrap();
+        for typed in [value.to_uppercase(), format!(" \t{value} \r")] {
+            let config = client(&format!("{rdma}|{name}={typed}"));
+            assert_eq!(config.unwrap(), expected, "{name}={typed:?}");
+        }
+    }
+}
+
+#[test]
+fn times() {
+    for (text, milliseconds) in [
+        ("1s", 1000),
+        ("500ms", 500),
+        ("2", 2000),
+        ("0.25", 250),
+        ("3 s", 3000),
+        ("2M", 120_000),
+        ("1h", 3_600_000),
+    ] {
+        let config = client(&format!("io_timeout={text}|connect_timeout={text}")).unwrap();
+        let time = Duration::from_millis(milliseconds);
+        assert_eq!(
+            (config.io_timeout, config.connect_timeout),
+            (time, Some(time))
+        );
+    }
+    for (text, microseconds) in [("0", 0), ("50", 50), ("50us", 50), ("2ms", 2000)] {
+        let config = client(&format!("busy_wait_polling=0|spin_time={text}")).unwrap();
+        let spin_time = Duration::from_micros(microseconds);
+        assert_eq!(config.polling, Polling::Block { spin_time });
+    }
+}
+
+#[test]
+fn addresses() {
+    let carrier = |text| client(&format!("transport=rdma|serverip={text}"));
+    for (text, host) in [
+        ("192.0.2.1", "192.0.2.1"),
+        ("::1", "::1"),
+        ("[::1]", "::1"),
+        (" [fe80::1%eth0] ", "fe80::1%eth0"),
+        ("pmem-1.example", "pmem-1.example"),
+    ] {
+        let host = host.to_owned();
+        assert_eq!(carrier(text).unwrap().carrier, Carrier::Rdma { host });
+    }
+    for text in [
+        "192.0.2.1:7204",
+        "[::1]:7204",
+        "host:1",
+        "[::1",
+        "a b",
+        "[]",
+    ] {
+        assert_refused(carrier(text), &format!("serverip={text} is not valid"));
+    }
+    assert_refused(client("transport=rdma"), "serverip is not set");
+}
+
+#[test]
+fn a_bad_value_is_named_with_what_would_do() {
+    for (option, remedy) in [
+        ("role=both", "client or server"),
+        ("transport=tcp", "rdma or shm"),
+        ("wire=fast", "auto or classic"),
+        ("persist=always", "write or fsync or never"),
+        ("port=abc", "a whole number from 1 to 65535"),
+        ("port=0", "a whole number from 1 to 65535"),
+        ("port=70000", "a whole number from 1 to 65535"),
+        ("cq_mod=0", "a whole number from 1 to 4096"),
+        ("connections=257", "a whole number from 1 to 256"),
+        ("keep_serving=2", "0 or 1"),
+        ("spin_time=-1", "a number of microseconds"),
+        ("io_timeout=0", "a time from 1ms"),
+        ("io_timeout=soon", "a time from 1ms"),
+        ("io_timeout=none", "a time, as long as you like"),
+        ("connect_timeout=999d", "a time from 1ms"),
+    ] {
+        assert_refused(
+            client(option),
+            &format!("{option} is not valid; give {remedy}"),
+        );
+    }
+    assert_refused(client("role=a\nb"), r"role=a\nb is not valid");
+    assert_refused(client("method=apm"), "cannot work with transport=shm");
+    assert_refused(parse_at(Place::default(), ""), "role is not set");
+}
+
+#[test]
+fn an_option_that_does_nothing_gets_a_note() {
+    let notes = client("keep_serving=1|spin_time=5").unwrap().notes;
+    let expected = [
+        "keep_serving does nothing on a client; it belongs to the other end",
+        "spin_time does nothing without busy_wait_polling=0",
+    ];
+    assert_eq!(notes, expected);
+}
+
+const THIRD_CLONE: Place = Place {
+    classic_name: None,
+    clone: 2,
+    job: 5,
+    has_clones: true,
+};
+
+#[test]
+fn a_clone_has_its_own_port_and_report() {
+    let clone = |options| parse_at(THIRD_CLONE, &format!("{CLIENT}|{options}"));
+    assert_eq!(clone("port=100").unwrap().port, 102);
+    assert_eq!(clone("port=100|shared_port=1").unwrap().port, 100);
+    assert_refused(clone("port=65534"), "port=65534 is too high for numjobs");
+    let file = ReportTarget::File("out/Run.2.json".into());
+    assert_eq!(
+        clone("report_file=out/Run.json").unwrap().report,
+        Some(file)
+    );
+    assert_eq!(
+        clone("report_file=-").unwrap().report,
+        Some(ReportTarget::Log)
+    );
+}
+
+#[test]
+fn a_classic_name_implies_role_method_wire_and_port() {
+    let (side, method) = (Side::Client, Method::Apm);
+    let place = Place {
+        classic_name: Some(ClassicName { side, method }),
+        ..THIRD_CLONE
+    };
+    let config = parse_at(place, "serverip=h|port=100").unwrap();
+    assert!(matches!(config.role, Role::Client(client) if client.method == method));
+    assert_eq!((config.port, config.offers_fast_wire), (105, false));
+    for option in ["role=server", "method=gpspm"] {
+        assert_refused(parse_at(place, option), &format!("{option} contradicts"));
+    }
+}

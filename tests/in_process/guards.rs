@@ -1,0 +1,195 @@
+//! What a misbehaving peer sends is never acted on or acknowledged, and ends only its connection.
+
+use fiorpma::{
+    client::{self, Action, Client, Method, Persist},
+    pacer::Clock,
+    protocol::{Answer, Encoder, Features, Range, Wire},
+    transport::SERVER,
+};
+
+use crate::hostile::{
+    puppet::{Act, Cue, Puppet},
+    settings::{self, OFFERS, SLICE, range},
+};
+
+const CLASSIC: Option<Features> = OFFERS[0];
+const LISTS: Option<Features> = OFFERS[1];
+const IMMEDIATES: Option<Features> = OFFERS[2];
+
+fn request(offer: Option<Features>, ranges: &[Range]) -> Vec<u8> {
+    let wire = offer.map_or(Wire::Classic, Features::wire);
+    let ranges = ranges.iter().copied();
+    Encoder::default().request(wire, 1, ranges).to_vec()
+}
+
+fn answer(number: u64) -> Vec<u8> {
+    Encoder::default().answer(number).to_vec()
+}
+
+fn what_was_done(puppet: &Puppet) -> Vec<Act> {
+    let mut acts = puppet.acts();
+    acts.retain(|act| !matches!(act, Act::Heard(..) | Act::Greeted(..)));
+    acts
+}
+
+/// One of two clients sends `cue`, then each sends a sound request.
+#[track_caller]
+fn server_refuses(offer: Option<Features>, cue: Cue, reason: &str) {
+    let puppet = Puppet::default();
+    let mut server = puppet.server(settings::server(2), &[offer; 2].map(settings::hello));
+    puppet.cue(0, cue);
+    for seat in 0..2 {
+        puppet.cue(seat, Cue::Message(request(offer, &[range(SLICE - 8, 8)])));
+    }
+    server.step(&puppet).unwrap();
+    puppet.cue(0, Cue::Ended);
+    server.step(&puppet).unwrap();
+
+    let mut acts = what_was_done(&puppet);
+    let told = acts.extract_if(.., |act| matches!(act, Act::Sent(0, _)));
+    match (offer, &told.collect::<Vec<_>>()[..]) {
+        (CLASSIC, []) => {}
+        (Some(_), [Act::Sent(_, bytes)]) => assert!(
+            matches!(Answer::decode(bytes), Ok(Answer::Failure(text)) if text.contains(reason))
+        ),
+        (_, told) => panic!("the offender was told {told:?}"),
+    }
+    let for_the_other = [
+        Act::Flushed(range(2 * SLICE - 8, 8)),
+        Act::Fenced,
+        Act::Sent(1, answer(1)),
+    ];
+    assert_eq!(acts, [&for_the_other[..], &[Act::Disconnected(0)]].concat());
+    let failure = server.take_failure().unwrap().message;
+    let is_named = failure.starts_with("slice 0: the client broke the protocol");
+    assert!(is_named && failure.contains(reason), "{failure}");
+    assert_eq!(server.take_failure(), None);
+}
+
+#[test]
+fn a_request_outside_the_slice() {
+    for offer in OFFERS {
+        for outside in [range(SLICE, 8), range(SLICE - 7, 8), range(u64::MAX - 3, 8)] {
+            let reason = format!("{outside}, outside its workspace of {SLICE} bytes");
+            server_refuses(offer, Cue::Message(request(offer, &[outside])), &reason);
+        }
+    }
+    let overflowing = request(CLASSIC, &[range(8, u64::MAX - 3)]);
+    server_refuses(CLASSIC, Cue::Message(overflowing), "outside");
+}
+
+#[test]
+fn one_bad_range_spoils_its_list() {
+    let list = request(LISTS, &[range(0, 8), range(SLICE, 8), range(16, 8)]);
+    server_refuses(LISTS, Cue::Message(list), "outside");
+}
+
+#[test]
+fn a_request_that_is_cut_short() {
+    for offer in OFFERS {
+        for length in [0, 15] {
+            let bytes = request(offer, &[range(0, 8)])[..length].to_vec();
+            let reason = format!("a malformed flush request of {length} bytes");
+            server_refuses(offer, Cue::Message(bytes), &reason);
+        }
+    }
+}
+
+#[test]
+fn a_bad_immediate() {
+    let immediate = |value, length| Cue::Immediate { value, length };
+    server_refuses(CLASSIC, immediate(0, 8), "not agreed");
+    server_refuses(LISTS, immediate(0, 8), "not agreed");
+    server_refuses(IMMEDIATES, immediate(0, 0), "no length");
+    server_refuses(IMMEDIATES, immediate(u32::MAX, 8), "outside");
+    server_refuses(IMMEDIATES, immediate(0, SLICE as u32 + 1), "outside");
+}
+
+#[test]
+fn more_requests_than_slots() {
+    let puppet = Puppet::default();
+    let mut server = puppet.server(settings::server(1), &[settings::hello(CLASSIC)]);
+    for _ in 0..5 {
+        puppet.cue(0, Cue::Message(request(CLASSIC, &[range(0, 8)])));
+    }
+    server.step(&puppet).unwrap();
+    let mut expected = vec![Act::Flushed(range(0, 8)); 4];
+    expected.extend([Act::Fenced, Act::Disconnected(0)]);
+    assert_eq!(what_was_done(&puppet), expected);
+    let failure = server.take_failure().unwrap().message;
+    assert!(failure.contains("than its 4 slots allow"), "{failure}");
+}
+
+/// A client has had the first of two writes answered, and then gets `cue` and a sound answer.
+#[track_caller]
+fn client_refuses(cue: Cue, reason: &str) {
+    let puppet = Puppet::default();
+    let mut client = client_with_two_writes(&puppet, Method::Gpspm);
+    for cue in [Cue::Message(answer(1)), cue, Cue::Message(answer(2))] {
+        puppet.cue(SERVER, cue);
+    }
+    let failure = client.step(&puppet).unwrap_err().message;
+    assert!(failure.contains(reason), "{failure}");
+    assert_eq!([client.take_done(), client.take_done()], [Some(0), None]);
+    assert_eq!(client.unfinished().collect::<Vec<_>>(), [1]);
+}
+
+fn client_with_two_writes(puppet: &Puppet, method: Method) -> Client<Puppet> {
+    let settings = client::Settings {
+        method,
+        ..settings::client(Persist::Write)
+    };
+    let mut client = Client::new(puppet.clone(), settings, settings::greeting(CLASSIC));
+    for (io, range) in [(0, range(0, 8)), (1, range(16, 8))] {
+        let write = Action::Write { buffer: 0, range };
+        client.queue(io, write).unwrap();
+    }
+    client.commit(puppet.now()).unwrap();
+    client
+}
+
+#[test]
+fn an_answer_that_was_never_asked_for() {
+    for number in [0, 1, 3, u64::MAX] {
+        client_refuses(Cue::Message(answer(number)), "never asked for");
+    }
+}
+
+#[test]
+fn an_answer_to_an_apm_client() {
+    let puppet = Puppet::default();
+    let mut client = client_with_two_writes(&puppet, Method::Apm);
+    puppet.cue(SERVER, Cue::Message(answer(2)));
+    let failure = client.step(&puppet).unwrap_err().message;
+    assert!(failure.contains("never asked for"), "{failure}");
+    assert_eq!(client.done(), 0);
+}
+
+#[test]
+fn anything_else_in_place_of_an_answer() {
+    let (value, length) = (0, 8);
+    let failure = Encoder::default().failure("disk full").to_vec();
+    client_refuses(Cue::Message(answer(2)[..8].to_vec()), "malformed answer");
+    client_refuses(Cue::Message(failure), "the server failed: disk full");
+    client_refuses(Cue::Immediate { value, length }, "a write came");
+    client_refuses(Cue::Finished(99), "not outstanding");
+    client_refuses(Cue::Ended, "the server closed the connection");
+}
+
+#[test]
+fn an_io_outside_the_workspace_is_not_posted() {
+    let puppet = Puppet::default();
+    let (settings, greeting) = (settings::client(Persist::Write), settings::greeting(LISTS));
+    let mut client = Client::new(puppet.clone(), settings, greeting);
+    for range in [range(SLICE - 7, 8), range(u64::MAX, 8), range(0, 0)] {
+        let buffer = 0;
+        for action in [
+            Action::Write { buffer, range },
+            Action::Read { buffer, range },
+        ] {
+            assert_eq!(client.queue(0, action).unwrap_err().errno, libc::ERANGE);
+        }
+    }
+    client.commit(puppet.now()).unwrap();
+    assert_eq!(puppet.acts(), []);
+}

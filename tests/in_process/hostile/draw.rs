@@ -1,0 +1,96 @@
+//! Values and messages that are mostly sound, so that a peer gets far before it goes wrong.
+
+use arbitrary::{Result, Unstructured};
+use fiorpma::{
+    client::Persist,
+    error::Error,
+    protocol::{Encoder, MAX_RANGES, MAX_REQUEST, Range, Wire},
+};
+
+use super::settings::SLICE;
+
+/// False once the input has run out.
+pub fn one_in(input: &mut Unstructured<'_>, odds: u8) -> Result<bool> {
+    Ok(input.int_in_range(1..=odds)? == odds)
+}
+
+/// Usually up to `usual`; otherwise near an edge, or anything.
+pub fn number(input: &mut Unstructured<'_>, usual: u64) -> Result<u64> {
+    Ok(match input.int_in_range(0..=31)? {
+        31 => input.arbitrary()?,
+        29 | 30 => {
+            let edge = *input.choose(&[0, SLICE, 1 << 32, 1 << 63])?;
+            edge.wrapping_add_signed(input.arbitrary::<i8>()?.into())
+        }
+        _ => input.int_in_range(0..=usual)?,
+    })
+}
+
+pub fn range(input: &mut Unstructured<'_>) -> Result<Range> {
+    Ok(Range {
+        offset: number(input, SLICE - 256)?,
+        length: number(input, 256)?,
+    })
+}
+
+pub fn persist(input: &mut Unstructured<'_>) -> Result<Persist> {
+    input
+        .choose(&[Persist::Write, Persist::Fsync, Persist::Never])
+        .copied()
+}
+
+/// `sound` as it is, or changed, cut, lengthened or replaced.
+pub fn damaged(input: &mut Unstructured<'_>, mut sound: Vec<u8>) -> Result<Vec<u8>> {
+    while one_in(input, 6)? {
+        let place = input.int_in_range(0..=sound.len())?;
+        let (kind, byte) = (input.int_in_range(0..=3)?, input.arbitrary::<u8>()?);
+        let count = usize::from(byte).min(input.len());
+        match kind {
+            0 if place < sound.len() => sound[place] = byte,
+            0 | 1 => sound.truncate(place),
+            2 => drop(sound.splice(place..place, input.bytes(count)?.to_vec())),
+            _ => sound = input.bytes(count)?.to_vec(),
+        }
+    }
+    sound.truncate(MAX_REQUEST);
+    Ok(sound)
+}
+
+pub fn request(input: &mut Unstructured<'_>, wire: Wire) -> Result<Vec<u8>> {
+    let count = match input.int_in_range(0..=31)? {
+        31 => 0,
+        30 => MAX_RANGES,
+        other => other % 3 + 1,
+    };
+    let mut ranges = (0..count.min(wire.ranges_per_request()))
+        .map(|_| range(input))
+        .collect::<Result<Vec<_>>>()?;
+    if wire == Wire::Fast {
+        ranges.iter_mut().for_each(|range| range.length %= 1 << 32);
+    }
+    let mut encoder = Encoder::default();
+    let sound = encoder.request(wire, number(input, 8)?, ranges.into_iter());
+    damaged(input, sound.to_vec())
+}
+
+/// Usually the answer to request `next`.
+pub fn answer(input: &mut Unstructured<'_>, next: u64) -> Result<Vec<u8>> {
+    let mut encoder = Encoder::default();
+    let sound = match input.int_in_range(0..=15)? {
+        15 => encoder.failure(input.arbitrary()?),
+        13 | 14 => encoder.answer(number(input, 8)?),
+        _ => encoder.answer(next),
+    };
+    damaged(input, sound.to_vec())
+}
+
+/// Checked without the engine's own arithmetic.
+pub fn lies_in(range: Range, size: u64) -> bool {
+    u128::from(range.offset) + u128::from(range.length) <= size.into()
+}
+
+/// A peer's bytes must not reach the user's terminal as anything but one line of text.
+pub fn assert_printable(error: &Error) {
+    let is_plain = !error.message.contains(char::is_control);
+    assert!(error.errno != 0 && is_plain, "{error:?}");
+}

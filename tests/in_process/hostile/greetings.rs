@@ -1,0 +1,110 @@
+//! Any bytes as a client's hello, and as a server's greeting.
+
+use arbitrary::{Result, Unstructured};
+use fiorpma::{
+    client::{Action, Client},
+    pacer::Clock,
+    protocol::{Features, Greeting, Region, Request},
+};
+
+use super::{
+    Verdict, draw,
+    puppet::{Act, Puppet},
+    settings::{self, OFFERS, SLICE},
+};
+
+/// Whatever is no hello makes a classic client. Nothing is agreed that either end did not offer.
+pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    let mut settings = settings::server(1);
+    settings.features = *input.choose(&OFFERS)?;
+    let sound = settings::hello(Some(Features(input.arbitrary()?)));
+    let hello = draw::damaged(input, sound)?;
+
+    let puppet = Puppet::default();
+    puppet.server(settings, std::slice::from_ref(&hello));
+    let [Act::Greeted(0, greeting)] = &puppet.acts()[..] else {
+        panic!("the server did not just greet");
+    };
+    let offered = match hello[..] {
+        [b'F', b'R', b'P', b'M', 1..=255, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
+        _ => None,
+    };
+    let agreed = offered.zip(settings.features);
+    let expected = settings::greeting(agreed.map(|(theirs, ours)| Features(theirs & ours.0)));
+    assert_eq!(Greeting::decode(greeting), Ok(expected));
+    Ok(Verdict::Server {
+        refused: offered.is_none(),
+    })
+}
+
+/// A client that takes the greeting keeps to its region, its slots, and the client's own offer.
+pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    let bytes = greeting(input)?;
+    let greeting = match Greeting::decode(&bytes) {
+        Ok(greeting) => greeting,
+        Err(refusal) => {
+            draw::assert_printable(&refusal);
+            return Ok(Verdict::Client { refused: true });
+        }
+    };
+    assert_eq!(Greeting::decode(&greeting.encode()), Ok(greeting));
+    let Region {
+        address, length, ..
+    } = greeting.region;
+    assert!(length > 0 && draw::lies_in(settings::range(address, length), u64::MAX));
+
+    let (settings, offer) = (
+        settings::client(draw::persist(input)?),
+        *input.choose(&OFFERS)?,
+    );
+    if settings.check_writes_to(&greeting).is_err() {
+        return Ok(Verdict::Client { refused: true });
+    }
+    let puppet = Puppet::default();
+    let mut client = Client::new(puppet.clone(), settings, greeting.within(offer));
+    for io in 0..settings.depth {
+        let range = settings::range(draw::number(input, SLICE)?, input.arbitrary::<u8>()?.into());
+        let queued = client.queue(io, Action::Write { buffer: 0, range });
+        let is_sound = range.length > 0 && draw::lies_in(range, length);
+        assert_eq!(queued.is_ok(), is_sound, "{range}");
+        client.commit(puppet.now()).unwrap();
+    }
+    client.close();
+    client.step(&puppet).unwrap();
+
+    let features = offer.unwrap_or_default() & greeting.features();
+    let mut receives_used = 0;
+    for act in puppet.acts() {
+        match act {
+            Act::Wrote(range, immediate) => {
+                assert!(draw::lies_in(range, length));
+                assert!(immediate.is_none() || features.has_immediates());
+                receives_used += immediate.iter().len();
+            }
+            Act::Sent(_, bytes) => {
+                Request::decode(features.wire(), &bytes, &mut Vec::new()).unwrap();
+                receives_used += 1;
+            }
+            _ => {}
+        }
+    }
+    assert!(receives_used <= greeting.slots.into());
+    Ok(Verdict::Client { refused: false })
+}
+
+fn greeting(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
+    let sound = match draw::one_in(input, 16)? {
+        true => Greeting::encode_full(input.arbitrary()?),
+        false => Greeting {
+            slots: draw::number(input, 8)? as u16,
+            region: Region {
+                address: draw::number(input, 0)?,
+                length: draw::number(input, 2 * SLICE)?,
+                key: 0,
+            },
+            ..settings::greeting(input.arbitrary::<Option<u32>>()?.map(Features))
+        }
+        .encode(),
+    };
+    draw::damaged(input, sound)
+}

@@ -1,0 +1,230 @@
+//! Any run of requests, answers, immediates and completions, at the real server and client.
+
+use std::{iter, time::Duration};
+
+use arbitrary::{Result, Unstructured};
+use fiorpma::{
+    client::{Action, Client, Persist},
+    pacer::Clock,
+    protocol::{Answer, Features, Range, Request, Wire, immediate_for, range_of_immediate},
+    transport::SERVER,
+};
+
+use super::{
+    Verdict, draw,
+    puppet::{Act, Cue, Puppet},
+    settings::{self, OFFERS, SLICE},
+};
+
+const MOST_MOVES: usize = 48;
+
+/// What the server may do for one client, going by what it has heard from it.
+#[derive(Default)]
+struct Account {
+    features: Features,
+    /// The contexts of the requests that were flushed.
+    flushed: Vec<u64>,
+    has_left: bool,
+    has_offended: bool,
+}
+
+impl Account {
+    /// The ranges that `cue` asks for, within the client's slice, and its context.
+    fn hear(&mut self, cue: &Cue) -> Option<(Vec<Range>, u64)> {
+        let mut ranges = Vec::new();
+        let request = match *cue {
+            _ if self.has_left || self.has_offended => return None,
+            Cue::Finished(_) => return None,
+            Cue::Ended => Some(Request::Goodbye),
+            Cue::Message(ref bytes) => {
+                Request::decode(self.features.wire(), bytes, &mut ranges).ok()
+            }
+            Cue::Immediate { value, length } => {
+                ranges.extend(range_of_immediate(value, length));
+                (self.features.has_immediates() && length > 0)
+                    .then_some(Request::Flush { context: None })
+            }
+        };
+        match request.filter(|_| ranges.iter().all(|&range| draw::lies_in(range, SLICE))) {
+            Some(Request::Flush { context }) => {
+                return Some((ranges, context.unwrap_or(self.flushed.len() as u64 + 1)));
+            }
+            Some(Request::Goodbye) => self.has_left = true,
+            None => self.has_offended = true,
+        }
+        None
+    }
+}
+
+/// The server flushes only what a sound request names, in that client's slice, answers only what
+/// it has flushed and fenced, and does neither for a client that has once offended.
+pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    let offers = (0..input.int_in_range(1..=3)?)
+        .map(|_| input.choose(&OFFERS).copied())
+        .collect::<Result<Vec<_>>>()?;
+    let hellos: Vec<_> = offers.iter().copied().map(settings::hello).collect();
+    let puppet = Puppet::default();
+    let mut server = puppet.server(settings::server(offers.len() as u16), &hellos);
+
+    for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
+        let seat = input.choose_index(offers.len())?;
+        let wire = offers[seat].unwrap_or_default().wire();
+        match input.int_in_range(0..=31)? {
+            0..=11 => _ = server.step(&puppet).unwrap(),
+            12..=23 => puppet.cue(seat, Cue::Message(draw::request(input, wire)?)),
+            24..=26 => puppet.cue(seat, immediate(input)?),
+            27 | 28 => drop(puppet.finish_work()),
+            29 => puppet.pass(Duration::from_secs(input.int_in_range(0..=6)?)),
+            30 => puppet.cue(seat, Cue::Finished(draw::number(input, 8)?)),
+            _ => puppet.cue(seat, Cue::Ended),
+        }
+    }
+    server.step(&puppet).unwrap();
+    for seat in 0..offers.len() {
+        puppet.cue(seat, Cue::Ended);
+    }
+    server.step(&puppet).unwrap();
+    assert!(server.is_finished());
+
+    let mut accounts: Vec<_> = offers
+        .iter()
+        .map(|offer| Account {
+            features: offer.unwrap_or_default(),
+            ..Account::default()
+        })
+        .collect();
+    audit(&mut accounts, puppet.acts());
+    let offenders = accounts.iter().filter(|account| account.has_offended);
+    let (offenders, failures) = (offenders.count(), iter::from_fn(|| server.take_failure()));
+    assert!(failures.inspect(draw::assert_printable).count() >= offenders);
+    Ok(Verdict::Server {
+        refused: offenders > 0,
+    })
+}
+
+fn audit(accounts: &mut [Account], acts: Vec<Act>) {
+    let mut acts = acts.into_iter().peekable();
+    let mut is_fenced = true;
+    while let Some(act) = acts.next() {
+        match act {
+            Act::Heard(seat, cue) => {
+                let Some((ranges, context)) = accounts[seat].hear(&cue) else {
+                    continue;
+                };
+                // The server may have given this client up for a reason of its own.
+                if matches!(acts.peek(), Some(Act::Flushed(_))) {
+                    for Range { offset, length } in ranges {
+                        let expected = settings::range(seat as u64 * SLICE + offset, length);
+                        assert_eq!(acts.next(), Some(Act::Flushed(expected)));
+                    }
+                    accounts[seat].flushed.push(context);
+                    is_fenced = false;
+                }
+            }
+            Act::Flushed(range) => panic!("no sound request named {range}"),
+            Act::Fenced => is_fenced = true,
+            Act::Sent(seat, bytes) => {
+                if let Answer::Persisted(context) = Answer::decode(&bytes).unwrap() {
+                    let account = &accounts[seat];
+                    assert!(is_fenced && account.flushed.contains(&context));
+                    assert!(!account.has_offended);
+                }
+            }
+            Act::Disconnected(seat) => accounts[seat].has_left = true,
+            Act::Greeted(..) | Act::Wrote(..) | Act::Read(_) => {}
+        }
+    }
+}
+
+fn immediate(input: &mut Unstructured<'_>) -> Result<Cue> {
+    let range = draw::range(input)?;
+    Ok(Cue::Immediate {
+        value: immediate_for(range.offset).unwrap_or(range.offset as u32),
+        length: range.length as u32,
+    })
+}
+
+/// The client takes a write for persistent only on an answer to a request that it sent for that
+/// write, and fails at the first message that is anything else.
+pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    let greeting = settings::greeting(*input.choose(&OFFERS)?);
+    let settings = settings::client(Persist::Write);
+    let puppet = Puppet::default();
+    let mut client = Client::new(puppet.clone(), settings, greeting);
+    let mut book = Book::default();
+    let (mut issued, mut done, mut cued) = (0, 0, 0);
+
+    for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
+        let mut outcome = Ok(());
+        match input.int_in_range(0..=31)? {
+            0..=7 => outcome = client.step(&puppet),
+            8..=15 if issued - done < settings.depth => {
+                // No two touch, so each range of a request is one write.
+                let range = settings::range(u64::from(issued) * 256, 64);
+                let write = Action::Write { buffer: 0, range };
+                client.queue(issued, write).unwrap();
+                issued += 1;
+            }
+            8..=21 => outcome = client.commit(puppet.now()),
+            22..=27 if cued < book.requests.len() as u64 => {
+                cued += 1;
+                puppet.cue(SERVER, Cue::Message(draw::answer(input, cued)?));
+            }
+            22..=28 => drop(puppet.finish_work()),
+            29 => puppet.cue(SERVER, Cue::Message(draw::answer(input, cued + 1)?)),
+            30 => puppet.cue(SERVER, Cue::Finished(draw::number(input, 8)?)),
+            _ => puppet.cue(SERVER, immediate(input)?),
+        }
+        for act in puppet.acts() {
+            book.enter(greeting.features().wire(), act);
+        }
+        while let Some(io) = client.take_done() {
+            assert!(io == done && (io as usize) < book.persistent());
+            done += 1;
+        }
+        if let Err(refusal) = outcome {
+            draw::assert_printable(&refusal);
+            return Ok(Verdict::Client { refused: true });
+        }
+        assert!(!book.is_offended, "the client went on");
+        assert_eq!(done as usize, book.persistent());
+    }
+    Ok(Verdict::Client { refused: false })
+}
+
+/// What the client may believe, going by what it has sent and heard.
+#[derive(Default)]
+struct Book {
+    /// How many writes each request named.
+    requests: Vec<usize>,
+    answered: usize,
+    is_offended: bool,
+}
+
+impl Book {
+    fn enter(&mut self, wire: Wire, act: Act) {
+        match act {
+            _ if self.is_offended => {}
+            Act::Wrote(_, Some(_)) => self.requests.push(1),
+            Act::Sent(_, bytes) => {
+                let mut ranges = Vec::new();
+                Request::decode(wire, &bytes, &mut ranges).unwrap();
+                self.requests.push(ranges.len());
+            }
+            Act::Heard(_, Cue::Message(bytes)) => match Answer::decode(&bytes) {
+                Ok(Answer::Persisted(number))
+                    if (self.answered + 1..=self.requests.len()).contains(&(number as usize)) =>
+                {
+                    self.answered = number as usize;
+                }
+                _ => self.is_offended = true,
+            },
+            Act::Heard(_, Cue::Immediate { .. }) => self.is_offended = true,
+            _ => {}
+        }
+    }
+
+    fn persistent(&self) -> usize {
+        self.requests[..self.answered].iter().sum()
+    }
+}

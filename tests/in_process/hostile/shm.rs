@@ -1,0 +1,247 @@
+//! A process that meets the real `shm` transport with any handshake, and scribbles on the rings.
+
+use std::{
+    fs::File,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
+    time::Duration,
+};
+
+use arbitrary::{Result, Unstructured};
+use fiorpma::{
+    client::{Action, Client, Persist},
+    error,
+    pacer::{Clock, Polling},
+    protocol::{Greeting, Range},
+    server::{self, Medium, Server},
+    transport::{
+        Buffers, Link,
+        shm::{
+            ShmLink, ShmListener,
+            handshake::{Knock, Offer},
+            ring::{self, Producer},
+            socket,
+        },
+    },
+    workspace::{Mapping, PAGE, Sharing, Workspace},
+};
+use rustix::{
+    event::{EventfdFlags, PollFd, PollFlags},
+    fs::MemfdFlags,
+};
+
+use super::{
+    Verdict, draw,
+    puppet::{Act, Puppet},
+    settings::{self, OFFERS, SLICE},
+};
+
+const MOST_MOVES: usize = 16;
+
+/// Listens on the first port that is free, so a test only ever connects to its own listener.
+pub fn on_free_port<T>(mut listen: impl FnMut(u16) -> error::Result<T>) -> (u16, T) {
+    let mut attempts = (23000..24000).filter_map(|port| match listen(port) {
+        Err(taken) if taken.errno == libc::EADDRINUSE => None,
+        outcome => Some((port, outcome.unwrap())),
+    });
+    attempts.next().expect("a port is free")
+}
+
+/// A server on `shm` and DRAM, and its port.
+pub fn server<M: Medium>(
+    settings: server::Settings,
+    medium: impl FnOnce(Workspace) -> M,
+) -> (u16, Server<ShmListener, M>) {
+    let size = settings.workspace_size;
+    let workspace = Workspace::in_dram(size, Sharing::Shared, &|| Ok(())).unwrap();
+    let (port, listener) = on_free_port(|port| {
+        let (memory, slices) = (workspace.memory(), settings.slices());
+        let sleeps = settings.polling != Polling::Spin;
+        ShmListener::listen(port, memory, slices, settings.queues(), sleeps)
+    });
+    (port, Server::new(listener, medium(workspace), settings))
+}
+
+/// Gives `link` zeroed buffers, which last as long as the mapping that is returned.
+pub fn register(link: &mut ShmLink, length: u64) -> Mapping {
+    let mapping = Mapping::private(length).unwrap();
+    let start = mapping.at(settings::range(0, length));
+    // SAFETY: the link uses the buffers only within calls that the holder of the mapping makes.
+    let buffers = unsafe { Buffers::new(start, length as usize) };
+    link.register(buffers, &|| Ok(())).unwrap();
+    mapping
+}
+
+/// The server flushes nothing outside the client's slice, and its memory cannot be resized.
+pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    let puppet = Puppet::default();
+    let settings = server::Settings {
+        // The shortest sleeps, for a server that has nobody left to serve.
+        io_timeout: Duration::from_millis(1),
+        ..settings::server(2)
+    };
+    let (port, mut server) = server(settings, |_| puppet.clone());
+    let hello = &settings::hello(*input.choose(&OFFERS)?);
+    let sleeps = input.arbitrary()?;
+    let knock = draw::damaged(input, Knock { sleeps, hello }.encode())?;
+    let peer = socket::connect(port).unwrap();
+    socket::send(&peer, &knock, &[]).unwrap();
+    server.step(&puppet).unwrap();
+    if Knock::decode(&knock).is_none() {
+        assert!(socket::receive(&peer).unwrap().0.is_empty(), "it hangs up");
+        return Ok(Verdict::Server { refused: true });
+    }
+    server.step(&puppet).unwrap();
+
+    let (packet, descriptors) = socket::receive(&peer).unwrap();
+    let offer = Offer::decode(&packet).unwrap();
+    let wire = Greeting::decode(offer.greeting).unwrap().features().wire();
+    for memory in &descriptors[..2] {
+        assert!(rustix::fs::ftruncate(memory, 0).is_err());
+    }
+    let rings = settings::range(0, rings_size(offer.ring_slots));
+    let rings = Mapping::shared(descriptors[0].as_fd(), rings).unwrap();
+    let mut producer = Producer::new(offer.ring_slots);
+    for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
+        match input.int_in_range(0..=3)? {
+            0 | 1 => {
+                let request = draw::request(input, wire)?;
+                _ = producer.push(rings.words(), draw::number(input, 0)? as u32, &request);
+            }
+            2 => scribble(input, rings.words())?,
+            _ => _ = server.step(&puppet).unwrap(),
+        }
+        if !server.has_clients() {
+            break;
+        }
+    }
+    drop(peer);
+    while server.has_clients() {
+        puppet.pass(Duration::from_secs(1));
+        server.step(&puppet).unwrap();
+    }
+
+    for act in puppet.acts() {
+        assert!(!matches!(act, Act::Flushed(range) if !draw::lies_in(range, SLICE)));
+    }
+    let failure = server.take_failure().inspect(draw::assert_printable);
+    Ok(Verdict::Server {
+        refused: failure.is_some_and(|failure| failure.errno == libc::EPROTO),
+    })
+}
+
+/// The client writes nothing outside the slice that it was offered, and maps no memory that is
+/// too short or can be made so.
+pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    const FILE_SIZE: u64 = 2 * SLICE;
+    let offered = *input.choose(&OFFERS)?;
+    let mut greeting = settings::greeting(offered);
+    greeting.region.length = draw::number(input, SLICE)?;
+    let sound = Offer {
+        sleeps: input.arbitrary()?,
+        ring_slots: 8u32.rotate_left(draw::number(input, 0)? as u32),
+        slice: settings::range(draw::number(input, SLICE)?, greeting.region.length),
+        alignment: (PAGE as u32).rotate_left(draw::number(input, 2)? as u32),
+        greeting: &greeting.encode(),
+    };
+    let packet = draw::damaged(input, sound.encode())?;
+
+    let (rings, rings_file) = Mapping::sealed(rings_size(8)).unwrap();
+    let (_, workspace) = Mapping::sealed(FILE_SIZE).unwrap();
+    let unsealed = rustix::fs::memfd_create("unsealed", MemfdFlags::CLOEXEC).unwrap();
+    rustix::fs::ftruncate(&unsealed, FILE_SIZE).unwrap();
+    let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+    let mut descriptors = vec![
+        rings_file.as_fd(),
+        workspace.as_fd(),
+        bell.as_fd(),
+        bell.as_fd(),
+    ];
+    let fault = input.int_in_range(0..=23)?;
+    match fault {
+        20 | 21 => descriptors[fault - 20] = unsealed.as_fd(),
+        22 => descriptors[1] = bell.as_fd(),
+        23 => descriptors.truncate(input.int_in_range(0..=3)?),
+        _ => {}
+    }
+
+    let (port, door) = on_free_port(socket::listen);
+    let (connected, _peer) = thread::scope(|scope| {
+        let peer = scope.spawn(|| {
+            wait_until_readable(&door);
+            let peer = socket::accept(&door).unwrap();
+            socket::send(&peer, &packet, &descriptors).unwrap();
+            peer
+        });
+        let hello = settings::hello(offered);
+        let connected = ShmLink::connect(port, &hello, false, &|| Ok(()));
+        (connected, peer.join().unwrap())
+    });
+    let (mut link, greeting) = match connected {
+        Ok(connected) => connected,
+        Err(refusal) => {
+            draw::assert_printable(&refusal);
+            return Ok(Verdict::Client { refused: true });
+        }
+    };
+    let offer = Offer::decode(&packet).unwrap();
+    assert!(fault < 20 && draw::lies_in(offer.slice, FILE_SIZE));
+
+    let buffers = register(&mut link, FILE_SIZE);
+    (buffers.words().iter()).for_each(|word| word.store(u64::MAX, Ordering::Relaxed));
+    let settings = settings::client(Persist::Write);
+    let mut client = Client::new(link, settings, greeting.within(offered));
+    let answers = &rings.words()[ring::words_for(offer.ring_slots)..];
+    let mut producer = Producer::new(offer.ring_slots);
+    let (clock, mut cued) = (Puppet::default(), 0);
+    let mut outcome = Ok(());
+    for io in 0..input.int_in_range(0..=settings.depth)? {
+        let range = match draw::one_in(input, 4)? {
+            true => settings::range(0, offer.slice.length),
+            false => draw::range(input)?,
+        };
+        _ = client.queue(io, Action::Write { buffer: 0, range });
+        outcome = outcome.and_then(|()| client.commit(clock.now()));
+        if draw::one_in(input, 3)? {
+            scribble(input, rings.words())?;
+        } else if cued < client.counters().requests {
+            cued += 1;
+            let tag = draw::number(input, 0)? as u32;
+            _ = producer.push(answers, tag, &draw::answer(input, cued)?);
+        }
+        outcome = outcome.and_then(|()| client.step(&clock));
+    }
+
+    let mut bytes = vec![0; FILE_SIZE as usize];
+    File::from(workspace).read_exact_at(&mut bytes, 0).unwrap();
+    let Range { offset, length } = offer.slice;
+    bytes.drain(offset as usize..(offset + length) as usize);
+    assert!(bytes == vec![0; bytes.len()], "it wrote outside its slice");
+    Ok(Verdict::Client {
+        refused: outcome.inspect_err(draw::assert_printable).is_err(),
+    })
+}
+
+fn rings_size(slots: u32) -> u64 {
+    2 * 8 * ring::words_for(slots) as u64
+}
+
+/// Overwrites any word, and more often one of those at the start of either ring.
+fn scribble(input: &mut Unstructured<'_>, words: &[AtomicU64]) -> Result<()> {
+    let start = *input.choose(&[0, words.len() / 2])?;
+    let place = match input.arbitrary()? {
+        true => 16 * input.int_in_range(0..=3)?,
+        false => input.choose_index(words.len() / 2)?,
+    };
+    words[start + place].store(draw::number(input, 16)?, Ordering::Relaxed);
+    Ok(())
+}
+
+fn wait_until_readable(socket: &OwnedFd) {
+    let mut watched = [PollFd::new(socket, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, None)).unwrap();
+}

@@ -1,0 +1,10 @@
+//! Tests that call the engine directly, with no fio. They are one binary, since each costs a link.
+
+mod allocation;
+mod config;
+mod guards;
+mod hostile;
+mod properties;
+mod queues;
+mod ring_model;
+mod wire;

@@ -1,0 +1,254 @@
+//! The exact bytes on the wire. The classic ones are other programs'; the rest are promised to
+//! every later release. A change to any expected value here breaks a peer.
+
+use fiorpma::{
+    protocol::{
+        Answer, Backing, BackingKind, Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES,
+        MAX_REQUEST, Range, Region, Request, Wire, immediate_for, range_of_immediate,
+    },
+    transport::shm::handshake::{Knock, Offer},
+};
+
+use crate::hostile::settings::range;
+
+const CLASSIC_REQUEST: &str = "09 0020000000000000 11 0010000000000000 19 0300000000000000";
+const LIST: &str = "fe00 0200 0020000000000000 00100000 0807060504030201 ffffffff";
+const CLASSIC_GREETING: &str = "8000 00 15 0807060504030201 0000000400000000 0d0c0b0a 1f 000000";
+
+fn hex(text: &str) -> Vec<u8> {
+    let digits = text.replace(' ', "");
+    let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
+    (0..digits.len()).step_by(2).map(byte).collect()
+}
+
+fn decode(wire: Wire, bytes: &[u8]) -> Option<(Request, Vec<Range>)> {
+    let mut ranges = vec![range(1, 1)];
+    let request = Request::decode(wire, bytes, &mut ranges).ok()?;
+    Some((request, ranges))
+}
+
+fn flush(context: Option<u64>, ranges: &[Range]) -> Option<(Request, Vec<Range>)> {
+    Some((Request::Flush { context }, ranges.to_vec()))
+}
+
+fn greeting(kind: BackingKind, persistent: bool, agreed: Option<Features>) -> Greeting {
+    Greeting {
+        slots: 128,
+        direct_write_to_pmem: false,
+        region: Region {
+            address: 0x0102_0304_0506_0708,
+            length: 64 << 20,
+            key: 0x0a0b_0c0d,
+        },
+        backing: Backing { kind, persistent },
+        agreed,
+    }
+}
+
+#[test]
+fn classic_request() {
+    let (bytes, ranges) = (hex(CLASSIC_REQUEST), [range(8192, 4096)]);
+    let mut encoder = Encoder::default();
+    assert_eq!(encoder.request(Wire::Classic, 3, ranges.into_iter()), bytes);
+    assert_eq!(decode(Wire::Classic, &bytes), flush(Some(3), &ranges));
+}
+
+#[test]
+fn classic_fields_may_be_unknown_or_reordered_but_not_missing() {
+    let shuffled = hex("19 0300000000000000 2005 11 0010000000000000 09 0020000000000000");
+    let expected = flush(Some(3), &[range(8192, 4096)]);
+    assert_eq!(decode(Wire::Classic, &shuffled), expected);
+    for field in 0..3 {
+        let mut bytes = hex(CLASSIC_REQUEST);
+        bytes.drain(9 * field..9 * (field + 1));
+        assert_eq!(decode(Wire::Classic, &bytes), None);
+    }
+}
+
+#[test]
+fn fast_request() {
+    let ranges = [
+        range(8192, 4096),
+        range(0x0102_0304_0506_0708, u32::MAX.into()),
+    ];
+    let mut encoder = Encoder::default();
+    assert_eq!(
+        encoder.request(Wire::Fast, 3, ranges.into_iter()),
+        hex(LIST)
+    );
+    assert_eq!(decode(Wire::Fast, &hex(LIST)), flush(None, &ranges));
+}
+
+#[test]
+fn a_list_holds_85_ranges_in_1024_bytes() {
+    assert_eq!((MAX_RANGES, MAX_REQUEST, MAX_ANSWER), (85, 1024, 512));
+    let list = |count: u8| [vec![0xfe, 0, count, 0], vec![1; 12 * usize::from(count)]].concat();
+    assert_eq!(decode(Wire::Fast, &list(85)).unwrap().1.len(), 85);
+    assert_eq!(decode(Wire::Fast, &list(86)), None);
+}
+
+#[test]
+fn a_request_that_is_cut_short_too_long_or_of_the_other_wire_is_malformed() {
+    for (wire, own, other) in [
+        (Wire::Classic, CLASSIC_REQUEST, LIST),
+        (Wire::Fast, LIST, CLASSIC_REQUEST),
+    ] {
+        let own = hex(own);
+        for length in 0..own.len() {
+            assert_eq!(decode(wire, &own[..length]), None, "{wire:?}, {length}");
+        }
+        assert_eq!(decode(wire, &[&own[..], &[0]].concat()), None);
+        assert_eq!(decode(wire, &hex(other)), None);
+    }
+}
+
+#[test]
+fn goodbyes() {
+    let classic = "09 0000000000000000 11 0000000000000000 19 0000000000000000";
+    for (wire, bytes) in [(Wire::Classic, classic), (Wire::Fast, "fe00 0000")] {
+        assert_eq!(Encoder::default().goodbye(wire), hex(bytes));
+        assert_eq!(decode(wire, &hex(bytes)), Some((Request::Goodbye, vec![])));
+    }
+}
+
+#[test]
+fn answer() {
+    let bytes = hex("09 0300000000000000");
+    assert_eq!(Encoder::default().answer(3), bytes);
+    assert_eq!(Answer::decode(&bytes), Ok(Answer::Persisted(3)));
+    assert!((0..9).all(|length| Answer::decode(&bytes[..length]).is_err()));
+}
+
+#[test]
+fn a_failure_fits_a_receive_and_is_one_plain_line() {
+    let mut encoder = Encoder::default();
+    assert_eq!(encoder.failure("no"), hex("ff 6e6f"));
+    assert_eq!(encoder.failure(&"x".repeat(600)).len(), 512);
+    let expected = Answer::Failure("a b [2J\u{fffd}".to_owned());
+    assert_eq!(Answer::decode(b"\xffa\nb\x1b[2J\xc3"), Ok(expected));
+}
+
+#[test]
+fn immediates() {
+    for (offset, value) in [
+        (0, 0b11),
+        (1, 1 << 2),
+        (256, 1 << 2 | 1),
+        (3 * 4096, 3 << 2 | 2),
+        (6 << 30, 6 << 16 | 3),
+        ((1 << 30) - 1, 0xffff_fffc),
+        ((1 << 38) - 256, 0xffff_fffd),
+        ((1 << 42) - 4096, 0xffff_fffe),
+        ((1 << 46) - 65536, 0xffff_ffff),
+    ] {
+        assert_eq!(immediate_for(offset), Some(value), "{offset}");
+        assert_eq!(range_of_immediate(value, 9), Ok(range(offset, 9)));
+    }
+    for offset in [(1 << 30) + 1, (1 << 38) + 256, (1 << 42) + 4096, 1 << 46] {
+        assert_eq!(immediate_for(offset), None, "{offset}");
+    }
+    assert!(range_of_immediate(0, 0).is_err());
+}
+
+#[test]
+fn hello() {
+    let hello = Hello {
+        features: Features::offered(true),
+    };
+    assert_eq!(hello.encode(), hex("4652504d 01 03000000"));
+    assert_eq!(Features::offered(false), Features(1));
+    // A later version, with more fields; and the padding that RoCE makes of no private data.
+    assert_eq!(Hello::decode(&hex("4652504d 02 03000000 ff")), Some(hello));
+    assert_eq!(Hello::decode(&[0; 56]), None);
+}
+
+#[test]
+fn classic_greeting() {
+    let dram = greeting(BackingKind::Dram, false, None);
+    let pmem = Greeting {
+        direct_write_to_pmem: true,
+        ..greeting(BackingKind::Pmem, true, None)
+    };
+    let of_pmem = "8000 01 15 0807060504030201 0000000400000000 0d0c0b0a 2f 000000";
+    for (greeting, bytes) in [(dram, CLASSIC_GREETING), (pmem, of_pmem)] {
+        let mut bytes = hex(bytes);
+        assert_eq!(greeting.encode(), bytes);
+        assert_eq!(Greeting::decode(&bytes), Ok(greeting));
+        bytes.resize(196, 0);
+        assert_eq!(Greeting::decode(&bytes), Ok(greeting), "padded by RoCE");
+    }
+}
+
+#[test]
+fn extended_greeting() {
+    use BackingKind::*;
+    // The classic part calls a file persistent, so that a classic APM client refuses it.
+    for (kind, persistent, usage, tail) in [
+        (Dram, false, 0x1f, "00 00"),
+        (DeviceDax, true, 0x2f, "02 01"),
+        (Fsdax, true, 0x2f, "03 01"),
+        (File, true, 0x2f, "04 01"),
+        (Tmpfs, false, 0x2f, "05 00"),
+        (Forced, false, 0x1f, "06 00"),
+    ] {
+        let greeting = greeting(kind, persistent, Some(Features(3)));
+        let mut bytes = hex(&format!(
+            "{CLASSIC_GREETING} 4652504d 01 03000000 00 {tail}"
+        ));
+        bytes[24] = usage;
+        assert_eq!(greeting.encode(), bytes);
+        assert_eq!(Greeting::decode(&bytes), Ok(greeting));
+    }
+}
+
+#[test]
+fn greeting_of_a_full_server() {
+    let bytes = [vec![0; 28], hex("4652504d 01 00000000 01 0500")].concat();
+    assert_eq!(Greeting::encode_full(5), bytes);
+    let refusal = Greeting::decode(&bytes).unwrap_err();
+    assert!(refusal.message.contains("connections=5"), "{refusal}");
+}
+
+#[test]
+fn a_greeting_that_is_short_or_names_no_workspace_is_refused() {
+    let sound = greeting(BackingKind::Dram, false, Some(Features(3))).encode();
+    let changed = |at: usize, bytes: &[u8]| {
+        let mut changed = sound.clone();
+        changed[at..][..bytes.len()].copy_from_slice(bytes);
+        changed
+    };
+    // Between these lengths it reads as a classic greeting with some padding.
+    let cut = (0..28).chain(37..40).map(|length| sound[..length].to_vec());
+    let wrong = [
+        changed(3, &[20]),
+        changed(12, &[0; 8]),
+        changed(4, &[0xff; 8]),
+    ];
+    for bytes in cut.chain(wrong) {
+        let refusal = Greeting::decode(&bytes).unwrap_err().message;
+        let expected = format!("greeting ({} bytes) is cut short or names no", bytes.len());
+        assert!(refusal.contains(&expected), "{refusal}");
+    }
+}
+
+#[test]
+fn shm_handshake() {
+    let knock = Knock {
+        sleeps: true,
+        hello: &[0xaa],
+    };
+    assert_eq!(knock.encode(), hex("4653484d 01 01 aa"));
+    assert_eq!(Knock::decode(&knock.encode()), Some(knock));
+
+    let offer = Offer {
+        sleeps: false,
+        ring_slots: 256,
+        slice: range(0x1800, 0x1000),
+        alignment: 4096,
+        greeting: &[0xbb],
+    };
+    let bytes = hex("4653484d 01 00 00010000 0018000000000000 0010000000000000 00100000 bb");
+    assert_eq!(offer.encode(), bytes);
+    assert_eq!(Offer::decode(&bytes), Ok(offer));
+    assert_eq!(offer.to_map(), range(0x1000, 0x2000));
+}
