@@ -173,11 +173,11 @@ impl<L: Link + 'static> ClientEngine<L> {
 
     /// Steps the client until `is_enough`, an error, or shortly after a signal.
     fn wait(&mut self, job: Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
-        // fio raises one flag for a signal and for the end of `runtime`, after which the last I/Os
+        // fio raises one flag for a signal and for a job's natural end, after which the last I/Os
         // deserve their full `io_timeout`. Lowering it meanwhile lets a signal show.
         let ran_out = job.is_stopping()
             && self.give_up_at.is_none()
-            && self.runtime_ends.is_some_and(|end| job.now() >= end);
+            && (job.is_out_of_work() || self.runtime_ends.is_some_and(|end| job.now() >= end));
         if ran_out {
             job.clear_stopping();
         }

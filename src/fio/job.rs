@@ -140,6 +140,11 @@ impl Job {
         self.read::<u8>(self.host.layout.job_terminate) != 0
     }
 
+    /// Whether fio has found no more I/O to do, and so has stopped the job itself.
+    pub fn is_out_of_work(self) -> bool {
+        self.read::<i32>(self.host.layout.job_done) != 0
+    }
+
     pub fn clear_stopping(self) {
         self.write(self.host.layout.job_terminate, 0u8);
     }

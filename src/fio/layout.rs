@@ -31,6 +31,7 @@ layout! {
     job_number = "thread_data.thread_number",
     job_clone = "thread_data.subjob_number",
     job_error = "thread_data.error",
+    job_done = "thread_data.done",
     job_buffers = "thread_data.orig_buffer",
     job_buffers_size = "thread_data.orig_buffer_size",
     job_terminate = "thread_data.terminate",

@@ -111,3 +111,15 @@ fn persist_never_with_a_sync_option_is_refused() {
         .run()
         .failed_with(&["persist=never", "fsync"]);
 }
+
+#[test]
+fn a_job_that_fio_ends_by_itself_waits_for_a_slow_last_fence() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let trace = "fio version 2 iolog\nw add\nw open\nw write 0 4096\nw read 8192 4096\n";
+    let client = client.set("read_iolog", lab.file("trace", trace).display());
+    let slower_than_a_stop = Duration::from_millis(800);
+    let run = lab.fio([server, client.with("iodepth=4")]);
+    let run = run.with_slow_fences(slower_than_a_stop).run().succeeded();
+    assert_eq!(run.job("server").written(), 4 * KIB);
+}
