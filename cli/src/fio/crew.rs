@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Fio, Host, JobFile, Output};
-use crate::interrupt;
+use crate::{interrupt, tell};
 
 /// Long, because every wake-up here takes a CPU from a job that is being measured.
 const LOOK_UP_EVERY: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ pub struct Crew<'a> {
 
 pub struct Member {
     child: Child,
-    remote: bool,
+    host: Host,
     lines: Vec<Line>,
     open_streams: u8,
 }
@@ -124,7 +124,7 @@ impl<'a> Crew<'a> {
             .write_all(jobs.text().as_bytes());
         self.members.push(Member {
             child,
-            remote: *host != Host::Local,
+            host: host.clone(),
             lines: Vec::new(),
             open_streams: 2,
         });
@@ -169,9 +169,10 @@ impl<'a> Crew<'a> {
     fn take_events(&mut self) {
         let first = self.events.recv_timeout(LOOK_UP_EVERY).ok();
         for Event(member, line) in first.into_iter().chain(self.events.try_iter()) {
+            let member = &mut self.members[member];
             match line {
-                Some(line) => self.members[member].lines.push(line),
-                None => self.members[member].open_streams -= 1,
+                Some(line) => member.lines.push(line),
+                None => member.open_streams = member.open_streams.saturating_sub(1),
             }
         }
     }
@@ -186,13 +187,22 @@ impl<'a> Crew<'a> {
                 // A fio server forgets a stop that comes before its jobs. A local fio does not, and
                 // would answer a second one in the middle of its JSON.
                 self.signal(Signal::INT, |member| {
-                    !member.ended() && (member.remote || asked == 0)
+                    !member.ended() && (member.host != Host::Local || asked == 0)
                 });
                 asked += 1;
             }
             self.take_events();
         }
         self.signal(Signal::KILL, |_| true);
+        for member in self.members.iter_mut().filter(|member| !member.ended()) {
+            if member.host != Host::Local {
+                tell(&format!(
+                    "{} does not answer. Any jobs that it has end with their runtime.",
+                    member.host
+                ));
+            }
+            member.open_streams = 0;
+        }
     }
 
     /// Children are reaped only on drop, so their process groups cannot have become anyone else's.

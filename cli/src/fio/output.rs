@@ -45,17 +45,18 @@ impl Output {
             .log
             .lines()
             .find_map(|line| Some(line.split_once("fiorpma: ")?.1.split_once("error: ")?.1));
+        let hung_up =
+            |line: &str| line.starts_with("client: host=") && line.ends_with("disconnected");
         let fio = || {
-            let lines = self.log.lines().filter_map(|line| {
-                line.find("fio: ")
-                    .or(line.find("client: host="))
-                    .map(|at| &line[at..])
-            });
-            let lines: Vec<_> = lines
-                .filter(|line| !line.contains("terminating on signal"))
-                .take(3)
-                .collect();
-            (!lines.is_empty()).then(|| lines.join("; "))
+            let lines = self
+                .log
+                .lines()
+                .filter_map(|line| match line.find("fio: ") {
+                    Some(at) => Some(&line[at..]),
+                    None => hung_up(line).then_some("its fio server hung up"),
+                });
+            let lines = lines.filter(|line| !line.contains("terminating on signal"));
+            Some(Vec::from_iter(lines.take(3)).join("; ")).filter(|lines| !lines.is_empty())
         };
         engine.map(String::from).or_else(fio)
     }

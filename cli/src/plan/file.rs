@@ -153,7 +153,7 @@ impl StudyFile {
         }
         let title = self
             .title
-            .unwrap_or_else(|| format!("{show} against {against}"));
+            .unwrap_or_else(|| format!("The {show} against {against}").replace('_', " "));
         Ok(Study {
             title,
             show,

@@ -17,7 +17,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: usize, guess: Duration) -> Self {
-        let style = ProgressStyle::with_template("[{bar:24}] {wide_msg}")
+        let style = ProgressStyle::with_template("[{bar:14}] {wide_msg}")
             .expect("a valid template")
             .progress_chars("=> ");
         Self {
