@@ -2,19 +2,59 @@
 
 use std::sync::Arc;
 
-use loom::{sync::atomic, thread};
+use loom::thread;
 
-// The engine's own source, with `super::atomic` now loom's.
+// The engine's own source, with `super::atomic` now the module below.
 #[path = "../../src/transport/shm/ring.rs"]
 mod ring;
 
 use ring::{Broken, Consumer, Producer};
 
+mod atomic {
+    pub use loom::sync::atomic::{Ordering, fence};
+
+    /// Loom never lets a load see a store that comes after it, so it would miss a slot that is
+    /// reused too early. As plain memory, a slot shows any access that the indices do not order.
+    pub enum AtomicU64 {
+        Control(loom::sync::atomic::AtomicU64),
+        Slot(loom::cell::Cell<u64>),
+    }
+
+    // SAFETY: loom runs one thread at a time, and panics at accesses to a cell that could race.
+    unsafe impl Sync for AtomicU64 {}
+
+    impl AtomicU64 {
+        pub fn load(&self, order: Ordering) -> u64 {
+            match self {
+                Self::Control(word) => word.load(order),
+                Self::Slot(word) => word.get(),
+            }
+        }
+
+        pub fn store(&self, value: u64, order: Ordering) {
+            match self {
+                Self::Control(word) => word.store(value, order),
+                Self::Slot(word) => word.set(value),
+            }
+        }
+
+        pub fn swap(&self, value: u64, order: Ordering) -> u64 {
+            match self {
+                Self::Control(word) => word.swap(value, order),
+                Self::Slot(word) => word.replace(value),
+            }
+        }
+    }
+}
+
 type Words = Arc<[atomic::AtomicU64]>;
 
 fn words(slots: u32) -> Words {
     (0..ring::words_for(slots))
-        .map(|_| atomic::AtomicU64::new(0))
+        .map(|index| match index < ring::words_for(0) {
+            true => atomic::AtomicU64::Control(Default::default()),
+            false => atomic::AtomicU64::Slot(Default::default()),
+        })
         .collect()
 }
 
