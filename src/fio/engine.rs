@@ -208,7 +208,7 @@ impl Run {
 /// Says what the job measures.
 pub fn announce(job: Job, config: &Config, conditions: &Conditions) {
     job.say(&conditions.describe(config));
-    if let Some(warning) = conditions.numa_warning() {
+    for warning in conditions.warnings(config.role) {
         job.note(warning);
     }
 }

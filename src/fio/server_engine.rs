@@ -276,8 +276,7 @@ impl<L: Listener + 'static> ServerEngine<L> {
 fn place_in_line(job: Job, source: &Source) -> Result<u32> {
     let place = job.place();
     // fio has spread the clones itself, or has given each its own file.
-    let is_spread = job.is_set(c"offset_increment") && job.number(c"offset_increment") != 0
-        || job.text(c"filename").is_none();
+    let is_spread = job.is_set(c"offset_increment") || job.text(c"filename").is_none();
     ensure!(
         is_spread || !place.has_clones || job.is_set(c"size") || job.is_set(c"filesize"),
         EINVAL,

@@ -99,6 +99,12 @@ pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
         EINVAL,
         "zonemode=zbd cannot work: a workspace has no zones; use none or strided"
     );
+    ensure!(
+        job.number(c"read_iolog_chunked") == 0,
+        EINVAL,
+        "read_iolog_chunked=1 cannot work: fio may then free buffers that are registered with the \
+         card; drop the option"
+    );
     let asks_for = |option: &&CStr| {
         if *option == c"sync_file_range" {
             job.is_set(option)
@@ -200,8 +206,9 @@ pub fn prepare_server(job: Job) -> Result<ServerWorkload> {
         c"fsync", c"fdatasync", c"end_fsync", c"fsync_on_close",
         c"do_verify", c"verify_only", c"verify_async", c"verify_state_save",
     ];
+    let newer = [c"ramp_size", c"thinkcycles"];
     off.into_iter()
-        .chain(Some(c"ramp_size").filter(|name| job.knows(name)))
+        .chain(newer.into_iter().filter(|name| job.knows(name)))
         .for_each(|option| job.set(option, 0));
     job.reconsider_ramp();
     DEPTH_OPTIONS

@@ -93,11 +93,7 @@ impl Source {
             .find_map(|name| read_number(device.join(name)));
         self.alignment = alignment.unwrap_or(2 << 20);
         self.numa_node = read_number(device.join("numa_node"));
-        self.doubt = if device.to_string_lossy().contains("/ndbus") {
-            doubt_about_dax(device)
-        } else {
-            Some("it is on no NVDIMM bus, so it is volatile memory")
-        };
+        self.doubt = doubt_about_dax(device);
         Ok(())
     }
 
@@ -180,9 +176,20 @@ fn device_dax(metadata: &Metadata) -> Option<PathBuf> {
         .then_some(device)
 }
 
+/// Whether `device`, or one that device-mapper has put under it, hangs off a bus of this name.
+fn lies_on(device: &Path, bus: &str) -> bool {
+    let parts = fs::read_dir(device.join("slaves")).into_iter().flatten();
+    let mut parts = parts.filter_map(|part| fs::canonicalize(part.ok()?.path()).ok());
+    device.to_string_lossy().contains(bus) || parts.any(|part| lies_on(&part, bus))
+}
+
 fn doubt_about_dax(device: &Path) -> Option<&'static str> {
-    if device.to_string_lossy().contains("e820_pmem") {
+    if !lies_on(device, "/ndbus") {
+        Some("sysfs shows it on no NVDIMM bus, so it may be volatile memory")
+    } else if lies_on(device, "/e820_pmem") {
         Some("it comes from the e820 map, which is how memmap= passes DRAM off as PMem")
+    } else if lies_on(device, "/virtio") {
+        Some("it is virtio-pmem, which needs a flush by the hypervisor as well")
     } else if is_switched_on("PMEM_NO_FLUSH") && !super::has_eadr() {
         Some("PMEM_NO_FLUSH=1 turns libpmem's flushes off, and this platform has no eADR")
     } else {
@@ -192,4 +199,31 @@ fn doubt_about_dax(device: &Path) -> Option<&'static str> {
 
 fn is_switched_on(variable: &str) -> bool {
     env::var(variable).is_ok_and(|value| value.trim().parse() == Ok(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_device_on_a_real_nvdimm_bus_is_beyond_doubt() {
+        let doubt = |device| doubt_about_dax(Path::new(device)).unwrap_or("none");
+        assert_eq!(doubt("/devices/ACPI0012:00/ndbus0/region0/dax0.0"), "none");
+        assert!(doubt("/devices/platform/hmem.0/dax0.0").contains("volatile"));
+        assert!(doubt("/devices/platform/e820_pmem/ndbus0/region0").contains("memmap="));
+        assert!(doubt("/devices/pci0000:00/virtio2/ndbus0/region0").contains("virtio-pmem"));
+        assert!(doubt("").contains("volatile"));
+    }
+
+    #[test]
+    fn device_mapper_is_as_doubtful_as_what_lies_under_it() {
+        let sysfs = env::temp_dir().join(format!("fiorpma-sysfs-{}", std::process::id()));
+        let (mapper, emulated) = (sysfs.join("dm-0"), sysfs.join("e820_pmem/ndbus0/pmem0"));
+        fs::create_dir_all(mapper.join("slaves")).unwrap();
+        fs::create_dir_all(&emulated).unwrap();
+        std::os::unix::fs::symlink(&emulated, mapper.join("slaves/pmem0")).unwrap();
+        let doubt = doubt_about_dax(&mapper);
+        fs::remove_dir_all(sysfs).unwrap();
+        assert!(doubt.unwrap().contains("memmap="));
+    }
 }

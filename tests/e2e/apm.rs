@@ -32,6 +32,9 @@ fn one_server_serves_either_method_on_rdma() {
             ("gpspm", "method=gpspm"),
         ]);
         let series = lab.series(server, clients).succeeded();
+        series
+            .server
+            .assert_said("server", &["software device", "NOT persistent"]);
         for name in ["lone", "batched", "synced"] {
             let (job, report) = (series.clients.job(name), series.clients.report(name));
             assert_eq!(

@@ -123,3 +123,16 @@ fn a_job_that_fio_ends_by_itself_waits_for_a_slow_last_fence() {
     let run = run.with_slow_fences(slower_than_a_stop).run().succeeded();
     assert_eq!(run.job("server").written(), 4 * KIB);
 }
+
+#[test]
+fn a_log_for_which_fio_might_free_registered_buffers_is_refused() {
+    let lab = Lab::new();
+    let trace = lab.file(
+        "trace",
+        "fio version 2 iolog\nw add\nw open\nw write 0 4096\n",
+    );
+    let client = lab.client(lab.port()).set("read_iolog", trace.display());
+    lab.fio([client.with("read_iolog_chunked=1")])
+        .run()
+        .failed_with(&["read_iolog_chunked"]);
+}

@@ -102,26 +102,29 @@ fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch() {
 }
 
 #[test]
-fn clones_lie_one_after_another_in_a_file() {
+fn clones_lie_one_after_another_in_a_file_unless_fio_spreads_them() {
     let lab = Lab::new();
-    let file = lab.file("workspace", vec![OLD; MIB as usize]);
-    let port = lab.ports(2);
-    let server = lab
-        .server(port)
-        .with("offset=64k size=256k")
-        .set("filename", file.display());
-    let pair = [server, lab.client(port).with(WRITE_NEW)];
-    lab.fio(pair.map(|job| job.with("numjobs=2 busy_wait_polling=0")))
-        .run()
-        .succeeded();
-    let expected = [
-        (OLD, 64.0),
-        (NEW, 128.0),
-        (OLD, 128.0),
-        (NEW, 128.0),
-        (OLD, 576.0),
-    ];
-    assert_eq!(runs(&fs::read(file).unwrap()), expected);
+    for (increment, gap) in [("", 128.0), ("offset_increment=50%", 384.0)] {
+        let file = lab.file("workspace", vec![OLD; MIB as usize]);
+        let port = lab.ports(2);
+        let server = lab
+            .server(port)
+            .with("offset=64k size=256k")
+            .with(increment)
+            .set("filename", file.display());
+        let pair = [server, lab.client(port).with(WRITE_NEW)];
+        lab.fio(pair.map(|job| job.with("numjobs=2 busy_wait_polling=0")))
+            .run()
+            .succeeded();
+        let expected = [
+            (OLD, 64.0),
+            (NEW, 128.0),
+            (OLD, gap),
+            (NEW, 128.0),
+            (OLD, 704.0 - gap),
+        ];
+        assert_eq!(runs(&fs::read(file).unwrap()), expected);
+    }
 }
 
 #[test]

@@ -73,7 +73,10 @@ fn explain(status: c_int, what: &dyn fmt::Display) -> Error {
     // SAFETY: librpma returns a static string for any status.
     let general = unsafe { CStr::from_ptr(sys::rpma_err_2str(status)) };
     let cause = logged.unwrap_or_else(|| general.to_string_lossy().into_owned());
-    let error = failure!(EIO, "{what}: {cause}");
+    let error = match status {
+        sys::RPMA_E_INVAL => failure!(EINVAL, "{what}: {cause}"),
+        _ => failure!(EIO, "{what}: {cause}"),
+    };
     match mentions(&error, libc::EMFILE) {
         true => error.advise("raise `ulimit -n`"),
         false => error,

@@ -8,7 +8,7 @@ use super::{
     Connections, address,
     api::{self, Owned},
     connection::{self, Connection, Mailboxes},
-    memory::{self, Mailbox, Registration, blame_locked_memory},
+    memory::{self, Mailbox, Registration},
     peer::Peer,
 };
 use crate::{
@@ -117,7 +117,7 @@ fn request(peer: &Peer, address: SocketAddr, queues: Queues) -> Result<Owned<sys
             errno: libc::EAGAIN,
             ..error
         },
-        false => blame_locked_memory(error),
+        false => connection::blame_queue_sizes(error),
     })
 }
 

@@ -107,7 +107,8 @@ pub unsafe fn received<'a>(
     inbox: &'a Mailbox,
     index: usize,
 ) -> Event<'a> {
-    if completion.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
+    // Not the opcode, which irdma gives as a plain receive. No SEND of ours has an immediate.
+    if completion.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
         // SAFETY: both members of the union are plain numbers.
         let value = u32::from_be(unsafe { completion.__bindgen_anon_1.imm_data });
         Event::Immediate {

@@ -11,7 +11,7 @@ use librpma_sys as sys;
 use super::{
     api::{self, Owned},
     completions::{self, Batch, CompletionQueue, SharedReceives},
-    memory::Mailbox,
+    memory::{Mailbox, blame_locked_memory},
 };
 use crate::{
     error::{Error, Result, failure},
@@ -54,6 +54,14 @@ pub fn configure(
             )?;
         }
         Ok(config)
+    }
+}
+
+/// For a request that could not be made. A card may take fewer work requests than it reports.
+pub fn blame_queue_sizes(error: Error) -> Error {
+    match error.message.contains("_create_") {
+        true => blame_locked_memory(error).advise("the card may need a lower iodepth or cq_mod"),
+        false => error,
     }
 }
 

@@ -117,7 +117,7 @@ impl Slice {
              none; use a device DAX instead (`ndctl create-namespace --mode=devdax`)",
             peer.name()
         );
-        let flush = match memory.backing.persistent {
+        let flush = match memory.backing.persistent && !memory.backing.kind.is_staged() {
             true => sys::RPMA_MR_USAGE_FLUSH_TYPE_PERSISTENT,
             false => sys::RPMA_MR_USAGE_FLUSH_TYPE_VISIBILITY,
         };

@@ -15,7 +15,7 @@ use super::{
     api::{self, Owned},
     completions::SharedReceives,
     connection::{self, Connection, Mailboxes},
-    memory::{Mailbox, Slice, blame_locked_memory},
+    memory::{Mailbox, Slice},
     peer::Peer,
 };
 use crate::{
@@ -134,7 +134,7 @@ impl RpmaListener {
                 |request| sys::rpma_ep_next_conn_req(self.endpoint.get(), config.get(), request),
             )
         };
-        request.map_err(blame_locked_memory)
+        request.map_err(connection::blame_queue_sizes)
     }
 
     fn try_turn_away(&mut self, greeting: &[u8]) -> Result<()> {
@@ -202,7 +202,11 @@ impl Listener for RpmaListener {
 
     fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
         let queues = self.queues;
-        let request = self.next_request(queues, true)?;
+        let request = match self.next_request(queues, true) {
+            // librpma's word for an event that is no client, such as a change of address.
+            Err(cause) if cause.errno == libc::EINVAL => return Ok(false),
+            request => request?,
+        };
         let own_receives = self.connections.shared.is_none();
         let mailboxes = Mailboxes {
             outbox: Mailbox::new(&self.peer, queues.sends, MAX_ANSWER)?,

@@ -1,0 +1,165 @@
+//! What a job measures, in words.
+
+use std::path::PathBuf;
+
+use crate::{
+    client::Persist,
+    config::{Carrier, Config, METHODS, PERSISTS, Role, WIRES, word},
+    protocol::{Backing, Range, Wire},
+    transport::Device,
+    workspace,
+};
+
+/// What a job measures, known once it listens or has connected.
+#[derive(Clone)]
+pub struct Conditions {
+    pub device: Device,
+    pub backing: Backing,
+    /// Within `path`, on a server that has one.
+    pub workspace: Range,
+    pub path: Option<PathBuf>,
+    /// A client's. A server's depends on who comes.
+    pub wire: Option<Wire>,
+    pub depth: u32,
+    pub cq_mod: u32,
+    pub memory_node: Option<u32>,
+    pub cpu_node: Option<u32>,
+}
+
+impl Conditions {
+    pub fn describe(&self, config: &Config) -> String {
+        let Device {
+            name,
+            kind,
+            software,
+            ..
+        } = &self.device;
+        let (address, link) = match (&config.carrier, name.as_deref().unwrap_or_default()) {
+            (Carrier::Shm, _) => (String::new(), "transport=shm device=none".to_owned()),
+            (Carrier::Rdma { host }, name) => {
+                (format!("{host} "), format!("transport=rdma device={name}"))
+            }
+        };
+        let (verb, how) = match config.role {
+            Role::Client(client) => {
+                let (method, persist) = (
+                    word(&METHODS, client.method),
+                    word(&PERSISTS, client.persist),
+                );
+                let wire = self.wire.map_or("", Wire::name);
+                (
+                    "connected to",
+                    format!("method={method} wire={wire} persist={persist}"),
+                )
+            }
+            Role::Server(server) => {
+                let apm_is_honest = server.direct_write_to_pmem || !self.backing.persistent;
+                let takes_apm = apm_is_honest
+                    && config.carrier != Carrier::Shm
+                    && !self.backing.kind.is_staged();
+                let methods = if takes_apm { "gpspm,apm" } else { "gpspm" };
+                (
+                    "listening on",
+                    format!(
+                        "method={methods} wire={}",
+                        word(&WIRES, config.offers_fast_wire)
+                    ),
+                )
+            }
+        };
+        let caveat = match (&config.carrier, software) {
+            (Carrier::Shm, _) => "shared memory on one host, no network".to_owned(),
+            (_, true) => format!("{kind} in software, no card"),
+            (_, false) => (*kind).to_owned(),
+        };
+        format!(
+            "{verb} {address}port {}: {link} {how} backing={} size={}; {caveat}",
+            config.port, self.backing, self.workspace.length
+        )
+    }
+
+    /// What makes the figures less than they seem.
+    pub fn warnings(&self, role: Role) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let nodes = self.device.numa_node.zip(self.memory_node);
+        if let Some((card, memory)) = nodes.filter(|(card, memory)| card != memory) {
+            warnings.push(format!(
+                "the card is on NUMA node {card} and the memory on node {memory}, so every \
+                 transfer crosses sockets; use memory of node {card} \
+                 (numa_mem_policy=bind:{card}, or its PMem)"
+            ));
+        }
+        let is_software_rdma = self.device.software && self.device.name.is_some();
+        let warning = match role {
+            Role::Server(server)
+                if server.direct_write_to_pmem
+                    && is_software_rdma
+                    && self.backing.persistent
+                    && !workspace::has_eadr() =>
+            {
+                "direct_write_to_pmem=1 is not true of a software device, which writes through \
+                 the CPU's cache: APM runs, and its writes are NOT persistent"
+            }
+            Role::Client(client)
+                if client.persist != Persist::Write && self.device.kind == "iWARP" =>
+            {
+                "iWARP completes a write once it is sent, so without persist=write its latency \
+                 holds no round trip"
+            }
+            _ => return warnings,
+        };
+        warnings.push(warning.to_owned());
+        warnings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{client::Method, config::ClientConfig, protocol::BackingKind};
+
+    fn warnings(
+        card: Option<u32>,
+        memory: Option<u32>,
+        kind: &'static str,
+        persist: Persist,
+    ) -> Vec<String> {
+        let conditions = Conditions {
+            device: Device {
+                kind,
+                numa_node: card,
+                ..Device::default()
+            },
+            backing: Backing {
+                kind: BackingKind::Dram,
+                persistent: false,
+            },
+            workspace: Range::default(),
+            path: None,
+            wire: None,
+            depth: 1,
+            cq_mod: 1,
+            memory_node: memory,
+            cpu_node: None,
+        };
+        conditions.warnings(Role::Client(ClientConfig {
+            method: Method::Gpspm,
+            persist,
+            shared_port: false,
+        }))
+    }
+
+    #[test]
+    fn card_and_memory_on_different_nodes_get_one_warning() {
+        let on = |card, memory| warnings(card, memory, "RoCE", Persist::Write);
+        let apart = on(Some(1), Some(0));
+        assert!(apart.len() == 1 && apart[0].contains("node 1 and the memory on node 0"));
+        assert!(on(Some(1), Some(1)).is_empty() && on(None, Some(0)).is_empty());
+    }
+
+    #[test]
+    fn a_latency_without_a_round_trip_is_named() {
+        assert_eq!(warnings(None, None, "iWARP", Persist::Never).len(), 1);
+        assert!(warnings(None, None, "iWARP", Persist::Write).is_empty());
+    }
+}

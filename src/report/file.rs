@@ -1,0 +1,89 @@
+//! The file that a record goes to.
+
+use std::{
+    fs::{File, TryLockError},
+    io::Read,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde_json::Value;
+
+use super::FORMAT;
+use crate::error::{Context, Result, ensure};
+
+/// Claimed before the run, so that a bad path costs no night's work.
+pub struct ReportFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl ReportFile {
+    /// Replaces nothing but a record that was written before `fio_started`.
+    pub fn claim(path: &Path, fio_started: SystemTime) -> Result<Self> {
+        let file = Self::open(path, fio_started).map_err(|error| {
+            error
+                .within(format_args!("report_file={}", path.display()))
+                .advise("give each job a path of its own, or -")
+        })?;
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+        })
+    }
+
+    fn open(path: &Path, fio_started: SystemTime) -> Result<File> {
+        ensure!(
+            path.is_file() || !path.exists(),
+            EINVAL,
+            "it is not a regular file"
+        );
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .context("cannot open it")?;
+        let is_locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        ensure!(!is_locked, EBUSY, "another job is going to write it");
+
+        let mut start = Vec::new();
+        (&file)
+            .take(64)
+            .read_to_end(&mut start)
+            .context("cannot read it")?;
+        if !start.is_empty() {
+            let is_record =
+                String::from_utf8_lossy(&start).contains(&format!("\"format\": \"{FORMAT}\""));
+            ensure!(
+                is_record,
+                EEXIST,
+                "it holds something other than a fiorpma record, which would be lost"
+            );
+            let written = file
+                .metadata()
+                .and_then(|metadata| metadata.modified())
+                .context("cannot examine it")?;
+            ensure!(
+                written < fio_started,
+                EEXIST,
+                "an earlier job of this run has written it"
+            );
+        }
+        Ok(file)
+    }
+
+    pub fn write(self, record: &Value) -> Result<()> {
+        let text = format!("{record:#}\n");
+        let written = self
+            .file
+            .write_all_at(text.as_bytes(), 0)
+            .and_then(|()| self.file.set_len(text.len() as u64));
+        written.context(format_args!(
+            "cannot write report_file={}",
+            self.path.display()
+        ))
+    }
+}

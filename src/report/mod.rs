@@ -1,0 +1,12 @@
+//! The conditions of a run: one line for people, and the `report_file` record.
+#![forbid(unsafe_code)]
+
+mod conditions;
+mod file;
+mod record;
+
+pub use conditions::Conditions;
+pub use file::ReportFile;
+pub use record::{Identity, log_line, record};
+
+const FORMAT: &str = "fiorpma-report";
