@@ -164,11 +164,7 @@ impl Run {
         if let Some(error) = &self.error {
             // continue_on_error may have cleared it.
             job.set_error(error);
-        } else if !self.is_open
-            && !job.is_stopping()
-            && !job.has_error()
-            && job.number(c"create_only") == 0
-        {
+        } else if !self.is_open && !job.is_stopping() && !job.has_error() {
             // fio itself would exit with 0.
             let cause = failure!(
                 EINVAL,

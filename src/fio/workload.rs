@@ -48,7 +48,16 @@ pub fn resume_sizing(job: Job) {
     }
 }
 
-fn check_one_file(job: Job) -> Result<()> {
+/// fio's ways with files, which on either end would miss the workspace.
+fn prepare_file(job: Job) -> Result<()> {
+    ensure!(
+        job.number(c"create_only") == 0,
+        EINVAL,
+        "create_only=1 cannot work: the engine creates no file; drop the option"
+    );
+    // A workspace is in memory already, and full when its size is written.
+    job.set(c"pre_read", 0);
+    job.set(c"fill_device", 0);
     let files = job.number(c"nrfiles");
     ensure!(
         files <= 1 || job.text(c"read_iolog").is_some(),
@@ -81,7 +90,7 @@ pub struct ClientWorkload {
 }
 
 pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
-    check_one_file(job)?;
+    prepare_file(job)?;
     let does = |direction| job.number(c"rw") & job.choice(c"rw", direction) != 0;
     ensure!(
         !does("trim") && job.number(c"trim_percentage") == 0,
@@ -174,7 +183,7 @@ pub struct ServerWorkload {
 
 /// Turns the job into an endless stream of single writes, each of which the server fills in.
 pub fn prepare_server(job: Job) -> Result<ServerWorkload> {
-    check_one_file(job)?;
+    prepare_file(job)?;
     ensure!(
         !host::flag(c"read_only"),
         EROFS,
@@ -201,8 +210,8 @@ pub fn prepare_server(job: Job) -> Result<ServerWorkload> {
 
     #[rustfmt::skip]
     let off = [
-        c"runtime", c"ramp_time", c"thinktime", c"number_ios", c"io_size", c"fill_device",
-        c"pre_read", c"rate_min", c"rate_iops_min", c"rate_process", c"latency_target", c"max_latency",
+        c"runtime", c"ramp_time", c"thinktime", c"thinktime_spin", c"number_ios", c"io_size",
+        c"block_error_percentiles", c"rate_min", c"rate_iops_min", c"rate_process", c"latency_target", c"max_latency",
         c"fsync", c"fdatasync", c"end_fsync", c"fsync_on_close",
         c"do_verify", c"verify_only", c"verify_async", c"verify_state_save",
     ];
