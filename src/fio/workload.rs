@@ -84,6 +84,7 @@ fn runtime(job: Job) -> Option<Duration> {
 pub struct ClientWorkload {
     pub depth: u32,
     pub writes: bool,
+    /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
     pub largest_block: u64,
     pub runtime: Option<Duration>,
@@ -152,12 +153,12 @@ pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
         .into_iter()
         .zip(sizes.chunks(2))
         .filter(|&(direction, _)| replays || does(direction));
-    let sizes: Vec<u64> = used.flat_map(|(_, sizes)| sizes).copied().collect();
+    let largest = |bound: usize| used.clone().map(|(_, sizes)| sizes[bound]).max();
     let workload = ClientWorkload {
         depth: checked_depth(job.number(c"iodepth"))?,
         writes: replays || does("write"),
-        smallest_block: sizes.iter().copied().min().unwrap_or(1),
-        largest_block: sizes.iter().copied().max().unwrap_or(1),
+        smallest_block: largest(0).unwrap_or(1),
+        largest_block: largest(1).unwrap_or(1),
         runtime: runtime(job),
     };
     workload.check_block(MAX_BLOCK, "this engine")?;
