@@ -16,7 +16,7 @@ use super::{
     job::{Job, layout_mismatch},
     workload,
 };
-use crate::error::{Result, failure};
+use crate::error::{Result, ensure, failure};
 
 // enum fio_q_status
 const COMPLETED: c_int = 0;
@@ -146,6 +146,12 @@ pub unsafe extern "C" fn post_init(td: *mut u8) -> c_int {
     let mut call = unsafe { Call::of(td) };
     let units = std::mem::take(&mut call.run.units);
     let ready = call.engine(|job, engine| {
+        // fio carries on after it has failed to allocate them.
+        ensure!(
+            !job.has_error(),
+            ENOMEM,
+            "fio could not allocate its buffers (iodepth x bs); lower either, or check iomem"
+        );
         let is_inside = |io: &Io| {
             job.buffers()
                 .and_then(|buffers| buffers.offset_of(io.buffer(), 1))
