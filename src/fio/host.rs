@@ -11,7 +11,12 @@ use std::{
 
 use once_cell::sync::OnceCell;
 
-use super::{layout::Layout, siblings::Siblings, tables, tables::Ops};
+use super::{
+    layout::{self, Layout},
+    siblings::Siblings,
+    tables,
+    tables::Ops,
+};
 use crate::error::{Result, failure};
 
 type LogErr = unsafe extern "C" fn(*const c_char, ...) -> isize;
@@ -73,6 +78,10 @@ fn start_log() {
 impl Host {
     fn resolve(version: &str, engines: &'static [&'static Ops]) -> Result<Self> {
         let layout = Layout::of(version)?;
+        if builtin_engine_version(&layout).is_some_and(|number| number != layout.ops_version_number)
+        {
+            return Err(layout::mismatch(version, "FIO_IOOPS_VERSION"));
+        }
         // SAFETY: each function has had this signature in every release that has a layout.
         unsafe {
             Ok(Self {
@@ -93,6 +102,27 @@ impl Host {
             })
         }
     }
+}
+
+/// The version that fio demands of an engine's table, and would only call "bad". It is read from
+/// the last of fio's own engines, which is the neighbour of any that joins their list.
+fn builtin_engine_version(layout: &Layout) -> Option<usize> {
+    type Enlist = unsafe extern "C" fn(*mut u8);
+    let mut guest = [0usize; 64];
+    let table = Struct(guest.as_mut_ptr().cast());
+    // SAFETY: both take a table, which starts with its two links, and change only the links. fio
+    // loads engines from one thread.
+    let (next, previous): (usize, usize) = unsafe {
+        let join = function::<Enlist>(c"register_ioengine").ok()?;
+        let leave = function::<Enlist>(c"unregister_ioengine").ok()?;
+        join(table.0);
+        let links = (table.read(0), table.read(size_of::<usize>()));
+        leave(table.0);
+        links
+    };
+    // A preloaded library comes before any of fio's engines.
+    let neighbour = (previous != next).then_some(ptr::with_exposed_provenance_mut(previous))?;
+    Some(u32::from_ne_bytes(Struct(neighbour).peek(layout.ops_version)?) as usize)
 }
 
 #[inline]

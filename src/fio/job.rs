@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::Place,
-    error::{Error, Result, failure},
+    error::{Error, Result},
     options::OPTIONS,
     pacer::Clock,
     transport::Buffers,
@@ -35,13 +35,7 @@ pub struct Job {
 }
 
 pub fn layout_mismatch(what: &str) -> Error {
-    failure!(
-        ENOTSUP,
-        "this build of {} does not have that release's memory layout ({what} is elsewhere), as \
-         happens between releases; {}",
-        host().version,
-        layout::remedy()
-    )
+    layout::mismatch(&host().version, what)
 }
 
 impl Job {

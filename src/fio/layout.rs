@@ -1,7 +1,7 @@
 //! Where each fio release keeps the fields that the engine needs. `layouts.csv` has a row for each.
 #![forbid(unsafe_code)]
 
-use crate::error::{Result, failure};
+use crate::error::{Error, Result, failure};
 
 const TABLE: &str = include_str!("layouts.csv");
 
@@ -116,9 +116,18 @@ impl Layout {
     }
 }
 
-pub fn remedy() -> String {
+pub fn mismatch(version: &str, what: &str) -> Error {
+    failure!(
+        ENOTSUP,
+        "this build of {version} does not have that release's memory layout ({what} differs), as \
+         happens between releases; {}",
+        remedy()
+    )
+}
+
+fn remedy() -> String {
     format!(
-        "use a fio release from {} to {}, or add this one: put the row that tools/fio-layout \
+        "use a fio release from {} to {}, or add this one: put the row that tools/layout-row \
          prints for its source tree into src/fio/layouts.csv, and rebuild fiorpma",
         rows().next().map_or("", release),
         rows().last().map_or("", release)
