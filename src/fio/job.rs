@@ -169,7 +169,10 @@ impl Job {
         let summary = error.message.split(';').next().unwrap_or_default();
         let length = summary.floor_char_boundary(ERROR_TEXT_SIZE - 1);
         text[..length].copy_from_slice(&summary.as_bytes()[..length]);
-        self.write(self.host.layout.job_error_text, text);
+        // No confirmed field lies beyond the text, so a build between releases may have moved it.
+        if self.host.version.matches('-').count() == 1 {
+            self.write(self.host.layout.job_error_text, text);
+        }
         self.write(self.host.layout.job_error, error.errno);
     }
 
