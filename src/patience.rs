@@ -1,12 +1,13 @@
 //! Waits during set-up, which the user or a deadline can end.
 
 use std::{
+    cell::Cell,
     thread,
     time::{Duration, Instant},
 };
 
 use crate::{
-    error::{Error, Result, ensure, failure},
+    error::{Error, Result, failure},
     pacer::LONGEST_PAUSE,
 };
 
@@ -19,6 +20,7 @@ const SILENT_WAIT: Duration = Duration::from_secs(1);
 /// Repeats `attempt` while it fails with `EAGAIN`, until `limit` is spent, attempts included.
 /// `on_delay` hears the cause once, if the wait grows long.
 pub fn retry<T>(
+    port: u16,
     limit: Option<Duration>,
     go_on: GoOn<'_>,
     on_delay: impl FnOnce(&Error),
@@ -26,21 +28,33 @@ pub fn retry<T>(
 ) -> Result<T> {
     let start = Instant::now();
     let left = || limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
-    let within_limit = || {
-        go_on()?;
-        ensure!(!left().is_zero(), EAGAIN, "no reply");
-        Ok(())
+    let on_delay = Cell::new(Some(on_delay));
+    let tell = |cause: &Error| {
+        if let Some(on_delay) = (start.elapsed() >= SILENT_WAIT)
+            .then(|| on_delay.take())
+            .flatten()
+        {
+            on_delay(cause);
+        }
     };
-    let mut on_delay = Some(on_delay);
+    let mut cause = failure!(EAGAIN, "no reply from port={port}");
     let mut pause = FIRST_PAUSE;
     loop {
-        let cause = match attempt(&within_limit) {
+        // An attempt that the limit cuts short knows no better than the one before it.
+        let within_limit = || {
+            go_on()?;
+            tell(&cause);
+            if left().is_zero() {
+                Err(cause.clone())
+            } else {
+                Ok(())
+            }
+        };
+        cause = match attempt(&within_limit) {
             Err(cause) if cause.errno == libc::EAGAIN => cause,
             outcome => return outcome,
         };
-        if let Some(tell) = on_delay.take_if(|_| start.elapsed() >= SILENT_WAIT) {
-            tell(&cause);
-        }
+        tell(&cause);
         thread::sleep(pause.min(left()));
         pause = (pause * 2).min(LONGEST_PAUSE);
         go_on()?;

@@ -65,9 +65,10 @@ pub fn connect(job: Job, config: &Config, client: ClientConfig) -> Result<Box<dy
     let limit = config.connect_timeout;
     match &config.carrier {
         Carrier::Rdma { host } => {
-            let (link, greeting) = patience::retry(limit, &go_on, on_delay, |go_on| {
-                RpmaLink::connect(host, config.port, settings.queues(), hello, go_on)
-            })?;
+            let (link, greeting) =
+                patience::retry(config.port, limit, &go_on, on_delay, |go_on| {
+                    RpmaLink::connect(host, config.port, settings.queues(), hello, go_on)
+                })?;
             let device = link.device().clone();
             Ok(ClientEngine::boxed(
                 job,
@@ -81,9 +82,10 @@ pub fn connect(job: Job, config: &Config, client: ClientConfig) -> Result<Box<dy
         }
         Carrier::Shm => {
             let (device, sleeps) = (shm::device(), config.polling != Polling::Spin);
-            let (link, greeting) = patience::retry(limit, &go_on, on_delay, |go_on| {
-                ShmLink::connect(config.port, &hello(&device), sleeps, go_on)
-            })?;
+            let (link, greeting) =
+                patience::retry(config.port, limit, &go_on, on_delay, |go_on| {
+                    ShmLink::connect(config.port, &hello(&device), sleeps, go_on)
+                })?;
             Ok(ClientEngine::boxed(
                 job,
                 config,
