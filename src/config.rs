@@ -99,6 +99,7 @@ pub struct Config {
 
 impl Config {
     pub fn parse(values: Values<'_>, place: Place) -> Result<Self> {
+        values.refuse_garbled()?;
         let classic = place.classic_name;
         let side =
             implied("role", values, &SIDES, classic.map(|name| name.side))?.ok_or_else(|| {

@@ -3,7 +3,7 @@
 
 use std::{ffi::CStr, ops::RangeInclusive, time::Duration};
 
-use crate::error::{Error, Result, failure};
+use crate::error::{Error, Result, ensure, failure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -60,6 +60,26 @@ pub struct Values<'a>(pub &'a dyn Fn(&str) -> Option<String>);
 impl Values<'_> {
     pub fn text(self, name: &str) -> Option<String> {
         self.0(name).map(|value| value.trim().to_owned())
+    }
+
+    /// For each blank before the `=` of an engine's option, fio repeats one more of the value's last
+    /// characters, so that `io_timeout = 5` comes as 55. Only a blank after the `=` is left to show it.
+    pub fn refuse_garbled(self) -> Result<()> {
+        for name in OPTIONS.iter().filter_map(|spec| spec.name.to_str().ok()) {
+            let value = self.0(name).unwrap_or_default();
+            let repeats = |count| {
+                let (rest, end) = value.as_bytes().split_at(value.len() - count);
+                rest.ends_with(end) && !end.trim_ascii().is_empty()
+            };
+            ensure!(
+                !(value.starts_with(char::is_whitespace) && (1..value.len()).any(repeats)),
+                EINVAL,
+                "{name} came as {:?}, and fio repeats the end of an engine's option that has a \
+                 blank before its `=`; write {name}=VALUE, with no blanks round the `=`",
+                value.trim()
+            );
+        }
+        Ok(())
     }
 
     fn parse<T>(
