@@ -58,6 +58,9 @@ fn prepare_file(job: Job) -> Result<()> {
     // A workspace is in memory already, and full when its size is written.
     job.set(c"pre_read", 0);
     job.set(c"fill_device", 0);
+    if job.number(c"size") == u64::MAX {
+        job.set(c"size", 0);
+    }
     let files = job.number(c"nrfiles");
     ensure!(
         files <= 1 || job.text(c"read_iolog").is_some(),
