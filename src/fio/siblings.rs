@@ -32,7 +32,7 @@ impl Siblings {
     /// Must be called before fio forks.
     pub fn new() -> Result<Self> {
         let (mapping, _) = Mapping::sealed(PAGE).context("cannot get shared memory")?;
-        Ok(Self(Box::leak(Box::new(mapping)).words()))
+        Ok(Self(mapping.into_words()))
     }
 
     /// `side` is `None` for a job that failed before its role was known.
