@@ -48,11 +48,16 @@ run: need-run plugin
 .PHONY: test test-host test-guest
 test: need-run-guest test-host test-guest
 
-test-host: need-run plugin
+test-host: need-run-memcheck plugin
 	cargo test --workspace -- $(T)
 
 test-guest: need-run-guest plugin
 	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test e2e -- $(GUEST_FLAGS) $(T)
+
+# A workspace of 6 GiB on RDMA: too slow under emulation for every run. test-host has it on shm.
+.PHONY: test-large
+test-large: need-run-guest plugin
+	LAB_MEMORY=8G LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test large
 
 WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
 

@@ -80,6 +80,11 @@ impl Fio {
             .env("FLUSH_LOG_FENCE_DELAY_US", delay.as_micros().to_string())
     }
 
+    /// Passes any file off as fsdax, and Soft-RoCE as a card that can register it.
+    pub fn faking_fsdax(self) -> Self {
+        self.env("LD_PRELOAD", env!("FAKE_FSDAX_SHIM"))
+    }
+
     pub fn start(self) -> Process {
         let mut words = (self.wrapper.into_iter())
             .chain([self.program.into()])

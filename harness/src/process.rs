@@ -1,8 +1,9 @@
 //! A running program, and waits with a deadline.
 
-use crate::{Outcome, Signal};
+use crate::{Outcome, Signal, flushes};
 use rustix::process::{Pid, kill_process};
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -12,6 +13,7 @@ use std::{
 
 /// Only a hang takes this long, even in the guest on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
+const LONGEST_FAIR_GAP: Duration = Duration::from_millis(30);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
@@ -119,6 +121,38 @@ impl Process {
         });
         let so_far = self.so_far();
         assert!(seen == Some(true), "no {count} x {text:?} from\n{so_far}");
+    }
+
+    /// Holds the engine to a time that it promises: stderr must have this text `count` times by
+    /// then. A stall of the whole machine, which holds this thread up too, is not counted.
+    #[track_caller]
+    pub fn expect_within(&self, limit: Duration, text: &str, count: usize) {
+        let (mut waited, mut last_look) = (Duration::ZERO, Instant::now());
+        let seen = wait_until(text, || {
+            let late = waited > limit;
+            waited += last_look.elapsed().min(LONGEST_FAIR_GAP);
+            last_look = Instant::now();
+            let seen = self.stderr().matches(text).count() >= count;
+            (seen || late).then_some(seen)
+        });
+        let so_far = self.so_far();
+        assert!(
+            seen,
+            "no {count} x {text:?} within {limit:?} from\n{so_far}"
+        );
+    }
+
+    /// Under `Fio::recording_flushes`, waits until so many servers have made a `"flush"` or a `"fence"`.
+    #[track_caller]
+    pub fn wait_for_servers_to(&self, call: &str, servers: usize) {
+        wait_until(call, || {
+            let log = fs::read_to_string(self.folder.join(flushes::LOG_FILE)).unwrap();
+            let calls = log.lines().filter_map(|line| line.split_once(' '));
+            let threads: BTreeSet<_> = calls
+                .filter_map(|(thread, rest)| rest.starts_with(call).then_some(thread))
+                .collect();
+            (threads.len() >= servers).then_some(())
+        });
     }
 
     /// Waits for the end, of whatever kind.

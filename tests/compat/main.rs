@@ -2,4 +2,6 @@
 //! they are `#[ignore]`d because they download and build fio.
 
 mod classic;
+#[path = "../e2e/inherited.rs"]
+mod inherited;
 mod releases;

@@ -1,6 +1,7 @@
 //! One binary in every packaged fio.
 
-use harness::{KIB, Lab, checkout, fio_builds};
+use crate::inherited::servers_ignore_every_workload;
+use harness::{Job, KIB, Lab, Signal, checkout, fio_builds};
 use std::{fs, process::Command};
 
 fn runs_forked_and_threaded(release: &str) {
@@ -65,6 +66,46 @@ fn fio_3_39() {
 #[ignore = "make compat, where micromamba is present"]
 fn fio_3_41() {
     runs_forked_and_threaded("3.41");
+}
+
+fn survives_inherited_options_and_a_killed_server(release: &str) {
+    let lab = Lab::new();
+    servers_ignore_every_workload(&lab, |fio| fio.release(release));
+
+    let (server, client) = lab.pair();
+    let server = lab.fio([server.with("connections=3")]).start();
+    let client = client.with("time_based runtime=1h iodepth=8 busy_wait_polling=0");
+    let clients = client.variants(&[
+        ("plain", ""),
+        ("going-on", "continue_on_error=all"),
+        ("syncing", "persist=fsync fsync=1 thread"),
+    ]);
+    let mut running = lab.fio(clients.clone()).release(release).start();
+    running.wait_for_count("connected to port", 3);
+    server.signal_all(Signal::KILL);
+    let run = running.finish().failed_with(&[]);
+    for name in clients.iter().map(Job::name) {
+        run.assert_said(name, &["error", "the server closed the connection"]);
+        assert_ne!(run.job(name).count("error"), 0, "{run}");
+    }
+}
+
+#[test]
+#[ignore = "make compat"]
+fn faults_in_fio_3_25_on_shm() {
+    survives_inherited_options_and_a_killed_server("3.25");
+}
+
+#[test]
+#[ignore = "make compat"]
+fn faults_in_fio_3_39_on_shm() {
+    survives_inherited_options_and_a_killed_server("3.39");
+}
+
+#[test]
+#[ignore = "make compat, where micromamba is present"]
+fn faults_in_fio_3_41_on_shm() {
+    survives_inherited_options_and_a_killed_server("3.41");
 }
 
 #[test]

@@ -4,14 +4,27 @@
 //! is `#[ignore]`d, and runs in the guest alone. `make test` runs them all.
 
 mod apm;
+mod bad_links;
+mod bad_peers;
 mod classic_names;
 mod connections;
 mod first_run;
+mod fleet;
 mod flush_coverage;
+mod inherited;
 mod job_files;
+mod leaks;
+mod loading;
+mod mock;
+mod ordinary_use;
+mod peer_failures;
 mod persist;
 mod polling;
 mod reads;
+mod refusals;
 mod report;
+mod safe_files;
+mod signals;
+mod spellings;
 mod wire;
 mod workspaces;

@@ -1,0 +1,114 @@
+//! A server that has had many clients holds no more than one that has had a few.
+
+use crate::{bad_peers::behave, mock};
+use fiorpma::protocol::Features;
+use harness::{KIB, Lab, Process, guest, wait_until};
+use std::{fs, ops::Range};
+
+/// Enough that the allocator has settled.
+const FIRST_CLIENTS: usize = 50;
+const CLIENTS: usize = 1000;
+
+/// Descriptors, mappings, pinned memory and, in the guest, the card's objects.
+fn holdings(lab: &Lab, pid: u32) -> String {
+    let card = match guest::inside() {
+        true => "rdma resource show rxe0",
+        false => "",
+    };
+    lab.shell(&format!(
+        "cd /proc/{pid}; ls fd | wc -l; wc -l < maps; grep VmPin status; {card}"
+    ))
+}
+
+fn private_memory(pid: u32) -> u64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let line = rollup.lines().find(|line| line.starts_with("Anonymous:"));
+    let kib = line.unwrap().split_whitespace().nth(1).unwrap();
+    kib.parse::<u64>().unwrap() * KIB
+}
+
+/// Of every ten clients, one just leaves and one breaks the protocol.
+fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
+    for visit in visits {
+        let mut client = mock::client(port, Some(Features::FAST));
+        match visit % 10 {
+            8 => {}
+            9 => {
+                client.send(b"nonsense");
+                client.receive();
+            }
+            _ => {
+                behave(&mut *client);
+                continue;
+            }
+        }
+        drop(client);
+        server.wait_for_count("a client failed", visit / 10 * 2 + visit % 10 - 7);
+    }
+}
+
+fn stays_level(options: &str) {
+    let lab = Lab::new();
+    let port = lab.port();
+    // More failed clients than slots would show receives that a dead client took with it.
+    let server = lab.server(port).with("keep_serving=1 iodepth=8");
+    let mut server = lab.fio([server.with(options)]).listening();
+    let job = server.pids()[1];
+    let descriptors = || fs::read_dir(format!("/proc/{job}/fd")).unwrap().count();
+    let when_alone = descriptors();
+    let mut measure_after = |visits| {
+        visit(&mut server, port, visits);
+        wait_until("the last client's descriptors to close", || {
+            (descriptors() == when_alone).then_some(())
+        });
+        (holdings(&lab, job), private_memory(job))
+    };
+
+    let (held, memory) = measure_after(0..FIRST_CLIENTS);
+    let (held_later, memory_later) = measure_after(FIRST_CLIENTS..CLIENTS);
+    println!("{held}{memory} bytes, then\n{held_later}{memory_later} bytes");
+    assert_eq!(held_later, held);
+    // The smallest allocation, lost once a client, would come to 30 KiB.
+    assert!(memory_later <= memory + 24 * KIB);
+    let report = server.interrupt().report("server");
+    assert_eq!(report.counter("clients"), CLIENTS as u64);
+}
+
+#[test]
+fn a_thousand_clients_leave_nothing_behind() {
+    stays_level("busy_wait_polling=0");
+}
+
+#[test]
+fn a_thousand_clients_leave_nothing_behind_with_shared_receives() {
+    stays_level("busy_wait_polling=0 connections=4");
+}
+
+#[test]
+fn valgrind_finds_no_fault_of_ours_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let server = server.with("connections=3 size=3m");
+    let clients = client.with("verify=crc32c verify_state_save=0").variants(&[
+        ("deep", "rw=randwrite iodepth=8 iodepth_batch=3"),
+        ("classic", "wire=classic persist=fsync fsync=4"),
+        ("too-large", "size=2m"),
+    ]);
+    let jobs = [server].into_iter().chain(clients);
+    let valgrind = "valgrind --xml=yes --xml-file=valgrind.xml --fair-sched=yes --leak-check=full \
+        --show-leak-kinds=all --num-callers=50";
+    let fio =
+        lab.fio(jobs.map(|job| job.with("thread busy_wait_polling=0 clocksource=clock_gettime")));
+    let run = fio.under(valgrind.split(' ')).run();
+    let run = run.failed_with(&["too-large: error"]);
+    assert_eq!(run.job("server").written(), 256 * KIB);
+
+    // fio has faults of its own. What the library keeps for good shows that its frames are seen.
+    let findings = run.file("valgrind.xml");
+    let ours = findings.split("<error>").skip(1);
+    let (kept, faults): (Vec<_>, Vec<_>) = ours
+        .filter(|finding| finding.contains("libfiorpma.so"))
+        .partition(|finding| finding.contains("<kind>Leak_StillReachable</kind>"));
+    assert!(faults.is_empty(), "{}", faults.concat());
+    assert!(!kept.is_empty());
+}

@@ -1,0 +1,138 @@
+//! Peers that a test steers by hand, on the engine's own transports.
+
+use fiorpma::{
+    protocol::{Features, Greeting, Hello, Range},
+    transport::{
+        Event, Listener, Queues, SERVER, Transport, Work,
+        rpma::{RpmaAddress, RpmaLink, RpmaListener},
+        shm::{ShmLink, ShmListener},
+    },
+    workspace::{Sharing, Workspace},
+};
+use harness::{MIB, guest, wait_until};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+pub const WORKSPACE: u64 = MIB;
+pub const SLOTS: u16 = 8;
+const QUEUES: Queues = Queues {
+    sends: 64,
+    receives: 16,
+};
+const NAP: Duration = Duration::from_millis(100);
+
+/// One end of a connection. Dropping it disconnects.
+pub trait Peer {
+    /// Returns once the message has left.
+    fn send(&mut self, message: &[u8]);
+
+    /// The next message, or `None` once the other end has disconnected.
+    fn receive(&mut self) -> Option<Vec<u8>>;
+}
+
+struct Connected<T> {
+    transport: T,
+    messages: VecDeque<Vec<u8>>,
+    is_sending: bool,
+    has_ended: bool,
+}
+
+impl<T: Transport + 'static> Connected<T> {
+    fn boxed(transport: T) -> Box<dyn Peer> {
+        Box::new(Self {
+            transport,
+            messages: VecDeque::new(),
+            is_sending: false,
+            has_ended: false,
+        })
+    }
+
+    fn poll_until(&mut self, is_enough: impl Fn(&Self) -> bool) {
+        let go_on = patience();
+        while !is_enough(self) && !self.has_ended {
+            let found = self.transport.poll(|_, event| match event {
+                Event::Message(bytes) => self.messages.push_back(bytes.to_vec()),
+                Event::Immediate { .. } => panic!("no mock offers immediates"),
+                Event::Finished(_) => self.is_sending = false,
+                Event::Ended(_) => self.has_ended = true,
+            });
+            if found.unwrap() == 0 {
+                go_on().and_then(|()| self.transport.wait(NAP)).unwrap();
+            }
+        }
+    }
+}
+
+impl<T: Transport + 'static> Peer for Connected<T> {
+    fn send(&mut self, message: &[u8]) {
+        self.is_sending = true;
+        (self.transport.post(SERVER, Work::Send(message), Some(1))).unwrap();
+        self.poll_until(|peer| !peer.is_sending);
+    }
+
+    fn receive(&mut self) -> Option<Vec<u8>> {
+        self.poll_until(|peer| !peer.messages.is_empty());
+        self.messages.pop_front()
+    }
+}
+
+fn patience() -> impl Fn() -> fiorpma::error::Result<()> {
+    let start = Instant::now();
+    move || {
+        assert!(start.elapsed().as_secs() < 60, "the mock waited in vain");
+        Ok(())
+    }
+}
+
+/// Connects to a server that listens. `None` is a classic client, which has no hello.
+pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
+    let hello = features.map_or(Vec::new(), |features| Hello { features }.encode());
+    if guest::inside() {
+        let connected = RpmaLink::connect(guest::ADDRESS, port, QUEUES, |_| hello, &patience());
+        Connected::boxed(connected.unwrap().0)
+    } else {
+        Connected::boxed(ShmLink::connect(port, &hello, true, &patience()).unwrap().0)
+    }
+}
+
+/// Waits for one client, and sends it what `greet` makes of a sound greeting.
+pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Peer> {
+    let go_on = patience();
+    let workspace = Workspace::in_dram(WORKSPACE, Sharing::Shared, &go_on).unwrap();
+    let memory = workspace.memory();
+    let slices = vec![Range {
+        offset: 0,
+        length: WORKSPACE,
+    }];
+    let sound = Greeting {
+        slots: SLOTS,
+        direct_write_to_pmem: false,
+        region: Default::default(),
+        backing: memory.backing,
+        agreed: Some(Features::FAST),
+    };
+    if guest::inside() {
+        let address = RpmaAddress::find(guest::ADDRESS, port, &go_on).unwrap();
+        let listener = RpmaListener::listen(address, &memory, &slices, QUEUES, &go_on);
+        admit(listener.unwrap(), sound, greet)
+    } else {
+        let listener = ShmListener::listen(port, memory, slices, QUEUES, true);
+        admit(listener.unwrap(), sound, greet)
+    }
+}
+
+fn admit(
+    mut listener: impl Listener + 'static,
+    sound: Greeting,
+    greet: impl FnOnce(Greeting) -> Vec<u8>,
+) -> Box<dyn Peer> {
+    wait_until("a client", || {
+        listener.wait(NAP).unwrap();
+        listener.has_visitor().then_some(())
+    });
+    let admitted = listener.admit(0, |_, region| greet(Greeting { region, ..sound }));
+    assert!(admitted.unwrap());
+    Connected::boxed(listener)
+}

@@ -1,0 +1,106 @@
+//! SIGINT and SIGTERM, in every state of either end.
+
+use crate::{
+    fleet::{ENDED, ENDLESS, Fleet, TO_NOTICE, TO_STOP, WAYS},
+    peer_failures::closing,
+};
+use harness::{Lab, Outcome, Process, Signal};
+use std::time::Duration;
+
+/// Every job must end in time, and fio must still print its statistics.
+#[track_caller]
+fn stop(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
+    end.signal(signal);
+    end.expect_within(TO_STOP, ENDED, fleet.size());
+    let run = end.finish();
+    assert!(run.code().is_some(), "{run}");
+    for name in fleet.names() {
+        assert_eq!(run.jobs(name).len(), 1, "{run}");
+    }
+    run
+}
+
+#[track_caller]
+fn stop_without_error(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
+    let run = stop(fleet, end, signal);
+    assert!(!run.stderr.contains("error: "), "{run}");
+    for name in fleet.names() {
+        assert_eq!(run.job(name).count("error"), 0, "{run}");
+    }
+    run
+}
+
+#[test]
+fn an_end_that_waits_or_connects_stops() {
+    let lab = Lab::new();
+    for signal in [Signal::INT, Signal::TERM] {
+        let fleet = Fleet::new(&lab, &WAYS);
+        let mut clients = fleet.clients("connect_timeout=none").start();
+        clients.wait_for_count("waiting for the server", fleet.size());
+        stop_without_error(&fleet, clients, signal);
+
+        let servers = fleet.listening(fleet.servers(""));
+        servers.signal_all(Signal::STOP);
+        let clients = fleet.clients("").start();
+        fleet.wait_for_knocks();
+        stop_without_error(&fleet, clients, signal);
+        servers.signal_all(Signal::CONT);
+        stop_without_error(&fleet, servers, signal);
+    }
+}
+
+#[test]
+fn a_running_client_stops_with_every_write_flushed_and_says_goodbye() {
+    let lab = Lab::new();
+    for (signal, persist) in [(Signal::INT, "write"), (Signal::TERM, "fsync")] {
+        let fleet = Fleet::new(&lab, &WAYS);
+        let clients = fleet.clients(&format!("{ENDLESS} iodepth=4 persist={persist} fsync=16"));
+        let (servers, clients) = fleet.connected(fleet.servers("").recording_flushes(), clients);
+        servers.wait_for_servers_to("flush", fleet.size());
+        let clients = stop_without_error(&fleet, clients, signal);
+        let servers = servers.finish().succeeded();
+        for name in fleet.names() {
+            assert_eq!(clients.job(name).written(), servers.job(name).written());
+        }
+    }
+}
+
+#[test]
+fn a_server_stops_whether_its_client_is_busy_or_idle() {
+    let lab = Lab::new();
+    for (signal, is_idle) in [(Signal::INT, false), (Signal::TERM, true)] {
+        let fleet = Fleet::new(&lab, &WAYS);
+        let (servers, clients) = fleet.connected(fleet.servers(""), fleet.clients(ENDLESS));
+        if is_idle {
+            clients.signal_all(Signal::STOP);
+        }
+        let servers = stop_without_error(&fleet, servers, signal);
+        clients.signal_all(Signal::CONT);
+        let clients = fleet.all_fail(clients, TO_NOTICE, &["error", "server"]);
+        for name in fleet.names() {
+            assert!(clients.job(name).written() <= servers.job(name).written());
+        }
+    }
+}
+
+#[test]
+fn a_client_stops_while_its_server_does_not_answer() {
+    let lab = Lab::new();
+    let (fleet, never) = (Fleet::new(&lab, &WAYS), Duration::from_secs(600));
+    let clients = fleet.clients("io_timeout=1h iodepth=4");
+    let (servers, clients) = fleet.connected(fleet.servers("").with_slow_fences(never), clients);
+    servers.wait_for_servers_to("flush", fleet.size());
+    let run = stop(&fleet, clients, Signal::INT);
+    for name in fleet.names() {
+        run.assert_said(name, &["error", "not counted as done"]);
+        assert_eq!(run.job(name).written(), 0);
+    }
+    drop(servers);
+
+    let fleet = Fleet::new(&lab, &WAYS);
+    let (_servers, clients) = closing(&fleet, never, "io_timeout=1h");
+    let run = stop(&fleet, clients, Signal::TERM);
+    for name in fleet.names() {
+        run.assert_said(name, &["error", "the last writes may not be persistent"]);
+    }
+}
