@@ -1,7 +1,7 @@
 //! A link that goes down, drops packets or delays them.
 
 use crate::{
-    fleet::{ENDLESS, Fleet, WAYS},
+    fleet::{ENDLESS, Fleet},
     peer_failures::{IO_TIMEOUT, JUST_AFTER_IO_TIMEOUT},
 };
 use harness::{KIB, Lab, Signal, guest};
@@ -65,7 +65,7 @@ fn both_ends_notice_a_dead_link_within_io_timeout_on_rdma() {
     let lab = Lab::new();
     for is_silent in [false, true] {
         let cable = Cable::new(&lab);
-        let fleet = Fleet::new(&lab, &WAYS);
+        let fleet = Fleet::every_way(&lab);
         let options = format!("{FAR_END} {IO_TIMEOUT} {ENDLESS}");
         let (servers, clients) = fleet.connected(fleet.servers(&options), fleet.clients(&options));
         match is_silent {
@@ -83,12 +83,12 @@ fn both_ends_notice_a_dead_link_within_io_timeout_on_rdma() {
 fn a_server_notices_that_an_idle_clients_link_is_down_on_rdma() {
     let lab = Lab::new();
     let _cable = Cable::new(&lab);
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let options = format!("{FAR_END} {IO_TIMEOUT} {ENDLESS}");
     let (servers, clients) = fleet.connected(fleet.servers(&options), fleet.clients(&options));
     clients.signal_all(Signal::STOP);
     lab.shell("ip link set near down");
-    fleet.all_fail(servers, Duration::from_secs(2), &["error", "link"]);
+    fleet.all_fail(servers, Duration::from_secs(3), &["error", "link"]);
 }
 
 #[test]

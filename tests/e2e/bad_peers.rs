@@ -172,13 +172,13 @@ fn a_silent_client_is_left_alone_and_one_that_stays_after_its_goodbye_holds_noth
     let ports = POLLING_MODES.map(|_| lab.port());
     let servers = ports.into_iter().zip(POLLING_MODES).map(|(port, mode)| {
         let server = lab.server(port).named(port).with(mode);
-        server.with("io_timeout=1s connect_timeout=none runtime=1h")
+        server.with("io_timeout=2s")
     });
     let mut servers = lab.fio(servers).start();
     servers.wait_for_count("listening on port", 2);
     let mut clients = ports.map(|port| mock::client(port, Some(Features::FAST)));
     // That nothing happens takes time to show.
-    std::thread::sleep(Duration::from_secs(2));
+    std::thread::sleep(Duration::from_secs(3));
     clients.iter_mut().for_each(|client| behave(&mut **client));
     servers.finish().succeeded();
 }

@@ -11,11 +11,11 @@ pub const TO_STOP: Duration = Duration::from_secs(1);
 pub const ENDED: &str = "fiorpma-report: ";
 pub const ENDLESS: &str = "time_based runtime=1h";
 
-pub const WAYS: [(&str, &str); 4] = [
+const WAYS: [(&str, &str); 4] = [
     ("forked-polling", "thread=0 busy_wait_polling=1"),
+    ("threaded-blocking", "thread=1 busy_wait_polling=0"),
     ("forked-blocking", "thread=0 busy_wait_polling=0"),
     ("threaded-polling", "thread=1 busy_wait_polling=1"),
-    ("threaded-blocking", "thread=1 busy_wait_polling=0"),
 ];
 
 pub struct Fleet<'a> {
@@ -25,6 +25,11 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
+    /// Forked and threaded, polling and blocking. Two polling pairs would starve Soft-RoCE.
+    pub fn every_way(lab: &'a Lab) -> Self {
+        Self::new(lab, if guest::inside() { &WAYS[..2] } else { &WAYS })
+    }
+
     /// A pair for each `(name, options)`. Both of its ends have that name and those options.
     pub fn new(lab: &'a Lab, ways: &[(&'static str, &'static str)]) -> Self {
         Self {

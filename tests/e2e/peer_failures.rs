@@ -1,12 +1,12 @@
 //! One end is killed or stopped while the other connects, runs or closes.
 
-use crate::fleet::{ENDED, ENDLESS, Fleet, TO_NOTICE, WAYS};
+use crate::fleet::{ENDED, ENDLESS, Fleet, TO_NOTICE};
 use harness::{KIB, Lab, Process, Signal};
 use std::time::Duration;
 
-pub const IO_TIMEOUT: &str = "io_timeout=2s";
+pub const IO_TIMEOUT: &str = "io_timeout=3s";
 /// An I/O may go unanswered for all of `io_timeout`, so the error comes just after it.
-pub const JUST_AFTER_IO_TIMEOUT: Duration = Duration::from_secs(3);
+pub const JUST_AFTER_IO_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Clients that are not simply waiting for an answer when their server dies.
 const WORKLOADS: [(&str, &str); 9] = [
@@ -37,7 +37,7 @@ pub fn closing(fleet: &Fleet, fence: Duration, options: &str) -> (Process, Proce
 #[test]
 fn servers_notice_a_killed_client() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} iodepth=8"));
     let (servers, clients) = fleet.connected(fleet.servers("continue_on_error=all"), clients);
     // fio alone is killed: its forked jobs must not live on.
@@ -48,7 +48,7 @@ fn servers_notice_a_killed_client() {
 #[test]
 fn clients_notice_a_killed_server_and_count_only_what_it_flushed() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} iodepth=8"));
     let (servers, clients) = fleet.connected(fleet.servers("").recording_flushes(), clients);
     servers.wait_for_servers_to("flush", fleet.size());
@@ -76,7 +76,7 @@ fn every_kind_of_client_notices_a_killed_server() {
 #[test]
 fn clients_give_a_stopped_server_up_after_io_timeout() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} {IO_TIMEOUT}"));
     let (servers, clients) = fleet.connected(fleet.servers(""), clients);
     servers.signal_all(Signal::STOP);
@@ -88,7 +88,7 @@ fn clients_give_a_stopped_server_up_after_io_timeout() {
 #[test]
 fn a_client_that_is_stopped_beyond_io_timeout_goes_on() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} {IO_TIMEOUT} iodepth=4"));
     let (servers, clients) = fleet.connected(fleet.servers(IO_TIMEOUT), clients);
     clients.signal_all(Signal::STOP);
@@ -106,7 +106,7 @@ fn a_client_that_is_stopped_beyond_io_timeout_goes_on() {
 #[test]
 fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
     servers.signal_all(Signal::STOP);
     let clients = fleet.clients("connect_timeout=300ms").run();
@@ -124,7 +124,7 @@ fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
 #[test]
 fn an_end_that_is_killed_while_connecting_can_be_replaced() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
     servers.signal_all(Signal::STOP);
     let clients = fleet.clients("connect_timeout=1h").start();
@@ -149,7 +149,7 @@ fn an_end_that_is_killed_while_connecting_can_be_replaced() {
 #[test]
 fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
     let lab = Lab::new();
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let mut clients = fleet.clients("size=4k").start();
     clients.wait_for_count("waiting for the server", fleet.size());
     let servers = fleet.listening(fleet.servers(""));
@@ -165,7 +165,7 @@ fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
         (Signal::KILL, TO_NOTICE),
         (Signal::STOP, JUST_AFTER_IO_TIMEOUT),
     ] {
-        let fleet = Fleet::new(&lab, &WAYS);
+        let fleet = Fleet::every_way(&lab);
         let options = if signal == Signal::STOP {
             IO_TIMEOUT
         } else {
@@ -181,7 +181,7 @@ fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
 fn a_server_outlasts_a_client_that_is_killed_or_stopped_while_closing() {
     let lab = Lab::new();
     let fence = Duration::from_secs(2);
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let (servers, clients) = closing(&fleet, fence, "");
     clients.signal_all(Signal::KILL);
     fleet.all_fail(servers, fence + TO_NOTICE, &["error", "client"]);

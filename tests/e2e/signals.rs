@@ -1,7 +1,7 @@
 //! SIGINT and SIGTERM, in every state of either end.
 
 use crate::{
-    fleet::{ENDED, ENDLESS, Fleet, TO_NOTICE, TO_STOP, WAYS},
+    fleet::{ENDED, ENDLESS, Fleet, TO_NOTICE, TO_STOP},
     peer_failures::closing,
 };
 use harness::{Lab, Outcome, Process, Signal};
@@ -34,7 +34,7 @@ fn stop_without_error(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
 fn an_end_that_waits_or_connects_stops() {
     let lab = Lab::new();
     for signal in [Signal::INT, Signal::TERM] {
-        let fleet = Fleet::new(&lab, &WAYS);
+        let fleet = Fleet::every_way(&lab);
         let mut clients = fleet.clients("connect_timeout=none").start();
         clients.wait_for_count("waiting for the server", fleet.size());
         stop_without_error(&fleet, clients, signal);
@@ -53,7 +53,7 @@ fn an_end_that_waits_or_connects_stops() {
 fn a_running_client_stops_with_every_write_flushed_and_says_goodbye() {
     let lab = Lab::new();
     for (signal, persist) in [(Signal::INT, "write"), (Signal::TERM, "fsync")] {
-        let fleet = Fleet::new(&lab, &WAYS);
+        let fleet = Fleet::every_way(&lab);
         let clients = fleet.clients(&format!("{ENDLESS} iodepth=4 persist={persist} fsync=16"));
         let (servers, clients) = fleet.connected(fleet.servers("").recording_flushes(), clients);
         servers.wait_for_servers_to("flush", fleet.size());
@@ -69,7 +69,7 @@ fn a_running_client_stops_with_every_write_flushed_and_says_goodbye() {
 fn a_server_stops_whether_its_client_is_busy_or_idle() {
     let lab = Lab::new();
     for (signal, is_idle) in [(Signal::INT, false), (Signal::TERM, true)] {
-        let fleet = Fleet::new(&lab, &WAYS);
+        let fleet = Fleet::every_way(&lab);
         let (servers, clients) = fleet.connected(fleet.servers(""), fleet.clients(ENDLESS));
         if is_idle {
             clients.signal_all(Signal::STOP);
@@ -86,7 +86,7 @@ fn a_server_stops_whether_its_client_is_busy_or_idle() {
 #[test]
 fn a_client_stops_while_its_server_does_not_answer() {
     let lab = Lab::new();
-    let (fleet, never) = (Fleet::new(&lab, &WAYS), Duration::from_secs(600));
+    let (fleet, never) = (Fleet::every_way(&lab), Duration::from_secs(600));
     let clients = fleet.clients("io_timeout=1h iodepth=4");
     let (servers, clients) = fleet.connected(fleet.servers("").with_slow_fences(never), clients);
     servers.wait_for_servers_to("flush", fleet.size());
@@ -97,7 +97,7 @@ fn a_client_stops_while_its_server_does_not_answer() {
     }
     drop(servers);
 
-    let fleet = Fleet::new(&lab, &WAYS);
+    let fleet = Fleet::every_way(&lab);
     let (_servers, clients) = closing(&fleet, never, "io_timeout=1h");
     let run = stop(&fleet, clients, Signal::TERM);
     for name in fleet.names() {
