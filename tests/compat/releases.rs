@@ -81,7 +81,7 @@ fn survives_inherited_options_and_a_killed_server(release: &str) {
         ("syncing", "persist=fsync fsync=1 thread"),
     ]);
     let mut running = lab.fio(clients.clone()).release(release).start();
-    running.wait_for_count("connected to port", 3);
+    running.wait_for_count("connected to", 3);
     server.signal_all(Signal::KILL);
     let run = running.finish().failed_with(&[]);
     for name in clients.iter().map(Job::name) {

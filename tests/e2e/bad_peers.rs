@@ -175,7 +175,7 @@ fn a_silent_client_is_left_alone_and_one_that_stays_after_its_goodbye_holds_noth
         server.with("io_timeout=2s")
     });
     let mut servers = lab.fio(servers).start();
-    servers.wait_for_count("listening on port", 2);
+    servers.wait_for_count("listening on", 2);
     let mut clients = ports.map(|port| mock::client(port, Some(Features::FAST)));
     // That nothing happens takes time to show.
     std::thread::sleep(Duration::from_secs(3));

@@ -58,7 +58,7 @@ impl<'a> Fleet<'a> {
     #[track_caller]
     pub fn listening(&self, servers: Fio) -> Process {
         let mut servers = servers.start();
-        servers.wait_for_count("listening on port", self.size());
+        servers.wait_for_count("listening on", self.size());
         servers
     }
 
@@ -66,7 +66,7 @@ impl<'a> Fleet<'a> {
     #[track_caller]
     pub fn connected(&self, servers: Fio, clients: Fio) -> (Process, Process) {
         let (servers, mut clients) = (servers.start(), clients.start());
-        clients.wait_for_count("connected to port", self.size());
+        clients.wait_for_count("connected to", self.size());
         (servers, clients)
     }
 

@@ -153,7 +153,7 @@ fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
     let mut clients = fleet.clients("size=4k").start();
     clients.wait_for_count("waiting for the server", fleet.size());
     let servers = fleet.listening(fleet.servers(""));
-    clients.expect_within(Duration::from_secs(1), "connected to port", fleet.size());
+    clients.expect_within(Duration::from_secs(1), "connected to", fleet.size());
     clients.finish().succeeded();
     servers.finish().succeeded();
 }
