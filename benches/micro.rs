@@ -51,7 +51,9 @@ fn decode_request(bencher: Bencher, (wire, count): (Wire, usize)) {
 #[divan::bench]
 fn encode_and_decode_answer(bencher: Bencher) {
     let mut encoder = Encoder::default();
-    bencher.bench_local(|| Answer::decode(black_box(encoder.answer(black_box(7)))).unwrap());
+    bencher.bench_local(|| {
+        Answer::decode(black_box(encoder.answer(black_box(7), Some(BLOCK)))).unwrap()
+    });
 }
 
 fn record(bencher: Bencher, count: usize, stride: u64) {

@@ -3,6 +3,14 @@
 use std::collections::VecDeque;
 
 use super::IoId;
+use crate::error::{Error, Result, ensure, failure};
+
+/// What a request covers, together with all before it.
+#[derive(Clone, Copy)]
+pub struct Covered {
+    pub writes: u64,
+    pub bytes: u64,
+}
 
 /// Entries that are released in order, as a count reaches their marks.
 struct Gate<T>(VecDeque<(u64, T)>);
@@ -25,8 +33,8 @@ pub struct Ledger {
     transfers: Gate<IoId>,
     /// I/Os that are done when so many writes are persistent.
     waiters: Gate<IoId>,
-    /// For each request that is out, the last write that it covers.
-    requests: Gate<u64>,
+    /// The requests that are out.
+    requests: Gate<Covered>,
     persisted: u64,
     done: VecDeque<IoId>,
 }
@@ -55,8 +63,8 @@ impl Ledger {
     }
 
     /// `mark` is the request's number or, for APM, the ticket of its read.
-    pub fn request_sent(&mut self, mark: u64, through: u64) {
-        self.requests.0.push_back((mark, through));
+    pub fn request_sent(&mut self, mark: u64, covered: Covered) {
+        self.requests.0.push_back((mark, covered));
     }
 
     pub fn transfers_finished(&mut self, ticket: u64) {
@@ -65,9 +73,31 @@ impl Ledger {
         }
     }
 
+    /// Believes a server's answer only if it is to a request that is out, and for the right bytes.
+    /// A card that gave the server too short a length for an immediate would show here.
+    pub fn take_answer(&mut self, number: u64, bytes: Option<u64>) -> Result<()> {
+        let requests = &self.requests.0;
+        let place = requests
+            .front()
+            .and_then(|&(first, _)| number.checked_sub(first));
+        let (_, asked) = place
+            .and_then(|place| requests.get(place as usize))
+            .ok_or_else(unasked_answer)?;
+        let flushed = bytes.unwrap_or(asked.bytes);
+        ensure!(
+            flushed == asked.bytes,
+            EPROTO,
+            "it has flushed {flushed} bytes where {} were asked for (if its card misreports the \
+             length of a write, wire=classic avoids that)",
+            asked.bytes
+        );
+        self.requests_answered(number);
+        Ok(())
+    }
+
     pub fn requests_answered(&mut self, mark: u64) {
-        while let Some(through) = self.requests.release(mark) {
-            self.persisted = through;
+        while let Some(covered) = self.requests.release(mark) {
+            self.persisted = covered.writes;
         }
         while let Some(io) = self.waiters.release(self.persisted) {
             self.done.push_back(io);
@@ -98,4 +128,8 @@ impl Ledger {
             .chain(&self.waiters.0)
             .map(|&(_, io)| io)
     }
+}
+
+pub fn unasked_answer() -> Error {
+    failure!(EPROTO, "an answer came that was never asked for")
 }

@@ -63,10 +63,9 @@ pub struct Client<T> {
     due: u64,
     requested: u64,
     ranges_per_request: usize,
-    /// How many requests may be out, and the number of the last one answered.
+    /// How many requests may be out.
     credits: usize,
-    answered: u64,
-    answered_at_last_commit: u64,
+    answers_at_last_commit: u64,
     send_queue: SendQueue,
     ledger: Ledger,
     encoder: Encoder,
@@ -105,8 +104,7 @@ impl<T: Transport> Client<T> {
             requested: 0,
             ranges_per_request,
             credits,
-            answered: 0,
-            answered_at_last_commit: 0,
+            answers_at_last_commit: 0,
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             ledger: Ledger::new(depth, credits),
             encoder: Encoder::default(),
@@ -149,8 +147,8 @@ impl<T: Transport> Client<T> {
         }
 
         // Without answers, nothing but a look would tell that the server has gone.
-        if self.answered != self.answered_at_last_commit {
-            self.answered_at_last_commit = self.answered;
+        if self.counters.answers != self.answers_at_last_commit {
+            self.answers_at_last_commit = self.counters.answers;
             self.pacer.put_off_look(now);
         } else if self.pacer.look_is_due(now) {
             self.collect()?;
@@ -238,25 +236,19 @@ impl<T: Transport> Client<T> {
                 }
                 Ok(())
             }
-            Event::Message(bytes) => {
-                let number = match Answer::decode(bytes).map_err(from_server)? {
-                    Answer::Persisted(number) => number,
-                    Answer::Failure(reason) => {
-                        return Err(failure!(EREMOTEIO, "the server failed: {reason}"));
-                    }
-                };
-                let asked = self.settings.method == Method::Gpspm
-                    && self.answered < number
-                    && number <= self.counters.requests;
-                if !asked {
-                    let cause = failure!(EPROTO, "an answer came that was never asked for");
-                    return Err(from_server(cause));
+            Event::Message(message) => match Answer::decode(message).map_err(from_server)? {
+                Answer::Failure(reason) => Err(failure!(EREMOTEIO, "the server failed: {reason}")),
+                _ if self.settings.method == Method::Apm => {
+                    Err(from_server(ledger::unasked_answer()))
                 }
-                self.answered = number;
-                self.counters.answers += 1;
-                self.ledger.requests_answered(number);
-                Ok(())
-            }
+                Answer::Persisted { context, bytes } => {
+                    self.ledger
+                        .take_answer(context, bytes)
+                        .map_err(from_server)?;
+                    self.counters.answers += 1;
+                    Ok(())
+                }
+            },
             Event::Immediate { .. } => Err(from_server(failure!(EPROTO, "a write came"))),
             Event::Ended(_) if self.phase == Phase::SayingGoodbye => {
                 self.phase = Phase::Closed;

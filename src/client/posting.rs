@@ -1,6 +1,6 @@
 //! Turns the client's committed I/Os into work requests, as far as room and credits allow.
 
-use super::{Action, Client, IoId, Method, Persist, Phase};
+use super::{Action, Client, IoId, Method, Persist, Phase, ledger::Covered};
 use crate::{
     error::Result,
     limits::MAX_UNSYNCED_RANGES,
@@ -151,7 +151,8 @@ impl<T: Transport> Client<T> {
             .map(|range| range.length)
             .sum::<u64>();
         self.requested = self.unflushed.remove(ranges);
-        self.ledger.request_sent(mark, self.requested);
+        let (writes, bytes) = (self.requested, self.counters.bytes);
+        self.ledger.request_sent(mark, Covered { writes, bytes });
     }
 
     fn wind_down(&mut self) -> Result<()> {

@@ -28,9 +28,11 @@ struct ClassicRequest {
 }
 
 #[derive(Message)]
-struct ClassicAnswer {
+struct AnswerFields {
     #[prost(fixed64, optional, tag = 1)]
     context: Option<u64>,
+    #[prost(fixed64, optional, tag = 2)]
+    bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,8 +85,9 @@ impl Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// The request with this context is persistent, and so are all before it.
-    Persisted(u64),
+    /// The request with this context is persistent, and so are all before it. On the fast wire,
+    /// `bytes` is how many the server has flushed for all of those.
+    Persisted { context: u64, bytes: Option<u64> },
     /// Why the server is ending the connection, fit to print.
     Failure(String),
 }
@@ -95,12 +98,13 @@ impl Answer {
             let text = String::from_utf8_lossy(text);
             return Ok(Self::Failure(text.replace(char::is_control, " ")));
         }
-        let context = ClassicAnswer::decode(bytes)
-            .ok()
-            .and_then(|answer| answer.context);
-        context
-            .map(Self::Persisted)
-            .ok_or_else(|| malformed("answer", bytes))
+        match AnswerFields::decode(bytes) {
+            Ok(AnswerFields {
+                context: Some(context),
+                bytes,
+            }) => Ok(Self::Persisted { context, bytes }),
+            _ => Err(malformed("answer", bytes)),
+        }
     }
 }
 
@@ -150,9 +154,9 @@ impl Encoder {
         self.request(wire, 0, std::iter::empty())
     }
 
-    pub fn answer(&mut self, context: u64) -> &[u8] {
+    pub fn answer(&mut self, context: u64, bytes: Option<u64>) -> &[u8] {
         let context = Some(context);
-        self.protobuf(&ClassicAnswer { context })
+        self.protobuf(&AnswerFields { context, bytes })
     }
 
     pub fn failure(&mut self, text: &str) -> &[u8] {

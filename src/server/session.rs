@@ -32,6 +32,7 @@ pub struct Session {
     state: State,
     failure: Option<Error>,
     requests: u64,
+    bytes: u64,
     /// The contexts of requests that are flushed and not yet answered.
     unanswered: VecDeque<u64>,
     send_queue: SendQueue,
@@ -59,6 +60,7 @@ impl Session {
             state: State::Serving,
             failure: None,
             requests: 0,
+            bytes: 0,
             unanswered: VecDeque::with_capacity(greeting.slots.into()),
             send_queue: SendQueue::new(seat, settings.queues().sends, settings.cq_mod),
             heard: false,
@@ -146,6 +148,7 @@ impl Session {
                 self.slice.length
             );
             range.offset += self.slice.offset;
+            self.bytes = self.bytes.wrapping_add(range.length);
         }
         self.requests += 1;
         self.owes_goodbye = true;
@@ -161,11 +164,11 @@ impl Session {
         counters: &mut Counters,
     ) {
         while self.owes_answers() && self.send_queue.has_room() {
-            let covered = match self.wire() {
-                Wire::Classic => 1,
-                Wire::Fast => self.unanswered.len(),
+            let (covered, bytes) = match self.wire() {
+                Wire::Classic => (1, None),
+                Wire::Fast => (self.unanswered.len(), Some(self.bytes)),
             };
-            let answer = encoder.answer(self.unanswered[covered - 1]);
+            let answer = encoder.answer(self.unanswered[covered - 1], bytes);
             self.unanswered.drain(..covered);
             self.post(transport, Work::Send(answer), false);
             counters.answers += 1;

@@ -23,7 +23,7 @@ fn request(offer: Option<Features>, ranges: &[Range]) -> Vec<u8> {
 }
 
 fn answer(number: u64) -> Vec<u8> {
-    Encoder::default().answer(number).to_vec()
+    Encoder::default().answer(number, None).to_vec()
 }
 
 fn what_was_done(puppet: &Puppet) -> Vec<Act> {
@@ -54,10 +54,11 @@ fn server_refuses(offer: Option<Features>, cue: Cue, reason: &str) {
         ),
         (_, told) => panic!("the offender was told {told:?}"),
     }
+    let bytes = offer.map(|_| 8);
     let for_the_other = [
         Act::Flushed(range(2 * SLICE - 8, 8)),
         Act::Fenced,
-        Act::Sent(1, answer(1)),
+        Act::Sent(1, Encoder::default().answer(1, bytes).to_vec()),
     ];
     assert_eq!(acts, [&for_the_other[..], &[Act::Disconnected(0)]].concat());
     let failure = server.take_failure().unwrap().message;
@@ -153,6 +154,15 @@ fn an_answer_that_was_never_asked_for() {
     for number in [0, 1, 3, u64::MAX] {
         client_refuses(Cue::Message(answer(number)), "never asked for");
     }
+}
+
+#[test]
+fn an_answer_for_other_bytes_than_were_written() {
+    let short = Encoder::default().answer(2, Some(12)).to_vec();
+    client_refuses(
+        Cue::Message(short),
+        "flushed 12 bytes where 16 were asked for",
+    );
 }
 
 #[test]

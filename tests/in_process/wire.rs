@@ -113,10 +113,16 @@ fn goodbyes() {
 
 #[test]
 fn answer() {
-    let bytes = hex("09 0300000000000000");
-    assert_eq!(Encoder::default().answer(3), bytes);
-    assert_eq!(Answer::decode(&bytes), Ok(Answer::Persisted(3)));
-    assert!((0..9).all(|length| Answer::decode(&bytes[..length]).is_err()));
+    let classic = hex("09 0300000000000000");
+    let fast = hex("09 0300000000000000 11 0030000000000000");
+    for (message, bytes) in [(&classic, None), (&fast, Some(3 * 4096))] {
+        assert_eq!(Encoder::default().answer(3, bytes), message);
+        assert_eq!(
+            Answer::decode(message),
+            Ok(Answer::Persisted { context: 3, bytes })
+        );
+    }
+    assert!((0..9).all(|length| Answer::decode(&classic[..length]).is_err()));
 }
 
 #[test]

@@ -78,8 +78,9 @@ pub fn answer(input: &mut Unstructured<'_>, next: u64) -> Result<Vec<u8>> {
     let mut encoder = Encoder::default();
     let sound = match input.int_in_range(0..=15)? {
         15 => encoder.failure(input.arbitrary()?),
-        13 | 14 => encoder.answer(number(input, 8)?),
-        _ => encoder.answer(next),
+        13 | 14 => encoder.answer(number(input, 8)?, None),
+        11 | 12 => encoder.answer(next, Some(64 * input.int_in_range(0..=8)?)),
+        _ => encoder.answer(next, None),
     };
     damaged(input, sound.to_vec())
 }

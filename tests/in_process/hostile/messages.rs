@@ -124,7 +124,7 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
             Act::Flushed(range) => panic!("no sound request named {range}"),
             Act::Fenced => is_fenced = true,
             Act::Sent(seat, bytes) => {
-                if let Answer::Persisted(context) = Answer::decode(&bytes).unwrap() {
+                if let Answer::Persisted { context, .. } = Answer::decode(&bytes).unwrap() {
                     let account = &accounts[seat];
                     assert!(is_fenced && account.flushed.contains(&context));
                     assert!(!account.has_offended);
@@ -212,10 +212,14 @@ impl Book {
                 self.requests.push(ranges.len());
             }
             Act::Heard(_, Cue::Message(bytes)) => match Answer::decode(&bytes) {
-                Ok(Answer::Persisted(number))
-                    if (self.answered + 1..=self.requests.len()).contains(&(number as usize)) =>
+                Ok(Answer::Persisted { context, bytes })
+                    if (self.answered + 1..=self.requests.len()).contains(&(context as usize)) =>
                 {
-                    self.answered = number as usize;
+                    let writes: usize = self.requests[..context as usize].iter().sum();
+                    self.is_offended = bytes.is_some_and(|bytes| bytes != 64 * writes as u64);
+                    if !self.is_offended {
+                        self.answered = context as usize;
+                    }
                 }
                 _ => self.is_offended = true,
             },
