@@ -203,6 +203,14 @@ impl Listener for RpmaListener {
     fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
         let queues = self.queues;
         let request = match self.next_request(queues, true) {
+            // A request that its client has withdrawn gets the same errno as queues that are too large.
+            Err(cause)
+                if cause.message.contains("rdma_create_qp")
+                    && api::mentions(&cause, libc::EINVAL) =>
+            {
+                log::warn!("a client gave up while it connected, or else: {cause}");
+                return Ok(false);
+            }
             // librpma's word for an event that is no client, such as a change of address.
             Err(cause) if cause.errno == libc::EINVAL => return Ok(false),
             request => request?,
