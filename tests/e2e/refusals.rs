@@ -100,7 +100,7 @@ fn a_client_that_does_not_fit_the_workspace_is_told_both_sizes() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let server = server.with("connections=16 size=16m busy_wait_polling=0");
-    let _server = lab.fio([server]).start();
+    let _server = lab.fio([server]).listening();
     let workspace = "workspace of 1048576 bytes";
     #[rustfmt::skip]
     assert_refused(&lab, &client.without("size"), &[
@@ -166,14 +166,16 @@ fn what_is_beyond_the_device_is_refused_on_rdma() {
     guest::require();
     let lab = Lab::new();
     let (server, client) = lab.pair();
-    let _server = lab.fio([server.with("size=16m")]).start();
+    let _server = lab.fio([server.with("size=16m")]).listening();
     #[rustfmt::skip]
     assert_refused(&lab, &client, &[
         ("iodepth=65535 bs=1", &["limit of rxe0", "lower iodepth"]),
         ("role=server iodepth=65535 bs=1", &["limit of rxe0", "lower iodepth"]),
         ("role=server serverip=192.0.2.2", &["serverip=192.0.2.2", "192.0.2.1 (d0)"]),
-        ("bs=16m size=16m", &["bs=16777216", "limit of rxe0", "8388608"]),
     ]);
+    // Apart, because a failed server would end this client's wait for its own.
+    let pieces = ["bs=16777216", "limit of rxe0", "8388608"];
+    assert_refused(&lab, &client, &[("bs=16m size=16m", &pieces)]);
 }
 
 #[test]
