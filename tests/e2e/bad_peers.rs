@@ -12,8 +12,10 @@ fn request(wire: Wire, ranges: &[(u64, u64)]) -> Vec<u8> {
     Encoder::default().request(wire, 1, ranges).to_vec()
 }
 
+/// For so many requests of a page each.
 fn answer(number: u64) -> Vec<u8> {
-    Encoder::default().answer(number).to_vec()
+    let bytes = number.wrapping_mul(4 * KIB);
+    Encoder::default().answer(number, Some(bytes)).to_vec()
 }
 
 fn cut_short(mut message: Vec<u8>) -> Vec<u8> {
