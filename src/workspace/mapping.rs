@@ -37,10 +37,7 @@ pub struct Mapping {
 impl Mapping {
     /// Zeroed memory of this process alone.
     pub fn private(length: u64) -> io::Result<Self> {
-        // The kernel gives huge pages only to the aligned ones within a mapping.
-        let unit = if length >= HUGE_PAGE { HUGE_PAGE } else { PAGE };
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        Self::map(length.next_multiple_of(unit), flags, -1, 0)
+        Self::map(length, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 
     /// Zeroed memory, and a descriptor by which another process can map it but not resize it.
@@ -88,10 +85,14 @@ impl Mapping {
     }
 
     fn map(length: u64, flags: i32, file: i32, offset: u64) -> io::Result<Self> {
+        // DAX knows its own alignment.
+        let wish = match flags & libc::MAP_SYNC == 0 && length >= HUGE_PAGE {
+            true => place_for_huge_pages(length, offset),
+            false => ptr::null_mut(),
+        };
         let (length, access) = (length as usize, libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: the kernel picks the address, so no existing memory is touched.
-        let start =
-            unsafe { libc::mmap(ptr::null_mut(), length, access, flags, file, offset as i64) };
+        // SAFETY: without MAP_FIXED the address is only a wish, so no existing memory is touched.
+        let start = unsafe { libc::mmap(wish, length, access, flags, file, offset as i64) };
         let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
         let start = start.ok_or_else(io::Error::last_os_error)?;
         Ok(Self {
@@ -126,15 +127,25 @@ impl Mapping {
         unsafe { &*words }
     }
 
-    /// A wish: the kernel may have none to give.
-    pub fn ask_for_huge_pages(&self) {
+    /// For fresh DRAM, and a wish: the kernel may have none to give. Most systems give shared
+    /// memory huge pages only on a collapse, which needs one small page to start from.
+    pub fn ask_for_huge_pages(&self, go_on: GoOn<'_>) -> Result<()> {
         let whole = Range {
             offset: 0,
             length: self.length(),
         };
-        if let Err(cause) = self.advise(whole, libc::MADV_HUGEPAGE) {
-            log::info!("no huge pages: {cause}");
+        let mut outcome = self.advise(whole, libc::MADV_HUGEPAGE);
+        let mut offsets = (0..self.length() / HUGE_PAGE).map(|page| page * HUGE_PAGE);
+        while let (Ok(()), Some(offset)) = (&outcome, offsets.next()) {
+            go_on()?;
+            let advise = |length, advice| self.advise(Range { offset, length }, advice);
+            outcome = advise(PAGE, libc::MADV_POPULATE_WRITE)
+                .and_then(|()| advise(HUGE_PAGE, libc::MADV_COLLAPSE));
         }
+        if let Err(cause) = outcome {
+            log::info!("the workspace may lack huge pages: {cause}");
+        }
+        Ok(())
     }
 
     /// Takes the page faults of `part` now, so that no I/O is charged for them. Changes no byte.
@@ -157,7 +168,7 @@ impl Mapping {
     fn advise(&self, part: Range, advice: i32) -> io::Result<()> {
         let lead = (part.offset % PAGE) as usize;
         let start = self.at(part).as_ptr().wrapping_sub(lead);
-        // SAFETY: the pages are this mapping's, and neither advice changes their contents.
+        // SAFETY: the pages are this mapping's, and no advice of ours changes their contents.
         match unsafe { libc::madvise(start.cast(), lead + part.length as usize, advice) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
@@ -187,6 +198,23 @@ impl Drop for Mapping {
                 false => libc::munmap(start, self.length),
             }
         };
+    }
+}
+
+/// A free address at which a file's huge pages, from `offset` on, line up with the CPU's.
+fn place_for_huge_pages(length: u64, offset: u64) -> *mut libc::c_void {
+    let (room, flags) = (
+        length.saturating_add(HUGE_PAGE) as usize,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    // SAFETY: the kernel picks the address, and the mapping is removed unused.
+    unsafe {
+        let free = libc::mmap(ptr::null_mut(), room, libc::PROT_NONE, flags, -1, 0);
+        if free == libc::MAP_FAILED {
+            return ptr::null_mut();
+        }
+        libc::munmap(free, room);
+        free.wrapping_byte_add((offset as usize).wrapping_sub(free.addr()) % HUGE_PAGE as usize)
     }
 }
 

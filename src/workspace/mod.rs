@@ -84,7 +84,7 @@ impl Memory {
             offset: 0,
             length: size,
         };
-        mapping.ask_for_huge_pages();
+        mapping.ask_for_huge_pages(go_on)?;
         mapping.fault_in(window, go_on)?;
         Ok(Self {
             mapping,

@@ -104,7 +104,6 @@ impl ShmLink {
         let mapped = offer.to_map();
         let workspace =
             Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
-        workspace.ask_for_huge_pages();
 
         let parts = Parts {
             socket,
