@@ -132,6 +132,9 @@ impl<T: Transport> Client<T> {
                 "a sync cannot be honoured under persist=never; use persist=fsync"
             ),
         }
+        if let Action::Write { range, .. } = action {
+            self.transport.expect_write(range);
+        }
         self.staged.push_back((io, action));
         Ok(())
     }

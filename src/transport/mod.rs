@@ -67,6 +67,9 @@ pub trait Transport {
     /// nothing is sure to end that sleep.
     fn wait(&mut self, limit: Duration) -> Result<()>;
 
+    /// A hint that a write to `range` will soon be posted.
+    fn expect_write(&self, _range: Range) {}
+
     /// What a spinning end does between empty polls.
     fn relax(&self) {
         std::hint::spin_loop();

@@ -1,6 +1,7 @@
 //! The client's end of `shm`.
 
 use std::{
+    arch::asm,
     iter,
     os::fd::{AsFd, AsRawFd, OwnedFd},
     ptr::NonNull,
@@ -22,6 +23,10 @@ use crate::{
     transport::{Buffers, Event, Link, SERVER, Seat, Transport, Work, watch},
     workspace::Mapping,
 };
+
+const CACHE_LINE: usize = 64;
+/// Beyond this many bytes of a write, the CPU prefetches by itself.
+const PREFETCHED: u64 = 512;
 
 pub struct ShmLink {
     channels: Channels,
@@ -127,19 +132,23 @@ impl ShmLink {
         })
     }
 
-    /// The two ends of a copy, both checked.
     #[inline]
-    fn locate(&self, buffer: usize, range: Range) -> (NonNull<u8>, NonNull<u8>) {
+    fn in_slice(&self, range: Range) -> NonNull<u8> {
         assert!(
             range.fits_in(self.slice.length),
             "{range} is outside the slice"
         );
-        let buffers = self.buffers.expect("buffers are registered before any I/O");
-        let remote = self.workspace.at(Range {
+        self.workspace.at(Range {
             offset: self.slice.offset + range.offset,
             ..range
-        });
-        (buffers.at(buffer, range.length), remote)
+        })
+    }
+
+    /// The two ends of a copy, both checked.
+    #[inline]
+    fn locate(&self, buffer: usize, range: Range) -> (NonNull<u8>, NonNull<u8>) {
+        let buffers = self.buffers.expect("buffers are registered before any I/O");
+        (buffers.at(buffer, range.length), self.in_slice(range))
     }
 }
 
@@ -192,6 +201,18 @@ impl Transport for ShmLink {
 
     fn wait(&mut self, limit: Duration) -> Result<()> {
         self.channels.wait(limit, iter::empty()).map(drop)
+    }
+
+    /// The cache misses then overlap with fio's work on the rest of the batch.
+    #[inline]
+    fn expect_write(&self, range: Range) {
+        let start = self.in_slice(range).as_ptr();
+        for offset in (0..range.length.min(PREFETCHED) as usize).step_by(CACHE_LINE) {
+            // SAFETY: a prefetch changes nothing and cannot fault.
+            unsafe {
+                asm!("prefetchw [{}]", in(reg) start.wrapping_add(offset), options(nostack, readonly, preserves_flags))
+            };
+        }
     }
 
     fn disconnect(&mut self, seat: Seat) {
