@@ -7,7 +7,7 @@ use super::{
     engine::{self, Engine, Queued},
     io::{File, Io},
     job::Job,
-    siblings,
+    placement, siblings,
     workload::{self, ServerWorkload},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     machine,
     options::Side,
     pacer::{Clock, LONGEST_PAUSE, Polling},
-    protocol::{BackingKind, Features, Range},
+    protocol::Features,
     report::Conditions,
     server::{Batch, Server, Settings},
     transport::{
@@ -28,7 +28,6 @@ use crate::{
     workspace::{Sharing, Source, Workspace},
 };
 
-const DEFAULT_DRAM: u64 = 64 << 20;
 /// Reading the clock in every turn would slow a spinning server's polls.
 const TURNS_PER_CLOCK_READING: u32 = 1024;
 
@@ -169,11 +168,10 @@ impl<L: Listener + 'static> ServerEngine<L> {
                 self.is_over = self.should_end(job)?;
                 break;
             }
-            let spins = self.config.polling == Polling::Spin;
             if job.is_stopping() {
                 break;
             }
-            if !spins || turn % TURNS_PER_CLOCK_READING == 0 {
+            if self.config.polling != Polling::Spin || turn % TURNS_PER_CLOCK_READING == 0 {
                 let now = job.now();
                 if now >= *until.get_or_insert(now + LONGEST_PAUSE) {
                     break;
@@ -237,58 +235,6 @@ impl<L: Listener + 'static> ServerEngine<L> {
         );
         Ok(true)
     }
-
-    fn open_workspace(&mut self, job: Job, mut window: Range) -> Result<(Workspace, Range)> {
-        let go_on = || job.go_on();
-        let Some(source) = self.source.take() else {
-            window.offset = 0;
-            return Ok((
-                Workspace::in_dram(window.length, self.sharing, &go_on)?,
-                window,
-            ));
-        };
-        ensure!(
-            !(self.options.direct_write_to_pmem && source.backing.kind.is_staged()),
-            EINVAL,
-            "direct_write_to_pmem=1 cannot hold for filename={}: it is an ordinary file, which no \
-             card writes to, so APM cannot work; drop the option, and use method=gpspm",
-            source.path.display()
-        );
-        if let Some(doubt) = source.doubt {
-            job.note(format_args!(
-                "filename={} is not taken as persistent: {doubt}",
-                source.path.display()
-            ));
-        }
-        window.offset = window.offset.saturating_add(
-            window
-                .length
-                .saturating_mul(place_in_line(job, &source)?.into()),
-        );
-        Ok((
-            Workspace::in_source(source, window, self.sharing, &go_on)?,
-            window,
-        ))
-    }
-}
-
-/// How many workspaces lie ahead of this job's in the same device or file.
-fn place_in_line(job: Job, source: &Source) -> Result<u32> {
-    let place = job.place();
-    // fio has spread the clones itself, or has given each its own file.
-    let is_spread = job.is_set(c"offset_increment") || job.text(c"filename").is_none();
-    ensure!(
-        is_spread || !place.has_clones || job.is_set(c"size") || job.is_set(c"filesize"),
-        EINVAL,
-        "size is not set, so the first of the numjobs clones would take all of filename={}; give \
-         the size of one clone's workspace",
-        source.path.display()
-    );
-    Ok(match place.classic_name {
-        _ if is_spread => 0,
-        Some(_) if source.backing.kind == BackingKind::DeviceDax => place.job,
-        _ => place.clone,
-    })
 }
 
 impl<L: Listener + 'static> Engine for ServerEngine<L> {
@@ -297,31 +243,24 @@ impl<L: Listener + 'static> Engine for ServerEngine<L> {
     }
 
     fn capacity(&mut self, job: Job, file: File) -> Result<u64> {
-        let is_dram = match job.text(c"filename") {
-            Some(name) => name.trim().eq_ignore_ascii_case("malloc"),
-            None => !job.is_set(c"filename_format") && !job.is_set(c"directory"),
-        };
-        if is_dram {
-            // Fresh memory has no outside, and an offset from [global] is meant for the client.
-            job.set(c"offset", 0);
-            job.set(c"offset_increment", 0);
-            return Ok(DEFAULT_DRAM);
+        let size;
+        (self.source, size) = placement::find_source(job, file)?;
+        if let Some(source) = &self.source {
+            ensure!(
+                !(self.options.direct_write_to_pmem && source.backing.kind.is_staged()),
+                EINVAL,
+                "direct_write_to_pmem=1 cannot hold for filename={}: it is an ordinary file, which \
+                 no card writes to, so APM cannot work; drop the option, and use method=gpspm",
+                source.path.display()
+            );
         }
-        let source = self.source.insert(Source::open(&file.path())?);
-        let offset = job.number(c"offset");
-        ensure!(
-            offset < source.size,
-            ERANGE,
-            "offset={offset} is beyond filename={}, which has {} bytes; lower offset",
-            source.path.display(),
-            source.size
-        );
-        Ok(source.size)
+        Ok(size)
     }
 
     fn open(&mut self, job: Job, file: File) -> Result<()> {
         let path = self.source.as_ref().map(|source| source.path.clone());
-        let (workspace, window) = self.open_workspace(job, file.window())?;
+        let (workspace, window) =
+            placement::open_workspace(job, file, self.source.take(), self.sharing)?;
         workload::make_endless(job, file);
 
         let ServerConfig {
