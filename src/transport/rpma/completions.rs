@@ -137,7 +137,7 @@ pub fn failure_of(completion: &sys::ibv_wc) -> Option<Error> {
         }
         _ => failure!(
             ECONNABORTED,
-            "the card reports: {status}; see the other end's messages"
+            "the card reports: {status}; check the link, and the other end's messages"
         ),
     })
 }

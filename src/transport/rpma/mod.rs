@@ -34,7 +34,8 @@ enum Source {
 struct Connections {
     seats: Vec<Option<Connection>>,
     /// Disconnected, and kept for one more poll: deleting a queue pair discards its completions,
-    /// and with them the shared receives that they stand for.
+    /// and with them the shared receives that they stand for. It can also take seconds on a dead
+    /// link, which should not hold up the news.
     parting: Vec<Connection>,
     // After the connections, which use it.
     shared: Option<SharedReceives>,
@@ -70,6 +71,7 @@ impl Connections {
             }
         }
         total += self.poll_shared(&mut on_event)?;
+        self.parting.clear();
         for seat in 0..self.seats.len() {
             if let Some(cause) = self.seats[seat]
                 .as_mut()
@@ -108,7 +110,6 @@ impl Connections {
             }
             shared.post(index)
         })?;
-        self.parting.clear();
         Ok(count)
     }
 
@@ -161,7 +162,7 @@ impl Connections {
     }
 
     fn disconnect(&mut self, seat: Seat) {
-        if let Some(connection) = self.seats[seat].take().filter(|_| self.shared.is_some()) {
+        if let Some(connection) = self.seats[seat].take() {
             connection.disconnect();
             self.parting.push(connection);
         }
