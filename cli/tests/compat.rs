@@ -37,13 +37,13 @@ fn sweeps_with(release: &str) {
 
 #[test]
 #[ignore = "needs other fio releases"]
-fn sweeps_with_debians_releases() {
+fn sweeps_with_debians_releases_on_shm() {
     ["3.25", "3.33", "3.39"].into_iter().for_each(sweeps_with);
 }
 
 #[test]
 #[ignore = "needs other fio releases"]
-fn sweeps_with_3_41() {
+fn sweeps_with_fio_3_41_on_shm() {
     if fio("3.41").exists() {
         sweeps_with("3.41");
     } else {
