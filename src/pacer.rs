@@ -95,6 +95,10 @@ impl Pacer {
         self.next_look = now + self.tick;
     }
 
+    pub fn sleeps(&self) -> u64 {
+        self.sleeps
+    }
+
     pub fn add_to(&self, counters: &mut Counters) {
         counters.empty_polls += self.empty_polls;
         counters.sleeps += self.sleeps;

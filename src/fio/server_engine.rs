@@ -150,6 +150,7 @@ impl<L: Listener + 'static> ServerEngine<L> {
     fn serve(&mut self, job: Job) -> Result<Option<Batch>> {
         let mut until = None;
         for turn in 1u32.. {
+            let sleeps = self.server().sleeps();
             let batch = self.server().step(&job)?;
             while let Some(cause) = self.server().take_failure() {
                 self.client_failed(job, cause);
@@ -171,7 +172,7 @@ impl<L: Listener + 'static> ServerEngine<L> {
             if job.is_stopping() {
                 break;
             }
-            if self.config.polling != Polling::Spin || turn % TURNS_PER_CLOCK_READING == 0 {
+            if self.server().sleeps() != sleeps || turn % TURNS_PER_CLOCK_READING == 0 {
                 let now = job.now();
                 if now >= *until.get_or_insert(now + LONGEST_PAUSE) {
                     break;

@@ -165,6 +165,10 @@ impl<L: Listener, M: Medium> Server<L, M> {
         self.counters.clients
     }
 
+    pub fn sleeps(&self) -> u64 {
+        self.pacer.sleeps()
+    }
+
     pub fn has_clients(&self) -> bool {
         self.seats.iter().any(Option::is_some)
     }
