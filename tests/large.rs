@@ -8,6 +8,8 @@ fn offsets_past_4_gib_work() {
     let (server, client) = lab.pair();
     // Each block holds its own offset, so a write that wrapped round would spoil `low`.
     let client = client.with("rw=randwrite size=256k iodepth=8");
+    // Under emulation, the server takes minutes to fault its workspace in.
+    let client = client.with("connect_timeout=200");
     let client = client.traced().with("do_verify=1");
     let clients = client.variants(&[
         ("low", ""),

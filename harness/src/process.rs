@@ -12,7 +12,7 @@ use std::{
 };
 
 /// Only a hang takes this long, even in the guest on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(240);
 const LONGEST_FAIR_GAP: Duration = Duration::from_millis(30);
 
 /// Polls until `probe` gives a value.
