@@ -9,6 +9,8 @@ use crate::{
     limits::{MAX_CONNECTIONS, MAX_CQ_MOD},
     options::{OPTIONS, Side, Values, invalid},
     pacer::Polling,
+    protocol::Features,
+    transport::{Device, SendQueue},
 };
 
 const DEFAULT_PORT: u32 = 7204;
@@ -165,6 +167,16 @@ impl Config {
                 .map(|text| report_target(&text, place)),
             notes,
         })
+    }
+
+    /// What this end offers the other. `None` under `wire=classic`.
+    pub fn offer(&self, device: &Device) -> Option<Features> {
+        self.offers_fast_wire
+            .then(|| Features::offered(device.has_immediates))
+    }
+
+    pub fn cq_mod_at(&self, depth: u32) -> u32 {
+        self.cq_mod.unwrap_or(SendQueue::default_cq_mod(depth))
     }
 
     pub fn side(&self) -> Side {

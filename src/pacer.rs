@@ -25,6 +25,10 @@ impl Polling {
     pub const BLOCK_AT_ONCE: Self = Self::Block {
         spin_time: Duration::ZERO,
     };
+
+    pub fn sleeps(self) -> bool {
+        self != Self::Spin
+    }
 }
 
 pub struct Pacer {

@@ -21,6 +21,15 @@ pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const POLLING_MODES: [&str; 2] = ["busy_wait_polling=1", "busy_wait_polling=0"];
 
+/// Gives each of `POLLING_MODES` its own case, so that two runs cover two settings.
+pub fn by_mode<T>(mode: &str, polling: T, blocking: T) -> T {
+    if mode == POLLING_MODES[0] {
+        polling
+    } else {
+        blocking
+    }
+}
+
 const FIRST_PORT: u16 = 20000;
 const PORT_BLOCKS: u16 = 9;
 const PORTS_PER_BLOCK: u16 = 100;

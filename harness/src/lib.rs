@@ -26,7 +26,7 @@ pub use fio::Fio;
 pub use flushes::{FlushLog, assert_same_bytes};
 pub use job::Job;
 pub use json::Json;
-pub use lab::{KIB, Lab, MIB, POLLING_MODES};
+pub use lab::{KIB, Lab, MIB, POLLING_MODES, by_mode};
 pub use outcome::Outcome;
 pub use paths::{checkout, fio_builds, library, release_folder};
 pub use process::{Process, output_of, wait_until};

@@ -28,7 +28,11 @@ impl<T: Transport> Client<T> {
     /// False if the I/O has to wait for room.
     fn post_io(&mut self, (io, action): (IoId, Action)) -> Result<bool> {
         match action {
-            Action::Write { buffer, range } => self.post_write(io, buffer, range),
+            Action::Write { buffer, range } => match self.settings.persist {
+                Persist::Write => self.post_persistent_write(io, buffer, range),
+                Persist::Fsync => self.post_write_for_sync(io, buffer, range),
+                Persist::Never => self.post_transfer(io, write(buffer, range, None)),
+            },
             Action::Read { buffer, range } => self.post_transfer(io, Work::Read { buffer, range }),
             Action::Sync => {
                 self.due = self.writes;
@@ -36,6 +40,38 @@ impl<T: Transport> Client<T> {
                 Ok(true)
             }
         }
+    }
+
+    /// Posts a write that is done when the server has persisted it.
+    fn post_persistent_write(&mut self, io: IoId, buffer: usize, range: Range) -> Result<bool> {
+        // A request that is full need not wait for the rest of the batch.
+        if self.unflushed.len() >= self.ranges_per_request && !self.unflushed.would_merge(range) {
+            self.post_request()?;
+        }
+        if !self.send_queue.has_room() {
+            return Ok(false);
+        }
+        let immediate = self.immediate_for_lone(range);
+        self.send_queue
+            .post(&mut self.transport, write(buffer, range, immediate), false)?;
+        self.record_write(range);
+        self.due = self.writes;
+        self.ledger.await_persistence(io, self.writes);
+        if immediate.is_some() {
+            self.counters.immediates += 1;
+            self.request_sent(self.next_request(), 1);
+        }
+        Ok(true)
+    }
+
+    /// Posts a write that a later sync is to persist.
+    fn post_write_for_sync(&mut self, io: IoId, buffer: usize, range: Range) -> Result<bool> {
+        let posted = self.make_room_to_record(range)?
+            && self.post_transfer(io, write(buffer, range, None))?;
+        if posted {
+            self.record_write(range);
+        }
+        Ok(posted)
     }
 
     /// Posts an I/O that is done when the transport is.
@@ -48,47 +84,10 @@ impl<T: Transport> Client<T> {
         Ok(true)
     }
 
-    fn post_write(&mut self, io: IoId, buffer: usize, range: Range) -> Result<bool> {
-        let write = |immediate| Work::Write {
-            buffer,
-            range,
-            immediate,
-        };
-        match self.settings.persist {
-            Persist::Never => self.post_transfer(io, write(None)),
-            Persist::Fsync => {
-                let posted =
-                    self.make_room_to_record(range)? && self.post_transfer(io, write(None))?;
-                if posted {
-                    self.writes += 1;
-                    self.unflushed.add(range, self.writes);
-                }
-                Ok(posted)
-            }
-            Persist::Write => {
-                // A request that is full need not wait for the rest of the batch.
-                if self.unflushed.len() >= self.ranges_per_request
-                    && !self.unflushed.would_merge(range)
-                {
-                    self.post_request()?;
-                }
-                if !self.send_queue.has_room() {
-                    return Ok(false);
-                }
-                let immediate = self.immediate_for_lone(range);
-                self.send_queue
-                    .post(&mut self.transport, write(immediate), false)?;
-                self.writes += 1;
-                self.due = self.writes;
-                self.unflushed.add(range, self.writes);
-                self.ledger.await_persistence(io, self.writes);
-                if immediate.is_some() {
-                    self.counters.immediates += 1;
-                    self.request_sent(self.counters.requests + 1, 1);
-                }
-                Ok(true)
-            }
-        }
+    #[inline]
+    fn record_write(&mut self, range: Range) {
+        self.writes += 1;
+        self.unflushed.add(range, self.writes);
     }
 
     /// Keeps the record bounded when no sync comes, by flushing it early.
@@ -125,7 +124,7 @@ impl<T: Transport> Client<T> {
         let mut ranges = self.unflushed.oldest(count);
         let mark = match self.settings.method {
             Method::Gpspm => {
-                let number = self.counters.requests + 1;
+                let number = self.next_request();
                 let request = self.encoder.request(self.wire(), number, ranges);
                 self.send_queue
                     .post(&mut self.transport, Work::Send(request), false)?;
@@ -140,6 +139,11 @@ impl<T: Transport> Client<T> {
         };
         self.request_sent(mark, count);
         Ok(true)
+    }
+
+    /// Both ends number a connection's requests from 1.
+    fn next_request(&self) -> u64 {
+        self.counters.requests + 1
     }
 
     fn request_sent(&mut self, mark: u64, ranges: usize) {
@@ -174,5 +178,14 @@ impl<T: Transport> Client<T> {
             self.phase = Phase::Closed;
         }
         Ok(())
+    }
+}
+
+#[inline]
+fn write(buffer: usize, range: Range, immediate: Option<u32>) -> Work<'static> {
+    Work::Write {
+        buffer,
+        range,
+        immediate,
     }
 }

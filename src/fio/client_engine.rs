@@ -7,97 +7,23 @@ use super::{
     engine::{self, Engine, Queued},
     io::{Direction, File, Io},
     job::Job,
-    siblings,
-    workload::{self, ClientWorkload},
+    workload::ClientWorkload,
 };
 use crate::{
     client::{Action, Client, IoId, Settings},
-    config::{Carrier, ClientConfig, Config},
+    config::Config,
     counters::Counters,
-    error::{Error, Result, ensure, failure},
+    error::{Result, ensure, failure},
     machine,
-    options::Side,
-    pacer::{Clock, Polling},
-    patience,
-    protocol::{Features, Greeting, Hello, Range},
+    pacer::Clock,
+    protocol::{Greeting, Range},
     report::Conditions,
-    transport::{
-        Buffers, Device, Link, SendQueue,
-        rpma::RpmaLink,
-        shm::{self, ShmLink},
-    },
+    transport::{Buffers, Device, Link},
     workspace,
 };
 
 /// After a signal, I/Os in flight have this long to finish.
 const TIME_TO_STOP: Duration = Duration::from_millis(500);
-
-/// Connects now, because fio needs the workspace's size before it plans any I/O.
-pub fn connect(job: Job, config: &Config, client: ClientConfig) -> Result<Box<dyn Engine>> {
-    let workload = workload::prepare_client(job, client.persist)?;
-    let settings = Settings {
-        depth: workload.depth,
-        method: client.method,
-        persist: client.persist,
-        cq_mod: config
-            .cq_mod
-            .unwrap_or(SendQueue::default_cq_mod(workload.depth)),
-        polling: config.polling,
-        io_timeout: config.io_timeout,
-    };
-    let offer = |device: &Device| {
-        config
-            .offers_fast_wire
-            .then(|| Features::offered(device.has_immediates))
-    };
-    let hello = |device: &Device| {
-        offer(device)
-            .map(|features| Hello { features }.encode())
-            .unwrap_or_default()
-    };
-
-    let since = siblings::now();
-    let go_on = || {
-        job.go_on()
-            .and_then(|()| job.host.siblings.check(Side::Server, since))
-    };
-    let on_delay = |cause: &Error| job.note(format_args!("waiting for the server: {cause}"));
-    let limit = config.connect_timeout;
-    match &config.carrier {
-        Carrier::Rdma { host } => {
-            let (link, greeting) =
-                patience::retry(config.port, limit, &go_on, on_delay, |go_on| {
-                    RpmaLink::connect(host, config.port, settings.queues(), hello, go_on)
-                })?;
-            let device = link.device().clone();
-            Ok(ClientEngine::boxed(
-                job,
-                config,
-                workload,
-                settings,
-                link,
-                greeting.within(offer(&device)),
-                device,
-            ))
-        }
-        Carrier::Shm => {
-            let (device, sleeps) = (shm::device(), config.polling != Polling::Spin);
-            let (link, greeting) =
-                patience::retry(config.port, limit, &go_on, on_delay, |go_on| {
-                    ShmLink::connect(config.port, &hello(&device), sleeps, go_on)
-                })?;
-            Ok(ClientEngine::boxed(
-                job,
-                config,
-                workload,
-                settings,
-                link,
-                greeting.within(offer(&device)),
-                device,
-            ))
-        }
-    }
-}
 
 struct Unit {
     io: Io,
@@ -106,7 +32,7 @@ struct Unit {
     is_ours: bool,
 }
 
-struct ClientEngine<L> {
+pub struct ClientEngine<L> {
     /// `None` once finished.
     client: Option<Client<L>>,
     /// False after an error or a panic inside the client, when it cannot even say goodbye.
@@ -125,17 +51,18 @@ struct ClientEngine<L> {
     give_up_at: Option<Duration>,
 }
 
-impl<L: Link + 'static> ClientEngine<L> {
-    fn boxed(
+impl<L: Link> ClientEngine<L> {
+    pub fn new(
         job: Job,
         config: &Config,
         workload: ClientWorkload,
         settings: Settings,
         link: L,
-        server: Greeting,
-        device: Device,
-    ) -> Box<dyn Engine> {
-        Box::new(Self {
+        greeting: Greeting,
+    ) -> Self {
+        let device = link.device();
+        let server = greeting.within(config.offer(&device));
+        Self {
             client: Some(Client::new(link, settings, server)),
             is_sound: true,
             units: Vec::new(),
@@ -163,7 +90,7 @@ impl<L: Link + 'static> ClientEngine<L> {
             },
             counters: Counters::default(),
             give_up_at: None,
-        })
+        }
     }
 
     #[inline]
@@ -171,6 +98,51 @@ impl<L: Link + 'static> ClientEngine<L> {
         self.client
             .as_mut()
             .expect("a finished engine gets no calls")
+    }
+
+    /// A panic in `work` leaves the client unsound, as an error does.
+    #[inline]
+    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.is_sound = false;
+        let outcome = work(self);
+        self.is_sound = outcome.is_ok();
+        outcome
+    }
+
+    #[inline]
+    fn action_of(&self, io: Io) -> Result<Action> {
+        let range = io.range();
+        Ok(match io.direction() {
+            Direction::Write => {
+                let buffer = self.buffer_of(io, range)?;
+                Action::Write { buffer, range }
+            }
+            Direction::Read => {
+                let buffer = self.buffer_of(io, range)?;
+                Action::Read { buffer, range }
+            }
+            Direction::Sync => Action::Sync,
+            Direction::Other => {
+                return Err(failure!(
+                    EINVAL,
+                    "only reads, writes and syncs can work; take trims out of the job"
+                ));
+            }
+        })
+    }
+
+    #[inline]
+    fn buffer_of(&self, io: Io, range: Range) -> Result<usize> {
+        let offset = self
+            .buffers
+            .and_then(|buffers| buffers.offset_of(io.data(), range.length));
+        offset.ok_or_else(|| {
+            failure!(
+                EINVAL,
+                "an I/O of {range} lies outside the buffers that fio had at the start; set bs to \
+                 the largest I/O"
+            )
+        })
     }
 
     /// Steps the client until `is_enough`, an error, or shortly after a signal.
@@ -183,9 +155,7 @@ impl<L: Link + 'static> ClientEngine<L> {
         if ran_out {
             job.clear_stopping();
         }
-        self.is_sound = false;
-        let outcome = self.step_until(job, is_enough);
-        self.is_sound = outcome.is_ok();
+        let outcome = self.guarded(|engine| engine.step_until(job, is_enough));
         if ran_out {
             job.stop();
         }
@@ -226,7 +196,7 @@ impl<L: Link + 'static> ClientEngine<L> {
     }
 }
 
-impl<L: Link + 'static> Engine for ClientEngine<L> {
+impl<L: Link> Engine for ClientEngine<L> {
     fn take_units(&mut self, job: Job, units: &[Io]) -> Result<()> {
         if self.workload.writes {
             self.settings.check_writes_to(&self.server)?;
@@ -298,34 +268,7 @@ impl<L: Link + 'static> Engine for ClientEngine<L> {
     }
 
     fn queue(&mut self, _: Job, io: Io) -> Result<Queued> {
-        let range = io.range();
-        let buffer =
-            || {
-                let offset = self
-                    .buffers
-                    .and_then(|buffers| buffers.offset_of(io.data(), range.length));
-                offset.ok_or_else(|| failure!(EINVAL,
- "an I/O of {range} lies outside the buffers that fio had at the start; set bs \
-                     to the largest I/O"))
-            };
-        let action = match io.direction() {
-            Direction::Write => Action::Write {
-                buffer: buffer()?,
-                range,
-            },
-            Direction::Read => Action::Read {
-                buffer: buffer()?,
-                range,
-            },
-            Direction::Sync => Action::Sync,
-            Direction::Other => {
-                return Err(failure!(
-                    EINVAL,
-                    "only reads, writes and syncs can work; take trims out of the job"
-                ));
-            }
-        };
-        let id = io.index();
+        let (id, action) = (io.index(), self.action_of(io)?);
         self.client().queue(id, action)?;
         self.units[id as usize].is_ours = true;
         self.uncommitted.push(id);
@@ -337,10 +280,7 @@ impl<L: Link + 'static> Engine for ClientEngine<L> {
             return Ok(());
         }
         let now = job.now();
-        self.is_sound = false;
-        let outcome = self.client().commit(now);
-        self.is_sound = outcome.is_ok();
-
+        let outcome = self.guarded(|engine| engine.client().commit(now));
         job.mark_submitted(self.uncommitted.len());
         for id in self.uncommitted.drain(..) {
             let unit = &mut self.units[id as usize];
@@ -381,17 +321,11 @@ impl<L: Link + 'static> Engine for ClientEngine<L> {
             self.done_at_finish
                 .extend(std::iter::from_fn(|| client.take_done()));
         }
-        self.done_at_finish
-            .iter()
-            .for_each(|&id| self.units[id as usize].is_ours = false);
-        (
-            self.units
-                .iter()
-                .filter(|unit| unit.is_ours)
-                .map(|unit| unit.io)
-                .collect(),
-            outcome,
-        )
+        for &id in &self.done_at_finish {
+            self.units[id as usize].is_ours = false;
+        }
+        let lost = self.units.iter().filter(|unit| unit.is_ours);
+        (lost.map(|unit| unit.io).collect(), outcome)
     }
 
     fn outcome(&self) -> Option<(Conditions, Counters)> {

@@ -6,13 +6,13 @@ use std::{collections::VecDeque, time::SystemTime};
 use rustix::process::Signal;
 
 use super::{
-    client_engine, host,
+    host,
     io::{File, Io},
     job::Job,
-    server_engine, workload,
+    setup, workload,
 };
 use crate::{
-    config::{Config, ReportTarget, Role},
+    config::{Config, ReportTarget},
     counters::Counters,
     error::{Context, Error, Result, failure},
     options::Values,
@@ -87,10 +87,7 @@ impl Run {
         if let Some(ReportTarget::File(path)) = &config.report {
             self.report_file = Some(ReportFile::claim(path, job.host.loaded)?);
         }
-        self.engine = Some(match config.role {
-            Role::Client(client) => client_engine::connect(job, config, client)?,
-            Role::Server(server) => server_engine::prepare(job, config, server)?,
-        });
+        self.engine = Some(setup::engine(job, config)?);
         Ok(())
     }
 
@@ -123,13 +120,10 @@ impl Run {
     }
 
     pub fn finish(&mut self, job: Job) -> Result<()> {
-        let Some(engine) = self
-            .engine
-            .as_mut()
-            .filter(|_| !std::mem::replace(&mut self.is_finished, true))
-        else {
+        let Some(engine) = self.engine.as_mut().filter(|_| !self.is_finished) else {
             return Ok(());
         };
+        self.is_finished = true;
         let (lost, outcome) = engine.finish(job);
         self.leftovers
             .extend(std::iter::from_fn(|| engine.take_done()));

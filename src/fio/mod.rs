@@ -10,6 +10,7 @@ mod job_options;
 mod layout;
 mod placement;
 mod server_engine;
+mod setup;
 mod siblings;
 mod tables;
 mod workload;

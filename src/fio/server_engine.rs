@@ -1,7 +1,7 @@
 //! Drives a [`Server`] from fio's calls, and shows each fenced batch to fio as one write.
 #![forbid(unsafe_code)]
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use super::{
     engine::{self, Engine, Queued},
@@ -11,91 +11,38 @@ use super::{
     workload::{self, ServerWorkload},
 };
 use crate::{
-    config::{Carrier, Config, ServerConfig},
+    config::{Config, ServerConfig},
     counters::Counters,
     error::{Error, Result, ensure, failure},
     machine,
     options::Side,
-    pacer::{Clock, LONGEST_PAUSE, Polling},
-    protocol::Features,
+    pacer::{Clock, LONGEST_PAUSE},
     report::Conditions,
     server::{Batch, Server, Settings},
-    transport::{
-        Device, Listener, SendQueue,
-        rpma::{RpmaAddress, RpmaListener},
-        shm::{self, ShmListener},
-    },
-    workspace::{Sharing, Source, Workspace},
+    transport::{Device, Listener},
+    workspace::{Memory, Sharing, Source, Workspace},
 };
 
 /// Reading the clock in every turn would slow a spinning server's polls.
 const TURNS_PER_CLOCK_READING: u32 = 1024;
 
-pub fn prepare(job: Job, config: &Config, server: ServerConfig) -> Result<Box<dyn Engine>> {
-    let workload = workload::prepare_server(job)?;
-    ensure!(
-        workload.slots >= server.connections,
-        EINVAL,
-        "iodepth={} is below connections={}, and every connection needs a request slot; raise \
-         iodepth",
-        workload.slots,
-        server.connections
-    );
-    Ok(match &config.carrier {
-        Carrier::Rdma { host } => {
-            let address = RpmaAddress::find(host, config.port, &|| job.go_on())?;
-            let device = address.device().clone();
-            ServerEngine::boxed(
-                config,
-                server,
-                workload,
-                device,
-                Sharing::Private,
-                move |workspace, settings| {
-                    RpmaListener::listen(
-                        address,
-                        &workspace.memory(),
-                        &settings.slices(),
-                        settings.queues(),
-                        &|| job.go_on(),
-                    )
-                },
-            )
-        }
-        Carrier::Shm => {
-            let port = config.port;
-            ServerEngine::boxed(
-                config,
-                server,
-                workload,
-                shm::device(),
-                Sharing::Shared,
-                move |workspace, settings| {
-                    let sleeps = settings.polling != Polling::Spin;
-                    ShmListener::listen(
-                        port,
-                        workspace.memory(),
-                        settings.slices(),
-                        settings.queues(),
-                        sleeps,
-                    )
-                },
-            )
-        }
-    })
+/// Where a server is going to listen.
+pub struct Endpoint<L> {
+    pub device: Device,
+    pub sharing: Sharing,
+    pub listen: Listen<L>,
 }
 
-type Listen<L> = Box<dyn FnOnce(&Workspace, &Settings) -> Result<L>>;
+type Listen<L> = Box<dyn FnOnce(Rc<Memory>, &Settings) -> Result<L>>;
 
-struct ServerEngine<L> {
+pub struct ServerEngine<L> {
+    /// Until `open`.
+    endpoint: Option<Endpoint<L>>,
     /// From `open` until `finish`.
     server: Option<Server<L, Workspace>>,
-    listen: Option<Listen<L>>,
     config: Config,
     options: ServerConfig,
     workload: ServerWorkload,
-    device: Device,
-    sharing: Sharing,
     source: Option<Source>,
     outcome: Option<(Conditions, Counters)>,
     /// fio's one unit, while it stands for a batch.
@@ -110,23 +57,19 @@ struct ServerEngine<L> {
     alone_since: Option<Duration>,
 }
 
-impl<L: Listener + 'static> ServerEngine<L> {
-    fn boxed(
+impl<L: Listener> ServerEngine<L> {
+    pub fn new(
         config: &Config,
         options: ServerConfig,
         workload: ServerWorkload,
-        device: Device,
-        sharing: Sharing,
-        listen: impl FnOnce(&Workspace, &Settings) -> Result<L> + 'static,
-    ) -> Box<dyn Engine> {
-        Box::new(Self {
+        endpoint: Endpoint<L>,
+    ) -> Self {
+        Self {
+            endpoint: Some(endpoint),
             server: None,
-            listen: Some(Box::new(listen)),
             config: config.clone(),
             options,
             workload,
-            device,
-            sharing,
             source: None,
             outcome: None,
             in_flight: None,
@@ -136,7 +79,7 @@ impl<L: Listener + 'static> ServerEngine<L> {
             created: siblings::now(),
             running_since: Duration::ZERO,
             alone_since: None,
-        })
+        }
     }
 
     #[inline]
@@ -238,7 +181,7 @@ impl<L: Listener + 'static> ServerEngine<L> {
     }
 }
 
-impl<L: Listener + 'static> Engine for ServerEngine<L> {
+impl<L: Listener> Engine for ServerEngine<L> {
     fn take_units(&mut self, _: Job, _: &[Io]) -> Result<()> {
         Ok(())
     }
@@ -259,9 +202,10 @@ impl<L: Listener + 'static> Engine for ServerEngine<L> {
     }
 
     fn open(&mut self, job: Job, file: File) -> Result<()> {
+        let endpoint = self.endpoint.take().expect("a job opens once");
         let path = self.source.as_ref().map(|source| source.path.clone());
         let (workspace, window) =
-            placement::open_workspace(job, file, self.source.take(), self.sharing)?;
+            placement::open_workspace(job, file, self.source.take(), endpoint.sharing)?;
         workload::make_endless(job, file);
 
         let ServerConfig {
@@ -277,14 +221,8 @@ impl<L: Listener + 'static> Engine for ServerEngine<L> {
             slots,
             connections,
             keep_serving,
-            features: self
-                .config
-                .offers_fast_wire
-                .then(|| Features::offered(self.device.has_immediates)),
-            cq_mod: self
-                .config
-                .cq_mod
-                .unwrap_or(SendQueue::default_cq_mod((slots / connections).into())),
+            features: self.config.offer(&endpoint.device),
+            cq_mod: self.config.cq_mod_at((slots / connections).into()),
             polling: self.config.polling,
             io_timeout: self.config.io_timeout,
         };
@@ -294,10 +232,10 @@ impl<L: Listener + 'static> Engine for ServerEngine<L> {
             "size={} leaves less than a page for each of connections={connections}; raise size",
             window.length
         );
-        let listener = self.listen.take().expect("a job opens once")(&workspace, &settings)?;
+        let listener = (endpoint.listen)(workspace.memory(), &settings)?;
 
         let conditions = Conditions {
-            device: self.device.clone(),
+            device: endpoint.device,
             backing: settings.backing,
             workspace: window,
             path,

@@ -186,7 +186,7 @@ pub struct ServerWorkload {
 }
 
 /// Turns the job into an endless stream of single writes, each of which the server fills in.
-pub fn prepare_server(job: Job) -> Result<ServerWorkload> {
+pub fn prepare_server(job: Job, connections: u16) -> Result<ServerWorkload> {
     prepare_file(job)?;
     ensure!(
         !host::flag(c"read_only"),
@@ -207,6 +207,12 @@ pub fn prepare_server(job: Job) -> Result<ServerWorkload> {
     } else {
         DEFAULT_SLOTS
     })?;
+    ensure!(
+        slots >= connections.into(),
+        EINVAL,
+        "iodepth={slots} is below connections={connections}, and every connection needs a request \
+         slot; raise iodepth"
+    );
     let workload = ServerWorkload {
         slots: slots as u16,
         runtime: runtime(job),

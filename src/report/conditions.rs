@@ -27,6 +27,7 @@ pub struct Conditions {
 }
 
 impl Conditions {
+    /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
     pub fn describe(&self, config: &Config) -> String {
         let Device {
             name,

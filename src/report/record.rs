@@ -98,10 +98,9 @@ pub fn log_line(record: &Value) -> String {
 }
 
 fn transport_name(config: &Config) -> &'static str {
-    if config.carrier == Carrier::Shm {
-        "shm"
-    } else {
-        "rdma"
+    match config.carrier {
+        Carrier::Rdma { .. } => "rdma",
+        Carrier::Shm => "shm",
     }
 }
 

@@ -35,6 +35,12 @@ pub struct Batch {
     pub fenced: Duration,
 }
 
+/// What has been flushed and waits for a fence.
+struct Unfenced {
+    bytes: u64,
+    taken: Duration,
+}
+
 pub struct Server<L, M> {
     listener: L,
     medium: M,
@@ -72,7 +78,7 @@ impl<L: Listener, M: Medium> Server<L, M> {
             self.idle(clock)?;
             return Ok(None);
         }
-        let batch = unfenced.and_then(|(taken, bytes)| self.fence(taken, bytes, clock));
+        let batch = unfenced.and_then(|unfenced| self.fence(unfenced, clock));
         for session in self.seats.iter_mut().flatten() {
             session.answer(&mut self.listener, &mut self.encoder, &mut self.counters);
         }
@@ -91,8 +97,8 @@ impl<L: Listener, M: Medium> Server<L, M> {
     }
 
     /// Takes every completion that is there and flushes what the requests name. Returns how many
-    /// events there were and, if a fence is needed, since when and for how many bytes.
-    fn flush_requests(&mut self, clock: &impl Clock) -> Result<(usize, Option<(Duration, u64)>)> {
+    /// events there were, and what now needs a fence.
+    fn flush_requests(&mut self, clock: &impl Clock) -> Result<(usize, Option<Unfenced>)> {
         let mut unfenced = None;
         let events = self.listener.poll(|seat, event| {
             let Some(session) = &mut self.seats[seat] else {
@@ -101,20 +107,24 @@ impl<L: Listener, M: Medium> Server<L, M> {
             if !session.take(event, &mut self.ranges, &mut self.counters) {
                 return;
             }
-            let (_, bytes) = unfenced.get_or_insert_with(|| (clock.now(), 0));
-            match self
-                .ranges
+            let batch = unfenced.get_or_insert_with(|| Unfenced {
+                bytes: 0,
+                taken: clock.now(),
+            });
+            let ranges = &self.ranges;
+            match ranges
                 .iter()
                 .try_for_each(|&range| self.medium.flush(range))
             {
-                Ok(()) => *bytes += self.ranges.iter().map(|range| range.length).sum::<u64>(),
+                Ok(()) => batch.bytes += ranges.iter().map(|range| range.length).sum::<u64>(),
                 Err(cause) => session.fail(cause),
             }
         })?;
         Ok((events, unfenced))
     }
 
-    fn fence(&mut self, taken: Duration, bytes: u64, clock: &impl Clock) -> Option<Batch> {
+    fn fence(&mut self, unfenced: Unfenced, clock: &impl Clock) -> Option<Batch> {
+        let Unfenced { bytes, taken } = unfenced;
         if let Err(cause) = self.medium.fence() {
             let sessions = self.seats.iter_mut().flatten();
             sessions

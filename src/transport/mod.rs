@@ -94,6 +94,8 @@ pub trait Listener: Transport {
 
 /// The client's side of a transport.
 pub trait Link: Transport {
+    fn device(&self) -> Device;
+
     /// Registers the memory that reads and writes use, once, and gets ready for them.
     fn register(&mut self, buffers: Buffers, go_on: GoOn<'_>) -> Result<()>;
 }

@@ -42,14 +42,11 @@ impl Source {
     }
 
     fn inspect(path: &Path) -> Result<Self> {
+        let remedy = "the server creates nothing, so name a device DAX (`ls /dev/dax*`), a file \
+                      that you have made (`fallocate -l 1G FILE`), or malloc for DRAM";
         let metadata = fs::metadata(path)
             .context("cannot be the workspace")
-            .map_err(|error| {
-                error.advise(
-                "the server creates nothing, so name a device DAX (`ls /dev/dax*`), a file that \
-                 you have made (`fallocate -l 1G FILE`), or malloc for DRAM",
-            )
-            })?;
+            .map_err(|error| error.advise(remedy))?;
         // Opening an unknown device or a pipe could block, or have effects of its own.
         let dax = device_dax(&metadata);
         ensure!(

@@ -1,6 +1,6 @@
 //! `method=apm`: the client flushes by itself.
 
-use harness::{KIB, Lab, POLLING_MODES, guest};
+use harness::{KIB, Lab, by_mode, guest};
 
 #[test]
 fn apm_is_refused_on_shm() {
@@ -15,7 +15,7 @@ fn one_server_serves_either_method_on_rdma() {
     let lab = Lab::new();
     let device = guest::device_dax();
     lab.in_both_modes(|mode| {
-        let offset = if mode == POLLING_MODES[0] { "0" } else { "2m" };
+        let offset = by_mode(mode, "0", "2m");
         let (server, client) = lab.pair();
         let server = server
             .with(mode)

@@ -1,17 +1,13 @@
 //! `persist=fsync` and `persist=never`, and syncs under `persist=write`.
 
-use harness::{KIB, Lab, POLLING_MODES};
+use harness::{KIB, Lab, POLLING_MODES, by_mode};
 use std::time::Duration;
 
 #[test]
 fn every_kind_of_sync_makes_all_earlier_writes_persistent() {
     let lab = Lab::new();
     lab.in_both_modes(|mode| {
-        let wire = if mode == POLLING_MODES[0] {
-            "auto"
-        } else {
-            "classic"
-        };
+        let wire = by_mode(mode, "auto", "classic");
         let (server, client) = lab.pair();
         let client = client.traced().with(mode).set("wire", wire);
         let clients = client.with("persist=fsync rw=randwrite").variants(&[

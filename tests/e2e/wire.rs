@@ -1,6 +1,6 @@
 //! What travels for a write, as the counters of both ends show it.
 
-use harness::{Json, KIB, Lab, POLLING_MODES};
+use harness::{Json, KIB, Lab, by_mode};
 use std::time::Duration;
 
 /// Two batches of 16 writes.
@@ -90,7 +90,7 @@ fn writes_share_requests_and_answers_while_the_server_is_busy() {
 fn a_client_deeper_than_the_servers_slots_stays_within_them() {
     let lab = Lab::new();
     lab.in_both_modes(|mode| {
-        let slots = if mode == POLLING_MODES[0] { 2 } else { 1 };
+        let slots = by_mode(mode, 2, 1);
         let (server, client) = lab.pair();
         let client = client
             .traced()
@@ -116,11 +116,7 @@ fn a_client_deeper_than_the_servers_slots_stays_within_them() {
 fn send_completions_are_counted_exactly_for_any_cq_mod() {
     let lab = Lab::new();
     lab.in_both_modes(|mode| {
-        let wire = if mode == POLLING_MODES[0] {
-            "auto"
-        } else {
-            "classic"
-        };
+        let wire = by_mode(mode, "auto", "classic");
         let (server, client) = lab.pair();
         let client = client.with(mode).set("wire", wire);
         let client = client.with("rw=randwrite size=148k iodepth=10 iodepth_batch_submit=4");

@@ -87,10 +87,6 @@ impl RpmaLink {
             greeting,
         ))
     }
-
-    pub fn device(&self) -> &Device {
-        &self.peer.device
-    }
 }
 
 fn request(peer: &Peer, address: SocketAddr, queues: Queues) -> Result<Owned<sys::rpma_conn_req>> {
@@ -191,6 +187,10 @@ impl Transport for RpmaLink {
 }
 
 impl Link for RpmaLink {
+    fn device(&self) -> Device {
+        self.peer.device.clone()
+    }
+
     fn register(&mut self, buffers: Buffers, _: GoOn<'_>) -> Result<()> {
         self.buffers = Some((buffers, Registration::of_buffers(&self.peer, buffers)?));
         Ok(())

@@ -20,7 +20,7 @@ use crate::{
     error::{Context, Error, Result, ensure, failure},
     patience::GoOn,
     protocol::{Greeting, Range},
-    transport::{Buffers, Event, Link, SERVER, Seat, Transport, Work, watch},
+    transport::{Buffers, Device, Event, Link, SERVER, Seat, Transport, Work, watch},
     workspace::Mapping,
 };
 
@@ -221,6 +221,10 @@ impl Transport for ShmLink {
 }
 
 impl Link for ShmLink {
+    fn device(&self) -> Device {
+        super::device()
+    }
+
     fn register(&mut self, buffers: Buffers, go_on: GoOn<'_>) -> Result<()> {
         self.buffers = Some(buffers);
         self.workspace.fault_in(self.slice, go_on)

@@ -15,7 +15,7 @@ use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::{Action, Client, Persist},
     error,
-    pacer::{Clock, Polling},
+    pacer::Clock,
     protocol::{Greeting, Range},
     server::{self, Medium, Server},
     transport::{
@@ -60,7 +60,7 @@ pub fn server<M: Medium>(
     let workspace = Workspace::in_dram(size, Sharing::Shared, &|| Ok(())).unwrap();
     let (port, listener) = on_free_port(|port| {
         let (memory, slices) = (workspace.memory(), settings.slices());
-        let sleeps = settings.polling != Polling::Spin;
+        let sleeps = settings.polling.sleeps();
         ShmListener::listen(port, memory, slices, settings.queues(), sleeps)
     });
     (port, Server::new(listener, medium(workspace), settings))
