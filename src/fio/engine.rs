@@ -182,6 +182,7 @@ impl Run {
             name: job.text(c"name").unwrap_or_default(),
             clone: job.place().clone,
             fio_version: job.host.version.clone(),
+            cpus: job.host.cpus,
             started: self.started.unwrap_or(job.host.loaded),
         };
         let outcome = self.engine.as_ref().and_then(|engine| engine.outcome());

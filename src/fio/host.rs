@@ -17,7 +17,10 @@ use super::{
     tables,
     tables::Ops,
 };
-use crate::error::{Result, failure};
+use crate::{
+    error::{Result, failure},
+    machine,
+};
 
 type LogErr = unsafe extern "C" fn(*const c_char, ...) -> isize;
 
@@ -26,6 +29,8 @@ pub struct Host {
     pub layout: Layout,
     pub engines: &'static [&'static Ops],
     pub loaded: SystemTime,
+    /// Counted before any job has narrowed them with `cpus_allowed`.
+    pub cpus: Option<usize>,
     pub siblings: Siblings,
     pub log_err: LogErr,
     pub fio_gettime: unsafe extern "C" fn(*mut libc::timespec, *mut c_void),
@@ -89,6 +94,7 @@ impl Host {
                 layout,
                 engines,
                 loaded: SystemTime::now(),
+                cpus: machine::usable_cpus(),
                 siblings: Siblings::new()?,
                 log_err: function(c"log_err")?,
                 fio_gettime: function(c"fio_gettime")?,

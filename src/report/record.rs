@@ -9,6 +9,7 @@ use crate::{
     config::{Carrier, Config, METHODS, PERSISTS, Role, SIDES, WIRES, word},
     counters::Counters,
     error::Error,
+    machine,
     pacer::Polling,
     protocol::Wire,
     transport::rpma,
@@ -22,6 +23,7 @@ pub struct Identity {
     pub name: String,
     pub clone: u32,
     pub fio_version: String,
+    pub cpus: Option<usize>,
     pub started: SystemTime,
 }
 
@@ -45,6 +47,11 @@ pub fn record(
             "host": system.nodename().to_string_lossy(),
             "started": humantime::format_rfc3339_seconds(job.started).to_string(),
             "error": error.map(|error| &error.message),
+        },
+        "machine": {
+            "cpus": job.cpus,
+            "cpu_model": machine::cpu_model(),
+            "boot_id": machine::boot_id(),
         },
         "versions": {
             "fiorpma": env!("CARGO_PKG_VERSION"),

@@ -1,7 +1,7 @@
 //! The `report_file` record.
 
 use harness::{Json, KIB, Lab, MIB};
-use std::fs;
+use std::{fs, thread};
 
 #[test]
 fn a_report_holds_the_conditions_of_the_run() {
@@ -10,6 +10,8 @@ fn a_report_holds_the_conditions_of_the_run() {
     let client = client.with("iodepth=4 cq_mod=3 busy_wait_polling=0 spin_time=7 io_timeout=20");
     let run = lab.fio([server, client]).run().succeeded();
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let cpu_info = fs::read_to_string("/proc/cpuinfo").unwrap();
 
     for role in ["server", "client"] {
         let report = run.report(role);
@@ -30,6 +32,8 @@ fn a_report_holds_the_conditions_of_the_run() {
         );
         assert!(report.text("versions.librpma").starts_with("1."));
         assert_eq!(report.text("versions.kernel"), kernel.trim());
+        assert_eq!(report.text("machine.boot_id"), boot_id.trim());
+        assert!(cpu_info.contains(&format!(": {}", report.text("machine.cpu_model"))));
 
         assert_eq!(report.text("link.transport"), lab.transport());
         assert!(report.flag("link.software"));
@@ -74,6 +78,18 @@ fn a_report_holds_the_conditions_of_the_run() {
             "{counter}"
         );
     }
+}
+
+#[test]
+fn a_report_on_shm_counts_the_cpus_that_fio_has_and_not_the_jobs_or_the_hosts() {
+    let lab = Lab::new();
+    let cpus = |wrapper: &[&str]| {
+        let server = lab.server(lab.port()).with("runtime=1ms cpus_allowed=0");
+        let run = lab.fio([server]).under(wrapper).run().succeeded();
+        run.report("server").count("machine.cpus") as usize
+    };
+    assert_eq!(cpus(&[]), thread::available_parallelism().unwrap().get());
+    assert_eq!(cpus(&["taskset", "--cpu-list", "0"]), 1);
 }
 
 #[test]
