@@ -64,7 +64,7 @@ WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
 .PHONY: compat
 compat: need-run-guest-compat plugin
 	@command -v micromamba > /dev/null || echo 'fio 3.41 comes from conda-forge: without micromamba it goes untested.'
-	cargo test --workspace --test compat -- --ignored --skip on_rdma $(WITHOUT_CONDA) $(T)
+	cargo test --workspace --test compat --test releases -- --ignored --skip on_rdma $(WITHOUT_CONDA) $(T)
 	builds=$$(lab/fio-builds) && cargo --config "target.'cfg(unix)'.runner=['lab/guest', 'env', 'LAB_FIO_BUILDS=$$builds']" \
 		test --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(WITHOUT_CONDA) $(T)
 

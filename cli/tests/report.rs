@@ -124,6 +124,31 @@ fn a_comparison_gives_ratios_and_tells_differences_from_noise() {
 }
 
 #[test]
+fn the_headline_says_how_many_hosts_it_sums_and_how_far_that_may_be_off() {
+    let lab = Lab::new();
+    copy_sample(&lab, "results");
+    for point in fs::read_dir(lab.path("results/runs")).unwrap() {
+        edit(&point.unwrap().path().join("1/run.json"), |json| {
+            json["start_skew_ms"] = json!(151)
+        });
+    }
+    report(&lab, &["results"]).succeeded();
+    let page = report_page(&lab);
+    let (headline, _) = page.split_once("<nav>").unwrap();
+    assert!(headline.contains("on each of 2 client hosts †; may be up to 31% too high"));
+    assert_eq!(totals(&lab)[0]["client_hosts"], "2");
+
+    copy_sample(&lab, "alone");
+    edit(&lab.path("alone/results.json"), |json| {
+        for part in ["setup", "site"] {
+            json[part]["clients"].as_array_mut().unwrap().pop();
+        }
+    });
+    report(&lab, &["alone", "results"]).succeeded();
+    assert!(report_page(&lab).contains("Different numbers of client hosts: 1 vs 2."));
+}
+
+#[test]
 fn a_newer_or_damaged_folder_is_refused_and_a_damaged_run_is_shown_as_failed() {
     let lab = Lab::new();
     copy_sample(&lab, "results");

@@ -46,7 +46,7 @@ fn plugin(fio: &Fio) -> Result<Finding> {
         vec![(&Host::Local, probe::smallest_server(&engine, port))],
     )?
     .remove(0);
-    Ok(match answer.map(|answer| answer.record.versions.fiorpma) {
+    Ok(match answer.map(|record| record.versions.fiorpma) {
         Ok(version) if version == env!("CARGO_PKG_VERSION") => Finding::ok(
             "plugin",
             format!("{version} runs in this fio as ioengine={engine}"),

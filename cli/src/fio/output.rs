@@ -93,8 +93,6 @@ pub struct Statistics {
 pub struct Job {
     pub jobname: String,
     pub error: i64,
-    #[serde(default)]
-    pub desc: String,
     pub usr_cpu: f64,
     pub sys_cpu: f64,
     pub read: Direction,

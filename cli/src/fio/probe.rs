@@ -2,21 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Crew, Cut, Fio, Host, JobFile, Literal, Member, Output,
-    output::{ERROR_TAG, Statistics},
-    record::Record,
+    Crew, Cut, Fio, Host, JobFile, Literal, Member, Output, output::ERROR_TAG, record::Record,
 };
 use crate::interrupt::Interrupted;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-
-pub struct Answer {
-    pub record: Record,
-    pub cpus: usize,
-}
 
 /// A server that needs no RDMA device and next to no memory.
 pub fn smallest_server(engine: &Literal, port: u16) -> JobFile {
@@ -33,7 +26,7 @@ pub fn smallest_server(engine: &Literal, port: u16) -> JobFile {
 }
 
 /// Asks all hosts at once. Each job file ends with a job called `server`.
-pub fn ask(fio: &Fio, hosts: Vec<(&Host, JobFile)>) -> Result<Vec<Result<Answer>>> {
+pub fn ask(fio: &Fio, hosts: Vec<(&Host, JobFile)>) -> Result<Vec<Result<Record>>> {
     let any_remote = hosts.iter().any(|(host, _)| **host != Host::Local);
     let release = if any_remote {
         fio.version()?
@@ -41,13 +34,10 @@ pub fn ask(fio: &Fio, hosts: Vec<(&Host, JobFile)>) -> Result<Vec<Result<Answer>
         String::new()
     };
     // Only the normal format has the line in which a fio server tells its release.
-    let mut crew = Crew::new(fio, "normal,json");
+    let mut crew = Crew::new(fio, "normal");
     let mut asked = Vec::new();
     for (host, mut server) in hosts {
-        crew.start(
-            host,
-            server.set("runtime", "1ms").set("description", "$ncpus"),
-        )?;
+        crew.start(host, server.set("runtime", "1ms"))?;
         asked.push(host);
     }
     if crew.wait_until(PATIENCE, |members| members.iter().all(Member::ended))
@@ -96,25 +86,17 @@ fn check_release(output: &Output, ours: &str) -> Result<()> {
     }
 }
 
-fn read(output: &Output) -> Result<Answer> {
+fn read(output: &Output) -> Result<Record> {
     let complaint = || {
         output
             .complaint()
             .unwrap_or_else(|| "fio ended without a reason".into())
     };
     ensure!(!output.log.contains(ERROR_TAG), complaint());
-    let Some(record) = output.records.first() else {
-        bail!(
-            "fio cannot load the plugin ({}): install fiorpma there, or give the plugin's path",
-            complaint()
-        );
-    };
-    let statistics = Statistics::parse(&output.json)?;
-    let cpus = statistics
-        .jobs("server")
-        .find_map(|job| job.desc.parse().ok());
-    Ok(Answer {
-        record: Record::parse(record)?,
-        cpus: cpus.ok_or_else(|| anyhow!(complaint()))?,
-    })
+    ensure!(
+        !output.log.contains("not loadable"),
+        "fio cannot load the plugin ({}): install fiorpma there, or give the plugin's path",
+        complaint()
+    );
+    Record::parse(output.records.first().with_context(complaint)?)
 }

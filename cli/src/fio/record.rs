@@ -8,6 +8,7 @@ const VERSION: u64 = 1;
 #[derive(Deserialize)]
 pub struct Record {
     pub job: Job,
+    pub machine: Option<Hardware>,
     pub versions: Versions,
     pub link: Option<Link>,
     pub numa: Option<Numa>,
@@ -19,6 +20,13 @@ pub struct Record {
 pub struct Job {
     pub host: String,
     pub error: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Hardware {
+    pub cpus: Option<usize>,
+    pub cpu_model: Option<String>,
+    pub boot_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +57,13 @@ pub struct Backing {
     pub kind: String,
     pub persistent: bool,
     pub eadr: Option<bool>,
+}
+
+impl Backing {
+    /// Served from a copy in DRAM, which only the server can save.
+    pub fn is_staged(&self) -> bool {
+        matches!(&*self.kind, "file" | "tmpfs")
+    }
 }
 
 impl Record {

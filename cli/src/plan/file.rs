@@ -305,6 +305,35 @@ mod tests {
     }
 
     #[test]
+    fn the_sample_of_version_1_means_what_it_always_meant() {
+        let plan = parse(include_str!("../../tests/plan-v1.toml")).unwrap();
+        assert_eq!(
+            (plan.repeats, plan.runtime_ms, plan.ramp_time_ms, plan.size),
+            (2, 1500, 2000, Size(8 << 20))
+        );
+        assert_eq!(
+            Vec::from_iter(plan.points().iter().map(Point::id)),
+            [
+                "gpspm-polling-bs4096-t1-d1-b1-r0-random-rate0-load0-auto",
+                "gpspm-50us-bs256-t2-d8-b4-r30-sequential-rate900-load25-classic",
+                "gpspm-50us-bs1024-t2-d8-b4-r30-sequential-rate900-load25-classic",
+                "apm-blocking-bs256-t2-d8-b4-r30-sequential-rate900-load25-classic",
+                "apm-blocking-bs1024-t2-d8-b4-r30-sequential-rate900-load25-classic",
+            ]
+        );
+        let plain = parse(STUDY).unwrap();
+        assert_eq!(
+            (
+                plain.repeats,
+                plain.runtime_ms,
+                plain.ramp_time_ms,
+                plain.size
+            ),
+            (3, 5000, 1000, Size(64 << 20))
+        );
+    }
+
+    #[test]
     fn axes_combine_and_apm_is_measured_once_whatever_the_wait() {
         let text = format!(
             "{STUDY}method = ['GPSPM', 'apm']\nwait = ['polling', '50 µs']\nblock_size = [256, '4k', '4KiB']"

@@ -8,13 +8,16 @@ use super::dataset::Dataset;
 use crate::{
     distinct,
     fio::record::{Backing, Link},
+    plan::Method,
     results::{Machine, Manifest},
     units::{Size, counted},
 };
 
 /// What must be known before any figure is believed: a headline and its consequence.
 pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
-    let Manifest { site, plan, .. } = &dataset.manifest;
+    let Manifest {
+        site, setup, plan, ..
+    } = &dataset.manifest;
     let mut caveats = Vec::new();
     let mut say = |applies: bool, what: &str, so: &str| {
         caveats.extend(applies.then(|| (what.into(), so.into())))
@@ -55,10 +58,21 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         "An ordinary file, not persistent memory.",
         "Writes are made durable with fdatasync.",
     );
-    let together = site
-        .clients
-        .iter()
-        .any(|client| client.name == site.target.name);
+    let apm = dataset
+        .measured_points()
+        .into_iter()
+        .find(|point| point.method == Method::Apm);
+    say(
+        site.backing.persistent && apm.is_some_and(|apm| !dataset.persists(&apm)),
+        "APM's writes were not persistent.",
+        "A software device writes through the CPU's cache, whatever --direct-write-to-pmem says.",
+    );
+    say(
+        apm.is_some() && !setup.direct_write_to_pmem,
+        "APM without --direct-write-to-pmem.",
+        "Its writes may have stopped in the CPU's cache, while GPSPM paid for flushing them.",
+    );
+    let together = site.clients.iter().any(|client| client.is(&site.target));
     say(
         together && !shm,
         "Client and target on one machine.",
@@ -228,8 +242,7 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         ),
         (
             "Direct writes to PMem",
-            site.backing
-                .persistent
+            (setup.address.is_some())
                 .then(|| yes_or_no(setup.direct_write_to_pmem))
                 .into_iter()
                 .collect(),
@@ -248,7 +261,8 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
             )],
         ),
         ("fio", versions(|it| Some(&it.versions.fio))),
-        ("fiorpma", versions(|it| Some(&it.versions.fiorpma))),
+        ("fiorpma plugin", versions(|it| Some(&it.versions.fiorpma))),
+        ("fiorpma command", Vec::from_iter(site.command.clone())),
         ("librpma", versions(|it| it.versions.librpma.as_ref())),
         ("Kernel", versions(|it| it.versions.kernel.as_ref())),
     ]

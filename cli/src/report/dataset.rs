@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::figures::{Estimate, Metric, Sample};
 use crate::{
     fio::record::{Link, Record},
-    plan::Point,
-    results::{Exception, Manifest, Results, Run},
+    plan::{Method, Point},
+    results::{Exception, Manifest, Results, Run, Site},
     units::counted,
 };
 
-/// Threads that start further apart than this share of the runtime do not load the target together.
-const MOST_SKEW: f64 = 0.1;
+/// An error of up to this share of a sum goes without saying.
+const NEGLIGIBLE_EXCESS: f64 = 0.02;
 
 pub struct Dataset {
     pub label: String,
@@ -37,6 +37,9 @@ pub struct Measured {
     pub failed: usize,
     pub impossible: bool,
     pub clients_block: bool,
+    /// By how many percent a sum over the threads may be too high. Threads that start apart each
+    /// have the target to themselves for a while.
+    pub excess_percent: Option<u64>,
     /// All that a reader must know about this point.
     pub remarks: Vec<String>,
 }
@@ -90,9 +93,28 @@ impl Dataset {
         Estimate::of(self.point(point)?.samples(scope), metric)
     }
 
+    pub fn client_hosts(&self) -> usize {
+        self.manifest.setup.clients.len()
+    }
+
+    /// Whether the point's writes would survive a power cut.
+    pub fn persists(&self, point: &Point) -> bool {
+        let Site { link, backing, .. } = &self.manifest.site;
+        // A software device writes through the CPU's cache, from which APM flushes nothing.
+        let cached = point.method == Method::Apm && link.software && backing.eadr != Some(true);
+        backing.persistent && !cached
+    }
+
+    /// The points that have figures.
+    pub fn measured_points(&self) -> Vec<Point> {
+        let mut points = self.manifest.plan.points();
+        points.retain(|point| self.point(point).is_some_and(|it| !it.total.is_empty()));
+        points
+    }
+
     /// The total, then each client host if there are several.
     pub fn scopes(&self) -> impl Iterator<Item = Scope> + use<> {
-        let hosts = self.manifest.setup.clients.len();
+        let hosts = self.client_hosts();
         [Scope::Total]
             .into_iter()
             .chain((0..if hosts > 1 { hosts } else { 0 }).map(Scope::Host))
@@ -119,6 +141,15 @@ impl Dataset {
             sum(&|it| it.total.len()),
             sum(&|it| it.failed),
         )
+    }
+}
+
+/// What follows a workload in words, if more than one host ran it.
+pub fn client_hosts(datasets: &[Dataset]) -> String {
+    match crate::distinct(datasets.iter().map(Dataset::client_hosts))[..] {
+        [1] => String::new(),
+        [hosts] => format!(", on each of {hosts} client hosts"),
+        _ => ", on each client host".into(),
     }
 }
 
@@ -159,6 +190,15 @@ impl Measured {
                 None => {}
             }
         }
+        let excess = skew_ms as f64 / plan.runtime_ms as f64;
+        if excess > NEGLIGIBLE_EXCESS {
+            let percent = skew_ms.saturating_mul(100).div_ceil(plan.runtime_ms.max(1));
+            measured.excess_percent = Some(percent);
+            measured.remarks.push(format!(
+                "The client threads started up to {skew_ms} ms apart, so their sum may be up to \
+                 {percent}% too high"
+            ));
+        }
         let missing = plan.repeats as usize - measured.total.len() - measured.failed;
         let remarks = [
             (
@@ -171,10 +211,6 @@ impl Measured {
                     "{} failed before the sweep was resumed",
                     counted(retried, "attempt")
                 ),
-            ),
-            (
-                skew_ms as f64 > MOST_SKEW * plan.runtime_ms as f64,
-                "The client threads started far apart, so their sum may be too high".into(),
             ),
         ];
         measured.remarks.extend(

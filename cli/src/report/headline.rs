@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
-    dataset::{Dataset, Scope},
+    dataset::{Dataset, Scope, client_hosts},
     figures::{BANDWIDTH, MEAN, Metric, P99},
     table::figure,
 };
@@ -103,7 +103,7 @@ fn cards(datasets: &[Dataset], variants: &[Variant]) -> Markup {
                                     (figure(datasets, 0, point, Scope::Total, metric, metric.unit()))
                                 }
                             }
-                            (workload(datasets, point))
+                            (workload(datasets, point, metrics))
                         }
                     }
                 }
@@ -126,7 +126,7 @@ fn side_by_side(datasets: &[Dataset], variants: &[Variant]) -> Markup {
                         @for (point, metrics) in &variant.facts {
                             @for &metric in *metrics {
                                 tr {
-                                    th { (metric.name()) (workload(datasets, point)) }
+                                    th { (metric.name()) (workload(datasets, point, metrics)) }
                                     @for index in 0..datasets.len() {
                                         td { (figure(datasets, index, point, Scope::Total, metric, metric.unit())) }
                                     }
@@ -141,9 +141,19 @@ fn side_by_side(datasets: &[Dataset], variants: &[Variant]) -> Markup {
     }
 }
 
-fn workload(datasets: &[Dataset], point: &Point) -> Markup {
-    let mut measured = datasets.iter().filter_map(|dataset| dataset.point(point));
-    html! { small { (point.workload()) @if measured.any(|it| it.clients_block) { " †" } } }
+/// What was measured, with all that limits these figures of it.
+fn workload(datasets: &[Dataset], point: &Point, metrics: &[Metric]) -> Markup {
+    let measured = || datasets.iter().filter_map(|dataset| dataset.point(point));
+    let is_sum = metrics.iter().any(|metric| metric.more_is_better());
+    let excess = measured().filter_map(|it| it.excess_percent).max();
+    html! {
+        small {
+            (point.workload()) (client_hosts(datasets))
+            @if measured().any(|it| it.clients_block) { " †" }
+            @if measured().any(|it| it.failed > 0) { "; " span.failed { "some runs failed" } }
+            @if let Some(percent) = excess.filter(|_| is_sum) { "; may be up to " (percent) "% too high" }
+        }
+    }
 }
 
 fn why_absent(datasets: &[Dataset], variant: &Variant) -> String {

@@ -47,6 +47,8 @@ pub fn page(datasets: &[Dataset]) -> Result<String> {
 fn caveats(datasets: &[Dataset]) -> Markup {
     let each: Vec<_> = datasets.iter().map(conditions::caveats).collect();
     let all = distinct(each.iter().flatten());
+    let hosts = Vec::from_iter(datasets.iter().map(|it| it.client_hosts().to_string()));
+    let unlike = distinct(&hosts).len() > 1;
     // Named only if the caveat is not true of all.
     let whose = |caveat| {
         let concerned = datasets
@@ -57,8 +59,14 @@ fn caveats(datasets: &[Dataset]) -> Markup {
         (labels.len() < datasets.len()).then(|| labels.join(", "))
     };
     html! {
-        @if !all.is_empty() {
+        @if unlike || !all.is_empty() {
             ul.caveats role="note" {
+                @if unlike {
+                    li {
+                        b { "Different numbers of client hosts: " (hosts.join(" vs ")) "." }
+                        " Threads are counted on each host and figures over all, so the loads differ."
+                    }
+                }
                 @for caveat @ (what, so) in all {
                     li { b { @if let Some(whose) = whose(caveat) { (whose) ": " } (what) } " " (so) }
                 }

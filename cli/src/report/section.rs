@@ -6,14 +6,14 @@ use maud::{Markup, html};
 use super::{
     axis::Axis,
     chart::{self, Line, Mark, Spread, Style},
-    dataset::{Dataset, Scope},
+    dataset::{Dataset, Scope, client_hosts},
     figures::{BANDWIDTH, MEAN, Metric, P99, P99_9, P99_99},
     table,
 };
 use crate::{
     distinct,
     plan::{Against, Point, Show, Study},
-    units::{Size, counted},
+    units::Size,
 };
 
 /// These keep their colours in every chart of every report.
@@ -334,18 +334,11 @@ impl<'a> Section<'a> {
             .points
             .first()
             .map(|point| Vec::from_iter(self.words(point, true)).join(", "));
-        let hosts = distinct(
-            self.datasets
-                .iter()
-                .map(|dataset| dataset.manifest.setup.clients.len()),
-        );
+        let hosts = client_hosts(self.datasets);
         Ok(html! {
             section id=(id) {
                 h2 { (self.study.title) }
-                p.aside {
-                    (common.unwrap_or_default())
-                    @if let [hosts @ (2..)] = hosts[..] { "; in total over " (counted(hosts, "client host")) }
-                }
+                p.aside { (common.unwrap_or_default()) (hosts) }
                 @if !drawn.is_empty() {
                     ul.legend {
                         @for (_, _, name, style) in &drawn {
@@ -355,7 +348,7 @@ impl<'a> Section<'a> {
                     div.charts { @for &metric in self.charted() { (self.figure(&drawn, metric)?) } }
                 }
                 (self.remarks(&series))
-                details open[self.datasets.len() > 1 || hosts != [1]] {
+                details open[self.datasets.len() > 1 || !hosts.is_empty()] {
                     summary { "Figures" }
                     (table::table(self, &series))
                 }

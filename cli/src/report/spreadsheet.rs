@@ -12,7 +12,7 @@ use super::{
 pub const SIGNATURE: &str = "sweep,host,method,wait,";
 
 const COLUMNS: &str = "sweep,host,method,wait,block_size,threads,depth,batch,read_percent,pattern,rate,load,wire,\
-                       transport,software_link,backing,persistent,status,runs,ios,remarks";
+                       client_hosts,transport,software_link,backing,persistent,status,runs,ios,remarks";
 
 const METRICS: [(&str, Metric); 12] = [
     ("bandwidth_mb_s", BANDWIDTH),
@@ -53,7 +53,7 @@ pub fn csv(datasets: &[Dataset]) -> Result<String> {
                 } else {
                     "total".into()
                 };
-                let cells: [&dyn ToString; 21] = [
+                let cells: [&dyn ToString; 22] = [
                     &dataset.label,
                     &host,
                     &point.method,
@@ -67,10 +67,11 @@ pub fn csv(datasets: &[Dataset]) -> Result<String> {
                     &point.rate,
                     &point.load,
                     &point.wire,
+                    &dataset.client_hosts(),
                     &site.link.transport,
                     &software,
                     &site.backing.kind,
-                    &site.backing.persistent,
+                    &dataset.persists(&point),
                     &measured.status(),
                     &samples.len(),
                     &samples.iter().map(Sample::ios).sum::<u64>(),

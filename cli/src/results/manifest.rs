@@ -47,6 +47,8 @@ pub struct Setup {
 /// What the hosts said about themselves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
+    /// The release of the command that wrote the job files.
+    pub command: Option<String>,
     pub target: Machine,
     pub clients: Vec<Machine>,
     pub link: Link,
@@ -56,8 +58,9 @@ pub struct Site {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
     pub name: String,
+    /// Hosts with one number are one machine.
+    pub number: Option<usize>,
     pub cpus: usize,
-    /// Known only for the host that ran the sweep.
     pub cpu_model: Option<String>,
     pub versions: Versions,
 }
@@ -69,6 +72,15 @@ pub enum Exception {
     Impossible(String),
     /// Run with clients that block instead of polling, and why.
     ClientsBlock(String),
+}
+
+impl Machine {
+    pub fn is(&self, other: &Self) -> bool {
+        match self.number.zip(other.number) {
+            Some((ours, theirs)) => ours == theirs,
+            None => self.name == other.name,
+        }
+    }
 }
 
 impl Manifest {

@@ -40,11 +40,14 @@ impl Results {
         })
     }
 
-    pub fn save_manifest(&self) -> Result<()> {
-        atomic::write_file(
-            &self.folder.join(MANIFEST),
-            &(serde_json::to_string_pretty(&self.manifest)? + "\n"),
-        )
+    /// The manifest is never written again, so it keeps any fields of a later release.
+    pub fn create(folder: &Path, manifest: Manifest) -> Result<Self> {
+        let json = serde_json::to_string_pretty(&manifest)? + "\n";
+        atomic::write_file(&folder.join(MANIFEST), &json)?;
+        Ok(Self {
+            folder: folder.into(),
+            manifest,
+        })
     }
 
     pub fn exception(&self, point: &Point) -> Option<&Exception> {

@@ -26,7 +26,7 @@ impl Sweep<'_> {
     fn why_no_apm(&self, site: &Site) -> Option<&'static str> {
         if self.setup.address.is_none() {
             Some("APM needs an RDMA card to flush, and shm has none")
-        } else if site.backing.kind == "file" {
+        } else if site.backing.is_staged() {
             Some("APM cannot make an ordinary file persistent")
         } else if site.backing.persistent && !self.setup.direct_write_to_pmem {
             Some("APM is persistent only on a target set up for it (--direct-write-to-pmem)")
@@ -81,7 +81,7 @@ impl Demand<'_> {
             .allowed
             .zip(other.allowed)
             .is_some_and(|(ours, theirs)| ours.0.is_disjoint(&theirs.0));
-        self.machine.name == other.machine.name && !apart
+        self.machine.is(other.machine) && !apart
     }
 
     fn shortage(&self, all: &[Self]) -> Option<String> {
@@ -129,7 +129,8 @@ mod tests {
             .iter_mut()
             .chain([&mut site.target])
             .for_each(|machine| machine.cpus = 4);
-        (site.backing.kind, site.backing.persistent) = (kind.into(), kind != "dram");
+        (site.backing.kind, site.backing.persistent) =
+            (kind.into(), matches!(kind, "devdax" | "file"));
         match sweep.exception(&point, &site) {
             None => "as planned",
             Some(Exception::Impossible(_)) => "impossible",
@@ -147,6 +148,7 @@ mod tests {
         for (arguments, kind, expected) in [
             ("--local", "dram", "impossible"),
             ("--local --address a", "dram", "as planned"),
+            ("--local --address a", "tmpfs", "impossible"),
             ("--local --address a", "devdax", "impossible"),
             (
                 "--local --address a --direct-write-to-pmem",

@@ -53,25 +53,19 @@ impl Sweep<'_> {
         point.threads as usize * self.setup.clients.len()
     }
 
-    /// Opens the real address and workspace.
-    pub fn idle_server(&self) -> Result<JobFile> {
+    /// Opens the real address, with every port and all of the workspace that the plan needs.
+    pub fn largest_idle_server(&self) -> Result<JobFile> {
         let point = Point {
             wait: Wait::Blocking,
             ..Point::default()
         };
-        self.server(&point, 1)
-    }
-
-    pub fn server_on_every_port(&self) -> Result<JobFile> {
-        let mut jobs = self.end("server", &self.setup.target, 0)?;
-        jobs.set("numjobs", self.most_connections())
-            .set("size", 4096)
-            .set("busy_wait_polling", 0);
-        Ok(jobs)
+        self.server(&point, self.most_connections())
     }
 
     fn server(&self, point: &Point, connections: usize) -> Result<JobFile> {
         let mut jobs = self.end("server", &self.setup.target, 0)?;
+        // Longer than the clients', who know better why they did not get through.
+        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10);
         jobs.set("numjobs", connections)
             .set_some("cpus_allowed", self.options.target_cpus.as_ref());
         if let Some(workspace) = self.options.workspace()? {
@@ -93,6 +87,7 @@ impl Sweep<'_> {
 
     fn client(&self, point: &Point, host: &Host, index: u32, poll: bool) -> Result<JobFile> {
         let mut jobs = self.end("client", host, index * point.threads)?;
+        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs());
         jobs.set("numjobs", point.threads)
             .set_some("cpus_allowed", self.options.client_cpus.as_ref());
         jobs.set("method", point.method)
@@ -111,8 +106,11 @@ impl Sweep<'_> {
         );
         jobs.set_some("rwmixread", mixed.then_some(point.read_percent))
             .set_some("norandommap", random.then_some(1));
-        jobs.set("bs", point.block_size.0)
+        jobs.set("size", self.plan.size.0)
+            .set("bs", point.block_size.0)
             .set("iodepth", point.depth);
+        // fio would scribble on every 512 bytes of a write, after its latency has begun.
+        jobs.set("scramble_buffers", 0);
         // fio takes one time for all that it reaps together, so a least above 1 would charge quick
         // I/Os for slow ones.
         jobs.set("iodepth_batch_submit", point.batch.min(point.depth));
@@ -162,8 +160,7 @@ impl Sweep<'_> {
         );
         jobs.set_some("serverip", self.options.address.as_ref())
             .set("port", u32::from(self.options.port) + ports_taken);
-        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs())
-            .set("report_file", "-");
+        jobs.set("report_file", "-");
         Ok(jobs)
     }
 }

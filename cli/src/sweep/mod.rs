@@ -46,13 +46,22 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(Results { manifest, .. }) = &earlier {
         resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
         resume::ensure_same(folder, "setup", &manifest.setup, &sweep.setup)?;
+        if options.label.is_some() {
+            resume::ensure_same(folder, "label", &manifest.label, &options.label)?;
+        }
     }
-    let mut results = match earlier {
-        Some(finished) if missing_runs(&finished).is_empty() => finished,
+    let results = match earlier {
+        Some(finished) if missing_runs(&finished).is_empty() => {
+            tell(&format!(
+                "Nothing was run: the sweep in {}, started {}, is complete. To measure again, \
+                 choose another --out.",
+                folder.display(),
+                finished.manifest.started
+            ));
+            return report::write_beside(finished);
+        }
         earlier => sweep.prepare(folder, earlier)?,
     };
-    results.manifest.label = options.label.clone().or(results.manifest.label);
-    results.save_manifest()?;
 
     let failed = sweep.measure(&results);
     let reported = report::write_beside(results);
@@ -91,7 +100,7 @@ impl<'a> Sweep<'a> {
             plan: options.plan()?,
             setup: options.setup()?,
         };
-        let ports = sweep.most_connections() + 1;
+        let ports = sweep.most_connections() + sweep.setup.clients.len();
         ensure!(
             usize::from(options.port) + ports <= 1 << 16,
             "this plan takes {ports} ports from --port {}: choose a lower one",
@@ -129,6 +138,7 @@ impl<'a> Sweep<'a> {
     fn prepare(&self, folder: &Path, earlier: Option<Results>) -> Result<Results> {
         self.get_consent()?;
         interrupt::catch()?;
+        tell("Checking the hosts.");
         let site = self.survey()?;
         if let Some(results) = earlier {
             resume::ensure_same(folder, "site", &results.manifest.site, &site)?;
@@ -138,17 +148,14 @@ impl<'a> Sweep<'a> {
         let manifest = Manifest {
             format: results::FORMAT.into(),
             version: results::VERSION,
-            label: None,
+            label: self.options.label.clone(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             setup: self.setup.clone(),
             exceptions: self.plan.points().iter().filter_map(exception).collect(),
             site,
             plan: self.plan.clone(),
         };
-        Ok(Results {
-            folder: folder.into(),
-            manifest,
-        })
+        Results::create(folder, manifest)
     }
 
     fn get_consent(&self) -> Result<()> {

@@ -57,7 +57,8 @@ pub struct Options {
     #[arg(long, conflicts_with = "address", help_heading = "Hosts")]
     shm: bool,
     /// The engine's first port; each client thread takes the next
-    #[arg(long, default_value_t = 7204, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Hosts")]
+    // Far from the engine's default, where a server that somebody has started by hand would be.
+    #[arg(long, default_value_t = 27204, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Hosts")]
     pub port: u16,
     /// Keep the target's jobs on these CPUs, such as 0-7,16
     #[arg(long, value_name = "LIST", help_heading = "Hosts")]

@@ -2,41 +2,47 @@
 
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Sweep;
 use crate::{
     fio::{
-        Host,
-        probe::{self, Answer},
-        record::{Backing, Link, Versions},
+        Host, probe,
+        record::{Backing, Link, Record, Versions},
     },
+    plan::{Plan, Point, Wait},
     results::{Machine, Site},
-    system::System,
+    units::Size,
 };
 
-impl Sweep<'_> {
-    /// The target tries the real address and workspace. Nothing is written to it.
-    pub fn survey(&self) -> Result<Site> {
-        let answers = self.ask_every_host()?;
-        if self.setup.clients.len() > 1 {
-            self.check_ports()?;
-        }
+pub const ASSUMED_CPUS: usize = 64;
 
-        let answer_of = |host| {
-            answers
+impl Sweep<'_> {
+    /// Writes nothing to the workspace.
+    pub fn survey(&self) -> Result<Site> {
+        let records = self.ask_every_host()?;
+        let machine = |(index, host)| {
+            let (_, record) = records
                 .iter()
                 .find(|(asked, _)| *asked == host)
-                .expect("every host was asked")
+                .expect("every host was asked");
+            machine(record, &records).with_context(|| {
+                format!(
+                    "{} does not tell its CPUs: install this release of the plugin there",
+                    self.describe(index)
+                )
+            })
         };
-        let mut machines = self
+        let mut machines: Vec<_> = self
             .hosts()
-            .map(answer_of)
-            .map(|(host, answer)| machine(host, answer));
-        let target = &answers[0].1.record;
+            .enumerate()
+            .map(machine)
+            .collect::<Result<_>>()?;
+        let (_, target) = &records[0];
         let site = Site {
-            target: machines.next().expect("the target was asked"),
-            clients: machines.collect(),
+            command: Some(env!("CARGO_PKG_VERSION").into()),
+            target: machines.remove(0),
+            clients: machines,
             link: target
                 .link
                 .clone()
@@ -48,47 +54,61 @@ impl Sweep<'_> {
         };
         for (index, client) in (1..).zip(&site.clients) {
             ensure!(
-                self.setup.address.is_some() || client.name == site.target.name,
-                "shm works only within one machine, but the target is on {} and {} on {}: give --address",
-                site.target.name,
-                self.describe(index),
-                client.name
+                self.setup.address.is_some() || client.is(&site.target),
+                "shm works only within one machine, and {} is not on the target's: give --address",
+                self.describe(index)
             );
         }
+        self.try_a_read(&site)?;
         Ok(site)
     }
 
     /// Each once, the target first. The error names all that are not ready.
-    fn ask_every_host(&self) -> Result<Vec<(&Host, Answer)>> {
+    fn ask_every_host(&self) -> Result<Vec<(&Host, Record)>> {
         let hosts = crate::distinct(self.hosts());
-        let mut probes = vec![(hosts[0], self.idle_server()?)];
-        for (port, &host) in (self.options.port + 1..=u16::MAX).zip(&hosts[1..]) {
+        let mut probes = vec![(hosts[0], self.largest_idle_server()?)];
+        let free_port = self.options.port + self.most_connections() as u16;
+        for (port, &host) in (free_port..=u16::MAX).zip(&hosts[1..]) {
             let engine = self.options.engine(host)?;
             probes.push((host, probe::smallest_server(&engine, port)));
         }
-        let (mut answers, mut faults) = (Vec::new(), String::new());
+        let (mut records, mut faults) = (Vec::new(), String::new());
         for (host, answer) in hosts
             .into_iter()
             .zip(probe::ask(&self.options.fio, probes)?)
         {
             let index = self.hosts().position(|it| it == host).unwrap_or(0);
             match answer {
-                Ok(answer) => answers.push((host, answer)),
+                Ok(record) => records.push((host, record)),
                 Err(error) => faults += &format!("\n  {}: {error:#}", self.describe(index)),
             }
         }
         ensure!(faults.is_empty(), "nothing was run, because of{faults}");
-        Ok(answers)
+        Ok(records)
     }
 
-    /// Several client hosts start ahead of the target, and must not find somebody else's server on
-    /// its ports.
-    fn check_ports(&self) -> Result<()> {
-        let probe = vec![(&self.setup.target, self.server_on_every_port()?)];
-        let answer = probe::ask(&self.options.fio, probe)?.remove(0);
-        answer
-            .map(drop)
-            .with_context(|| format!("nothing was run, because of {}", self.describe(0)))
+    /// Or a client host that cannot reach the target would wait out every run of the plan.
+    fn try_a_read(&self, site: &Site) -> Result<()> {
+        let trial = Sweep {
+            options: self.options,
+            setup: self.setup.clone(),
+            plan: Plan {
+                runtime_ms: self.plan.runtime_ms.min(200),
+                ramp_time_ms: 0,
+                ..self.plan.clone()
+            },
+        };
+        let point = Point {
+            wait: Wait::Blocking,
+            block_size: Size(self.plan.size.0.min(4096)),
+            read_percent: 100,
+            ..Point::default()
+        };
+        let (verdict, _) = trial.run_once(&point, &trial.jobs(&point, site)?)?;
+        if let Some(error) = verdict.error {
+            bail!("nothing was run, because of\n  {error}");
+        }
+        Ok(())
     }
 
     /// For a dry run, which asks no host: the others are taken to be large, and a workspace to be
@@ -100,8 +120,9 @@ impl Sweep<'_> {
             } else {
                 Host::Local.to_string()
             },
+            number: None,
             cpus: if *host == Host::Local {
-                local_cpus()
+                thread::available_parallelism().map_or(1, usize::from)
             } else {
                 ASSUMED_CPUS
             },
@@ -109,6 +130,7 @@ impl Sweep<'_> {
             versions: Versions::default(),
         };
         Site {
+            command: None,
             target: machine(&self.setup.target),
             clients: self.setup.clients.iter().map(machine).collect(),
             link: Link::default(),
@@ -120,21 +142,39 @@ impl Sweep<'_> {
     }
 }
 
-pub const ASSUMED_CPUS: usize = 64;
-
-fn machine(host: &Host, answer: &Answer) -> Machine {
-    let here = *host == Host::Local;
-    Machine {
-        name: answer.record.job.host.clone(),
-        cpus: if here { local_cpus() } else { answer.cpus },
-        cpu_model: System::real()
-            .field("proc/cpuinfo", "model name")
-            .filter(|_| here),
-        versions: answer.record.versions.clone(),
-    }
+/// A machine's number is the place of its first host among `all`.
+fn machine(record: &Record, all: &[(&Host, Record)]) -> Option<Machine> {
+    let boot_id = |record: &Record| record.machine.as_ref()?.boot_id.clone();
+    let hardware = record.machine.as_ref()?;
+    Some(Machine {
+        name: record.job.host.clone(),
+        number: boot_id(record).and_then(|id| {
+            all.iter()
+                .position(|(_, other)| boot_id(other).as_ref() == Some(&id))
+        }),
+        cpus: hardware.cpus?,
+        cpu_model: hardware.cpu_model.clone(),
+        versions: record.versions.clone(),
+    })
 }
 
-/// Unlike fio's count, this knows about `taskset` and a container's quota.
-fn local_cpus() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn machines_are_told_apart_whatever_their_names() {
+        let all = [("localhost", "a"), ("localhost", "b"), ("container", "a")].map(|(name, id)| {
+            let record = json!({
+                "job": {"host": name},
+                "machine": {"cpus": 2, "boot_id": id},
+                "versions": {"fiorpma": "", "fio": ""},
+            });
+            (&Host::Local, serde_json::from_value(record).unwrap())
+        });
+        let [target, clone, container] = [0, 1, 2].map(|n| machine(&all[n].1, &all).unwrap());
+        assert!(!clone.is(&target) && container.is(&target));
+    }
 }

@@ -45,15 +45,8 @@ fn ctrl_c_on_shm_leaves_no_fio_and_the_same_command_finishes_the_interleaved_rou
     assert_eq!(order, all[done..]);
     assert_eq!(column(&report_rows(&lab), "runs"), ["2", "2"]);
     assert_eq!(saved(&lab, &rows[0], 1, "client-1.json"), kept);
-    assert_eq!(
-        command()
-            .args(["--fio", "./no-fio"])
-            .run()
-            .succeeded()
-            .stderr,
-        "",
-        "nothing is left to run"
-    );
+    let again = command().args(["--fio", "./no-fio"]).run().succeeded();
+    assert!(again.stderr.starts_with("Nothing was run: "), "{again}");
 }
 
 #[test]
@@ -61,10 +54,23 @@ fn a_failed_point_on_shm_is_shown_and_tried_again_while_the_rest_go_on() {
     let lab = Lab::new();
     let port = lab.ports(3);
     let command = || sweep(&lab, port, &plan(1, briefly(), "threads = [3, 1]")).arg("--local");
+    // The run of three threads waits at a gate, until a stranger has taken one of its ports.
+    lab.shell(
+        r#"cat > gated-fio << END
+#!/bin/bash
+jobs=\$(cat)
+until [[ \$* != *json+* || \$jobs != *numjobs=3* || -e $PWD/gate ]]; do sleep 0.02; done
+exec fio "\$@" <<< "\$jobs"
+END
+chmod +x gated-fio"#,
+    );
+    let mut first = command().arg("--fio").arg(lab.path("gated-fio")).start();
+    first.wait_for("1/2, ");
     let stranger = lab
         .fio([lab.server(port + 2).with("busy_wait_polling=0")])
         .listening();
-    command().run().failed_with(&[
+    lab.file("gate", "");
+    first.finish().failed_with(&[
         "Failed: GPSPM blocking",
         "the target on this host",
         "1 run failed",
@@ -112,6 +118,10 @@ fn other_results_and_other_files_on_shm_are_never_overwritten() {
         .args(["--client-cpus", "0"])
         .run()
         .failed_with(&["setup.client_cpus"]);
+    command(&first)
+        .args(["--label", "after"])
+        .run()
+        .failed_with(&["label was null and is now \"after\""]);
     command(&format!(
         "# The same plan.\r\n{}",
         first.replace("'1m'", "'1024KiB'")

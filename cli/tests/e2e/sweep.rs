@@ -33,6 +33,7 @@ fn a_sweep_saves_every_run_and_reports_what_fio_measured() {
         assert_agrees_with_fio(&rows[1], &saved(&lab, &rows[1], 1, "client-1.json"));
         assert!(saved(&lab, &rows[1], 1, "client-1.log").contains("method=apm"));
         assert!(page.contains("Soft-RoCE, not an RDMA card."));
+        assert!(page.contains("APM without --direct-write-to-pmem."));
     } else {
         assert_eq!(column(&rows, "status"), ["ok", "not possible"]);
         assert!(
@@ -61,6 +62,8 @@ fn every_axis_reaches_fio_on_shm() {
         ("rw", "rw"),
         ("rwmixread", "25"),
         ("rate_iops", "500,1500"),
+        ("size", "1048576"),
+        ("scramble_buffers", "0"),
     ] {
         assert_eq!(clients[0]["job options"][option], value, "{option}");
     }
@@ -105,6 +108,23 @@ fn nothing_spins_on_one_cpu_on_shm() {
     );
     assert!(saved(&lab, &rows[2], 1, "client-1.fio").contains("busy_wait_polling=0"));
     assert!(report_page(&lab).contains("The clients blocked instead of polling"));
+}
+
+#[test]
+fn jobs_that_cannot_start_on_shm_end_the_sweep_before_it_takes_the_folder() {
+    let lab = Lab::new();
+    for (flag, host) in [("--target-cpus", "target"), ("--client-cpus", "client")] {
+        let run = sweep(&lab, lab.ports(2), &plan(1, briefly(), ""))
+            .args(["--local", flag, "1000"])
+            .run()
+            .failed_with(&[
+                "nothing was run",
+                &format!("the {host} on this host"),
+                "CPU",
+            ]);
+        assert!(!run.stderr.contains("plugin"), "{run}");
+        assert!(!lab.path("results").exists());
+    }
 }
 
 #[test]

@@ -52,6 +52,19 @@ fn a_mistyped_workspace_on_shm_is_not_created() {
 }
 
 #[test]
+fn a_workspace_on_shm_that_is_too_small_for_the_last_point_is_refused_before_the_first() {
+    let lab = Lab::new();
+    let original = vec![0xa5; 2 * MIB as usize];
+    let file = lab.file("small", &original);
+    sweep(&lab, lab.ports(4), &plan(1, briefly(), "threads = [1, 3]"))
+        .args(["--local", "--yes", "--workspace"])
+        .arg(&file)
+        .run()
+        .failed_with(&["up to 3 MiB", "nothing was run", "it has 2097152 bytes"]);
+    assert!(fs::read(&file).unwrap() == original && !lab.path("results").exists());
+}
+
+#[test]
 #[ignore = "needs the guest"]
 fn apm_on_pmem_runs_only_with_direct_writes() {
     let lab = Lab::new();
@@ -67,6 +80,7 @@ fn apm_on_pmem_runs_only_with_direct_writes() {
         (column(&rows, "status"), &*rows[0]["backing"]),
         (vec!["ok", "not possible"], "devdax")
     );
+    assert_eq!(rows[0]["persistent"], "true");
     assert!(
         rows[1]["remarks"].contains("--direct-write-to-pmem")
             && !report_page(&lab).contains("not persistent memory")
@@ -77,5 +91,7 @@ fn apm_on_pmem_runs_only_with_direct_writes() {
         .arg("--direct-write-to-pmem")
         .run()
         .succeeded();
-    assert_eq!(column(&report_rows(&lab), "status"), ["ok"]);
+    let row = &report_rows(&lab)[0];
+    assert_eq!((&*row["status"], &*row["persistent"]), ("ok", "false"));
+    assert!(report_page(&lab).contains("writes were not persistent."));
 }

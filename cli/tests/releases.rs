@@ -2,11 +2,7 @@
 
 mod common;
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::{fs, path::PathBuf};
 
 use common::*;
 use harness::Lab;
@@ -42,18 +38,9 @@ fn sweeps_with_debians_releases_on_shm() {
 }
 
 #[test]
-#[ignore = "needs other fio releases"]
+#[ignore = "needs other fio releases, and micromamba"]
 fn sweeps_with_fio_3_41_on_shm() {
-    if fio("3.41").exists() {
-        sweeps_with("3.41");
-    } else {
-        // Past the test harness's capture, so that it is seen.
-        writeln!(
-            io::stderr(),
-            "NOT RUN: fio 3.41 comes from conda-forge, and needs micromamba"
-        )
-        .unwrap();
-    }
+    sweeps_with("3.41");
 }
 
 #[test]
