@@ -1,6 +1,6 @@
 //! Jobs that cannot work are refused at once, with the option, its value, the cause and the remedy.
 
-use harness::{Job, Lab, Outcome, guest};
+use harness::{Job, Lab, MIB, Outcome, guest};
 use std::path::Path;
 
 /// Options, and the pieces of the error that they must bring.
@@ -174,8 +174,22 @@ fn what_is_beyond_the_device_is_refused_on_rdma() {
         ("role=server serverip=192.0.2.2", &["serverip=192.0.2.2", "192.0.2.1 (d0)"]),
     ]);
     // Apart, because a failed server would end this client's wait for its own.
-    let pieces = ["bs=16777216", "limit of rxe0", "8388608"];
-    assert_refused(&lab, &client, &[("bs=16m size=16m", &pieces)]);
+    let large = "bs=16m size=16m";
+    match lab
+        .shell("ibv_devinfo -v | awk '/max_msg_sz/ { print $2 }'")
+        .trim()
+    {
+        "0x800000" => {
+            let pieces = ["bs=16777216", "limit of rxe0", "8388608"];
+            assert_refused(&lab, &client, &[(large, &pieces)]);
+        }
+        // Newer kernels take more than the engine does.
+        "0x80000000" => {
+            let run = lab.fio([client.with(large)]).run().succeeded();
+            assert_eq!(run.job("client").written(), 16 * MIB);
+        }
+        other => panic!("rxe0 takes messages of {other} bytes"),
+    }
 }
 
 #[test]

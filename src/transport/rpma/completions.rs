@@ -121,25 +121,20 @@ pub unsafe fn received<'a>(
     }
 }
 
-/// `None` for work that was merely flushed from a queue pair that had ended already.
 #[cold]
-pub fn failure_of(completion: &sys::ibv_wc) -> Option<Error> {
+pub fn failure_of(status: sys::ibv_wc_status) -> Error {
     // SAFETY: libibverbs returns a static string for any status.
-    let status =
-        unsafe { CStr::from_ptr(sys::ibv_wc_status_str(completion.status)) }.to_string_lossy();
-    Some(match completion.status {
-        sys::IBV_WC_WR_FLUSH_ERR => return None,
-        sys::IBV_WC_RETRY_EXC_ERR => {
-            failure!(
-                EHOSTUNREACH,
-                "{status}: the link is down or the other end is gone; check both"
-            )
-        }
+    let words = unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy();
+    match status {
+        sys::IBV_WC_RETRY_EXC_ERR | sys::IBV_WC_WR_FLUSH_ERR => failure!(
+            EHOSTUNREACH,
+            "{words}: the link is down or the other end is gone; check both"
+        ),
         _ => failure!(
             ECONNABORTED,
-            "the card reports: {status}; check the link, and the other end's messages"
+            "the card reports: {words}; check the link, and the other end's messages"
         ),
-    })
+    }
 }
 
 /// One receive queue for all connections, with a completion queue that holds only receives.

@@ -102,7 +102,9 @@ pub struct Connection {
     /// The completion queue raised an event since it was last polled.
     pub stirred: bool,
     /// Once it has ended: the failure, if it was no plain disconnect.
-    pub ended: Option<Option<Error>>,
+    ended: Option<Option<Error>>,
+    /// The queue pair has stopped, and thrown work away.
+    is_flushed: bool,
 }
 
 impl Connection {
@@ -166,6 +168,7 @@ impl Connection {
                 awaited: 0,
                 stirred: false,
                 ended: None,
+                is_flushed: false,
             })
         }
     }
@@ -201,8 +204,29 @@ impl Connection {
     }
 
     /// Keeps the first cause, which is the real one.
-    pub fn end(&mut self, cause: Option<Error>) {
+    fn end(&mut self, cause: Option<Error>) {
         self.ended = Some(self.ended.take().flatten().or(cause));
+    }
+
+    #[cold]
+    pub fn note_failed(&mut self, completion: &sys::ibv_wc) {
+        match completion.status {
+            sys::IBV_WC_WR_FLUSH_ERR => self.is_flushed = true,
+            status => self.end(Some(completions::failure_of(status))),
+        }
+    }
+
+    /// `Some` once it has ended, with the failure if that was no plain disconnect.
+    #[inline]
+    pub fn take_end(&mut self) -> Option<Option<Error>> {
+        // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
+        let cause_of_flush = || {
+            let is_iwarp = self.mailboxes.outbox.registration.peer.device.kind == "iWARP";
+            (!is_iwarp).then(|| completions::failure_of(sys::IBV_WC_WR_FLUSH_ERR))
+        };
+        self.ended
+            .take()
+            .or_else(|| self.is_flushed.then(cause_of_flush))
     }
 
     /// librpma's flags and context for work with this ticket.
@@ -303,7 +327,7 @@ impl Connection {
                     self.awaited = self.awaited.saturating_sub(1);
                     on_event(Event::Finished(completion.wr_id));
                 }
-                _ => self.end(completions::failure_of(completion)),
+                _ => self.note_failed(completion),
             }
             Ok(())
         })

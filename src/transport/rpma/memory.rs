@@ -20,7 +20,7 @@ use crate::{
 /// Its owner drops it after the queue pairs that use it, and before the memory.
 pub struct Registration {
     raw: Owned<sys::rpma_mr_local>,
-    _peer: Rc<Peer>,
+    pub peer: Rc<Peer>,
 }
 
 impl Registration {
@@ -51,7 +51,7 @@ impl Registration {
         };
         Ok(Self {
             raw: raw.map_err(blame_locked_memory)?,
-            _peer: Rc::clone(peer),
+            peer: Rc::clone(peer),
         })
     }
 
@@ -91,6 +91,9 @@ pub fn blame_locked_memory(error: Error) -> Error {
              /etc/security/limits.conf",
             limit / 1024
         )),
+        None if refused => {
+            error.advise("the kernel or the device cannot pin that much; lower size or iodepth")
+        }
         _ => error,
     }
 }

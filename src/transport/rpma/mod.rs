@@ -73,10 +73,7 @@ impl Connections {
         total += self.poll_shared(&mut on_event)?;
         self.parting.clear();
         for seat in 0..self.seats.len() {
-            if let Some(cause) = self.seats[seat]
-                .as_mut()
-                .and_then(|connection| connection.ended.take())
-            {
+            if let Some(cause) = self.seats[seat].as_mut().and_then(Connection::take_end) {
                 self.disconnect(seat);
                 on_event(seat, Event::Ended(cause));
                 total += 1;
@@ -105,7 +102,7 @@ impl Connections {
                         completions::received(completion, &shared.inbox, index)
                     });
                 }
-                Some((_, connection)) => connection.end(completions::failure_of(completion)),
+                Some((_, connection)) => connection.note_failed(completion),
                 None => {}
             }
             shared.post(index)
