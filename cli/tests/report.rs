@@ -1,5 +1,5 @@
-//! `fiorpma report`, on the stored sample. Every later release must open `results-v1`: never
-//! regenerate it.
+//! `fiorpma report`, on the stored samples. Every later release must open `results-v1*`: never
+//! regenerate them.
 
 mod common;
 
@@ -13,10 +13,14 @@ const ODD_TEXT: &str = "=1+1, \"é\" <script>document.title=1</script><img src=x
 const FIRST_RUNS: &str = "runs/gpspm-blocking-bs512-t1-d1-b1-r0-random-rate0-load0-auto";
 
 fn copy_sample(lab: &Lab, name: &str) {
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/results-v1");
+    copy_stored(lab, "results-v1", name);
+}
+
+fn copy_stored(lab: &Lab, stored: &str, name: &str) {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
     lab.program("cp")
         .arg("-r")
-        .arg(sample)
+        .arg(tests.join(stored))
         .arg(lab.path(name))
         .run()
         .succeeded();
@@ -82,6 +86,43 @@ fn the_sample_of_version_1_gives_the_figures_that_it_always_gave() {
         "<h2>Conditions",
     ];
     assert!(order.map(at).is_sorted());
+}
+
+#[test]
+fn the_sample_of_version_1_from_rdma_and_a_device_dax_does_too() {
+    let lab = Lab::new();
+    copy_stored(&lab, "results-v1-rdma", "results");
+    report(&lab, &["results"]).succeeded();
+    let rows = totals(&lab);
+    for (name, expected) in [
+        ("method", ["gpspm", "apm"]),
+        ("status", ["ok"; 2]),
+        ("transport", ["rdma"; 2]),
+        ("backing", ["devdax"; 2]),
+        ("persistent", ["true", "false"]),
+    ] {
+        assert_eq!(column(&rows, name), expected);
+    }
+    // Worked out from the saved JSON of both runs, apart from this program.
+    for (name, gpspm, apm) in [
+        ("ios", 5549.0, 6209.0),
+        ("kiops", 5.5359, 6.1936),
+        ("bandwidth_mb_s", 22.7038, 25.3813),
+        ("read_mb_s", 6.6059, 7.4685),
+        ("write_mb_s", 16.0979, 17.9128),
+        ("mean_us", 544.8874, 392.8134),
+        ("read_mean_us", 427.878, 377.8833),
+        ("write_mean_us", 592.9225, 399.0383),
+        ("p99_us", 1318.912, 1187.84),
+        ("server_cpu_percent", 91.7681, 0.4146),
+    ] {
+        assert_figure(&rows[0], name, gpspm);
+        assert_figure(&rows[1], name, apm);
+    }
+    let page = report_page(&lab);
+    let (caveats, _) = page.split_once("Bandwidth at its best").unwrap();
+    assert!(caveats.contains("Soft-RoCE, not an RDMA card."));
+    assert!(caveats.contains("APM's writes were not persistent."));
 }
 
 #[test]
