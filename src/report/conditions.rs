@@ -101,9 +101,7 @@ impl Conditions {
                 "direct_write_to_pmem=1 is not true of a software device, which writes through \
                  the CPU's cache: APM runs, and its writes are NOT persistent"
             }
-            Role::Client(client)
-                if client.persist != Persist::Write && self.device.kind == "iWARP" =>
-            {
+            Role::Client(client) if client.persist != Persist::Write && self.device.is_iwarp() => {
                 "iWARP completes a write once it is sent, so without persist=write its latency \
                  holds no round trip"
             }

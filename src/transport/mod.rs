@@ -119,6 +119,12 @@ pub struct Device {
     pub longest_transfer: Option<u64>,
 }
 
+impl Device {
+    pub fn is_iwarp(&self) -> bool {
+        self.kind == "iWARP"
+    }
+}
+
 /// A client's I/O buffers, which belong to someone else.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffers {

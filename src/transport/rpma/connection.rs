@@ -221,7 +221,7 @@ impl Connection {
     pub fn take_end(&mut self) -> Option<Option<Error>> {
         // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
         let cause_of_flush = || {
-            let is_iwarp = self.mailboxes.outbox.registration.peer.device.kind == "iWARP";
+            let is_iwarp = self.mailboxes.outbox.registration.peer.device.is_iwarp();
             (!is_iwarp).then(|| completions::failure_of(sys::IBV_WC_WR_FLUSH_ERR))
         };
         self.ended
