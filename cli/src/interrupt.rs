@@ -23,7 +23,7 @@ pub fn catch() -> io::Result<()> {
 }
 
 fn ignored(signal: i32) -> bool {
-    crate::system::System::real().status_mask("SigIgn") & (1 << (signal - 1)) != 0
+    platform::System::real().status_mask("SigIgn") & (1 << (signal - 1)) != 0
 }
 
 pub fn requested() -> bool {

@@ -9,7 +9,6 @@ mod plan;
 mod report;
 mod results;
 mod sweep;
-mod system;
 mod units;
 
 use std::{

@@ -1,7 +1,8 @@
 //! NUMA placement, and the CPU governor.
 
+use platform::System;
+
 use super::{Finding, Level, memory::DAX_DEVICES, rdma::Card};
-use crate::system::System;
 
 const NODES: &str = "sys/devices/system/node";
 const POLICIES: &str = "sys/devices/system/cpu/cpufreq";

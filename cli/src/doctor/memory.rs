@@ -1,12 +1,13 @@
 //! The locked-memory limit, and persistent memory.
 
+use platform::System;
 use rustix::{
     fs::{Access, access},
     process::{Resource, getrlimit},
 };
 
 use super::{Finding, Level};
-use crate::{system::System, units::Size};
+use crate::units::Size;
 
 const CAP_IPC_LOCK: u64 = 1 << 14;
 /// The built-in plan's largest workspace, and as much again for buffers and queues.

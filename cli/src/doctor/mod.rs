@@ -8,10 +8,11 @@ mod software;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use platform::System;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{fio::Fio, interrupt, print, system::System, units::counted};
+use crate::{fio::Fio, interrupt, print, units::counted};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -2,8 +2,9 @@
 
 use std::{net::IpAddr, process::Command};
 
+use platform::System;
+
 use super::{Finding, Level};
-use crate::system::System;
 
 const DEVICES: &str = "sys/class/infiniband";
 const LARGEST_MTU: u32 = 4096;

@@ -39,7 +39,7 @@ impl System {
     }
 
     /// The value of the first `name: value` line in a file.
-    fn field(&self, path: &str, name: &str) -> Option<String> {
+    pub fn field(&self, path: &str, name: &str) -> Option<String> {
         let text = self.read(path)?;
         let mut fields = text.lines().filter_map(|line| line.split_once(':'));
         fields
