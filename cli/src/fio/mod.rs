@@ -1,10 +1,10 @@
 //! Drives fio, which does all the measuring.
 
-mod crew;
 mod host;
 mod job_file;
 pub mod output;
 pub mod probe;
+mod processes;
 pub mod record;
 
 use std::{
@@ -15,10 +15,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub use crew::{Crew, Cut, Member};
 pub use host::Host;
 pub use job_file::{JobFile, Literal};
 pub use output::Output;
+pub use processes::{Process, Processes, WaitError};
 
 const PLUGIN: &str = "libfiorpma.so";
 
@@ -56,12 +56,12 @@ impl Fio {
             .arg(argument)
             .output()
             .with_context(|| self.cannot_run())?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        let error_message = String::from_utf8_lossy(&output.stderr);
         ensure!(
             output.status.success(),
             "{} {argument} failed: {}",
             self.program.display(),
-            complaint.trim()
+            error_message.trim()
         );
         Ok(String::from_utf8_lossy(&output.stdout).trim().into())
     }

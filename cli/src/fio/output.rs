@@ -40,7 +40,7 @@ impl Output {
     }
 
     /// The line that best says what went wrong.
-    pub fn complaint(&self) -> Option<String> {
+    pub fn error_message(&self) -> Option<String> {
         let engine = self
             .log
             .lines()
@@ -166,12 +166,12 @@ mod tests {
     fn the_engine_explains_a_failure_better_than_fio() {
         let fio = "<a> fio: pid=7, err=22\n";
         assert_eq!(
-            Output::new(fio, "").complaint().unwrap(),
+            Output::new(fio, "").error_message().unwrap(),
             "fio: pid=7, err=22"
         );
         assert_eq!(
             Output::new(fio, "fiorpma: client: error: no device\n")
-                .complaint()
+                .error_message()
                 .unwrap(),
             "no device"
         );

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    Crew, Cut, Fio, Host, JobFile, Literal, Member, Output, output::ERROR_TAG, record::Record,
+    Fio, Host, JobFile, Literal, Output, Process, Processes, WaitError, output::ERROR_TAG,
+    record::Record,
 };
 use crate::interrupt::Interrupted;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A server that needs no RDMA device and next to no memory.
 pub fn smallest_server(engine: &Literal, port: u16) -> JobFile {
@@ -34,26 +35,30 @@ pub fn ask(fio: &Fio, hosts: Vec<(&Host, JobFile)>) -> Result<Vec<Result<Record>
         String::new()
     };
     // Only the normal format has the line in which a fio server tells its release.
-    let mut crew = Crew::new(fio, "normal");
+    let mut processes = Processes::new(fio, "normal");
     let mut asked = Vec::new();
     for (host, mut server) in hosts {
-        crew.start(host, server.set("runtime", "1ms"))?;
+        processes.start(host, server.set("runtime", "1ms"))?;
         asked.push(host);
     }
-    if crew.wait_until(PATIENCE, |members| members.iter().all(Member::ended))
-        == Err(Cut::Interrupted)
+    if processes.wait_until(PROBE_TIMEOUT, |all| all.iter().all(Process::ended))
+        == Err(WaitError::Interrupted)
     {
         bail!(Interrupted);
     }
-    let answer = |(host, member): (&Host, &Member)| {
-        ensure!(member.ended(), "no answer in {} s", PATIENCE.as_secs());
-        let output = member.output();
+    let answer = |(host, process): (&Host, &Process)| {
+        ensure!(
+            process.ended(),
+            "no answer in {} s",
+            PROBE_TIMEOUT.as_secs()
+        );
+        let output = process.output();
         if *host != Host::Local {
             check_release(&output, &release)?;
         }
         read(&output)
     };
-    Ok(asked.into_iter().zip(crew.members()).map(answer).collect())
+    Ok(asked.into_iter().zip(processes.all()).map(answer).collect())
 }
 
 fn check_release(output: &Output, ours: &str) -> Result<()> {
@@ -75,7 +80,7 @@ fn check_release(output: &Output, ours: &str) -> Result<()> {
         {
             bail!(
                 "it cannot be reached ({}): check the name, and run `fio --server` there",
-                output.complaint().unwrap_or_default()
+                output.error_message().unwrap_or_default()
             )
         }
         // Releases that differ in protocol hang up on each other before they have given their
@@ -87,16 +92,16 @@ fn check_release(output: &Output, ours: &str) -> Result<()> {
 }
 
 fn read(output: &Output) -> Result<Record> {
-    let complaint = || {
+    let error_message = || {
         output
-            .complaint()
+            .error_message()
             .unwrap_or_else(|| "fio ended without a reason".into())
     };
-    ensure!(!output.log.contains(ERROR_TAG), complaint());
+    ensure!(!output.log.contains(ERROR_TAG), error_message());
     ensure!(
         !output.log.contains("not loadable"),
         "fio cannot load the plugin ({}): install fiorpma there, or give the plugin's path",
-        complaint()
+        error_message()
     );
-    Record::parse(output.records.first().with_context(complaint)?)
+    Record::parse(output.records.first().with_context(error_message)?)
 }

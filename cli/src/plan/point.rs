@@ -116,7 +116,7 @@ impl TryFrom<String> for Wait {
 }
 
 /// One setting of a point, in words.
-pub struct Trait {
+pub struct Setting {
     pub axis: Option<Against>,
     pub words: String,
     /// The usual value, which goes without saying unless the point's neighbours have another.
@@ -153,8 +153,8 @@ impl Point {
         }
     }
 
-    pub fn traits(&self) -> [Trait; 9] {
-        let on = |axis, words, plain| Trait {
+    pub fn settings(&self) -> [Setting; 9] {
+        let on = |axis, words, plain| Setting {
             axis: Some(axis),
             words,
             plain,
@@ -177,7 +177,7 @@ impl Point {
         [
             on(Against::BlockSize, self.block_size.to_string(), false),
             on(Against::ReadPercent, mix, false),
-            Trait {
+            Setting {
                 axis: None,
                 words: format!("{} offsets", self.pattern),
                 plain: false,
@@ -191,7 +191,7 @@ impl Point {
             ),
             on(Against::Rate, rate, self.rate == 0),
             on(Against::Load, load, self.load == 0),
-            Trait {
+            Setting {
                 axis: None,
                 words: format!("wire={}", self.wire),
                 plain: self.wire == Wire::Auto,
@@ -202,7 +202,7 @@ impl Point {
     /// Everything but the variant, in words.
     pub fn workload(&self) -> String {
         let words: Vec<_> = self
-            .traits()
+            .settings()
             .into_iter()
             .filter(|it| !it.plain)
             .map(|it| it.words)

@@ -66,17 +66,17 @@ impl<'a> Section<'a> {
 
     /// A point's settings that are, or are not, `common` to the study. Its axis is neither.
     fn words(&self, point: &Point, common: bool) -> impl Iterator<Item = String> {
-        let traits = point
-            .traits()
+        let settings = point
+            .settings()
             .into_iter()
             .enumerate()
             .filter(|(_, it)| it.axis != Some(self.study.against));
-        traits.filter_map(move |(index, it)| {
+        settings.filter_map(move |(index, it)| {
             let everywhere = self
                 .study
                 .points
                 .iter()
-                .all(|other| other.traits()[index].words == it.words);
+                .all(|other| other.settings()[index].words == it.words);
             (everywhere == common && !(common && it.plain)).then_some(it.words)
         })
     }
@@ -109,7 +109,7 @@ impl<'a> Section<'a> {
     /// Where a point lies on the study's axis, in words.
     pub fn place(&self, point: &Point) -> Option<String> {
         point
-            .traits()
+            .settings()
             .into_iter()
             .find(|it| it.axis == Some(self.study.against))
             .map(|it| it.words)

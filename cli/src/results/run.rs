@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::fio::{JobFile, Output, output::Statistics, record::Record};
 
-const VERDICT: &str = "run.json";
+const STATUS: &str = "run.json";
 
 #[derive(Serialize, Deserialize)]
-pub struct Verdict {
+pub struct Status {
     pub started: String,
     /// None if the run succeeded.
     pub error: Option<String>,
@@ -41,11 +41,8 @@ pub fn side_name(index: usize) -> String {
 }
 
 /// The names and contents of a run's files.
-pub fn files(verdict: &Verdict, sides: &[(&JobFile, Output)]) -> Result<Vec<(String, String)>> {
-    let mut files = vec![(
-        VERDICT.into(),
-        serde_json::to_string_pretty(verdict)? + "\n",
-    )];
+pub fn files(status: &Status, sides: &[(&JobFile, Output)]) -> Result<Vec<(String, String)>> {
+    let mut files = vec![(STATUS.into(), serde_json::to_string_pretty(status)? + "\n")];
     for (index, (jobs, output)) in sides.iter().enumerate() {
         let side = side_name(index);
         files.push((format!("{side}.fio"), jobs.text().into()));
@@ -64,8 +61,8 @@ pub fn files(verdict: &Verdict, sides: &[(&JobFile, Output)]) -> Result<Vec<(Str
 impl Run {
     /// The error is why the run failed, or why it cannot be read.
     pub fn read(folder: &Path, clients: usize) -> Result<Self> {
-        let verdict: Verdict = read(folder, VERDICT, |json| Ok(serde_json::from_str(json)?))?;
-        if let Some(error) = verdict.error {
+        let status: Status = read(folder, STATUS, |json| Ok(serde_json::from_str(json)?))?;
+        if let Some(error) = status.error {
             bail!(error);
         }
         let side = |index| {
@@ -81,7 +78,7 @@ impl Run {
             })
         };
         Ok(Self {
-            start_skew_ms: verdict.start_skew_ms,
+            start_skew_ms: status.start_skew_ms,
             target: side(0)?,
             clients: (1..=clients).map(side).collect::<Result<_>>()?,
         })

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The jobs of one role on one host that need a CPU.
-struct Demand<'a> {
+struct CpuDemand<'a> {
     machine: &'a Machine,
     allowed: Option<&'a CpuList>,
     jobs: usize,
@@ -20,7 +20,7 @@ impl Sweep<'_> {
             .why_no_apm(site)
             .filter(|_| point.method == Method::Apm);
         apm.map(|why| Exception::Impossible(why.into()))
-            .or_else(|| self.crowding(point, site))
+            .or_else(|| self.oversubscription(point, site))
     }
 
     fn why_no_apm(&self, site: &Site) -> Option<&'static str> {
@@ -37,18 +37,18 @@ impl Sweep<'_> {
 
     /// A job that spins while another waits for its CPU measures the scheduler's time slice. So
     /// where jobs outnumber CPUs, clients block, and a server that is meant to spin is not run.
-    fn crowding(&self, point: &Point, site: &Site) -> Option<Exception> {
+    fn oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
         let servers = if point.method == Method::Gpspm {
             self.connections(point)
         } else {
             0
         };
-        let target = Demand {
+        let target = CpuDemand {
             machine: &site.target,
             allowed: self.options.target_cpus.as_ref(),
             jobs: servers,
         };
-        let client = |machine| Demand {
+        let client = |machine| CpuDemand {
             machine,
             allowed: self.options.client_cpus.as_ref(),
             jobs: point.threads as usize,
@@ -75,7 +75,7 @@ impl Sweep<'_> {
     }
 }
 
-impl Demand<'_> {
+impl CpuDemand<'_> {
     fn shares_cpus_with(&self, other: &Self) -> bool {
         let apart = self
             .allowed
@@ -85,15 +85,15 @@ impl Demand<'_> {
     }
 
     fn shortage(&self, all: &[Self]) -> Option<String> {
-        let rivals: Vec<_> = all
+        let sharing: Vec<_> = all
             .iter()
             .filter(|other| other.shares_cpus_with(self))
             .collect();
-        let lists: Option<Vec<_>> = rivals.iter().map(|rival| rival.allowed).collect();
+        let lists: Option<Vec<_>> = sharing.iter().map(|demand| demand.allowed).collect();
         let shared = lists.map_or(self.machine.cpus, |lists| {
             crate::distinct(lists.iter().flat_map(|list| &list.0)).len()
         });
-        let together = (rivals.iter().map(|rival| rival.jobs).sum(), shared);
+        let together = (sharing.iter().map(|demand| demand.jobs).sum(), shared);
         let alone = (
             self.jobs,
             self.allowed.map_or(self.machine.cpus, |list| list.0.len()),

@@ -215,13 +215,13 @@ impl<'a> Sweep<'a> {
         for (point, repeat) in runs {
             progress.begin(&format!("round {repeat}, {point}"));
             let jobs = self.jobs(&point, site)?;
-            let (verdict, outputs) = self.run_once(&point, &jobs)?;
+            let (status, outputs) = self.run_once(&point, &jobs)?;
             results.save_run(
                 &point,
                 repeat,
-                &results::run::files(&verdict, &Vec::from_iter(jobs.iter().zip(outputs)))?,
+                &results::run::files(&status, &Vec::from_iter(jobs.iter().zip(outputs)))?,
             )?;
-            if let Some(error) = verdict.error {
+            if let Some(error) = status.error {
                 progress.tell(&format!("Failed: {point}: {error}"));
                 failed += 1;
             }

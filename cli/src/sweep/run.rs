@@ -7,44 +7,44 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::{Sweep, jobs::CONNECT_TIMEOUT};
 use crate::{
     fio::{
-        Crew, Cut, JobFile, Member, Output,
+        JobFile, Output, Process, Processes, WaitError,
         output::{ERROR_TAG, Statistics},
         record::Record,
     },
     interrupt::Interrupted,
     plan::Point,
-    results::run::Verdict,
+    results::run::Status,
 };
 
-const TIME_TO_END: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The fio processes of a run. They are numbered as [`Sweep::hosts`] are, whichever started first.
-struct Launch<'a> {
-    crew: Crew<'a>,
+struct ActiveRun<'a> {
+    processes: Processes<'a>,
     started: Vec<usize>,
 }
 
 /// Why a run did not reach its end.
-enum Halt {
+enum Abort {
     /// This host's fio gave up. What the others say afterwards follows from that.
     Host(usize),
-    Cut(Cut),
-    NoFio(anyhow::Error),
+    Wait(WaitError),
+    Spawn(anyhow::Error),
 }
 
 impl Sweep<'_> {
-    /// A run that fails has that in its verdict. An error ends the sweep.
-    pub fn run_once(&self, point: &Point, jobs: &[JobFile]) -> Result<(Verdict, Vec<Output>)> {
+    /// A run that fails has that in its status. An error ends the sweep.
+    pub fn run_once(&self, point: &Point, jobs: &[JobFile]) -> Result<(Status, Vec<Output>)> {
         let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let mut launch = Launch {
-            crew: Crew::new(&self.options.fio, "json+"),
+        let mut run = ActiveRun {
+            processes: Processes::new(&self.options.fio, "json+"),
             started: Vec::new(),
         };
-        let ending = self.conduct(&mut launch, point, jobs);
-        launch.crew.stop();
+        let ending = self.run_jobs(&mut run, point, jobs);
+        run.processes.stop();
 
         let outputs: Vec<_> = (0..jobs.len())
-            .map(|host| launch.member(host).map(Member::output).unwrap_or_default())
+            .map(|host| run.process(host).map(Process::output).unwrap_or_default())
             .collect();
         let fault = |host: usize| {
             self.check(point, host, &outputs[host])
@@ -53,28 +53,27 @@ impl Sweep<'_> {
         };
         let error = match ending {
             Ok(()) => (0..jobs.len()).rev().find_map(fault),
-            Err(Halt::Host(host)) => {
+            Err(Abort::Host(host)) => {
                 fault(host).or_else(|| Some(format!("{}: fio ended early", self.describe(host))))
             }
-            Err(Halt::Cut(Cut::TimedOut)) => {
+            Err(Abort::Wait(WaitError::TimedOut)) => {
                 Some("fio did not finish in time, and was stopped".into())
             }
-            Err(Halt::Cut(Cut::Interrupted)) => bail!(Interrupted),
-            Err(Halt::NoFio(error)) => return Err(error),
+            Err(Abort::Wait(WaitError::Interrupted)) => bail!(Interrupted),
+            Err(Abort::Spawn(error)) => return Err(error),
         };
         let connected = || {
-            launch
-                .crew
-                .members()
+            run.processes
+                .all()
                 .iter()
-                .flat_map(|member| member.said(": connected to "))
+                .flat_map(|process| process.said(": connected to "))
         };
         let skew = connected()
             .max()
             .zip(connected().min())
             .map_or(Duration::ZERO, |(last, first)| last - first);
         Ok((
-            Verdict {
+            Status {
                 started,
                 error,
                 start_skew_ms: skew.as_millis() as u64,
@@ -83,73 +82,64 @@ impl Sweep<'_> {
         ))
     }
 
-    fn conduct(&self, launch: &mut Launch, point: &Point, jobs: &[JobFile]) -> Result<(), Halt> {
-        let start = |launch: &mut Launch, host: usize| {
-            launch.started.push(host);
-            launch
-                .crew
+    fn run_jobs(&self, run: &mut ActiveRun, point: &Point, jobs: &[JobFile]) -> Result<(), Abort> {
+        let start = |run: &mut ActiveRun, host: usize| {
+            run.started.push(host);
+            run.processes
                 .start(
                     self.hosts().nth(host).expect("a job file for each host"),
                     &jobs[host],
                 )
-                .map_err(Halt::NoFio)
+                .map_err(Abort::Spawn)
         };
         let servers = self.connections(point);
         let clients = 1..jobs.len();
         if clients.len() == 1 {
             // The target first, so that the client cannot reach somebody else's server on a port
             // that is taken.
-            start(launch, 0)?;
-            self.wait(launch, point, CONNECT_TIMEOUT, |_, target| {
+            start(run, 0)?;
+            self.wait(run, point, CONNECT_TIMEOUT, |_, target| {
                 target.said(": listening on ").count() >= servers
             })?;
-            start(launch, 1)?;
+            start(run, 1)?;
         } else {
-            // A fio server takes up to a second to start a job. Clients that are already knocking
+            // A fio server takes up to a second to start a job. Clients that are already connecting
             // start together.
-            clients
-                .clone()
-                .try_for_each(|client| start(launch, client))?;
-            self.wait(launch, point, CONNECT_TIMEOUT, |host, client| {
+            clients.clone().try_for_each(|client| start(run, client))?;
+            self.wait(run, point, CONNECT_TIMEOUT, |host, client| {
                 self.is_local(host) || client.said("Starting ").count() > 0
             })?;
-            start(launch, 0)?;
+            start(run, 0)?;
         }
-        let limit = CONNECT_TIMEOUT + self.plan.run_length() + TIME_TO_END;
-        self.wait(launch, point, limit, |_, member| member.ended())
+        let limit = CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT;
+        self.wait(run, point, limit, |_, process| process.ended())
     }
 
     /// Until every fio that has been started is `ready`, or one has failed.
     fn wait(
         &self,
-        launch: &mut Launch,
+        run: &mut ActiveRun,
         point: &Point,
         limit: Duration,
-        ready: impl Fn(usize, &Member) -> bool,
-    ) -> Result<(), Halt> {
-        let Launch { crew, started } = launch;
-        let failed = |&(&host, member): &(&usize, &Member)| {
-            member.said(ERROR_TAG).count() > 0
-                || member.ended() && self.check(point, host, &member.output()).is_err()
+        ready: impl Fn(usize, &Process) -> bool,
+    ) -> Result<(), Abort> {
+        let ActiveRun { processes, started } = run;
+        let failed = |&(&host, process): &(&usize, &Process)| {
+            process.said(ERROR_TAG).count() > 0
+                || process.ended() && self.check(point, host, &process.output()).is_err()
         };
-        let first_failed = |members: &[Member]| {
+        let first_failed =
+            |all: &[Process]| started.iter().zip(all).find(failed).map(|(&host, _)| host);
+        let all_ready = |all: &[Process]| {
             started
                 .iter()
-                .zip(members)
-                .find(failed)
-                .map(|(&host, _)| host)
+                .zip(all)
+                .all(|(&host, process)| ready(host, process))
         };
-        let all_ready = |members: &[Member]| {
-            started
-                .iter()
-                .zip(members)
-                .all(|(&host, member)| ready(host, member))
-        };
-        crew.wait_until(limit, |members| {
-            all_ready(members) || first_failed(members).is_some()
-        })
-        .map_err(Halt::Cut)?;
-        first_failed(crew.members()).map_or(Ok(()), |host| Err(Halt::Host(host)))
+        processes
+            .wait_until(limit, |all| all_ready(all) || first_failed(all).is_some())
+            .map_err(Abort::Wait)?;
+        first_failed(processes.all()).map_or(Ok(()), |host| Err(Abort::Host(host)))
     }
 
     /// Goes by what fio printed: `fio --client` exits with 0 even when its jobs never started.
@@ -190,14 +180,16 @@ impl Sweep<'_> {
             }
             Ok(())
         };
-        judge().map_err(|error: anyhow::Error| output.complaint().map_or(error, anyhow::Error::msg))
+        judge().map_err(|error: anyhow::Error| {
+            output.error_message().map_or(error, anyhow::Error::msg)
+        })
     }
 }
 
-impl Launch<'_> {
-    fn member(&self, host: usize) -> Option<&Member> {
-        self.crew
-            .members()
+impl ActiveRun<'_> {
+    fn process(&self, host: usize) -> Option<&Process> {
+        self.processes
+            .all()
             .get(self.started.iter().position(|&started| started == host)?)
     }
 }

@@ -104,8 +104,8 @@ impl Sweep<'_> {
             read_percent: 100,
             ..Point::default()
         };
-        let (verdict, _) = trial.run_once(&point, &trial.jobs(&point, site)?)?;
-        if let Some(error) = verdict.error {
+        let (status, _) = trial.run_once(&point, &trial.jobs(&point, site)?)?;
+        if let Some(error) = status.error {
             bail!("nothing was run, because of\n  {error}");
         }
         Ok(())

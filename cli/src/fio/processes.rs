@@ -16,19 +16,19 @@ use super::{Fio, Host, JobFile, Output};
 use crate::{interrupt, tell};
 
 /// Long, because every wake-up here takes a CPU from a job that is being measured.
-const LOOK_UP_EVERY: Duration = Duration::from_millis(200);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
-const TIME_TO_STOP: Duration = Duration::from_secs(8);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const SIGINT_INTERVAL: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub struct Crew<'a> {
+pub struct Processes<'a> {
     fio: &'a Fio,
     format: &'static str,
-    members: Vec<Member>,
+    all: Vec<Process>,
     sender: Sender<Event>,
     events: Receiver<Event>,
 }
 
-pub struct Member {
+pub struct Process {
     child: Child,
     host: Host,
     lines: Vec<Line>,
@@ -47,16 +47,16 @@ enum Stream {
     Err,
 }
 
-/// A member's next line, or the end of one of its streams.
+/// A process's next line, or the end of one of its streams.
 struct Event(usize, Option<Line>);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cut {
+pub enum WaitError {
     Interrupted,
     TimedOut,
 }
 
-impl Member {
+impl Process {
     pub fn ended(&self) -> bool {
         self.open_streams == 0
     }
@@ -82,22 +82,22 @@ impl Member {
     }
 }
 
-impl<'a> Crew<'a> {
+impl<'a> Processes<'a> {
     /// `format` is fio's `--output-format`.
     pub fn new(fio: &'a Fio, format: &'static str) -> Self {
         let (sender, events) = channel();
         Self {
             fio,
             format,
-            members: Vec::new(),
+            all: Vec::new(),
             sender,
             events,
         }
     }
 
     /// In the order of their start.
-    pub fn members(&self) -> &[Member] {
-        &self.members
+    pub fn all(&self) -> &[Process] {
+        &self.all
     }
 
     /// Each host gets a fio of its own, so that every line is known to be that host's.
@@ -122,7 +122,7 @@ impl<'a> Crew<'a> {
             .take()
             .expect("piped")
             .write_all(jobs.text().as_bytes());
-        self.members.push(Member {
+        self.all.push(Process {
             child,
             host: host.clone(),
             lines: Vec::new(),
@@ -132,7 +132,7 @@ impl<'a> Crew<'a> {
     }
 
     fn listen(&self, stream: Stream, pipe: impl Read + Send + 'static) {
-        let (member, sender) = (self.members.len(), self.sender.clone());
+        let (process, sender) = (self.all.len(), self.sender.clone());
         thread::spawn(move || {
             let lines = BufReader::new(pipe).split(b'\n').map_while(Result::ok);
             let line = |bytes: Vec<u8>| Line {
@@ -144,35 +144,35 @@ impl<'a> Crew<'a> {
                 .map(line)
                 .map(Some)
                 .chain([None])
-                .try_for_each(|line| sender.send(Event(member, line)));
+                .try_for_each(|line| sender.send(Event(process, line)));
         });
     }
 
     pub fn wait_until(
         &mut self,
         limit: Duration,
-        done: impl Fn(&[Member]) -> bool,
-    ) -> Result<(), Cut> {
+        done: impl Fn(&[Process]) -> bool,
+    ) -> Result<(), WaitError> {
         let start = Instant::now();
         loop {
             if interrupt::requested() {
-                return Err(Cut::Interrupted);
-            } else if done(&self.members) {
+                return Err(WaitError::Interrupted);
+            } else if done(&self.all) {
                 return Ok(());
             } else if start.elapsed() > limit {
-                return Err(Cut::TimedOut);
+                return Err(WaitError::TimedOut);
             }
             self.take_events();
         }
     }
 
     fn take_events(&mut self) {
-        let first = self.events.recv_timeout(LOOK_UP_EVERY).ok();
-        for Event(member, line) in first.into_iter().chain(self.events.try_iter()) {
-            let member = &mut self.members[member];
+        let first = self.events.recv_timeout(POLL_INTERVAL).ok();
+        for Event(process, line) in first.into_iter().chain(self.events.try_iter()) {
+            let process = &mut self.all[process];
             match line {
-                Some(line) => member.lines.push(line),
-                None => member.open_streams = member.open_streams.saturating_sub(1),
+                Some(line) => process.lines.push(line),
+                None => process.open_streams = process.open_streams.saturating_sub(1),
             }
         }
     }
@@ -182,42 +182,42 @@ impl<'a> Crew<'a> {
     pub fn stop(&mut self) {
         let start = Instant::now();
         let mut asked = 0;
-        while !self.members.iter().all(Member::ended) && start.elapsed() < TIME_TO_STOP {
-            if start.elapsed() >= ASK_AGAIN_AFTER * asked {
+        while !self.all.iter().all(Process::ended) && start.elapsed() < STOP_TIMEOUT {
+            if start.elapsed() >= SIGINT_INTERVAL * asked {
                 // A fio server forgets a stop that comes before its jobs. A local fio does not, and
                 // would answer a second one in the middle of its JSON.
-                self.signal(Signal::INT, |member| {
-                    !member.ended() && (member.host != Host::Local || asked == 0)
+                self.signal(Signal::INT, |process| {
+                    !process.ended() && (process.host != Host::Local || asked == 0)
                 });
                 asked += 1;
             }
             self.take_events();
         }
         self.signal(Signal::KILL, |_| true);
-        for member in self.members.iter_mut().filter(|member| !member.ended()) {
-            if member.host != Host::Local {
+        for process in self.all.iter_mut().filter(|process| !process.ended()) {
+            if process.host != Host::Local {
                 tell(&format!(
                     "{} does not answer. Any jobs that it has end with their runtime.",
-                    member.host
+                    process.host
                 ));
             }
-            member.open_streams = 0;
+            process.open_streams = 0;
         }
     }
 
     /// Children are reaped only on drop, so their process groups cannot have become anyone else's.
-    fn signal(&self, signal: Signal, whom: impl Fn(&Member) -> bool) {
-        for member in self.members.iter().filter(|member| whom(member)) {
-            let _ = kill_process_group(Pid::from_child(&member.child), signal);
+    fn signal(&self, signal: Signal, whom: impl Fn(&Process) -> bool) {
+        for process in self.all.iter().filter(|process| whom(process)) {
+            let _ = kill_process_group(Pid::from_child(&process.child), signal);
         }
     }
 }
 
-impl Drop for Crew<'_> {
+impl Drop for Processes<'_> {
     fn drop(&mut self) {
         self.stop();
-        for member in &mut self.members {
-            let _ = member.child.wait();
+        for process in &mut self.all {
+            let _ = process.child.wait();
         }
     }
 }
