@@ -69,14 +69,17 @@ compat: need-run-guest-compat plugin
 		test --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(WITHOUT_CONDA) $(T)
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
-.PHONY: bench bench-compare bench-micro test-bench
-bench: bench-compare bench-micro
+.PHONY: bench bench-compare bench-micro bench-report test-bench
+bench: bench-compare bench-micro bench-report
 
 bench-compare: need-bench$(if $(SERVERIP),,-guest) plugin
 	@benches/compare/main.py $(if $(SERVERIP),--serverip='$(SERVERIP)') $(BENCH)
 
 bench-micro: need-bench
 	cargo bench --package fiorpma --bench micro
+
+bench-report: need-bench cli
+	@benches/compare/report.py $(RELEASE)/fiorpma
 
 test: test-bench
 test-bench: need-bench

@@ -47,7 +47,7 @@ fn main() -> ExitCode {
     run(Command::parse()).unwrap_or_else(|error| {
         tell(&format!("fiorpma: {}", format!("{error:#}").trim_end()));
         if error.is::<interrupt::Interrupted>() {
-            ExitCode::from(130)
+            ExitCode::from(interrupt::EXIT_CODE)
         } else {
             ExitCode::FAILURE
         }
@@ -89,12 +89,6 @@ fn tell(line: &str) {
 }
 
 /// Each item once, in the order of first appearance.
-fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = Vec::new();
-    for item in items {
-        if !seen.contains(&item) {
-            seen.push(item);
-        }
-    }
-    seen
+fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    itertools::Itertools::unique(items.into_iter()).collect()
 }

@@ -3,34 +3,13 @@
 
 mod common;
 
-use std::{fs, path::Path};
+use std::fs;
 
 use common::*;
 use harness::{Lab, Outcome};
 use serde_json::{Value, json};
 
 const ODD_TEXT: &str = "=1+1, \"é\" <script>document.title=1</script><img src=x> &amp;";
-const FIRST_RUNS: &str = "runs/gpspm-blocking-bs512-t1-d1-b1-r0-random-rate0-load0-auto";
-
-fn copy_sample(lab: &Lab, name: &str) {
-    copy_stored(lab, "results-v1", name);
-}
-
-fn copy_stored(lab: &Lab, stored: &str, name: &str) {
-    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
-    lab.program("cp")
-        .arg("-r")
-        .arg(tests.join(stored))
-        .arg(lab.path(name))
-        .run()
-        .succeeded();
-}
-
-fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
-    let mut json = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    change(&mut json);
-    fs::write(path, format!("{json:#}\n")).unwrap();
-}
 
 fn report(lab: &Lab, folders: &[&str]) -> Outcome {
     let folders = folders.iter().map(|folder| lab.path(folder));

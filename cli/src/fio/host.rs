@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 const FIO_SERVER_PORT: u16 = 8765;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Host {
     Local,

@@ -1,12 +1,14 @@
 //! Reads what fio prints: its JSON, and the text around it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 pub const ERROR_TAG: &str = ": error: ";
 const RECORD_TAG: &str = "fiorpma-report: ";
+/// fio prints six decimals, and the top is a petabyte a second or a latency of eleven days.
+const PLAUSIBLE: RangeInclusive<f64> = 1e-6..=1e15;
 
 /// Everything that one fio printed, taken apart.
 #[derive(Default)]
@@ -84,7 +86,7 @@ fn split_json(text: &str) -> (&str, &str, &str) {
 }
 
 #[derive(Deserialize)]
-pub struct Statistics {
+struct Statistics {
     #[serde(alias = "client_stats")]
     jobs: Vec<Job>,
 }
@@ -119,17 +121,40 @@ pub struct Latency {
     pub bins: BTreeMap<u64, u64>,
 }
 
-impl Statistics {
-    pub fn parse(text: &str) -> Result<Self> {
+impl Job {
+    /// Reads a job and its clones. Asking by name leaves out the "All clients" sum that
+    /// `fio --client` adds.
+    pub fn parse_all(text: &str, name: &str) -> Result<Vec<Self>> {
         let (_, json, _) = split_json(text);
-        anyhow::ensure!(!json.is_empty(), "fio printed no results");
-        serde_json::from_str(json).context("fio's JSON cannot be read")
+        ensure!(!json.is_empty(), "fio printed no results");
+        let Statistics { mut jobs } =
+            serde_json::from_str(json).context("fio's JSON cannot be read")?;
+        jobs.retain(|job| job.jobname == name);
+        jobs.iter().try_for_each(Self::check)?;
+        Ok(jobs)
     }
 
-    /// A job and its clones. Asking by name leaves out the "All clients" sum that `fio --client`
-    /// adds.
-    pub fn jobs(&self, name: &str) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(move |job| job.jobname == name)
+    /// Refuses what no run can have measured, so that every sum, ratio and axis stays finite.
+    fn check(&self) -> Result<()> {
+        let possible = |name: &str, value: f64| {
+            ensure!(
+                value == 0.0 || PLAUSIBLE.contains(&value),
+                "{name} cannot be {value:e}"
+            );
+            Ok(())
+        };
+        for io in [&self.read, &self.write] {
+            possible("bw_bytes", io.bw_bytes)?;
+            possible("iops", io.iops)?;
+            possible("total_ios", io.total_ios as f64)?;
+            possible("lat_ns.mean", io.lat_ns.mean)?;
+            possible("lat_ns.N", io.lat_ns.samples as f64)?;
+            for (&nanoseconds, &count) in &io.lat_ns.bins {
+                possible("a number in lat_ns.bins", nanoseconds.max(count) as f64)?;
+            }
+        }
+        possible("usr_cpu", self.usr_cpu)?;
+        possible("sys_cpu", self.sys_cpu)
     }
 }
 
@@ -150,16 +175,13 @@ mod tests {
             output.log,
             "note: {odd}\n<a> Starting 1 thread\n<a> \nbye\n"
         );
-        assert_eq!(
-            Statistics::parse(&stdout).unwrap().jobs("client").count(),
-            0
-        );
+        assert!(Job::parse_all(&stdout, "client").unwrap().is_empty());
     }
 
     #[test]
     fn missing_or_cut_json_is_an_error() {
-        assert!(Statistics::parse("fio: failed parsing\n").is_err());
-        assert!(Statistics::parse("{\n  \"jobs\" : [\n").is_err());
+        assert!(Job::parse_all("fio: failed parsing\n", "client").is_err());
+        assert!(Job::parse_all("{\n  \"jobs\" : [\n", "client").is_err());
     }
 
     #[test]

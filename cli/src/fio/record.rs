@@ -37,7 +37,7 @@ pub struct Versions {
     pub kernel: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Link {
     pub transport: String,
     pub device: Option<String>,

@@ -1,27 +1,28 @@
 //! The TOML form of a plan.
 
-use std::{fmt::Display, str::FromStr, time::Duration};
+use std::{fmt::Display, fs, path::Path, str::FromStr};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
 use super::{
-    Plan, Study,
     point::{Against, Method, Pattern, Point, Show, Wait, Wire},
+    study::{
+        DAY_MS, MAX_DEPTH, MAX_POINTS_IN_A_STUDY, MAX_RATE, MAX_REPEATS, MAX_THREADS, Plan, Study,
+    },
 };
 use crate::units::Size;
 
 const VERSION: i64 = 1;
-const MOST_POINTS_IN_A_STUDY: usize = 2000;
-const LARGEST_BLOCK: Size = Size(1 << 30);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PlanFile {
     #[serde(rename = "version")]
     _version: Option<One<Within<1, 1>>>,
-    repeats: Option<One<Within<1, 1000>>>,
+    repeats: Option<One<Within<1, MAX_REPEATS>>>,
     runtime: Option<One<Millis>>,
     ramp_time: Option<One<Millis>>,
     size: Option<One<Size>>,
@@ -38,19 +39,24 @@ struct StudyFile {
     method: Option<Axis<Method>>,
     wait: Option<Axis<Wait>>,
     block_size: Option<Axis<Size>>,
-    threads: Option<Axis<Within<1, 1024>>>,
-    depth: Option<Axis<Within<1, 65535>>>,
-    batch: Option<Axis<Within<1, 65535>>>,
+    threads: Option<Axis<Within<1, MAX_THREADS>>>,
+    depth: Option<Axis<Within<1, MAX_DEPTH>>>,
+    batch: Option<Axis<Within<1, MAX_DEPTH>>>,
     read_percent: Option<Axis<Within<0, 100>>>,
     pattern: Option<Axis<Pattern>>,
-    rate: Option<Axis<Within<0, 1_000_000_000>>>,
+    rate: Option<Axis<Within<0, MAX_RATE>>>,
     load: Option<Axis<Within<0, 100>>>,
     wire: Option<Axis<Wire>>,
 }
 
+pub fn read(path: &Path) -> Result<Plan> {
+    let read = || parse(&decode(&fs::read(path)?)?);
+    read().with_context(|| format!("plan {}", path.display()))
+}
+
 /// Takes UTF-8, and the UTF-16 that Windows tools write, each with or without the mark that they
 /// put first.
-pub fn decode(bytes: &[u8]) -> Result<String> {
+fn decode(bytes: &[u8]) -> Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
         String::from_utf16(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
@@ -75,90 +81,46 @@ pub fn parse(text: &str) -> Result<Plan> {
         );
     }
     let file: PlanFile = toml::from_str(text)?;
-    ensure!(
-        !file.study.is_empty(),
-        "it has no [[study]]: `fiorpma plan` prints a plan to start from"
-    );
-    let mut plan = Plan {
+    let expand = |(number, study): (u32, StudyFile)| {
+        study.expand().with_context(|| format!("study {number}"))
+    };
+    let plan = Plan {
         repeats: file.repeats.map_or(3, |One(Within(repeats))| repeats),
         runtime_ms: file.runtime.map_or(5000, |One(Millis(millis))| millis),
         ramp_time_ms: file.ramp_time.map_or(1000, |One(Millis(millis))| millis),
         size: file.size.map_or(Size(64 << 20), |One(size)| size),
-        studies: Vec::new(),
+        studies: (1..).zip(file.study).map(expand).try_collect()?,
     };
-    ensure!(plan.runtime_ms >= 10, "runtime must be 10ms or more");
-    ensure!(plan.size.0 <= 1 << 44, "size must be 16 TiB or less");
-    for (number, study) in (1..).zip(file.study) {
-        plan.studies.push(
-            study
-                .expand(plan.size)
-                .with_context(|| format!("study {number}"))?,
-        );
-    }
+    plan.check()?;
     Ok(plan)
 }
 
 impl StudyFile {
-    fn expand(self, size: Size) -> Result<Study> {
-        let mut points = vec![Point::default()];
-        vary(&mut points, self.method, |point, method| {
-            point.method = method
-        })?;
-        vary(&mut points, self.wait, |point, wait| point.wait = wait)?;
-        vary(&mut points, self.wire, |point, wire| point.wire = wire)?;
-        vary(&mut points, self.pattern, |point, pattern| {
-            point.pattern = pattern
-        })?;
-        vary(&mut points, self.load, |point, Within(load)| {
-            point.load = load
-        })?;
-        vary(&mut points, self.rate, |point, Within(rate)| {
-            point.rate = rate
-        })?;
-        vary(&mut points, self.read_percent, |point, Within(percent)| {
-            point.read_percent = percent
-        })?;
-        vary(&mut points, self.threads, |point, Within(threads)| {
-            point.threads = threads
-        })?;
-        vary(&mut points, self.depth, |point, Within(depth)| {
-            point.depth = depth
-        })?;
-        vary(&mut points, self.batch, |point, Within(batch)| {
-            point.batch = batch
-        })?;
-        vary(&mut points, self.block_size, |point, block_size| {
-            point.block_size = block_size
-        })?;
+    fn expand(self) -> Result<Study> {
+        let all = &mut vec![Point::default()];
+        vary(all, self.method, |it, method| it.method = method)?;
+        vary(all, self.wait, |it, wait| it.wait = wait)?;
+        vary(all, self.wire, |it, wire| it.wire = wire)?;
+        vary(all, self.pattern, |it, pattern| it.pattern = pattern)?;
+        vary(all, self.load, |it, load| it.load = load.0)?;
+        vary(all, self.rate, |it, rate| it.rate = rate.0)?;
+        vary(all, self.read_percent, |it, mix| it.read_percent = mix.0)?;
+        vary(all, self.threads, |it, threads| it.threads = threads.0)?;
+        vary(all, self.depth, |it, depth| it.depth = depth.0)?;
+        vary(all, self.batch, |it, batch| it.batch = batch.0)?;
+        vary(all, self.block_size, |it, size| it.block_size = size)?;
+        // APM gives the server nothing to wait for.
+        for point in all.iter_mut().filter(|it| it.method == Method::Apm) {
+            point.wait = Wait::Blocking;
+        }
 
         let (One(show), One(against)) = (self.show, self.against);
-        for point in &mut points {
-            let block = point.block_size;
-            ensure!(
-                (1..=LARGEST_BLOCK.0).contains(&block.0),
-                "block_size {block} is not from 1 B to {LARGEST_BLOCK}"
-            );
-            ensure!(
-                block.0 <= size.0,
-                "block_size {block} does not fit in size {size}: raise size"
-            );
-            ensure!(
-                against != Against::Rate || point.rate > 0,
-                "rate 0 means no limit, which has no place on an axis of rates: give it a study of its own"
-            );
-            // APM gives the server nothing to wait for.
-            if point.method == Method::Apm {
-                point.wait = Wait::Blocking;
-            }
-        }
-        let title = self
-            .title
-            .unwrap_or_else(|| format!("The {show} against {against}").replace('_', " "));
+        let title = || format!("The {show} against {against}").replace('_', " ");
         Ok(Study {
-            title,
+            title: self.title.unwrap_or_else(title),
             show,
             against,
-            points: crate::distinct(points),
+            points: all.drain(..).unique().collect(),
         })
     }
 }
@@ -167,22 +129,20 @@ impl StudyFile {
 fn vary<T: Copy>(
     points: &mut Vec<Point>,
     axis: Option<Axis<T>>,
-    set: impl Fn(&mut Point, T),
+    set: fn(&mut Point, T),
 ) -> Result<()> {
     let Some(Axis(values)) = axis else {
         return Ok(());
     };
-    if points.len() * values.len() > MOST_POINTS_IN_A_STUDY {
-        bail!("its axes combine into more than {MOST_POINTS_IN_A_STUDY} points: split it");
-    }
-    let with = |mut point, value| {
+    ensure!(
+        points.len() * values.len() <= MAX_POINTS_IN_A_STUDY,
+        "its axes combine into more than {MAX_POINTS_IN_A_STUDY} points: split it"
+    );
+    let with = |(&(mut point), &value)| {
         set(&mut point, value);
         point
     };
-    *points = points
-        .iter()
-        .flat_map(|&point| values.iter().map(move |&value| with(point, value)))
-        .collect();
+    *points = iproduct!(&*points, &values).map(with).collect();
     Ok(())
 }
 
@@ -263,7 +223,7 @@ impl FromStr for Millis {
         humantime::parse_duration(&format!("{}{unit}", text.trim()))
             .ok()
             .filter(|time| {
-                time.subsec_nanos() % 1_000_000 == 0 && *time <= Duration::from_secs(24 * 3600)
+                time.subsec_nanos() % 1_000_000 == 0 && time.as_millis() <= DAY_MS.into()
             })
             .map(|time| Self(time.as_millis() as u64))
             .ok_or_else(|| {
@@ -312,7 +272,7 @@ mod tests {
             (2, 1500, 2000, Size(8 << 20))
         );
         assert_eq!(
-            Vec::from_iter(plan.points().iter().map(Point::id)),
+            Vec::from_iter(plan.points().map(Point::id)),
             [
                 "gpspm-polling-bs4096-t1-d1-b1-r0-random-rate0-load0-auto",
                 "gpspm-50us-bs256-t2-d8-b4-r30-sequential-rate900-load25-classic",
@@ -341,7 +301,6 @@ mod tests {
         let points: Vec<_> = parse(&text)
             .unwrap()
             .points()
-            .iter()
             .map(|it| (it.variant(), it.block_size.0))
             .collect();
         let expected = ["GPSPM polling", "GPSPM spinning 50 µs", "APM"]

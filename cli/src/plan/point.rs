@@ -2,11 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Size, counted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Point {
     pub method: Method,
     pub wait: Wait,
@@ -24,7 +25,7 @@ pub struct Point {
 /// An enum that plans, job files and results all spell with the same words.
 macro_rules! words {
     ($name:ident { $($variant:ident = $word:literal),+ }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum $name {
             $(#[serde(rename = $word)] $variant),+
         }
@@ -64,7 +65,7 @@ words!(Against {
 });
 
 /// What the server does when no request is there.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Wait {
     Polling,
@@ -121,6 +122,13 @@ pub struct Setting {
     pub words: String,
     /// The usual value, which goes without saying unless the point's neighbours have another.
     pub plain: bool,
+}
+
+impl Setting {
+    pub fn describe<'a>(settings: impl IntoIterator<Item = &'a Self>) -> String {
+        let unusual = settings.into_iter().filter(|it| !it.plain);
+        unusual.map(|it| &it.words).join(", ")
+    }
 }
 
 impl Point {
@@ -201,13 +209,13 @@ impl Point {
 
     /// Everything but the variant, in words.
     pub fn workload(&self) -> String {
-        let words: Vec<_> = self
-            .settings()
-            .into_iter()
-            .filter(|it| !it.plain)
-            .map(|it| it.words)
-            .collect();
-        words.join(", ")
+        Setting::describe(&self.settings())
+    }
+
+    /// The point's setting of an axis, in words.
+    pub fn place(&self, axis: Against) -> Option<String> {
+        let mut settings = self.settings().into_iter();
+        Some(settings.find(|it| it.axis == Some(axis))?.words)
     }
 
     /// Where the point lies along an axis. The server's CPU use is measured, not set.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use maud::{Markup, PreEscaped};
 use plotters::{coord::Shift, element::DashedPathElement, prelude::*};
 
-use super::axis::Axis;
+use super::{axis::Axis, figures::Spread};
 
 /// plotters draws in whole pixels, so charts are drawn at twice their size on the page.
 const SIZE: (u32, u32) = (960, 600);
@@ -43,14 +43,6 @@ pub struct Style {
     pub colour: usize,
     pub shape: usize,
     pub dashed: bool,
-}
-
-/// A value, and the least and most of its runs.
-#[derive(Clone, Copy)]
-pub struct Spread {
-    pub value: f64,
-    pub least: f64,
-    pub most: f64,
 }
 
 pub struct Mark {

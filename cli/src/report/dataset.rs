@@ -1,8 +1,11 @@
 //! One sweep's results, read and added up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, fmt};
 
-use super::figures::{Estimate, Metric, Sample};
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+
+use super::figures::{Figures, Sample};
 use crate::{
     fio::record::{Link, Record},
     plan::{Method, Point},
@@ -17,23 +20,23 @@ pub struct Dataset {
     pub label: String,
     pub manifest: Manifest,
     pub seen: Seen,
-    points: BTreeMap<String, Measured>,
+    /// In the order of the plan.
+    pub points: IndexMap<Point, Measured>,
 }
 
 /// What the engine's records say about the runs.
 #[derive(Default)]
 pub struct Seen {
-    pub client_links: Vec<Link>,
+    pub client_links: IndexSet<Link>,
     pub wires: BTreeSet<String>,
     pub target_numa: BTreeSet<(u32, u32)>,
 }
 
 #[derive(Default)]
 pub struct Measured {
-    /// One for each run that succeeded.
-    pub total: Vec<Sample>,
-    /// The same for each client host, if there are several.
-    pub hosts: Vec<Vec<Sample>>,
+    pub total: Figures,
+    /// The figures of each client host, if there are several.
+    pub hosts: Vec<Figures>,
     pub failed: usize,
     pub impossible: bool,
     pub clients_block: bool,
@@ -41,56 +44,38 @@ pub struct Measured {
     /// have the target to themselves for a while.
     pub excess_percent: Option<u64>,
     /// All that a reader must know about this point.
-    pub remarks: Vec<String>,
+    pub remarks: Vec<Remark>,
 }
 
-/// A point as measured by all clients, or by one host.
-#[derive(Clone, Copy)]
-pub enum Scope {
-    Total,
-    Host(usize),
+#[derive(PartialEq, Eq, Hash)]
+pub enum Remark {
+    Failed(String),
+    Note(String),
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Failed(why) => write!(f, "Failed: {why}"),
+            Self::Note(text) => f.write_str(text),
+        }
+    }
 }
 
 impl Dataset {
-    pub fn load(results: Results) -> Self {
-        let mut seen = Seen::default();
-        let points = results.manifest.plan.points();
-        let points = points
-            .iter()
-            .map(|point| (point.id(), Measured::load(&results, point, &mut seen)))
-            .collect();
-        let folder_name = || {
-            Some(
-                results
-                    .folder
-                    .canonicalize()
-                    .ok()?
-                    .file_name()?
-                    .to_string_lossy()
-                    .into(),
-            )
-        };
-        let label = results
-            .manifest
-            .label
-            .clone()
-            .or_else(folder_name)
-            .unwrap_or_default();
-        Self {
-            label,
+    pub fn load(results: Results) -> Result<Self> {
+        let (mut seen, mut points) = (Seen::default(), IndexMap::new());
+        for point in results.manifest.plan.points() {
+            points.insert(*point, Measured::load(&results, point, &mut seen)?);
+        }
+        let folder = results.folder.canonicalize().unwrap_or_default();
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        Ok(Self {
+            label: results.manifest.label.clone().unwrap_or(name.into()),
             manifest: results.manifest,
             seen,
             points,
-        }
-    }
-
-    /// None if the point is not in this sweep's plan.
-    pub fn point(&self, point: &Point) -> Option<&Measured> {
-        self.points.get(&point.id())
-    }
-
-    pub fn estimate(&self, point: &Point, scope: Scope, metric: Metric) -> Option<Estimate> {
-        Estimate::of(self.point(point)?.samples(scope), metric)
+        })
     }
 
     pub fn client_hosts(&self) -> usize {
@@ -107,17 +92,8 @@ impl Dataset {
 
     /// The points that have figures.
     pub fn measured_points(&self) -> Vec<Point> {
-        let mut points = self.manifest.plan.points();
-        points.retain(|point| self.point(point).is_some_and(|it| !it.total.is_empty()));
-        points
-    }
-
-    /// The total, then each client host if there are several.
-    pub fn scopes(&self) -> impl Iterator<Item = Scope> + use<> {
-        let hosts = self.client_hosts();
-        [Scope::Total]
-            .into_iter()
-            .chain((0..if hosts > 1 { hosts } else { 0 }).map(Scope::Host))
+        let measured = self.points.iter().filter(|(_, it)| it.total.runs > 0);
+        measured.map(|(point, _)| *point).collect()
     }
 
     pub fn client_name(&self, index: usize) -> String {
@@ -129,126 +105,84 @@ impl Dataset {
 
     /// How many runs are planned, have succeeded and have failed.
     pub fn runs(&self) -> (usize, usize, usize) {
-        let sum = |count: &dyn Fn(&Measured) -> usize| {
-            self.points
-                .values()
-                .filter(|it| !it.impossible)
-                .map(count)
-                .sum()
-        };
+        let possible = || self.points.values().filter(|it| !it.impossible);
         (
-            sum(&|_| self.manifest.plan.repeats as usize),
-            sum(&|it| it.total.len()),
-            sum(&|it| it.failed),
+            possible().count() * self.manifest.plan.repeats as usize,
+            possible().map(|it| it.total.runs).sum(),
+            possible().map(|it| it.failed).sum(),
         )
     }
 }
 
-/// What follows a workload in words, if more than one host ran it.
-pub fn client_hosts(datasets: &[Dataset]) -> String {
-    match crate::distinct(datasets.iter().map(Dataset::client_hosts))[..] {
-        [1] => String::new(),
-        [hosts] => format!(", on each of {hosts} client hosts"),
-        _ => ", on each client host".into(),
-    }
-}
-
 impl Measured {
-    fn load(results: &Results, point: &Point, seen: &mut Seen) -> Self {
+    fn load(results: &Results, point: &Point, seen: &mut Seen) -> Result<Self> {
         let mut measured = Self::default();
         match results.exception(point) {
             Some(Exception::Impossible(why)) => {
-                return Self {
-                    impossible: true,
-                    remarks: vec![format!("Not possible: {why}")],
-                    ..measured
-                };
+                measured.impossible = true;
+                measured.note(format!("Not possible: {why}"));
+                return Ok(measured);
             }
             Some(Exception::ClientsBlock(why)) => {
                 measured.clients_block = true;
-                measured.remarks.push(format!(
+                measured.note(format!(
                     "† The clients blocked instead of polling, which adds to latency: {why}"
                 ));
             }
             None => {}
         }
 
-        let plan = &results.manifest.plan;
-        let (mut skew_ms, mut retried) = (0, 0);
-        for repeat in 1..=plan.repeats {
-            retried += results.earlier_attempts(point, repeat);
+        let saved = results.saved(point)?;
+        let (mut skew_ms, mut total, mut hosts) = (0, Vec::new(), Vec::new());
+        for &repeat in &saved.repeats {
             match results.run(point, repeat) {
-                Some(Ok(run)) => {
+                Ok(run) => {
                     skew_ms = skew_ms.max(run.start_skew_ms);
                     seen.add(&run);
-                    measured.add(&run);
+                    let jobs = run.clients.iter().flat_map(|host| &host.jobs);
+                    total.push(Sample::new(jobs, &run.target.jobs));
+                    if run.clients.len() > 1 {
+                        hosts.resize_with(run.clients.len(), Vec::new);
+                        for (samples, host) in hosts.iter_mut().zip(&run.clients) {
+                            samples.push(Sample::new(&host.jobs, &[]));
+                        }
+                    }
                 }
-                Some(Err(error)) => {
-                    measured.failed += 1;
-                    measured.remarks.push(format!("Failed: {error:#}"));
-                }
-                None => {}
+                Err(error) => measured.remarks.push(Remark::Failed(format!("{error:#}"))),
             }
         }
-        let excess = skew_ms as f64 / plan.runtime_ms as f64;
-        if excess > NEGLIGIBLE_EXCESS {
-            let percent = skew_ms.saturating_mul(100).div_ceil(plan.runtime_ms.max(1));
+        measured.failed = saved.repeats.len() - total.len();
+        measured.total = Figures::of(&total);
+        measured.hosts = hosts.iter().map(|samples| Figures::of(samples)).collect();
+
+        let plan = &results.manifest.plan;
+        if skew_ms as f64 / plan.runtime_ms as f64 > NEGLIGIBLE_EXCESS {
+            let percent = (skew_ms * 100).div_ceil(plan.runtime_ms);
             measured.excess_percent = Some(percent);
-            measured.remarks.push(format!(
+            measured.note(format!(
                 "The client threads started up to {skew_ms} ms apart, so their sum may be up to \
                  {percent}% too high"
             ));
         }
-        let missing = plan.repeats as usize - measured.total.len() - measured.failed;
-        let remarks = [
-            (
-                missing > 0,
-                format!("{missing} of {} not made yet", counted(plan.repeats, "run")),
-            ),
-            (
-                retried > 0,
-                format!(
-                    "{} failed before the sweep was resumed",
-                    counted(retried, "attempt")
-                ),
-            ),
-        ];
-        measured.remarks.extend(
-            remarks
-                .into_iter()
-                .filter_map(|(applies, remark)| applies.then_some(remark)),
-        );
+        let missing = plan.repeats as usize - saved.repeats.len();
+        if missing > 0 {
+            let runs = counted(plan.repeats, "run");
+            measured.note(format!("{missing} of {runs} not made yet"));
+        }
+        if saved.failed_attempts > 0 {
+            let attempts = counted(saved.failed_attempts, "attempt");
+            measured.note(format!("{attempts} failed before the sweep was resumed"));
+        }
         measured.remarks.dedup();
-        measured
+        Ok(measured)
     }
 
-    fn add(&mut self, run: &Run) {
-        let by_host: Vec<Vec<_>> = run
-            .clients
-            .iter()
-            .map(|host| host.statistics.jobs("client").collect())
-            .collect();
-        self.total.push(Sample::new(
-            &by_host.concat(),
-            &Vec::from_iter(run.target.statistics.jobs("server")),
-        ));
-        if by_host.len() > 1 {
-            self.hosts.resize_with(by_host.len(), Vec::new);
-            for (samples, jobs) in self.hosts.iter_mut().zip(by_host) {
-                samples.push(Sample::new(&jobs, &[]));
-            }
-        }
-    }
-
-    pub fn samples(&self, scope: Scope) -> &[Sample] {
-        match scope {
-            Scope::Total => &self.total,
-            Scope::Host(index) => self.hosts.get(index).map_or(&[], Vec::as_slice),
-        }
+    fn note(&mut self, text: String) {
+        self.remarks.push(Remark::Note(text));
     }
 
     pub fn status(&self) -> &'static str {
-        match (self.total.len(), self.failed) {
+        match (self.total.runs, self.failed) {
             _ if self.impossible => "not possible",
             (0, 0) => "not run",
             (0, _) => "failed",
@@ -261,12 +195,7 @@ impl Measured {
 impl Seen {
     fn add(&mut self, run: &Run) {
         for record in run.clients.iter().flat_map(|host| &host.records) {
-            self.client_links.extend(
-                record
-                    .link
-                    .clone()
-                    .filter(|link| !self.client_links.contains(link)),
-            );
+            self.client_links.extend(record.link.clone());
             self.wires.extend(record.wire.clone());
         }
         let nodes = |record: &Record| {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use crate::fio::output::{Direction, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +29,22 @@ pub const P50: Metric = Metric::Tail(2);
 pub const P99: Metric = Metric::Tail(100);
 pub const P99_9: Metric = Metric::Tail(1000);
 pub const P99_99: Metric = Metric::Tail(10_000);
+
+/// Every metric, under the name of its column in the CSV.
+pub const METRICS: [(&str, Metric); 12] = [
+    ("bandwidth_mb_s", BANDWIDTH),
+    ("read_mb_s", Metric::Bandwidth(Io::Reads)),
+    ("write_mb_s", Metric::Bandwidth(Io::Writes)),
+    ("kiops", Metric::Iops),
+    ("mean_us", MEAN),
+    ("read_mean_us", Metric::Mean(Io::Reads)),
+    ("write_mean_us", Metric::Mean(Io::Writes)),
+    ("p50_us", P50),
+    ("p99_us", P99),
+    ("p99_9_us", P99_9),
+    ("p99_99_us", P99_99),
+    ("server_cpu_percent", Metric::ServerCpu),
+];
 
 impl Metric {
     pub fn name(self) -> String {
@@ -60,14 +78,13 @@ impl Metric {
     }
 }
 
-/// The I/Os of some jobs. Only sums and counts, so that tallies add up.
-#[derive(Clone, Default)]
+/// The I/Os of some jobs. It holds only sums, so that tallies add up.
+#[derive(Clone, Copy, Default)]
 struct Tally {
     bytes_per_second: f64,
     iops: f64,
-    ios: u64,
+    ios: u128,
     nanoseconds: f64,
-    histogram: BTreeMap<u64, u64>,
 }
 
 impl Tally {
@@ -76,25 +93,75 @@ impl Tally {
         Self {
             bytes_per_second: direction.bw_bytes,
             iops: direction.iops,
-            ios: latency.samples,
+            ios: latency.samples.into(),
             nanoseconds: latency.mean * latency.samples as f64,
-            histogram: latency.bins.clone(),
         }
     }
 
-    fn add(mut self, other: &Self) -> Self {
+    fn add(&mut self, other: Self) {
         self.bytes_per_second += other.bytes_per_second;
         self.iops += other.iops;
         self.ios += other.ios;
         self.nanoseconds += other.nanoseconds;
-        for (&nanoseconds, count) in &other.histogram {
-            *self.histogram.entry(nanoseconds).or_default() += count;
+    }
+}
+
+/// One run, as seen by some or all of its clients.
+#[derive(Default)]
+pub struct Sample {
+    /// Indexed by [`Io`].
+    tallies: [Tally; 3],
+    /// How many I/Os took about so many nanoseconds.
+    histogram: BTreeMap<u64, u128>,
+    server_cpu: Option<f64>,
+}
+
+impl Sample {
+    /// Without servers, the sample has no figure for their CPU use.
+    pub fn new<'a>(clients: impl IntoIterator<Item = &'a Job>, servers: &[Job]) -> Self {
+        let mut sample = Self::default();
+        let [all, reads, writes] = &mut sample.tallies;
+        for job in clients {
+            reads.add(Tally::of(&job.read));
+            writes.add(Tally::of(&job.write));
+            for (&bin, &count) in job.read.lat_ns.bins.iter().chain(&job.write.lat_ns.bins) {
+                *sample.histogram.entry(bin).or_default() += u128::from(count);
+            }
         }
-        self
+        all.add(*reads);
+        all.add(*writes);
+        sample.server_cpu = servers.iter().map(|job| job.usr_cpu + job.sys_cpu).sum1();
+        sample
     }
 
-    fn tail(&self, one_in: u64) -> Option<u64> {
-        let total: u64 = self.histogram.values().sum();
+    /// Takes the I/Os of several runs together. Only the latencies of the result mean anything.
+    fn pooled(samples: &[Self]) -> Self {
+        let mut pool = Self::default();
+        for sample in samples {
+            for (sum, tally) in pool.tallies.iter_mut().zip(sample.tallies) {
+                sum.add(tally);
+            }
+            for (&bin, count) in &sample.histogram {
+                *pool.histogram.entry(bin).or_default() += count;
+            }
+        }
+        pool
+    }
+
+    fn value(&self, metric: Metric) -> Option<f64> {
+        let tally = |io| self.tallies[io as usize];
+        let micros = |io, nanoseconds: f64| (tally(io).ios > 0).then_some(nanoseconds / 1e3);
+        match metric {
+            Metric::Bandwidth(io) => Some(tally(io).bytes_per_second / 1e6),
+            Metric::Iops => Some(tally(Io::All).iops / 1e3),
+            Metric::Mean(io) => micros(io, tally(io).nanoseconds / tally(io).ios as f64),
+            Metric::Tail(one_in) => micros(Io::All, self.tail(one_in.into())? as f64),
+            Metric::ServerCpu => self.server_cpu,
+        }
+    }
+
+    fn tail(&self, one_in: u128) -> Option<u64> {
+        let total: u128 = self.histogram.values().sum();
         let mut below = 0;
         let bin = self.histogram.iter().find(|(_, count)| {
             below += *count;
@@ -104,110 +171,84 @@ impl Tally {
     }
 }
 
-/// One run, as seen by some or all of its clients.
-pub struct Sample {
-    reads: Tally,
-    writes: Tally,
-    all: Tally,
-    server_cpu: Option<f64>,
+/// All that a report needs of a point's runs. It is worked out once, and keeps no histogram.
+#[derive(Default)]
+pub struct Figures {
+    pub runs: usize,
+    pub ios: u128,
+    estimates: Vec<(Metric, Estimate)>,
 }
 
-impl Sample {
-    /// Without servers, the sample has no figure for their CPU use.
-    pub fn new(clients: &[&Job], servers: &[&Job]) -> Self {
-        let sum = |pick: fn(&Job) -> &Direction| {
-            clients
-                .iter()
-                .fold(Tally::default(), |sum, job| sum.add(&Tally::of(pick(job))))
+impl Figures {
+    pub fn of(samples: &[Sample]) -> Self {
+        let pool = Sample::pooled(samples);
+        let ios = pool.tallies[Io::All as usize].ios;
+        let estimate = |&(_, metric): &(&str, Metric)| {
+            let runs = samples.iter().filter_map(|it| it.value(metric));
+            let mut estimate = Estimate::of(&runs.collect_vec())?;
+            match metric {
+                Metric::Tail(one_in) if ios < one_in.into() => return None,
+                Metric::Mean(_) | Metric::Tail(_) => estimate.spread.value = pool.value(metric)?,
+                _ => {}
+            }
+            Some((metric, estimate))
         };
-        let (reads, writes) = (sum(|job| &job.read), sum(|job| &job.write));
-        let server_cpu = servers
-            .iter()
-            .map(|job| job.usr_cpu + job.sys_cpu)
-            .reduce(|a, b| a + b);
         Self {
-            all: reads.clone().add(&writes),
-            reads,
-            writes,
-            server_cpu,
+            runs: samples.len(),
+            ios,
+            estimates: METRICS.iter().filter_map(estimate).collect(),
         }
     }
 
-    fn tally(&self, metric: Metric) -> &Tally {
-        match metric {
-            Metric::Bandwidth(Io::Reads) | Metric::Mean(Io::Reads) => &self.reads,
-            Metric::Bandwidth(Io::Writes) | Metric::Mean(Io::Writes) => &self.writes,
-            _ => &self.all,
-        }
-    }
-
-    fn value(&self, metric: Metric) -> Option<f64> {
-        let tally = self.tally(metric);
-        match metric {
-            Metric::Bandwidth(_) => Some(tally.bytes_per_second / 1e6),
-            Metric::Iops => Some(tally.iops / 1e3),
-            Metric::Mean(_) | Metric::Tail(_) => latency(tally, metric),
-            Metric::ServerCpu => self.server_cpu,
-        }
-    }
-
-    pub fn ios(&self) -> u64 {
-        self.all.ios
+    /// None without runs, and for a percentile that there are too few I/Os to tell from the
+    /// maximum.
+    pub fn get(&self, metric: Metric) -> Option<Estimate> {
+        Some(self.estimates.iter().find(|(it, _)| *it == metric)?.1)
     }
 }
 
-fn latency(tally: &Tally, metric: Metric) -> Option<f64> {
-    let nanoseconds = match metric {
-        Metric::Tail(one_in) => tally.tail(one_in)? as f64,
-        _ => tally.nanoseconds / tally.ios as f64,
-    };
-    (tally.ios > 0).then_some(nanoseconds / 1e3)
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Estimate {
-    /// A latency is that of all the runs' I/Os taken together. Anything else is the mean of the
-    /// runs.
+/// A value, and the least and most of its runs.
+#[derive(Clone, Copy)]
+pub struct Spread {
     pub value: f64,
-    /// What each run gave alone.
-    pub runs: Vec<f64>,
+    pub least: f64,
+    pub most: f64,
+}
+
+impl Spread {
+    pub fn exact(value: f64) -> Self {
+        let (least, most) = (value, value);
+        Self { value, least, most }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Estimate {
+    /// A latency's value is that of all the runs' I/Os taken together. Any other is their mean.
+    pub spread: Spread,
+    pub runs: usize,
+    pub mean: f64,
+    /// The square of the mean's standard error, which a single run does not have.
+    pub squared_error: Option<f64>,
 }
 
 impl Estimate {
-    /// None without runs, and for a percentile that there are too few I/Os to tell from the
-    /// maximum.
-    pub fn of(samples: &[Sample], metric: Metric) -> Option<Self> {
-        let runs: Vec<_> = samples
-            .iter()
-            .filter_map(|sample| sample.value(metric))
-            .collect();
-        let pooled = || {
-            samples.iter().fold(Tally::default(), |sum, sample| {
-                sum.add(sample.tally(metric))
-            })
-        };
-        let value = match metric {
-            _ if runs.is_empty() => return None,
-            Metric::Tail(one_in) if samples.iter().map(Sample::ios).sum::<u64>() < one_in => {
-                return None;
-            }
-            Metric::Mean(_) | Metric::Tail(_) => latency(&pooled(), metric)?,
-            _ => mean(&runs),
-        };
-        Some(Self { value, runs })
+    pub fn of(runs: &[f64]) -> Option<Self> {
+        let (&least, &most) = runs.iter().minmax().into_option()?;
+        let count = runs.len() as f64;
+        let mean = runs.iter().sum::<f64>() / count;
+        let squares: f64 = runs.iter().map(|run| (run - mean).powi(2)).sum();
+        Some(Self {
+            spread: Spread {
+                value: mean,
+                least,
+                most,
+            },
+            runs: runs.len(),
+            mean,
+            squared_error: (runs.len() > 1).then(|| squares / (count - 1.0) / count),
+        })
     }
-
-    pub fn least(&self) -> f64 {
-        self.runs.iter().copied().fold(f64::INFINITY, f64::min)
-    }
-
-    pub fn most(&self) -> f64 {
-        self.runs.iter().copied().fold(f64::NEG_INFINITY, f64::max)
-    }
-}
-
-pub fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
 }
 
 #[cfg(test)]
@@ -236,13 +277,13 @@ mod tests {
     }
 
     fn value(samples: &[Sample], metric: Metric) -> Option<f64> {
-        Estimate::of(samples, metric).map(|estimate| estimate.value)
+        Some(Figures::of(samples).get(metric)?.spread.value)
     }
 
     #[test]
     fn a_slow_job_counts_for_its_ios_and_not_for_half() {
-        let (quick, slow) = (job(&[], &[(1, 990)]), job(&[(101, 10)], &[]));
-        let run = [Sample::new(&[&quick, &slow], &[&quick, &slow])];
+        let jobs = [job(&[], &[(1, 990)]), job(&[(101, 10)], &[])];
+        let run = [Sample::new(&jobs, &jobs)];
         assert_eq!(value(&run, MEAN), Some(2.0));
         assert_eq!(value(&run, Metric::Mean(Io::Reads)), Some(101.0));
         assert_eq!(value(&run, P99), Some(1.0));
@@ -255,28 +296,21 @@ mod tests {
 
     #[test]
     fn runs_pool_their_latencies_and_keep_their_spread() {
-        let runs =
-            [&[(1, 2990)], &[(301, 10)]].map(|writes| Sample::new(&[&job(&[], writes)], &[]));
-        assert_eq!(
-            Estimate::of(&runs, P99),
-            Some(Estimate {
-                value: 1.0,
-                runs: vec![1.0, 301.0]
-            })
-        );
+        let runs = [&[(1, 2990)], &[(301, 10)]].map(|writes| Sample::new([&job(&[], writes)], &[]));
+        let spread = |metric| {
+            Figures::of(&runs)
+                .get(metric)
+                .map(|it| it.spread)
+                .map(|it| [it.value, it.least, it.most])
+        };
+        assert_eq!(spread(P99), Some([1.0, 1.0, 301.0]));
         assert_eq!(value(&runs, MEAN), Some(2.0));
-        assert_eq!(
-            Estimate::of(&runs, Metric::Iops),
-            Some(Estimate {
-                value: 1.5,
-                runs: vec![2.99, 0.01]
-            })
-        );
+        assert_eq!(spread(Metric::Iops), Some([1.5, 0.01, 2.99]));
     }
 
     #[test]
     fn what_was_not_measured_has_no_figure() {
-        let run = [Sample::new(&[&job(&[], &[(1, 9999)])], &[])];
+        let run = [Sample::new([&job(&[], &[(1, 9999)])], &[])];
         for metric in [P99_99, Metric::Mean(Io::Reads), Metric::ServerCpu] {
             assert_eq!(value(&run, metric), None, "{metric:?}");
         }

@@ -1,16 +1,15 @@
 //! The few figures that a reader sees first.
 
+use indexmap::IndexMap;
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
-    dataset::{Dataset, Scope, client_hosts},
+    comparison::Comparison,
     figures::{BANDWIDTH, MEAN, Metric, P99},
-    table::figure,
+    table::total,
 };
-use crate::{
-    distinct,
-    plan::{Point, Wait},
-};
+use crate::plan::{Point, Wait};
 
 struct Variant {
     name: String,
@@ -19,21 +18,16 @@ struct Variant {
     any_point: Point,
 }
 
-pub fn headline(datasets: &[Dataset]) -> Markup {
-    let variants = variants(datasets);
-    if datasets.len() == 1 {
-        cards(datasets, &variants)
+pub fn headline(comparison: &Comparison) -> Markup {
+    let variants = variants(comparison);
+    if comparison.several() {
+        side_by_side(comparison, &variants)
     } else {
-        side_by_side(datasets, &variants)
+        cards(comparison, &variants)
     }
 }
 
-fn variants(datasets: &[Dataset]) -> Vec<Variant> {
-    let mut points = distinct(
-        datasets
-            .iter()
-            .flat_map(|dataset| dataset.manifest.plan.points()),
-    );
+fn variants(comparison: &Comparison) -> Vec<Variant> {
     // Spin times, loads, rate limits and reads are side lines, unless the plan has nothing else.
     let side_line = |it: &Point| {
         (
@@ -43,44 +37,32 @@ fn variants(datasets: &[Dataset]) -> Vec<Variant> {
             it.read_percent > 0,
         )
     };
-    let plainest = points.iter().map(side_line).min();
-    points.retain(|point| Some(side_line(point)) == plainest);
-
-    let variant = |name: String| {
-        let points = Vec::from_iter(
-            points
-                .iter()
-                .copied()
-                .filter(|point| point.variant() == name),
-        );
-        let facts = datasets.iter().find_map(|dataset| facts(dataset, &points));
-        Variant {
-            name,
-            facts: facts.unwrap_or_default(),
-            any_point: points[0],
-        }
+    let mut by_name = IndexMap::<_, Vec<_>>::new();
+    for point in comparison.planned.keys().min_set_by_key(|it| side_line(it)) {
+        by_name.entry(point.variant()).or_default().push(*point);
+    }
+    let variant = |(name, points): (String, Vec<Point>)| Variant {
+        name,
+        facts: facts(comparison, &points).unwrap_or_default(),
+        any_point: points[0],
     };
-    distinct(points.iter().map(Point::variant))
-        .into_iter()
-        .map(variant)
-        .collect()
+    by_name.into_iter().map(variant).collect()
 }
 
-/// Latency at the lightest point nearest 4 KiB, and the best bandwidth and I/O rate.
-fn facts(dataset: &Dataset, points: &[Point]) -> Option<Vec<(Point, &'static [Metric])>> {
+/// Latency at the lightest point nearest 4 KiB, and the best bandwidth and I/O rate, of the first
+/// sweep that has measured any of the points.
+fn facts(comparison: &Comparison, points: &[Point]) -> Option<Vec<(Point, &'static [Metric])>> {
+    let planned = points.iter().flat_map(|point| comparison.at(point));
+    let measured = planned.filter(|(_, it)| it.total.get(MEAN).is_some());
+    let sweep = measured.map(|(sweep, _)| sweep).min()?;
     let values = |metric| {
-        points.iter().filter_map(move |point| {
-            Some((*point, dataset.estimate(point, Scope::Total, metric)?.value))
-        })
+        let value =
+            move |it: &Point| Some((*it, comparison.total(sweep, it, metric)?.spread.value));
+        points.iter().filter_map(value)
     };
     let best = |metric| values(metric).max_by(|a, b| a.1.total_cmp(&b.1));
-    let lightest = values(MEAN).min_by_key(|(point, _)| {
-        (
-            point.depth,
-            point.threads,
-            point.block_size.0.abs_diff(4096),
-        )
-    });
+    let weight = |it: &Point| (it.depth, it.threads, it.block_size.0.abs_diff(4096));
+    let lightest = values(MEAN).min_by_key(|(point, _)| weight(point));
     Some(vec![
         (lightest?.0, &[MEAN, P99]),
         (best(BANDWIDTH)?.0, &[BANDWIDTH]),
@@ -88,22 +70,22 @@ fn facts(dataset: &Dataset, points: &[Point]) -> Option<Vec<(Point, &'static [Me
     ])
 }
 
-fn cards(datasets: &[Dataset], variants: &[Variant]) -> Markup {
+fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
     html! {
         div.cards {
             @for variant in variants {
                 div.card {
                     h3 { (variant.name) }
-                    @if variant.facts.is_empty() { p.aside { (why_absent(datasets, variant)) } }
+                    @if variant.facts.is_empty() { p.aside { (why_absent(comparison, variant)) } }
                     @for (point, metrics) in &variant.facts {
                         div.fact {
                             @for &metric in *metrics {
                                 div {
                                     small { (metric.name()) @if metric.more_is_better() { " at its best" } }
-                                    (figure(datasets, 0, point, Scope::Total, metric, metric.unit()))
+                                    (total(comparison, 0, point, metric, metric.unit()))
                                 }
                             }
-                            (workload(datasets, point, metrics))
+                            (workload(comparison, point, metrics))
                         }
                     }
                 }
@@ -112,7 +94,8 @@ fn cards(datasets: &[Dataset], variants: &[Variant]) -> Markup {
     }
 }
 
-fn side_by_side(datasets: &[Dataset], variants: &[Variant]) -> Markup {
+fn side_by_side(comparison: &Comparison, variants: &[Variant]) -> Markup {
+    let datasets = &comparison.sweeps;
     html! {
         div.scrolls {
             table.figures.headline {
@@ -121,14 +104,14 @@ fn side_by_side(datasets: &[Dataset], variants: &[Variant]) -> Markup {
                     tbody {
                         tr { th colspan=(datasets.len() + 1) { h3 { (variant.name) } } }
                         @if variant.facts.is_empty() {
-                            tr { th.aside colspan=(datasets.len() + 1) { (why_absent(datasets, variant)) } }
+                            tr { th.aside colspan=(datasets.len() + 1) { (why_absent(comparison, variant)) } }
                         }
                         @for (point, metrics) in &variant.facts {
                             @for &metric in *metrics {
                                 tr {
-                                    th { (metric.name()) (workload(datasets, point, metrics)) }
+                                    th { (metric.name()) (workload(comparison, point, metrics)) }
                                     @for index in 0..datasets.len() {
-                                        td { (figure(datasets, index, point, Scope::Total, metric, metric.unit())) }
+                                        td { (total(comparison, index, point, metric, metric.unit())) }
                                     }
                                 }
                             }
@@ -142,13 +125,13 @@ fn side_by_side(datasets: &[Dataset], variants: &[Variant]) -> Markup {
 }
 
 /// What was measured, with all that limits these figures of it.
-fn workload(datasets: &[Dataset], point: &Point, metrics: &[Metric]) -> Markup {
-    let measured = || datasets.iter().filter_map(|dataset| dataset.point(point));
+fn workload(comparison: &Comparison, point: &Point, metrics: &[Metric]) -> Markup {
+    let measured = || comparison.at(point).map(|(_, it)| it);
     let is_sum = metrics.iter().any(|metric| metric.more_is_better());
     let excess = measured().filter_map(|it| it.excess_percent).max();
     html! {
         small {
-            (point.workload()) (client_hosts(datasets))
+            (point.workload()) (comparison.on_hosts)
             @if measured().any(|it| it.clients_block) { " †" }
             @if measured().any(|it| it.failed > 0) { "; " span.failed { "some runs failed" } }
             @if let Some(percent) = excess.filter(|_| is_sum) { "; may be up to " (percent) "% too high" }
@@ -156,13 +139,8 @@ fn workload(datasets: &[Dataset], point: &Point, metrics: &[Metric]) -> Markup {
     }
 }
 
-fn why_absent(datasets: &[Dataset], variant: &Variant) -> String {
-    let remarks = datasets
-        .iter()
-        .filter_map(|dataset| dataset.point(&variant.any_point)?.remarks.last());
-    String::from_iter(
-        distinct(remarks)
-            .into_iter()
-            .map(|remark| format!("{remark}. ")),
-    )
+fn why_absent(comparison: &Comparison, variant: &Variant) -> String {
+    let measured = comparison.at(&variant.any_point);
+    let remarks = measured.filter_map(|(_, it)| it.remarks.last());
+    remarks.unique().map(|it| format!("{it}. ")).collect()
 }

@@ -1,17 +1,21 @@
 //! The report as one HTML file. maud escapes all text but our own files and the charts.
 
 use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{conditions, dataset::Dataset, headline::headline, section::Section};
-use crate::distinct;
+use super::{
+    comparison::Comparison, conditions, dataset::Dataset, headline::headline, section::section,
+};
 
 /// How every report starts.
 pub const SIGNATURE: &str = "<!DOCTYPE html><html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"generator\" content=\"fiorpma";
 
-pub fn page(datasets: &[Dataset]) -> Result<String> {
-    let title = Vec::from_iter(datasets.iter().map(|dataset| dataset.label.as_str())).join(" vs ");
-    let sections = Section::all(datasets);
+pub fn page(comparison: &Comparison) -> Result<String> {
+    let datasets = &comparison.sweeps[..];
+    let title = datasets.iter().map(|it| &it.label).join(" vs ");
+    let studies = comparison.studies();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -30,12 +34,12 @@ pub fn page(datasets: &[Dataset]) -> Result<String> {
                     @if let [first, _, ..] = datasets { p.aside { "Ratios are to " b { (first.label) } "." } }
                 }
                 (caveats(datasets))
-                (headline(datasets))
+                (headline(comparison))
                 nav {
-                    @for (number, section) in (1..).zip(&sections) { a href={ "#study-" (number) } { (section.study.title) } }
+                    @for (number, study) in (1..).zip(&studies) { a href={ "#study-" (number) } { (study.title) } }
                     a href="#conditions" { "Conditions" }
                 }
-                @for (number, section) in (1..).zip(&sections) { (section.html(&format!("study-{number}"))?) }
+                @for (number, study) in (1..).zip(&studies) { (section(comparison, study, &format!("study-{number}"))?) }
                 section #conditions { h2 { "Conditions" } (conditions::table(datasets)) }
                 section { h2 { "What the figures mean" } (meanings(datasets.len() > 1)) }
             }
@@ -45,30 +49,25 @@ pub fn page(datasets: &[Dataset]) -> Result<String> {
 }
 
 fn caveats(datasets: &[Dataset]) -> Markup {
-    let each: Vec<_> = datasets.iter().map(conditions::caveats).collect();
-    let all = distinct(each.iter().flatten());
-    let hosts = Vec::from_iter(datasets.iter().map(|it| it.client_hosts().to_string()));
-    let unlike = distinct(&hosts).len() > 1;
-    // Named only if the caveat is not true of all.
-    let whose = |caveat| {
-        let concerned = datasets
-            .iter()
-            .zip(&each)
-            .filter(|(_, its)| its.contains(caveat));
-        let labels = Vec::from_iter(concerned.map(|(dataset, _)| dataset.label.as_str()));
-        (labels.len() < datasets.len()).then(|| labels.join(", "))
-    };
+    let mut all = IndexMap::<_, Vec<_>>::new();
+    for dataset in datasets {
+        for caveat in conditions::caveats(dataset) {
+            all.entry(caveat).or_default().push(&*dataset.label);
+        }
+    }
+    let hosts = || datasets.iter().map(Dataset::client_hosts);
+    let unlike = !hosts().all_equal();
     html! {
         @if unlike || !all.is_empty() {
             ul.caveats role="note" {
                 @if unlike {
                     li {
-                        b { "Different numbers of client hosts: " (hosts.join(" vs ")) "." }
+                        b { "Different numbers of client hosts: " (hosts().join(" vs ")) "." }
                         " Threads are counted on each host and figures over all, so the loads differ."
                     }
                 }
-                @for caveat @ (what, so) in all {
-                    li { b { @if let Some(whose) = whose(caveat) { (whose) ": " } (what) } " " (so) }
+                @for ((what, so), whose) in all {
+                    li { b { @if whose.len() < datasets.len() { (whose.join(", ")) ": " } (what) } " " (so) }
                 }
             }
         }

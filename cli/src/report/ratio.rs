@@ -1,10 +1,6 @@
 //! Tells a difference between two sweeps from their noise.
 
-use super::{
-    dataset::{Dataset, Scope},
-    figures::{Estimate, Metric, mean},
-};
-use crate::plan::Point;
+use super::figures::{Estimate, Metric};
 
 /// Student's t for 95% on both sides, by degrees of freedom. Between rows, the stricter one holds.
 const T_95: [(f64, f64); 14] = [
@@ -53,58 +49,31 @@ impl Difference {
 }
 
 impl Ratio {
-    /// Of one sweep's total to the first sweep's, where both have the figure.
-    pub fn to_first(
-        datasets: &[Dataset],
-        index: usize,
-        point: &Point,
-        scope: Scope,
-        metric: Metric,
-    ) -> Option<Self> {
-        if index == 0 || matches!(scope, Scope::Host(_)) {
-            return None;
-        }
-        let estimate = |index: usize| datasets[index].estimate(point, scope, metric);
-        Self::of(&estimate(index)?, &estimate(0)?, metric)
-    }
-
     /// None if the baseline is zero.
-    fn of(other: &Estimate, baseline: &Estimate, metric: Metric) -> Option<Self> {
-        let value = Some(other.value / baseline.value).filter(|value| value.is_finite())?;
+    pub fn of(other: &Estimate, baseline: &Estimate, metric: Metric) -> Option<Self> {
+        let value = Some(other.spread.value / baseline.spread.value).filter(|it| it.is_finite())?;
         let neighbouring_bins =
             matches!(metric, Metric::Tail(_)) && (value - 1.0).abs() <= BIN_WIDTH;
-        let difference = if other.runs.len() < 2 || baseline.runs.len() < 2 {
-            Difference::NoiseUnknown
-        } else if neighbouring_bins || !differ(&other.runs, &baseline.runs) {
-            Difference::WithinNoise
-        } else if (value > 1.0) == metric.more_is_better() {
-            Difference::Better
-        } else {
-            Difference::Worse
+        let difference = match differ(other, baseline) {
+            None => Difference::NoiseUnknown,
+            Some(differ) if !differ || neighbouring_bins => Difference::WithinNoise,
+            Some(_) if (value > 1.0) == metric.more_is_better() => Difference::Better,
+            Some(_) => Difference::Worse,
         };
         Some(Self { value, difference })
     }
 }
 
-/// Welch's t-test.
-fn differ(a: &[f64], b: &[f64]) -> bool {
-    let error_and_freedom = |runs: &[f64]| {
-        let (centre, freedom) = (mean(runs), runs.len() as f64 - 1.0);
-        (
-            runs.iter().map(|run| (run - centre).powi(2)).sum::<f64>()
-                / freedom
-                / runs.len() as f64,
-            freedom,
-        )
-    };
-    let ((error_a, freedom_a), (error_b, freedom_b)) = (error_and_freedom(a), error_and_freedom(b));
-    let freedom =
-        (error_a + error_b).powi(2) / (error_a.powi(2) / freedom_a + error_b.powi(2) / freedom_b);
+/// Welch's t-test, which needs two runs on each side.
+fn differ(a: &Estimate, b: &Estimate) -> Option<bool> {
+    let (error_a, error_b) = (a.squared_error?, b.squared_error?);
+    let share = |error: f64, runs: usize| error.powi(2) / (runs - 1) as f64;
+    let freedom = (error_a + error_b).powi(2) / (share(error_a, a.runs) + share(error_b, b.runs));
     let (_, t) = T_95
         .into_iter()
         .rfind(|(row, _)| *row <= freedom + 1e-9)
         .unwrap_or(T_95[0]);
-    (mean(a) - mean(b)).abs() > t * (error_a + error_b).sqrt()
+    Some((a.mean - b.mean).abs() > t * (error_a + error_b).sqrt())
 }
 
 #[cfg(test)]
@@ -113,10 +82,7 @@ mod tests {
     use crate::report::figures::{BANDWIDTH, MEAN, P99};
 
     fn ratio(other: &[f64], baseline: &[f64], metric: Metric) -> Option<Ratio> {
-        let [other, baseline] = [other, baseline].map(|runs| Estimate {
-            value: mean(runs),
-            runs: runs.into(),
-        });
+        let [other, baseline] = [other, baseline].map(|runs| Estimate::of(runs).unwrap());
         Ratio::of(&other, &baseline, metric)
     }
 

@@ -1,11 +1,13 @@
 //! The report's figures as CSV: a row for each sweep, point and host.
 
+use std::iter;
+
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::{
-    dataset::{Dataset, Scope},
-    figures::{BANDWIDTH, Io, MEAN, Metric, P50, P99, P99_9, P99_99, Sample},
-    ratio::Ratio,
+    comparison::Comparison,
+    figures::{Figures, METRICS},
 };
 
 /// How every such file starts.
@@ -14,48 +16,29 @@ pub const SIGNATURE: &str = "sweep,host,method,wait,";
 const COLUMNS: &str = "sweep,host,method,wait,block_size,threads,depth,batch,read_percent,pattern,rate,load,wire,\
                        client_hosts,transport,software_link,backing,persistent,status,runs,ios,remarks";
 
-const METRICS: [(&str, Metric); 12] = [
-    ("bandwidth_mb_s", BANDWIDTH),
-    ("read_mb_s", Metric::Bandwidth(Io::Reads)),
-    ("write_mb_s", Metric::Bandwidth(Io::Writes)),
-    ("kiops", Metric::Iops),
-    ("mean_us", MEAN),
-    ("read_mean_us", Metric::Mean(Io::Reads)),
-    ("write_mean_us", Metric::Mean(Io::Writes)),
-    ("p50_us", P50),
-    ("p99_us", P99),
-    ("p99_9_us", P99_9),
-    ("p99_99_us", P99_99),
-    ("server_cpu_percent", Metric::ServerCpu),
-];
-
-pub fn csv(datasets: &[Dataset]) -> Result<String> {
+pub fn csv(comparison: &Comparison) -> Result<String> {
     let suffixes =
-        &["", "_min", "_max", "_ratio", "_difference"][..if datasets.len() > 1 { 5 } else { 3 }];
+        &["", "_min", "_max", "_ratio", "_difference"][..if comparison.several() { 5 } else { 3 }];
     let figures = METRICS
         .iter()
         .flat_map(|(name, _)| suffixes.iter().map(move |suffix| format!("{name}{suffix}")));
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(COLUMNS.split(',').map(String::from).chain(figures))?;
 
-    for (index, dataset) in datasets.iter().enumerate() {
+    for (index, dataset) in comparison.sweeps.iter().enumerate() {
         let site = &dataset.manifest.site;
         let software =
             site.link.software || dataset.seen.client_links.iter().any(|link| link.software);
-        for point in dataset.manifest.plan.points() {
-            let Some(measured) = dataset.point(&point) else {
-                continue;
-            };
-            for scope in dataset.scopes() {
-                let samples = measured.samples(scope);
-                let host = if let Scope::Host(host) = scope {
-                    dataset.client_name(host)
-                } else {
-                    "total".into()
-                };
+        let hosts = (0..dataset.client_hosts()).map(|host| dataset.client_name(host));
+        let hosts = hosts.filter(|_| dataset.client_hosts() > 1).collect_vec();
+        for (point, measured) in &dataset.points {
+            let not_run = Figures::default();
+            let of_hosts = measured.hosts.iter().chain(iter::repeat(&not_run));
+            let of_hosts = hosts.iter().map(Some).zip(of_hosts);
+            for (host, figures) in iter::once((None, &measured.total)).chain(of_hosts) {
                 let cells: [&dyn ToString; 22] = [
                     &dataset.label,
-                    &host,
+                    &host.map_or("total", |name| name),
                     &point.method,
                     &point.wait,
                     &point.block_size.0,
@@ -71,17 +54,19 @@ pub fn csv(datasets: &[Dataset]) -> Result<String> {
                     &site.link.transport,
                     &software,
                     &site.backing.kind,
-                    &dataset.persists(&point),
+                    &dataset.persists(point),
                     &measured.status(),
-                    &samples.len(),
-                    &samples.iter().map(Sample::ios).sum::<u64>(),
-                    &measured.remarks.join(". "),
+                    &figures.runs,
+                    &figures.ios,
+                    &measured.remarks.iter().join(". "),
                 ];
                 let figures = METRICS.iter().flat_map(|&(_, metric)| {
-                    let estimate = dataset.estimate(&point, scope, metric);
-                    let ratio = Ratio::to_first(datasets, index, &point, scope, metric);
-                    let [value, least, most] = estimate
-                        .map(|it| [it.value, it.least(), it.most()].map(number))
+                    let spread = figures.get(metric).map(|it| it.spread);
+                    let ratio = comparison
+                        .ratio(index, point, metric)
+                        .filter(|_| host.is_none());
+                    let [value, least, most] = spread
+                        .map(|it| [it.value, it.least, it.most].map(number))
                         .unwrap_or_default();
                     let (ratio, difference) = ratio
                         .map(|it| (number(it.value), it.difference.words().into()))

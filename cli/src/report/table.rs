@@ -3,23 +3,22 @@
 use maud::{Markup, html};
 
 use super::{
-    dataset::{Dataset, Measured, Scope},
-    figures::{BANDWIDTH, Io, MEAN, Metric, P99, P99_9, P99_99},
-    ratio::{Difference, Ratio},
-    section::{Section, Series},
+    comparison::Comparison,
+    figures::{BANDWIDTH, Estimate, Io, MEAN, Metric, P99, P99_9, P99_99},
+    ratio::Difference,
+    series::Series,
 };
 use crate::{
-    plan::{Point, Show},
+    plan::{Point, Show, Study},
     units::rounded,
 };
 
-pub fn table(section: &Section, all_series: &[Series]) -> Markup {
-    let mixed = section
-        .study
+pub fn table(comparison: &Comparison, study: &Study, all_series: &[Series]) -> Markup {
+    let mixed = study
         .points
         .iter()
-        .any(|point| (1..100).contains(&point.read_percent));
-    let metrics = match section.study.show {
+        .any(|it| (1..100).contains(&it.read_percent));
+    let metrics = match study.show {
         Show::Latency if mixed => &[
             MEAN,
             Metric::Mean(Io::Reads),
@@ -47,74 +46,66 @@ pub fn table(section: &Section, all_series: &[Series]) -> Markup {
                 @for metric in metrics { th { (metric.name()) small { (metric.unit()) } } }
             } }
             @for series in all_series { @for point in &series.points {
-                tbody { (rows(section, series, point, metrics)) }
+                @let name = html! { (series.name) @if let Some(place) = point.place(study.against) { ", " (place) } };
+                tbody { (rows(comparison, &name, point, metrics)) }
             } }
         } }
     }
 }
 
-fn rows(section: &Section, series: &Series, point: &Point, metrics: &[Metric]) -> Markup {
-    let datasets = section.datasets;
-    let row = |index: usize, measured: &Measured, scope| {
-        html! {
+/// For each sweep, a row of totals and one for each of its client hosts.
+fn rows(comparison: &Comparison, name: &Markup, point: &Point, metrics: &[Metric]) -> Markup {
+    html! {
+        @for (index, measured) in comparison.at(point) {
+            @let (sweep, failed) = (&comparison.sweeps[index], measured.failed > 0);
             tr {
-                @match scope {
-                    Scope::Total => th {
-                        (series.name)
-                        @if let Some(place) = section.place(point) { ", " (place) }
-                        @if measured.clients_block { " †" }
-                        @if datasets.len() > 1 { small { (datasets[index].label) } }
-                        @if measured.failed > 0 && !measured.total.is_empty() {
-                            small.failed { (measured.status()) }
-                        }
-                    },
-                    Scope::Host(host) => th.host { (datasets[index].client_name(host)) },
+                th {
+                    (name)
+                    @if measured.clients_block { " †" }
+                    @if comparison.several() { small { (sweep.label) } }
+                    @if failed && measured.total.runs > 0 { small.failed { (measured.status()) } }
                 }
-                @if measured.total.is_empty() {
-                    td.absent.failed[measured.failed > 0] colspan=(metrics.len()) {
-                        (measured.status())
-                    }
+                @if measured.total.runs == 0 {
+                    td.absent.failed[failed] colspan=(metrics.len()) { (measured.status()) }
                 } @else {
-                    @for &metric in metrics {
-                        td { (figure(datasets, index, point, scope, metric, "")) }
-                    }
+                    @for &metric in metrics { td { (total(comparison, index, point, metric, "")) } }
                 }
             }
-        }
-    };
-    html! {
-        @for (index, dataset) in datasets.iter().enumerate() {
-            @if let Some(measured) = dataset.point(point) {
-                @if measured.total.is_empty() {
-                    (row(index, measured, Scope::Total))
-                } @else {
-                    @for scope in dataset.scopes() { (row(index, measured, scope)) }
+            @for (host, figures) in measured.hosts.iter().enumerate() {
+                tr {
+                    th.host { (sweep.client_name(host)) }
+                    @for &metric in metrics { td { (figure(figures.get(metric), "")) } }
                 }
             }
         }
     }
 }
 
-/// A sweep's value with its spread, and its ratio to the first sweep's.
-pub fn figure(
-    datasets: &[Dataset],
-    index: usize,
+/// A sweep's total, and its ratio to the first sweep's.
+pub fn total(
+    comparison: &Comparison,
+    sweep: usize,
     point: &Point,
-    scope: Scope,
     metric: Metric,
     unit: &str,
 ) -> Markup {
-    let Some(estimate) = datasets[index].estimate(point, scope, metric) else {
-        return html! { "–" };
-    };
     html! {
-        span.value { (rounded(estimate.value)) }
-        @if !unit.is_empty() { " " span.unit { (unit) } }
-        @if estimate.runs.len() > 1 { small { (rounded(estimate.least())) "–" (rounded(estimate.most())) } }
-        @if let Some(ratio) = Ratio::to_first(datasets, index, point, scope, metric) {
+        (figure(comparison.total(sweep, point, metric), unit))
+        @if let Some(ratio) = comparison.ratio(sweep, point, metric) {
             small.ratio.better[ratio.difference == Difference::Better].worse[ratio.difference == Difference::Worse] {
                 "×" (rounded(ratio.value)) " " (ratio.difference.words())
             }
         }
+    }
+}
+
+fn figure(estimate: Option<Estimate>, unit: &str) -> Markup {
+    let Some(Estimate { spread, runs, .. }) = estimate else {
+        return html! { "–" };
+    };
+    html! {
+        span.value { (rounded(spread.value)) }
+        @if !unit.is_empty() { " " span.unit { (unit) } }
+        @if runs > 1 { small { (rounded(spread.least)) "–" (rounded(spread.most)) } }
     }
 }

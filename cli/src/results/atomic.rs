@@ -1,44 +1,45 @@
 //! Writes that a crash leaves either whole or not there.
 
 use std::{
-    fs::{self, File},
-    io::Write,
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
     path::Path,
-    process,
 };
 
 use anyhow::{Context, Result};
+use tempfile::Builder;
 
 pub const UNFINISHED: &str = ".fiorpma-unfinished";
 
 pub fn write_file(path: &Path, text: &str) -> Result<()> {
-    let unfinished = path.with_file_name(format!("{UNFINISHED}-{}", process::id()));
-    let written = write_synced(&unfinished, text).and_then(|()| fs::rename(&unfinished, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&unfinished);
-    }
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// The caller holds the results folder's lock, and `path` does not exist.
-pub fn write_folder(path: &Path, files: &[(String, String)]) -> Result<()> {
-    let unfinished = path.with_file_name(UNFINISHED);
-    let write = || {
-        if unfinished.exists() {
-            fs::remove_dir_all(&unfinished)?;
-        }
-        fs::create_dir_all(&unfinished)?;
-        for (name, text) in files {
-            write_synced(&unfinished.join(name), text)?;
-        }
-        File::open(&unfinished)?.sync_all()?;
-        fs::rename(&unfinished, path)
+    let write = || -> io::Result<_> {
+        let mut file = Builder::new()
+            .prefix(UNFINISHED)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.with_file_name(""))?;
+        write_synced(file.as_file_mut(), text)?;
+        Ok(file.persist(path).map(drop)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn write_synced(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut file = File::create(path)?;
+/// The caller holds the results folder's lock, and `path` does not exist.
+pub fn write_folder(path: &Path, files: &[(String, String)]) -> Result<()> {
+    let write = || {
+        let parent = path.with_file_name("");
+        fs::create_dir_all(&parent)?;
+        let folder = Builder::new().prefix(UNFINISHED).tempdir_in(parent)?;
+        for (name, text) in files {
+            write_synced(&mut File::create(folder.path().join(name))?, text)?;
+        }
+        File::open(&folder)?.sync_all()?;
+        fs::rename(&folder, path)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_synced(file: &mut File, text: &str) -> io::Result<()> {
     file.write_all(text.as_bytes())?;
     file.sync_all()
 }

@@ -94,11 +94,12 @@ impl Manifest {
             "it is of version {version}, and this fiorpma reads up to {VERSION}: upgrade fiorpma"
         );
         let manifest: Self = serde_json::from_value(value).context(DAMAGED)?;
+        let clients = manifest.setup.clients.len();
         ensure!(
-            manifest.site.clients.len() == manifest.setup.clients.len(),
+            clients > 0 && clients == manifest.site.clients.len(),
             DAMAGED
         );
-        ensure!((1..=1000).contains(&manifest.plan.repeats), DAMAGED);
+        manifest.plan.check().context(DAMAGED)?;
         Ok(manifest)
     }
 }

@@ -5,7 +5,9 @@ mod manifest;
 pub mod run;
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File, TryLockError},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -17,6 +19,7 @@ pub use run::Run;
 use crate::plan::Point;
 
 const MANIFEST: &str = "results.json";
+const FAILED: &str = ".failed-";
 
 pub struct Results {
     pub folder: PathBuf,
@@ -26,7 +29,7 @@ pub struct Results {
 impl Results {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
-        let json = fs::read_to_string(&path).with_context(|| {
+        let json = run::read_text(&path).with_context(|| {
             format!(
                 "{} is not a results folder: no {MANIFEST} to read",
                 folder.display()
@@ -54,44 +57,55 @@ impl Results {
         self.manifest.exceptions.get(&point.id())
     }
 
-    fn run_folder(&self, point: &Point, repeat: u32) -> PathBuf {
-        self.folder
-            .join("runs")
-            .join(point.id())
-            .join(repeat.to_string())
+    fn point_folder(&self, point: &Point) -> PathBuf {
+        self.folder.join("runs").join(point.id())
     }
 
-    /// None if it has not been run.
-    pub fn run(&self, point: &Point, repeat: u32) -> Option<Result<Run>> {
-        let folder = self.run_folder(point, repeat);
-        folder
-            .exists()
-            .then(|| Run::read(&folder, self.manifest.setup.clients.len()))
+    /// Lists the point's folder, so that runs which are only planned cost nothing.
+    pub fn saved(&self, point: &Point) -> Result<Saved> {
+        let (folder, mut saved) = (self.point_folder(point), Saved::default());
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(saved),
+            entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
+        };
+        let planned = |name: &str| {
+            let repeats = 1..=self.manifest.plan.repeats;
+            name.parse().ok().filter(|repeat| repeats.contains(repeat))
+        };
+        for entry in entries {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            match name.split_once(FAILED) {
+                Some((run, _)) => saved.failed_attempts += usize::from(planned(run).is_some()),
+                None => saved.repeats.extend(planned(&name)),
+            }
+        }
+        Ok(saved)
+    }
+
+    pub fn run(&self, point: &Point, repeat: u32) -> Result<Run> {
+        let folder = self.point_folder(point).join(repeat.to_string());
+        Run::read(&folder, self.manifest.setup.clients.len())
     }
 
     /// An earlier attempt, which failed, is moved aside.
     pub fn save_run(&self, point: &Point, repeat: u32, files: &[(String, String)]) -> Result<()> {
-        let folder = self.run_folder(point, repeat);
+        let folder = self.point_folder(point).join(repeat.to_string());
+        let mut asides = (1..).map(|n| folder.with_file_name(format!("{repeat}{FAILED}{n}")));
         if folder.exists() {
-            let aside =
-                self.earlier_attempt(point, repeat, self.earlier_attempts(point, repeat) + 1);
-            fs::rename(&folder, &aside)
+            let aside = asides.find(|it| !it.exists()).expect("numbers never end");
+            fs::rename(&folder, aside)
                 .with_context(|| format!("cannot move {} aside", folder.display()))?;
         }
         atomic::write_folder(&folder, files)
     }
+}
 
-    /// How often this run failed and was tried again.
-    pub fn earlier_attempts(&self, point: &Point, repeat: u32) -> usize {
-        (1..)
-            .take_while(|&attempt| self.earlier_attempt(point, repeat, attempt).exists())
-            .count()
-    }
-
-    fn earlier_attempt(&self, point: &Point, repeat: u32, attempt: usize) -> PathBuf {
-        self.run_folder(point, repeat)
-            .with_extension(format!("failed-{attempt}"))
-    }
+/// What a point's folder holds.
+#[derive(Default)]
+pub struct Saved {
+    pub repeats: BTreeSet<u32>,
+    /// How often its runs failed and were tried again.
+    pub failed_attempts: usize,
 }
 
 /// Keeps other sweeps out of a folder until it is dropped, or this process dies.

@@ -2,10 +2,14 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::fio::{JobFile, Output, output::Statistics, record::Record};
+use crate::{
+    fio::{JobFile, Output, output::Job, record::Record},
+    plan::DAY_MS,
+};
 
 const STATUS: &str = "run.json";
 
@@ -27,7 +31,7 @@ pub struct Run {
 
 /// One host's part of a run.
 pub struct Side {
-    pub statistics: Statistics,
+    pub jobs: Vec<Job>,
     pub records: Vec<Record>,
 }
 
@@ -61,31 +65,44 @@ pub fn files(status: &Status, sides: &[(&JobFile, Output)]) -> Result<Vec<(Strin
 impl Run {
     /// The error is why the run failed, or why it cannot be read.
     pub fn read(folder: &Path, clients: usize) -> Result<Self> {
-        let status: Status = read(folder, STATUS, |json| Ok(serde_json::from_str(json)?))?;
+        let status = read(folder, STATUS, |json| {
+            let status: Status = serde_json::from_str(json)?;
+            let skew = status.start_skew_ms;
+            ensure!(skew <= DAY_MS, "start_skew_ms cannot be {skew}");
+            Ok(status)
+        })?;
         if let Some(error) = status.error {
             bail!(error);
         }
-        let side = |index| {
+        let side = |index, job: &str| -> Result<_> {
             let side = side_name(index);
-            let names = (0..)
+            let jobs = read(folder, &format!("{side}.json"), |json| {
+                let jobs = Job::parse_all(json, job)?;
+                ensure!(!jobs.is_empty(), "it has no job called {job}");
+                Ok(jobs)
+            })?;
+            let records = (0..)
                 .map(|n| format!("{side}.report.{n}.json"))
-                .take_while(|name| folder.join(name).exists());
-            Ok(Side {
-                statistics: read(folder, &format!("{side}.json"), Statistics::parse)?,
-                records: names
-                    .map(|name| read(folder, &name, Record::parse))
-                    .collect::<Result<_>>()?,
-            })
+                .take_while(|name| folder.join(name).exists())
+                .map(|name| read(folder, &name, Record::parse))
+                .try_collect()?;
+            Ok(Side { jobs, records })
         };
         Ok(Self {
             start_skew_ms: status.start_skew_ms,
-            target: side(0)?,
-            clients: (1..=clients).map(side).collect::<Result<_>>()?,
+            target: side(0, "server")?,
+            clients: (1..=clients).map(|n| side(n, "client")).try_collect()?,
         })
     }
 }
 
 fn read<T>(folder: &Path, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
-    let read = || parse(&String::from_utf8_lossy(&fs::read(folder.join(name))?));
+    let read = || parse(&read_text(&folder.join(name))?);
     read().with_context(|| format!("the saved {name} is damaged"))
+}
+
+/// Reads only a regular file, because a pipe or a device may never end.
+pub fn read_text(path: &Path) -> Result<String> {
+    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+    Ok(String::from_utf8_lossy(&fs::read(path)?).into())
 }

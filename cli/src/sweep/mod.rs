@@ -9,12 +9,14 @@ mod run;
 mod site;
 
 use std::{
+    collections::HashSet,
     io,
     path::Path,
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 
 pub use options::Options;
 use progress::Progress;
@@ -50,8 +52,11 @@ pub fn run(options: &Options) -> Result<()> {
             resume::ensure_same(folder, "label", &manifest.label, &options.label)?;
         }
     }
+    // Read before Ctrl-C is caught, because a large folder takes a while.
+    let done = earlier.as_ref().map(finished_runs).transpose()?;
+    let done = done.unwrap_or_default();
     let results = match earlier {
-        Some(finished) if missing_runs(&finished).is_empty() => {
+        Some(finished) if missing_runs(&finished, &done).next().is_none() => {
             tell(&format!(
                 "Nothing was run: the sweep in {}, started {}, is complete. To measure again, \
                  choose another --out.",
@@ -63,10 +68,11 @@ pub fn run(options: &Options) -> Result<()> {
         earlier => sweep.prepare(folder, earlier)?,
     };
 
-    let failed = sweep.measure(&results);
+    let failed = sweep
+        .measure(&results, &done)
+        .inspect_err(|_| tell("The runs so far are saved. The same command resumes."));
     let reported = report::write_beside(results);
-    let failed =
-        failed.inspect_err(|_| tell("The runs so far are saved. The same command resumes."))?;
+    let failed = failed?;
     reported?;
     ensure!(
         failed == 0,
@@ -76,21 +82,39 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Round by round, and every other round backwards, so that a machine that drifts favours no point.
-fn missing_runs(results: &Results) -> Vec<(Point, u32)> {
-    let mut points = results.manifest.plan.points();
-    points.retain(|point| !matches!(results.exception(point), Some(Exception::Impossible(_))));
-    let mut runs = Vec::new();
-    for repeat in 1..=results.manifest.plan.repeats {
-        runs.extend(
-            points
-                .iter()
-                .filter(|point| !matches!(results.run(point, repeat), Some(Ok(_))))
-                .map(|&point| (point, repeat)),
-        );
-        points.reverse();
+/// Runs, each as its point and its round.
+type Runs = HashSet<(Point, u32)>;
+
+fn runnable_points(results: &Results) -> Vec<Point> {
+    let points = results.manifest.plan.points().copied();
+    points
+        .filter(|point| !matches!(results.exception(point), Some(Exception::Impossible(_))))
+        .collect()
+}
+
+fn finished_runs(results: &Results) -> Result<Runs> {
+    let mut done = Runs::new();
+    for point in runnable_points(results) {
+        let saved = results.saved(&point)?.repeats.into_iter();
+        let good = saved.filter(|&repeat| results.run(&point, repeat).is_ok());
+        done.extend(good.map(|repeat| (point, repeat)));
     }
-    runs
+    Ok(done)
+}
+
+/// Round by round, and every other round backwards, so that a machine that drifts favours no point.
+fn missing_runs<'a>(
+    results: &Results,
+    done: &'a Runs,
+) -> impl Iterator<Item = (Point, u32)> + use<'a> {
+    let mut points = runnable_points(results);
+    let round = move |repeat| {
+        let runs = points.iter().map(|&point| (point, repeat)).collect_vec();
+        points.reverse();
+        runs
+    };
+    let all = (1..=results.manifest.plan.repeats).flat_map(round);
+    all.filter(|run| !done.contains(run))
 }
 
 impl<'a> Sweep<'a> {
@@ -129,7 +153,6 @@ impl<'a> Sweep<'a> {
     fn most_connections(&self) -> usize {
         self.plan
             .points()
-            .iter()
             .map(|point| self.connections(point))
             .max()
             .unwrap_or(0)
@@ -151,7 +174,7 @@ impl<'a> Sweep<'a> {
             label: self.options.label.clone(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             setup: self.setup.clone(),
-            exceptions: self.plan.points().iter().filter_map(exception).collect(),
+            exceptions: self.plan.points().filter_map(exception).collect(),
             site,
             plan: self.plan.clone(),
         };
@@ -189,30 +212,26 @@ impl<'a> Sweep<'a> {
     }
 
     /// Returns how many runs failed.
-    fn measure(&self, results: &Results) -> Result<usize> {
+    fn measure(&self, results: &Results, done: &Runs) -> Result<usize> {
         let Manifest {
             site, exceptions, ..
         } = &results.manifest;
-        let impossible = || {
-            exceptions.values().filter_map(|it| {
-                if let Exception::Impossible(why) = it {
-                    Some(why)
-                } else {
-                    None
-                }
-            })
-        };
-        for why in crate::distinct(impossible()) {
+        let impossible = exceptions.values().filter_map(|it| match it {
+            Exception::Impossible(why) => Some(why),
+            Exception::ClientsBlock(_) => None,
+        });
+        let counts = impossible.clone().counts();
+        for why in impossible.unique() {
             tell(&format!(
                 "Leaving out {}: {why}.",
-                counted(impossible().filter(|&other| other == why).count(), "point")
+                counted(counts[why], "point")
             ));
         }
 
-        let runs = missing_runs(results);
-        let mut progress = Progress::new(runs.len(), self.time_per_run());
+        let planned = runnable_points(results).len() * self.plan.repeats as usize;
+        let mut progress = Progress::new(planned - done.len(), self.time_per_run());
         let mut failed = 0;
-        for (point, repeat) in runs {
+        for (point, repeat) in missing_runs(results, done) {
             progress.begin(&format!("round {repeat}, {point}"));
             let jobs = self.jobs(&point, site)?;
             let (status, outputs) = self.run_once(&point, &jobs)?;
@@ -237,7 +256,7 @@ impl<'a> Sweep<'a> {
     fn print_jobs(&self) -> Result<()> {
         let site: Site = self.assumed_site();
         let (mut text, mut runs) = (String::new(), 0);
-        for point in self.plan.points() {
+        for &point in self.plan.points() {
             text += &format!("#### {point}\n");
             if let Some(Exception::Impossible(why)) = self.exception(&point, &site) {
                 text += &format!("# Not possible: {why}.\n\n");

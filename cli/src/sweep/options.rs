@@ -96,7 +96,7 @@ impl Options {
     pub fn plan(&self) -> Result<Plan> {
         self.plan
             .as_deref()
-            .map_or_else(|| Plan::parse(plan::built_in(self.quick)), Plan::read)
+            .map_or_else(|| plan::parse(plan::built_in(self.quick)), plan::read)
     }
 
     pub fn setup(&self) -> Result<Setup> {

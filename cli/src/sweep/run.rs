@@ -8,7 +8,7 @@ use super::{Sweep, jobs::CONNECT_TIMEOUT};
 use crate::{
     fio::{
         JobFile, Output, Process, Processes, WaitError,
-        output::{ERROR_TAG, Statistics},
+        output::{ERROR_TAG, Job},
         record::Record,
     },
     interrupt::Interrupted,
@@ -150,9 +150,9 @@ impl Sweep<'_> {
             ("client", point.threads as usize)
         };
         let judge = || {
-            let statistics = Statistics::parse(&output.json)?;
+            let jobs = Job::parse_all(&output.json, name)?;
             ensure!(
-                statistics.jobs(name).count() == expected && output.records.len() == expected,
+                jobs.len() == expected && output.records.len() == expected,
                 "not every job reported"
             );
             for record in &output.records {
@@ -161,7 +161,7 @@ impl Sweep<'_> {
                     .error
                     .map_or(Ok(()), |error| Err(anyhow!(error)))?;
             }
-            for job in statistics.jobs(name) {
+            for job in jobs {
                 ensure!(job.error == 0, "fio's job ended with error {}", job.error);
                 if host > 0 {
                     let (ran, planned) = (

@@ -80,6 +80,28 @@ pub fn across(command: Fio, servers: &[FioServer]) -> Fio {
         .args((!guest::inside()).then_some("--shm"))
 }
 
+pub const FIRST_RUNS: &str = "runs/gpspm-blocking-bs512-t1-d1-b1-r0-random-rate0-load0-auto";
+
+pub fn copy_sample(lab: &Lab, name: &str) {
+    copy_stored(lab, "results-v1", name);
+}
+
+pub fn copy_stored(lab: &Lab, stored: &str, name: &str) {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+    lab.program("cp")
+        .arg("-r")
+        .arg(tests.join(stored))
+        .arg(lab.path(name))
+        .run()
+        .succeeded();
+}
+
+pub fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
+    let mut json = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    change(&mut json);
+    fs::write(path, format!("{json:#}\n")).unwrap();
+}
+
 pub fn rows(csv: &Path) -> Vec<Row> {
     csv::Reader::from_path(csv)
         .unwrap()

@@ -1,0 +1,107 @@
+//! A plan with every combination spelled out, and the limits that it must keep.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::point::{Against, Point, Show};
+use crate::units::Size;
+
+pub const MAX_REPEATS: u32 = 1000;
+pub const MAX_POINTS_IN_A_STUDY: usize = 2000;
+pub const MAX_THREADS: u32 = 1024;
+pub const MAX_DEPTH: u32 = 65535;
+pub const MAX_RATE: u32 = 1_000_000_000;
+pub const DAY_MS: u64 = 24 * 3600 * 1000;
+const MAX_BLOCK: Size = Size(1 << 30);
+
+/// Results store this form, so that they do not depend on a plan file's defaults.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub repeats: u32,
+    pub runtime_ms: u64,
+    pub ramp_time_ms: u64,
+    pub size: Size,
+    pub studies: Vec<Study>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Study {
+    pub title: String,
+    pub show: Show,
+    pub against: Against,
+    pub points: Vec<Point>,
+}
+
+impl Plan {
+    /// Each point once, however many studies show it.
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
+        self.studies.iter().flat_map(|study| &study.points).unique()
+    }
+
+    /// How long the clients of one run work.
+    pub fn run_length(&self) -> Duration {
+        Duration::from_millis(self.ramp_time_ms + self.runtime_ms)
+    }
+
+    /// Every plan passes here, whether it comes from a plan file or from a results folder.
+    pub fn check(&self) -> Result<()> {
+        within("repeats", self.repeats, 1..=MAX_REPEATS)?;
+        ensure!(self.runtime_ms >= 10, "runtime must be 10ms or more");
+        let longest = self.runtime_ms.max(self.ramp_time_ms);
+        ensure!(longest <= DAY_MS, "a time must be a day or less");
+        ensure!(self.size.0 <= 1 << 44, "size must be 16 TiB or less");
+        ensure!(
+            !self.studies.is_empty(),
+            "it has no [[study]]: `fiorpma plan` prints a plan to start from"
+        );
+        for (number, study) in (1..).zip(&self.studies) {
+            let checked = study.check(self.size);
+            checked.with_context(|| format!("study {number}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Study {
+    fn check(&self, size: Size) -> Result<()> {
+        let count = self.points.len();
+        ensure!(
+            (1..=MAX_POINTS_IN_A_STUDY).contains(&count),
+            "it has {count} points, and a study takes 1 to {MAX_POINTS_IN_A_STUDY}"
+        );
+        for point in &self.points {
+            let block = point.block_size;
+            ensure!(
+                (1..=MAX_BLOCK.0).contains(&block.0),
+                "block_size {block} is not from 1 B to {MAX_BLOCK}"
+            );
+            ensure!(
+                block.0 <= size.0,
+                "block_size {block} does not fit in size {size}: raise size"
+            );
+            ensure!(
+                self.against != Against::Rate || point.rate > 0,
+                "rate 0 means no limit, which has no place on an axis of rates: give it a study of its own"
+            );
+            within("threads", point.threads, 1..=MAX_THREADS)?;
+            within("depth", point.depth, 1..=MAX_DEPTH)?;
+            within("batch", point.batch, 1..=MAX_DEPTH)?;
+            within("read_percent", point.read_percent, 0..=100)?;
+            within("rate", point.rate, 0..=MAX_RATE)?;
+            within("load", point.load, 0..=100)?;
+        }
+        Ok(())
+    }
+}
+
+fn within(name: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
+    let (least, most) = range.into_inner();
+    ensure!(
+        (least..=most).contains(&value),
+        "{name} {value} is not from {least} to {most}"
+    );
+    Ok(())
+}
