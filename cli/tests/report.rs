@@ -105,6 +105,25 @@ fn the_sample_of_version_1_from_rdma_and_a_device_dax_does_too() {
 }
 
 #[test]
+fn version_2_leaves_defaults_out_and_compares_with_version_1() {
+    let lab = Lab::new();
+    copy_stored(&lab, "results-v1-rdma", "results");
+    copy_stored(&lab, "results-v1-rdma", "new");
+    lab.shell("cd new/runs; mv gpspm-* d4-r30; mv apm-* apm-blocking-d4-r30");
+    edit(&lab.path("new/results.json"), |json| {
+        json["version"] = json!(2);
+        // So a later release sees the folder: an axis that it knows is missing from a point.
+        let point = json.pointer_mut("/plan/studies/0/points/0").unwrap();
+        point.as_object_mut().unwrap().remove("wire").unwrap();
+    });
+    report(&lab, &["results", "new"]).succeeded();
+    assert_eq!(
+        column(&totals(&lab), "mean_us_ratio"),
+        ["", "", "1.0000", "1.0000"]
+    );
+}
+
+#[test]
 fn a_comparison_gives_ratios_and_tells_differences_from_noise() {
     let lab = Lab::new();
     copy_sample(&lab, "results");
@@ -183,9 +202,9 @@ fn a_newer_or_damaged_folder_is_refused_and_a_damaged_run_is_shown_as_failed() {
     assert!(row["remarks"].contains("the saved client-2.json is damaged"));
 
     edit(&lab.path("results/results.json"), |json| {
-        *json = json!({"format": "fiorpma-results", "version": 2})
+        *json = json!({"format": "fiorpma-results", "version": 3})
     });
-    report(&lab, &["results"]).failed_with(&["version 2", "upgrade fiorpma"]);
+    report(&lab, &["results"]).failed_with(&["version 3", "upgrade fiorpma"]);
     lab.file("results/results.json", "{");
     report(&lab, &["results"]).failed_with(&["results.json", "damaged"]);
     report(&lab, &["nowhere"]).failed_with(&["nowhere is not a results folder"]);

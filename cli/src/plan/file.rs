@@ -272,11 +272,11 @@ mod tests {
             (2, 1500, 2000, Size(8 << 20))
         );
         assert_eq!(
-            Vec::from_iter(plan.points().map(Point::id)),
+            Vec::from_iter(plan.points().map(|point| point.id(0))),
             [
-                "gpspm-polling-bs4096-t1-d1-b1-r0-random-rate0-load0-auto",
-                "gpspm-50us-bs256-t2-d8-b4-r30-sequential-rate900-load25-classic",
-                "gpspm-50us-bs1024-t2-d8-b4-r30-sequential-rate900-load25-classic",
+                "default",
+                "50us-bs256-t2-d8-b4-r30-sequential-rate900-load25-classic",
+                "50us-bs1024-t2-d8-b4-r30-sequential-rate900-load25-classic",
                 "apm-blocking-bs256-t2-d8-b4-r30-sequential-rate900-load25-classic",
                 "apm-blocking-bs1024-t2-d8-b4-r30-sequential-rate900-load25-classic",
             ]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::units::{Size, counted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Point {
     pub method: Method,
     pub wait: Wait,
@@ -132,24 +133,32 @@ impl Setting {
 }
 
 impl Point {
-    /// Names the point's folder. No two points share one.
-    pub fn id(&self) -> String {
-        let Self {
-            method,
-            wait,
-            block_size: Size(bytes),
-            threads,
-            depth,
-            batch,
-            read_percent,
-            pattern,
-            rate,
-            load,
-            wire,
-        } = self;
-        format!(
-            "{method}-{wait}-bs{bytes}-t{threads}-d{depth}-b{batch}-r{read_percent}-{pattern}-rate{rate}-load{load}-{wire}"
-        )
+    /// Names the point's folder by the axes that are not at their defaults, so that a new axis
+    /// renames no folder. The first `spelled_out` axes are named whatever their values.
+    pub fn id(&self, spelled_out: usize) -> String {
+        let axes = self.id_parts().into_iter().zip(Self::default().id_parts());
+        let named = axes
+            .enumerate()
+            .filter(|(index, (part, default))| *index < spelled_out || part != default);
+        let id = named.map(|(_, (part, _))| part).join("-");
+        if id.is_empty() { "default".into() } else { id }
+    }
+
+    /// A new axis goes at the end, in words that no other axis can give.
+    fn id_parts(&self) -> [String; 11] {
+        [
+            self.method.to_string(),
+            self.wait.to_string(),
+            format!("bs{}", self.block_size.0),
+            format!("t{}", self.threads),
+            format!("d{}", self.depth),
+            format!("b{}", self.batch),
+            format!("r{}", self.read_percent),
+            self.pattern.to_string(),
+            format!("rate{}", self.rate),
+            format!("load{}", self.load),
+            self.wire.to_string(),
+        ]
     }
 
     /// The method and the server's way of waiting: what a sweep compares above all.
@@ -239,6 +248,7 @@ impl fmt::Display for Point {
     }
 }
 
+/// Results folders leave these values out, so they can never change.
 impl Default for Point {
     fn default() -> Self {
         Self {

@@ -10,11 +10,13 @@ use crate::{
         Host,
         record::{Backing, Link, Versions},
     },
-    plan::Plan,
+    plan::{Plan, Point},
 };
 
 pub const FORMAT: &str = "fiorpma-results";
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
+/// Version 1 names these axes in every id, even at their defaults. It differs in nothing else.
+const AXES_OF_VERSION_1: usize = 11;
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -84,6 +86,15 @@ impl Machine {
 }
 
 impl Manifest {
+    /// A folder keeps the ids of its version for good, so the release that began it still reads it.
+    pub fn id(&self, point: &Point) -> String {
+        point.id(if self.version < 2 {
+            AXES_OF_VERSION_1
+        } else {
+            0
+        })
+    }
+
     pub fn parse(json: &str) -> Result<Self> {
         const DAMAGED: &str = "it is damaged";
         let value: serde_json::Value = serde_json::from_str(json).context(DAMAGED)?;

@@ -54,11 +54,11 @@ impl Results {
     }
 
     pub fn exception(&self, point: &Point) -> Option<&Exception> {
-        self.manifest.exceptions.get(&point.id())
+        self.manifest.exceptions.get(&self.manifest.id(point))
     }
 
     fn point_folder(&self, point: &Point) -> PathBuf {
-        self.folder.join("runs").join(point.id())
+        self.folder.join("runs").join(self.manifest.id(point))
     }
 
     /// Lists the point's folder, so that runs which are only planned cost nothing.

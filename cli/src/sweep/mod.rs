@@ -167,7 +167,7 @@ impl<'a> Sweep<'a> {
             resume::ensure_same(folder, "site", &results.manifest.site, &site)?;
             return Ok(results);
         }
-        let exception = |point: &Point| Some((point.id(), self.exception(point, &site)?));
+        let exception = |point: &Point| Some((point.id(0), self.exception(point, &site)?));
         let manifest = Manifest {
             format: results::FORMAT.into(),
             version: results::VERSION,

@@ -124,21 +124,23 @@ pub fn report_page(lab: &Lab) -> String {
 
 /// A file of a run of the point that a row is about.
 pub fn saved(lab: &Lab, row: &Row, repeat: u32, name: &str) -> String {
-    let parts = [
-        ("", "method"),
-        ("", "wait"),
-        ("bs", "block_size"),
-        ("t", "threads"),
-        ("d", "depth"),
-        ("b", "batch"),
-        ("r", "read_percent"),
-        ("", "pattern"),
-        ("rate", "rate"),
-        ("load", "load"),
-        ("", "wire"),
+    let axes = [
+        ("", "method", "gpspm"),
+        ("", "wait", "polling"),
+        ("bs", "block_size", "4096"),
+        ("t", "threads", "1"),
+        ("d", "depth", "1"),
+        ("b", "batch", "1"),
+        ("r", "read_percent", "0"),
+        ("", "pattern", "random"),
+        ("rate", "rate", "0"),
+        ("load", "load", "0"),
+        ("", "wire", "auto"),
     ];
-    let id = parts
-        .map(|(prefix, column)| format!("{prefix}{}", row[column]))
+    let unusual = axes
+        .iter()
+        .filter(|(_, axis, default)| row[*axis] != *default);
+    let id = Vec::from_iter(unusual.map(|(prefix, axis, _)| format!("{prefix}{}", row[*axis])))
         .join("-");
     fs::read_to_string(lab.path(&format!("results/runs/{id}/{repeat}/{name}"))).unwrap()
 }

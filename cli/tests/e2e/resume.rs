@@ -95,6 +95,30 @@ chmod +x gated-fio"#,
 }
 
 #[test]
+fn a_folder_of_version_1_on_shm_resumes_under_its_own_ids() {
+    let lab = Lab::new();
+    let port = lab.ports(2);
+    let command = || sweep(&lab, port, &plan(2, briefly(), "")).arg("--local");
+    command().run().succeeded();
+    let id = "gpspm-blocking-bs4096-t1-d1-b1-r0-random-rate0-load0-auto";
+    lab.shell(&format!(
+        "cd results/runs; rm -r blocking/2; mv blocking {id}"
+    ));
+    edit(&lab.path("results/results.json"), |json| {
+        assert_eq!(json["version"], 2);
+        json["version"] = 1.into();
+    });
+
+    let resumed = command().run().succeeded();
+    assert!(resumed.stderr.contains("1/1, "), "{resumed}");
+    assert_eq!(
+        lab.shell("cd results/runs; echo */*").trim(),
+        format!("{id}/1 {id}/2")
+    );
+    assert_eq!(column(&report_rows(&lab), "runs"), ["2"]);
+}
+
+#[test]
 fn other_results_and_other_files_on_shm_are_never_overwritten() {
     let lab = Lab::new();
     let port = lab.ports(2);
