@@ -2,12 +2,9 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 const FIO_SERVER_PORT: u16 = 8765;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Host {
     Local,
     /// A `fio --server`.
@@ -87,19 +84,8 @@ impl fmt::Display for Host {
     }
 }
 
-impl From<Host> for String {
-    fn from(host: Host) -> Self {
-        host.to_string()
-    }
-}
-
-impl TryFrom<String> for Host {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+serde_plain::derive_serialize_from_display!(Host);
+serde_plain::derive_deserialize_from_fromstr!(Host, "a host");
 
 #[cfg(test)]
 mod tests {

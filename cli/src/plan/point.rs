@@ -66,8 +66,7 @@ words!(Against {
 });
 
 /// What the server does when no request is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Wait {
     Polling,
     Spin { micros: u32 },
@@ -103,19 +102,8 @@ impl fmt::Display for Wait {
     }
 }
 
-impl From<Wait> for String {
-    fn from(wait: Wait) -> Self {
-        wait.to_string()
-    }
-}
-
-impl TryFrom<String> for Wait {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+serde_plain::derive_serialize_from_display!(Wait);
+serde_plain::derive_deserialize_from_fromstr!(Wait, "a way to wait");
 
 /// One setting of a point, in words.
 pub struct Setting {

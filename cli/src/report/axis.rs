@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use plotters::coord::{
     ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter},
     types::RangedCoordf64,
@@ -21,7 +22,12 @@ impl Axis {
     /// For measured values: from zero, or logarithmic if that is `wanted` and they span a factor of
     /// ten.
     pub fn fitting(title: String, values: &[f64], log_wanted: bool) -> Self {
-        let (least, most) = bounds(values);
+        let (least, most) = values
+            .iter()
+            .copied()
+            .minmax()
+            .into_option()
+            .unwrap_or_default();
         let (range, log, ticks) = if log_wanted && least > 0.0 && most >= 10.0 * least {
             let range = least / 1.25..most * 1.25;
             let steps: &[f64] = if most > 300.0 * least {
@@ -62,7 +68,7 @@ impl Axis {
     /// For values that were set: a tick at each, as far as there is room.
     pub fn through(title: &str, mut ticks: Vec<(f64, String)>, log: bool) -> Self {
         ticks.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (least, most) = bounds(&Vec::from_iter(ticks.iter().map(|tick| tick.0)));
+        let (least, most) = (ticks[0].0, ticks[ticks.len() - 1].0);
         let range = if log {
             let margin = (most / least).powf(0.07).max(1.1);
             least / margin..most * margin
@@ -90,14 +96,6 @@ impl Axis {
         (scaled(value) - scaled(self.range.start))
             / (scaled(self.range.end) - scaled(self.range.start))
     }
-
-    pub fn label(&self, tick: f64) -> String {
-        self.ticks
-            .iter()
-            .find(|(value, _)| *value == tick)
-            .map(|(_, label)| label.clone())
-            .unwrap_or_default()
-    }
 }
 
 fn titled(title: String, log: bool) -> String {
@@ -106,13 +104,6 @@ fn titled(title: String, log: bool) -> String {
     } else {
         title
     }
-}
-
-fn bounds(values: &[f64]) -> (f64, f64) {
-    values.iter().fold(
-        (f64::INFINITY, f64::NEG_INFINITY),
-        |(least, most), &value| (least.min(value), most.max(value)),
-    )
 }
 
 impl Ranged for Axis {
@@ -124,11 +115,8 @@ impl Ranged for Axis {
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        self.ticks
-            .iter()
-            .map(|(value, _)| *value)
-            .take(hint.max_num_points())
-            .collect()
+        let values = self.ticks.iter().map(|(value, _)| *value);
+        values.take(hint.max_num_points()).collect()
     }
 
     fn range(&self) -> Range<f64> {
@@ -138,7 +126,8 @@ impl Ranged for Axis {
 
 impl ValueFormatter<f64> for Axis {
     fn format_ext(&self, value: &f64) -> String {
-        self.label(*value)
+        let tick = self.ticks.iter().find(|(at, _)| at == value);
+        tick.map(|(_, label)| label.clone()).unwrap_or_default()
     }
 }
 

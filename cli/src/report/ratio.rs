@@ -1,24 +1,11 @@
 //! Tells a difference between two sweeps from their noise.
 
+use distrs::StudentsT;
+
 use super::figures::{Estimate, Metric};
 
-/// Student's t for 95% on both sides, by degrees of freedom. Between rows, the stricter one holds.
-const T_95: [(f64, f64); 14] = [
-    (1.0, 12.706),
-    (2.0, 4.303),
-    (3.0, 3.182),
-    (4.0, 2.776),
-    (5.0, 2.571),
-    (6.0, 2.447),
-    (7.0, 2.365),
-    (8.0, 2.306),
-    (10.0, 2.228),
-    (12.0, 2.179),
-    (15.0, 2.131),
-    (20.0, 2.086),
-    (30.0, 2.042),
-    (60.0, 2.0),
-];
+/// The degrees of freedom are rounded down to one of these, which errs towards "within noise".
+const FREEDOMS: [u8; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 30, 60];
 
 /// The widest of the bins in fio's histograms, as a share of its value.
 const BIN_WIDTH: f64 = 1.0 / 64.0;
@@ -69,10 +56,10 @@ fn differ(a: &Estimate, b: &Estimate) -> Option<bool> {
     let (error_a, error_b) = (a.squared_error?, b.squared_error?);
     let share = |error: f64, runs: usize| error.powi(2) / (runs - 1) as f64;
     let freedom = (error_a + error_b).powi(2) / (share(error_a, a.runs) + share(error_b, b.runs));
-    let (_, t) = T_95
+    let step = FREEDOMS
         .into_iter()
-        .rfind(|(row, _)| *row <= freedom + 1e-9)
-        .unwrap_or(T_95[0]);
+        .rfind(|&it| f64::from(it) <= freedom + 1e-9);
+    let t = StudentsT::ppf(0.975, step.unwrap_or(1));
     Some((a.mean - b.mean).abs() > t * (error_a + error_b).sqrt())
 }
 
