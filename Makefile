@@ -52,7 +52,7 @@ test-host: need-run-memcheck plugin
 	cargo test --workspace -- $(T)
 
 test-guest: need-run-guest plugin
-	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test e2e -- $(GUEST_FLAGS) $(T)
+	LAB_HMEM=1 LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test e2e -- $(GUEST_FLAGS) $(T)
 
 # A workspace of 6 GiB on RDMA: too slow under emulation for every run. test-host has it on shm.
 .PHONY: test-large

@@ -25,18 +25,52 @@ pub fn require() {
     assert!(inside(), "this test runs in the guest: make test-guest");
 }
 
+/// The NVDIMM's region in sysfs. Soft-reserved memory takes a number from the same series.
+pub fn region() -> PathBuf {
+    require();
+    let devices = fs::read_dir("/sys/bus/nd/devices").unwrap().flatten();
+    let mut regions = devices.filter(|it| it.file_name().to_string_lossy().starts_with("region"));
+    regions.next().expect("the guest has an NVDIMM").path()
+}
+
+fn region_number() -> String {
+    let region = region().to_string_lossy().into_owned();
+    region.rsplit("region").next().unwrap().into()
+}
+
+/// The name of a DAX device that has `parent` in its path in sysfs.
+fn dax_under(parent: &str) -> Option<String> {
+    let mut devices = fs::read_dir("/sys/bus/dax/devices").ok()?.flatten();
+    let found = devices.find(|device| {
+        fs::read_link(device.path()).is_ok_and(|path| path.to_string_lossy().contains(parent))
+    });
+    found?.file_name().into_string().ok()
+}
+
 /// Makes the NVDIMM a device DAX, if it is not one yet, and gives its path. Its contents are arbitrary.
 pub fn device_dax() -> PathBuf {
-    let find = || {
-        let devices = fs::read_dir("/dev").unwrap().flatten();
-        let mut paths = devices.map(|device| device.path());
-        paths.find(|path| path.to_string_lossy().starts_with("/dev/dax"))
-    };
+    let find = || Some(Path::new("/dev").join(dax_under("/ndbus")?)).filter(|path| path.exists());
     require();
     if find().is_none() {
         reconfigure_nvdimm("devdax");
     }
     crate::wait_until("a device DAX", find)
+}
+
+/// Binds the soft-reserved memory to `driver`, `device_dax` or `kmem`, and gives its path.
+pub fn soft_reserved_dax(driver: &str) -> PathBuf {
+    require();
+    let name = dax_under("/hmem.").expect("soft-reserved memory: boot with LAB_HMEM=1");
+    let bound = Path::new("/sys/bus/dax/devices").join(&name).join("driver");
+    if let Ok(old) = fs::canonicalize(&bound) {
+        fs::write(old.join("unbind"), &name).unwrap();
+    }
+    let new = Path::new("/sys/bus/dax/drivers").join(driver);
+    for request in ["new_id", "remove_id"] {
+        fs::write(new.join(request), &name).unwrap();
+    }
+    assert_eq!(fs::canonicalize(bound).unwrap(), new);
+    Path::new("/dev").join(name)
 }
 
 /// A file system that is unmounted on drop.
@@ -46,16 +80,17 @@ impl Mount {
     /// A fresh ext4 on the NVDIMM, mounted with `dax`.
     pub fn fsdax(folder: PathBuf) -> Self {
         reconfigure_nvdimm("fsdax");
+        let device = format!("/dev/pmem{}", region_number());
         let options = [
             "-qF",
             "-b4096",
             "-O^has_journal",
             "-Enodiscard",
-            "/dev/pmem0",
+            &device,
             "64m",
         ];
         output_of(Command::new("mkfs.ext4").args(options));
-        Self::new(&["-o", "dax", "/dev/pmem0"], folder)
+        Self::new(&["-o", "dax", &device], folder)
     }
 
     /// `mount ARGUMENTS FOLDER`, after making the folder.
@@ -78,7 +113,11 @@ impl Drop for Mount {
 }
 
 fn reconfigure_nvdimm(mode: &str) {
-    require();
-    let options = "create-namespace --force --reconfig=namespace0.0 --align=4096 --map=mem --mode";
-    output_of(Command::new("ndctl").args(options.split(' ')).arg(mode));
+    let namespace = format!("--reconfig=namespace{}.0", region_number());
+    let options = "create-namespace --force --align=4096 --map=mem --mode";
+    output_of(
+        Command::new("ndctl")
+            .args(options.split(' '))
+            .args([mode, &namespace]),
+    );
 }

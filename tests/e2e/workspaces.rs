@@ -224,7 +224,7 @@ fn device_as_the_host_has_it() -> Vec<u8> {
         u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap()
     };
     let device = Path::new("/sys/bus/dax/devices").join(guest::device_dax().file_name().unwrap());
-    let start = address(&device) - address(Path::new("/sys/bus/nd/devices/region0"));
+    let start = address(&device) - address(&guest::region());
     // The guest caches the host's files.
     fs::write("/proc/sys/vm/drop_caches", "1").unwrap();
     let mut bytes = vec![0; MIB as usize];
