@@ -9,7 +9,6 @@ pub mod counters;
 pub mod error;
 mod fio;
 pub mod limits;
-mod machine;
 pub mod options;
 pub mod pacer;
 pub mod patience;

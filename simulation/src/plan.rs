@@ -107,6 +107,7 @@ impl Plan {
             backing: Backing {
                 kind: BackingKind::DeviceDax,
                 persistent: true,
+                ..Backing::default()
             },
             direct_write_to_pmem: has_apm || dice.one_in(2),
             slots: connections * dice.pick(&[1, 2, 3, 8, 32]) + dice.pick(&[0, connections - 1]),

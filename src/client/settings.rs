@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use record::Caveat;
+pub use record::Method;
+
 use crate::{
     error::{Result, ensure},
     pacer::Polling,
@@ -11,12 +14,6 @@ use crate::{
 
 /// Even at depth 1, a sync of many ranges keeps this many requests out.
 const FEWEST_REQUESTS: u32 = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Gpspm,
-    Apm,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persist {
@@ -56,8 +53,11 @@ impl Settings {
     /// Refuses a server on which this job's writes would not be what the job calls them.
     pub fn check_writes_to(&self, server: &Greeting) -> Result<()> {
         let staged = server.backing.kind.is_staged();
+        let verdict = server
+            .backing
+            .verdict(self.method, server.direct_write_to_pmem);
         ensure!(
-            !(staged && self.method == Method::Apm),
+            verdict.caveat != Some(Caveat::ApmOnFile),
             EINVAL,
             "method=apm cannot work: the server's workspace is an ordinary file, which only the \
              server can save to; use method=gpspm"
@@ -68,9 +68,9 @@ impl Settings {
             "persist=never cannot work: the server's workspace is an ordinary file, and no write \
              would reach it; use persist=write or persist=fsync, or serve filename=malloc"
         );
-        let flushes_by_itself = self.method == Method::Apm && self.persist != Persist::Never;
         ensure!(
-            !flushes_by_itself || !server.backing.persistent || server.direct_write_to_pmem,
+            self.persist == Persist::Never
+                || verdict.caveat != Some(Caveat::ApmWithoutDirectWrites),
             EINVAL,
             "method=apm would not be persistent: the server has persistent memory but \
              direct_write_to_pmem=0; set direct_write_to_pmem=1 there if its card's writes bypass \

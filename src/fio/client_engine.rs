@@ -14,7 +14,6 @@ use crate::{
     config::Config,
     counters::Counters,
     error::{Result, ensure, failure},
-    machine,
     pacer::Clock,
     protocol::{Greeting, Range},
     report::Conditions,
@@ -75,8 +74,10 @@ impl<L: Link> ClientEngine<L> {
             settings,
             server,
             conditions: Conditions {
+                // An older server does not say what its device is, and it is most likely like ours.
+                backing: server.backing.or_behind(device.software),
+                direct_write_to_pmem: server.direct_write_to_pmem,
                 device,
-                backing: server.backing,
                 workspace: Range {
                     offset: 0,
                     length: server.region.length,
@@ -86,7 +87,7 @@ impl<L: Link> ClientEngine<L> {
                 depth: settings.depth,
                 cq_mod: settings.cq_mod,
                 memory_node: None,
-                cpu_node: machine::cpu_numa_node(),
+                cpu_node: platform::cpu_numa_node(),
             },
             counters: Counters::default(),
             give_up_at: None,

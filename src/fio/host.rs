@@ -17,10 +17,7 @@ use super::{
     tables,
     tables::Ops,
 };
-use crate::{
-    error::{Result, failure},
-    machine,
-};
+use crate::error::{Result, failure};
 
 type LogErr = unsafe extern "C" fn(*const c_char, ...) -> isize;
 
@@ -94,7 +91,7 @@ impl Host {
                 layout,
                 engines,
                 loaded: SystemTime::now(),
-                cpus: machine::usable_cpus(),
+                cpus: platform::usable_cpus(),
                 siblings: Siblings::new()?,
                 log_err: function(c"log_err")?,
                 fio_gettime: function(c"fio_gettime")?,

@@ -1,11 +1,13 @@
 //! Where a server's workspace lies, from fio's `filename`, `offset` and `size`.
 #![forbid(unsafe_code)]
 
+use platform::System;
+
 use super::{io::File, job::Job};
 use crate::{
-    error::{Result, ensure},
+    error::{Error, Result, ensure},
     protocol::{BackingKind, Range},
-    workspace::{Sharing, Source, Workspace},
+    workspace::{Claim, Family, Sharing, Source, Workspace},
 };
 
 const DEFAULT_DRAM: u64 = 64 << 20;
@@ -40,16 +42,28 @@ pub fn open_workspace(
     source: Option<Source>,
     sharing: Sharing,
 ) -> Result<(Workspace, Range)> {
-    let go_on = || job.go_on();
     let Range { offset, length } = file.window();
+    let dram = match &source {
+        // It is refused below, for that reason.
+        Some(source) if length > source.size => 0,
+        Some(source) => source.dram_needed(length),
+        None => length,
+    };
+    let does_not_fit = |error: Error| error.within(format_args!("size={length} does not fit"));
+    let claim = claim_dram(job, dram).map_err(does_not_fit)?;
+    let go_on = || {
+        job.go_on()
+            .and_then(|()| claim.check().map_err(does_not_fit))
+    };
     let Some(source) = source else {
         let workspace = Workspace::in_dram(length, sharing, &go_on)?;
-        return Ok((workspace, Range { offset: 0, length }));
+        return Ok((workspace.holding(claim), Range { offset: 0, length }));
     };
-    if let Some(doubt) = source.doubt {
+    let verdict = source.backing.own_verdict();
+    if let Some(caveat) = verdict.caveat.filter(|_| !verdict.persistent) {
         let path = source.path.display();
         job.note(format_args!(
-            "filename={path} is not taken as persistent: {doubt}"
+            "filename={path} is not taken as persistent: {caveat}"
         ));
     }
     let ahead = length.saturating_mul(place_in_line(job, &source)?.into());
@@ -58,7 +72,23 @@ pub fn open_workspace(
         length,
     };
     let workspace = Workspace::in_source(source, window, sharing, &go_on)?;
-    Ok((workspace, window))
+    Ok((workspace.holding(claim), window))
+}
+
+fn claim_dram(job: Job, dram: u64) -> Result<Claim> {
+    // Only the first clone knows numjobs. fio numbers the others downwards, so for all of them this
+    // sum is the number of the job that follows.
+    let (place, clones) = (job.place(), job.number(c"numjobs").max(1));
+    let following = match place.clone {
+        0 => clones,
+        clone => clone.into(),
+    };
+    let family = Family {
+        id: u64::from(place.job) + following,
+        clones,
+    };
+    let available = System::real().available_memory().unwrap_or(u64::MAX);
+    job.host.siblings.budget().claim(dram, family, available)
 }
 
 /// How many workspaces lie ahead of this job's in the same device or file.

@@ -14,7 +14,6 @@ use crate::{
     config::{Config, ServerConfig},
     counters::Counters,
     error::{Error, Result, ensure, failure},
-    machine,
     options::Side,
     pacer::{Clock, LONGEST_PAUSE},
     report::Conditions,
@@ -214,9 +213,10 @@ impl<L: Listener> Engine for ServerEngine<L> {
             keep_serving,
         } = self.options;
         let slots = self.workload.slots;
+        let is_software_rdma = endpoint.device.software && endpoint.device.name.is_some();
         let settings = Settings {
             workspace_size: window.length,
-            backing: workspace.memory().backing,
+            backing: workspace.memory().backing.or_behind(is_software_rdma),
             direct_write_to_pmem,
             slots,
             connections,
@@ -237,13 +237,14 @@ impl<L: Listener> Engine for ServerEngine<L> {
         let conditions = Conditions {
             device: endpoint.device,
             backing: settings.backing,
+            direct_write_to_pmem,
             workspace: window,
             path,
             wire: None,
             depth: slots.into(),
             cq_mod: settings.cq_mod,
             memory_node: workspace.numa_node(),
-            cpu_node: machine::cpu_numa_node(),
+            cpu_node: platform::cpu_numa_node(),
         };
         engine::announce(job, &self.config, &conditions);
         self.outcome = Some((conditions, Counters::default()));

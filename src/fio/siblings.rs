@@ -1,4 +1,5 @@
-//! Lets the jobs of one fio, forked or threaded, learn that the end they wait for will never come.
+//! Lets the jobs of one fio, forked or threaded, learn that the end they wait for will never come,
+//! and share out the DRAM.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering},
@@ -11,7 +12,7 @@ use crate::{
     config::{SIDES, word},
     error::{Context, Result, ensure},
     options::Side,
-    workspace::{Mapping, PAGE},
+    workspace::{Budget, Mapping, PAGE},
 };
 
 /// Jobs that fio starts together begin within this time of each other.
@@ -20,6 +21,7 @@ const TOGETHER: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(2);
 
 /// When a client, and when a server, last failed to start: milliseconds since boot, or 0.
+/// The words after those are the [`Budget`]'s.
 pub struct Siblings(&'static [AtomicU64]);
 
 pub fn now() -> Duration {
@@ -33,6 +35,10 @@ impl Siblings {
     pub fn new() -> Result<Self> {
         let (mapping, _) = Mapping::sealed(PAGE).context("cannot get shared memory")?;
         Ok(Self(mapping.into_words()))
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget(&self.0[SIDES.len()..])
     }
 
     /// `side` is `None` for a job that failed before its role was known.

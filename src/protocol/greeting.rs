@@ -1,6 +1,8 @@
 //! The connection's private data: the client's hello and the server's greeting.
 
-use std::{fmt, ops};
+use std::ops;
+
+use record::{Backing, BackingKind, Medium, Method};
 
 use super::{Fields, Wire};
 use crate::error::{Result, ensure, failure};
@@ -17,6 +19,38 @@ const USAGE_PERSISTENT: u8 = 0x20;
 
 const WELCOME: u8 = 0;
 const FULL: u8 = 1;
+
+// A value's code is its place in one of these lists, so a new one goes last.
+const KINDS: [BackingKind; 7] = {
+    use BackingKind::*;
+    [Dram, Pmem, DeviceDax, Fsdax, File, Tmpfs, Forced]
+};
+const MEDIA: [Medium; 10] = {
+    use Medium::*;
+    [
+        Adr,
+        Eadr,
+        UnnamedDomain,
+        VolatileRegion,
+        E820,
+        Virtio,
+        CxlRam,
+        SoftReserved,
+        RamDisk,
+        Unknown,
+    ]
+};
+const FLAGS: [bool; 2] = [false, true];
+
+/// Counts from 1, because padding must read as "not said".
+fn encode_fact<T: PartialEq>(list: &[T], fact: Option<T>) -> u8 {
+    let place = fact.and_then(|fact| list.iter().position(|known| *known == fact));
+    place.map_or(0, |place| place as u8 + 1)
+}
+
+fn decode_fact<T: Copy>(list: &[T], fields: &mut Fields<'_>) -> Option<T> {
+    list.get(usize::from(fields.u8()?.checked_sub(1)?)).copied()
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features(pub u32);
@@ -115,63 +149,6 @@ impl Region {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BackingKind {
-    Dram = 0,
-    /// All that a classic greeting can say of anything but DRAM.
-    Pmem = 1,
-    DeviceDax = 2,
-    Fsdax = 3,
-    File = 4,
-    Tmpfs = 5,
-    /// An ordinary file, mapped because `PMEM_IS_PMEM_FORCE=1`.
-    Forced = 6,
-}
-
-impl BackingKind {
-    const ALL: [Self; 7] = [
-        Self::Dram,
-        Self::Pmem,
-        Self::DeviceDax,
-        Self::Fsdax,
-        Self::File,
-        Self::Tmpfs,
-        Self::Forced,
-    ];
-
-    /// The name in `report_file`, and the name for people.
-    pub fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Dram => ("dram", "DRAM"),
-            Self::Pmem => ("pmem", "PMem, by the server's word"),
-            Self::DeviceDax => ("devdax", "device DAX"),
-            Self::Fsdax => ("fsdax", "fsdax"),
-            Self::File => ("file", "ordinary file"),
-            Self::Tmpfs => ("tmpfs", "file on tmpfs"),
-            Self::Forced => ("forced", "file under PMEM_IS_PMEM_FORCE"),
-        }
-    }
-
-    /// Clients write to DRAM, and only a flush request takes their data on to the file.
-    pub fn is_staged(self) -> bool {
-        matches!(self, Self::File | Self::Tmpfs)
-    }
-}
-
-/// What lies behind a workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Backing {
-    pub kind: BackingKind,
-    pub persistent: bool,
-}
-
-impl fmt::Display for Backing {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let not = if self.persistent { "" } else { "not " };
-        write!(out, "{} ({not}persistent)", self.kind.names().1)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
     /// How many requests may be unanswered.
     pub slots: u16,
@@ -196,6 +173,30 @@ impl Greeting {
         Self { agreed, ..self }
     }
 
+    /// Where the classic bytes would mislead, even a client that sent no hello gets the rest.
+    #[must_use]
+    pub fn long_if_needed(self) -> Self {
+        let backing = self.backing;
+        let is_needed = backing.kind.is_staged()
+            || backing.own_verdict().caveat.is_some()
+            || backing.flushes_skipped == Some(true)
+            || backing.persistent != self.is_persistent_by_every_method();
+        let agreed = self.agreed.or(is_needed.then_some(Features::NONE));
+        Self { agreed, ..self }
+    }
+
+    /// All that a client of the first release is told. It prints this whatever its method, but
+    /// itself refuses APM without `direct_write_to_pmem`.
+    fn is_persistent_by_every_method(&self) -> bool {
+        let method = match self.direct_write_to_pmem {
+            true => Method::Apm,
+            false => Method::Gpspm,
+        };
+        self.backing
+            .verdict(method, self.direct_write_to_pmem)
+            .persistent
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         // Calling a staged workspace persistent makes a classic APM client refuse it.
         let persistent = self.backing.persistent || self.backing.kind.is_staged();
@@ -205,10 +206,16 @@ impl Greeting {
         bytes.resize(CLASSIC_LENGTH, 0);
         if let Some(features) = self.agreed {
             bytes.extend(Hello { features }.encode());
+            let backing = self.backing;
+            let kind = KINDS.iter().position(|&kind| kind == backing.kind);
             bytes.extend([
                 WELCOME,
-                self.backing.kind as u8,
-                self.backing.persistent.into(),
+                kind.map_or(u8::MAX, |code| code as u8),
+                self.is_persistent_by_every_method().into(),
+                encode_fact(&FLAGS, Some(backing.persistent)),
+                encode_fact(&MEDIA, backing.medium),
+                encode_fact(&FLAGS, backing.flushes_skipped),
+                encode_fact(&FLAGS, backing.software_device),
             ]);
         }
         bytes
@@ -260,10 +267,16 @@ impl Greeting {
 
         let mut greeting = Self::decode_classic(classic).ok_or_else(malformed)?;
         let [kind, persistent] = extension.bytes().ok_or_else(malformed)?;
-        if let Some(&kind) = BackingKind::ALL.get(usize::from(kind)) {
-            greeting.backing.kind = kind;
-        }
-        greeting.backing.persistent = persistent == 1;
+        greeting.backing = Backing {
+            kind: *KINDS
+                .get(usize::from(kind))
+                .unwrap_or(&greeting.backing.kind),
+            persistent: decode_fact(&FLAGS, &mut extension).unwrap_or(persistent == 1),
+            medium: decode_fact(&MEDIA, &mut extension),
+            flushes_skipped: decode_fact(&FLAGS, &mut extension),
+            software_device: decode_fact(&FLAGS, &mut extension),
+            eadr: None,
+        };
         greeting.agreed = Some(hello.features);
         Ok(greeting)
     }
@@ -284,7 +297,11 @@ impl Greeting {
             slots,
             direct_write_to_pmem,
             region,
-            backing: Backing { kind, persistent },
+            backing: Backing {
+                kind,
+                persistent,
+                ..Backing::default()
+            },
             agreed: None,
         })
     }

@@ -6,11 +6,12 @@ mod message;
 
 use std::fmt;
 
-pub use greeting::{Backing, BackingKind, Features, Greeting, Hello, Region};
+pub use greeting::{Features, Greeting, Hello, Region};
 pub use message::{
     Answer, Encoder, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Request, immediate_for,
     range_of_immediate,
 };
+pub use record::{Backing, BackingKind};
 
 /// Bytes of a workspace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use record::{Caveat, Method, Verdict};
+
 use crate::{
     client::Persist,
     config::{Carrier, Config, METHODS, PERSISTS, Role, WIRES, word},
     protocol::{Backing, Range, Wire},
     transport::Device,
-    workspace,
 };
 
 /// What a job measures, known once it listens or has connected.
@@ -15,6 +16,8 @@ use crate::{
 pub struct Conditions {
     pub device: Device,
     pub backing: Backing,
+    /// The server's.
+    pub direct_write_to_pmem: bool,
     /// Within `path`, on a server that has one.
     pub workspace: Range,
     pub path: Option<PathBuf>,
@@ -27,6 +30,27 @@ pub struct Conditions {
 }
 
 impl Conditions {
+    /// A client's is on its own method, and a server's on the memory itself.
+    pub fn verdict(&self, role: Role) -> Verdict {
+        match role {
+            Role::Client(client) => self
+                .backing
+                .verdict(client.method, self.direct_write_to_pmem),
+            Role::Server(_) => self.backing.own_verdict(),
+        }
+    }
+
+    /// `None` unless this is a server to which an APM client may write.
+    pub fn verdict_on_apm_clients(&self, config: &Config) -> Option<Verdict> {
+        let verdict = self.backing.verdict(Method::Apm, self.direct_write_to_pmem);
+        let is_refused = matches!(
+            verdict.caveat,
+            Some(Caveat::ApmOnFile | Caveat::ApmWithoutDirectWrites)
+        );
+        let is_server = matches!(config.role, Role::Server(_));
+        (is_server && config.carrier != Carrier::Shm && !is_refused).then_some(verdict)
+    }
+
     /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
     pub fn describe(&self, config: &Config) -> String {
         let Device {
@@ -41,6 +65,10 @@ impl Conditions {
                 (format!("{host} "), format!("transport=rdma device={name}"))
             }
         };
+        let (verdict, apm) = (
+            self.verdict(config.role),
+            self.verdict_on_apm_clients(config),
+        );
         let (verb, how) = match config.role {
             Role::Client(client) => {
                 let (method, persist) = (
@@ -53,12 +81,8 @@ impl Conditions {
                     format!("method={method} wire={wire} persist={persist}"),
                 )
             }
-            Role::Server(server) => {
-                let apm_is_honest = server.direct_write_to_pmem || !self.backing.persistent;
-                let takes_apm = apm_is_honest
-                    && config.carrier != Carrier::Shm
-                    && !self.backing.kind.is_staged();
-                let methods = if takes_apm { "gpspm,apm" } else { "gpspm" };
+            Role::Server(_) => {
+                let methods = if apm.is_some() { "gpspm,apm" } else { "gpspm" };
                 (
                     "listening on",
                     format!(
@@ -73,10 +97,19 @@ impl Conditions {
             (_, true) => format!("{kind} in software, no card"),
             (_, false) => (*kind).to_owned(),
         };
-        format!(
-            "{verb} {address}port {}: {link} {how} backing={} size={}; {caveat}",
-            config.port, self.backing, self.workspace.length
-        )
+        let mut line = format!(
+            "{verb} {address}port {}: {link} {how} backing={} ({verdict}) size={}; {caveat}",
+            config.port,
+            self.backing.kind.names().1,
+            self.workspace.length
+        );
+        if apm.is_some_and(|apm| apm.persistent != verdict.persistent) {
+            line += "; APM is not persistent";
+        }
+        if self.backing.flushes_skipped == Some(true) {
+            line += "; CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1)";
+        }
+        line
     }
 
     /// What makes the figures less than they seem.
@@ -90,14 +123,9 @@ impl Conditions {
                  (numa_mem_policy=bind:{card}, or its PMem)"
             ));
         }
-        let is_software_rdma = self.device.software && self.device.name.is_some();
+        let apm = self.backing.verdict(Method::Apm, self.direct_write_to_pmem);
         let warning = match role {
-            Role::Server(server)
-                if server.direct_write_to_pmem
-                    && is_software_rdma
-                    && self.backing.persistent
-                    && !workspace::has_eadr() =>
-            {
+            Role::Server(_) if apm.caveat == Some(Caveat::ApmOnSoftware) => {
                 "direct_write_to_pmem=1 is not true of a software device, which writes through \
                  the CPU's cache: APM runs, and its writes are NOT persistent"
             }
@@ -115,7 +143,7 @@ impl Conditions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{client::Method, config::ClientConfig, protocol::BackingKind};
+    use crate::config::ClientConfig;
 
     fn warnings(
         card: Option<u32>,
@@ -129,10 +157,8 @@ mod tests {
                 numa_node: card,
                 ..Device::default()
             },
-            backing: Backing {
-                kind: BackingKind::Dram,
-                persistent: false,
-            },
+            backing: Backing::default(),
+            direct_write_to_pmem: false,
             workspace: Range::default(),
             path: None,
             wire: None,

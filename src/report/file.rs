@@ -8,9 +8,8 @@ use std::{
     time::SystemTime,
 };
 
-use serde_json::Value;
+use record::{FORMAT, Record};
 
-use super::FORMAT;
 use crate::error::{Context, Result, ensure};
 
 /// Claimed before the run, so that a bad path costs no night's work.
@@ -75,7 +74,7 @@ impl ReportFile {
         Ok(file)
     }
 
-    pub fn write(self, record: &Value) -> Result<()> {
+    pub fn write(self, record: &Record) -> Result<()> {
         let text = format!("{record:#}\n");
         let written = self
             .file

@@ -5,8 +5,6 @@ mod conditions;
 mod file;
 mod record;
 
+pub use self::record::{Identity, log_line, record};
 pub use conditions::Conditions;
 pub use file::ReportFile;
-pub use record::{Identity, log_line, record};
-
-const FORMAT: &str = "fiorpma-report";

@@ -1,22 +1,19 @@
-//! The `report_file` record. It is a stored format: add fields, and change none.
+//! Fills in the `report_file` record.
 
 use std::time::{Duration, SystemTime};
 
-use serde_json::{Value, json};
+use platform::System;
+use record::{FORMAT, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions, Workspace};
 
-use super::{Conditions, FORMAT};
+use super::Conditions;
 use crate::{
     config::{Carrier, Config, METHODS, PERSISTS, Role, SIDES, WIRES, word},
     counters::Counters,
     error::Error,
-    machine,
     pacer::Polling,
     protocol::Wire,
     transport::rpma,
-    workspace,
 };
-
-const VERSION: u32 = 1;
 
 /// What is known of a job from its start.
 pub struct Identity {
@@ -33,75 +30,98 @@ pub fn record(
     config: &Config,
     outcome: Option<&(Conditions, Counters)>,
     error: Option<&Error>,
-) -> Value {
-    let system = rustix::system::uname();
+) -> Record {
+    let (system, names) = (System::real(), rustix::system::uname());
     let conditions = outcome.map(|(conditions, _)| conditions);
-    let is_server = matches!(config.role, Role::Server(_));
-    json!({
-        "format": FORMAT,
-        "version": VERSION,
-        "job": {
-            "name": job.name,
-            "clone": job.clone,
-            "role": word(&SIDES, config.side()),
-            "host": system.nodename().to_string_lossy(),
-            "started": humantime::format_rfc3339_seconds(job.started).to_string(),
-            "error": error.map(|error| &error.message),
+    Record {
+        format: FORMAT.into(),
+        version: VERSION,
+        job: Job {
+            name: job.name.clone(),
+            clone: job.clone,
+            role: word(&SIDES, config.side()).into(),
+            host: names.nodename().to_string_lossy().into(),
+            started: humantime::format_rfc3339_seconds(job.started).to_string(),
+            error: error.map(|error| error.message.clone()),
         },
-        "machine": {
-            "cpus": job.cpus,
-            "cpu_model": machine::cpu_model(),
-            "boot_id": machine::boot_id(),
+        machine: Some(Hardware {
+            cpus: job.cpus,
+            cpu_model: system.cpu_model(),
+            boot_id: system.boot_id(),
+        }),
+        versions: Versions {
+            fiorpma: env!("CARGO_PKG_VERSION").into(),
+            fio: job.fio_version.clone(),
+            librpma: Some(rpma::VERSION.into()),
+            kernel: Some(names.release().to_string_lossy().into()),
         },
-        "versions": {
-            "fiorpma": env!("CARGO_PKG_VERSION"),
-            "fio": job.fio_version,
-            "librpma": rpma::VERSION,
-            "kernel": system.release().to_string_lossy(),
-        },
-        "link": conditions.map(|Conditions { device, .. }| json!({
-            "transport": transport_name(config),
-            "device": device.name,
-            "kind": device.kind,
-            "software": device.software,
-            "mtu": device.mtu,
-        })),
-        "numa": {
-            "card": conditions.and_then(|conditions| conditions.device.numa_node),
-            "memory": conditions.and_then(|conditions| conditions.memory_node),
-            "cpu": conditions.and_then(|conditions| conditions.cpu_node),
-        },
-        "backing": conditions.map(|Conditions { backing, workspace, path, .. }| json!({
-            "kind": backing.kind.names().0,
-            "persistent": backing.persistent,
-            "bytes": workspace.length,
-            "path": path.as_ref().map(|path| path.to_string_lossy()),
-            "offset": path.as_ref().map(|_| workspace.offset),
-            "eadr": is_server.then(workspace::has_eadr),
-        })),
-        "wire": outcome.and_then(|(conditions, counters)| wire_name(conditions, counters)),
-        "options": options(config, conditions),
-        "counters": outcome.map(|(_, counters)| json!({
-            "requests": counters.requests,
-            "ranges": counters.ranges,
-            "bytes": counters.bytes,
-            "immediates": counters.immediates,
-            "answers": counters.answers,
-            "fences": is_server.then_some(counters.fences),
-            "work_requests": counters.work_requests,
-            "finished_work_requests": counters.finished_work_requests,
-            "send_completions": counters.send_completions,
-            "empty_polls": counters.empty_polls,
-            "sleeps": counters.sleeps,
-            "clients": is_server.then_some(counters.clients),
-            "failed_clients": is_server.then_some(counters.failed_clients),
-            "refused_clients": is_server.then_some(counters.refused_clients),
-        })),
-    })
+        link: conditions.map(|Conditions { device, .. }| Link {
+            transport: transport_name(config).into(),
+            device: device.name.clone(),
+            kind: Some(device.kind.into()),
+            software: device.software,
+            mtu: device.mtu,
+        }),
+        numa: conditions.map_or_else(Numa::default, |conditions| Numa {
+            card: conditions.device.numa_node,
+            memory: conditions.memory_node,
+            cpu: conditions.cpu_node,
+        }),
+        backing: conditions.map(|conditions| workspace(config, conditions)),
+        wire: outcome
+            .and_then(|(conditions, counters)| wire_name(conditions, counters))
+            .map(String::from),
+        options: options(config, conditions),
+        counters: outcome.map(|(_, counted)| counters(config, counted)),
+    }
 }
 
-pub fn log_line(record: &Value) -> String {
+pub fn log_line(record: &Record) -> String {
     format!("{FORMAT}: {record}")
+}
+
+fn workspace(config: &Config, conditions: &Conditions) -> Workspace {
+    let Conditions {
+        backing,
+        workspace,
+        path,
+        ..
+    } = conditions;
+    let verdict = conditions.verdict(config.role);
+    Workspace {
+        kind: backing.kind,
+        persistent: verdict.persistent,
+        bytes: workspace.length,
+        path: path.as_ref().map(|path| path.to_string_lossy().into()),
+        offset: path.as_ref().map(|_| workspace.offset),
+        eadr: backing.eadr,
+        medium: backing.medium,
+        flushes_skipped: backing.flushes_skipped,
+        caveat: verdict.caveat.map(|caveat| caveat.to_string()),
+        apm_persistent: conditions
+            .verdict_on_apm_clients(config)
+            .map(|apm| apm.persistent),
+    }
+}
+
+fn counters(config: &Config, counted: &Counters) -> record::Counters {
+    let on_server = |count| matches!(config.role, Role::Server(_)).then_some(count);
+    record::Counters {
+        requests: counted.requests,
+        ranges: counted.ranges,
+        bytes: counted.bytes,
+        immediates: counted.immediates,
+        answers: counted.answers,
+        fences: on_server(counted.fences),
+        work_requests: counted.work_requests,
+        finished_work_requests: counted.finished_work_requests,
+        send_completions: counted.send_completions,
+        empty_polls: counted.empty_polls,
+        sleeps: counted.sleeps,
+        clients: on_server(counted.clients),
+        failed_clients: on_server(counted.failed_clients),
+        refused_clients: on_server(counted.refused_clients),
+    }
 }
 
 fn transport_name(config: &Config) -> &'static str {
@@ -123,38 +143,37 @@ fn wire_name(conditions: &Conditions, counters: &Counters) -> Option<&'static st
         })
 }
 
-fn options(config: &Config, conditions: Option<&Conditions>) -> Value {
+fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
     let spin_time = match config.polling {
         Polling::Spin => Duration::ZERO,
         Polling::Block { spin_time } => spin_time,
     };
-    let mut options = json!({
-        "role": word(&SIDES, config.side()),
-        "transport": transport_name(config),
-        "serverip": match &config.carrier {
-            Carrier::Rdma { host } => Some(host),
+    let (client, server) = match config.role {
+        Role::Client(client) => (Some(client), None),
+        Role::Server(server) => (None, Some(server)),
+    };
+    Options {
+        role: word(&SIDES, config.side()).into(),
+        transport: transport_name(config).into(),
+        serverip: match &config.carrier {
+            Carrier::Rdma { host } => Some(host.clone()),
             Carrier::Shm => None,
         },
-        "port": config.port,
-        "busy_wait_polling": u8::from(config.polling == Polling::Spin),
-        "spin_time": spin_time.as_micros() as u64,
-        "wire": word(&WIRES, config.offers_fast_wire),
-        "cq_mod": conditions.map(|conditions| conditions.cq_mod).or(config.cq_mod),
-        "connect_timeout": config.connect_timeout.map(|limit| limit.as_secs_f64()),
-        "io_timeout": config.io_timeout.as_secs_f64(),
-        "iodepth": conditions.map(|conditions| conditions.depth),
-    });
-    match config.role {
-        Role::Client(client) => {
-            options["method"] = word(&METHODS, client.method).into();
-            options["persist"] = word(&PERSISTS, client.persist).into();
-            options["shared_port"] = u8::from(client.shared_port).into();
-        }
-        Role::Server(server) => {
-            options["direct_write_to_pmem"] = u8::from(server.direct_write_to_pmem).into();
-            options["connections"] = server.connections.into();
-            options["keep_serving"] = u8::from(server.keep_serving).into();
-        }
+        port: config.port,
+        busy_wait_polling: (config.polling == Polling::Spin).into(),
+        spin_time: spin_time.as_micros() as u64,
+        wire: word(&WIRES, config.offers_fast_wire).into(),
+        cq_mod: conditions
+            .map(|conditions| conditions.cq_mod)
+            .or(config.cq_mod),
+        connect_timeout: config.connect_timeout.map(|limit| limit.as_secs_f64()),
+        io_timeout: config.io_timeout.as_secs_f64(),
+        iodepth: conditions.map(|conditions| conditions.depth),
+        method: client.map(|client| word(&METHODS, client.method).into()),
+        persist: client.map(|client| word(&PERSISTS, client.persist).into()),
+        shared_port: client.map(|client| client.shared_port.into()),
+        direct_write_to_pmem: server.map(|server| server.direct_write_to_pmem.into()),
+        connections: server.map(|server| server.connections),
+        keep_serving: server.map(|server| server.keep_serving.into()),
     }
-    options
 }

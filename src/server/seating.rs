@@ -35,9 +35,9 @@ impl<L: Listener, M: Medium> Server<L, M> {
                 direct_write_to_pmem: settings.direct_write_to_pmem,
                 region,
                 backing: settings.backing,
-                // The classic bytes cannot tell a file from PMem, and the client must know.
-                agreed: agreed.or_else(|| settings.backing.kind.is_staged().then(Default::default)),
-            };
+                agreed,
+            }
+            .long_if_needed();
             session = Some(Session::new(
                 seat,
                 &settings,

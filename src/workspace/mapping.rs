@@ -1,13 +1,8 @@
 //! The owner of one memory mapping.
 
 use std::{
-    ffi::CString,
     io, mem,
-    os::{
-        fd::{AsRawFd, BorrowedFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
-    path::Path,
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
     ptr::{self, NonNull},
     slice,
     sync::atomic::{AtomicU8, AtomicU64, Ordering},
@@ -31,7 +26,6 @@ pub const CHUNK: u64 = 32 << 20;
 pub struct Mapping {
     start: NonNull<u8>,
     length: usize,
-    by_libpmem: bool,
 }
 
 impl Mapping {
@@ -68,22 +62,6 @@ impl Mapping {
         })
     }
 
-    /// The whole of an existing file or device DAX.
-    pub fn pmem(path: &Path) -> io::Result<Self> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
-        let mut length = 0;
-        // SAFETY: the path and `length` outlive the call; with no flags it creates nothing.
-        let start = unsafe {
-            libpmem_sys::pmem_map_file(path.as_ptr(), 0, 0, 0, &mut length, ptr::null_mut())
-        };
-        let start = NonNull::new(start.cast()).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self {
-            start,
-            length,
-            by_libpmem: true,
-        })
-    }
-
     fn map(length: u64, flags: i32, file: i32, offset: u64) -> io::Result<Self> {
         // DAX knows its own alignment.
         let wish = match flags & libc::MAP_SYNC == 0 && length >= HUGE_PAGE {
@@ -95,11 +73,7 @@ impl Mapping {
         let start = unsafe { libc::mmap(wish, length, access, flags, file, offset as i64) };
         let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
         let start = start.ok_or_else(io::Error::last_os_error)?;
-        Ok(Self {
-            start,
-            length,
-            by_libpmem: false,
-        })
+        Ok(Self { start, length })
     }
 
     pub fn length(&self) -> u64 {
@@ -192,12 +166,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let start = self.start.as_ptr().cast();
         // SAFETY: this is the whole mapping, and whatever uses it holds on to this owner.
-        unsafe {
-            match self.by_libpmem {
-                true => libpmem_sys::pmem_unmap(start, self.length),
-                false => libc::munmap(start, self.length),
-            }
-        };
+        unsafe { libc::munmap(start, self.length) };
     }
 }
 

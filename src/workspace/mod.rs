@@ -1,5 +1,6 @@
 //! The memory that a server offers, and how each kind of it is made persistent.
 
+mod budget;
 mod mapping;
 mod source;
 
@@ -15,18 +16,20 @@ use std::{
     slice,
 };
 
+pub use budget::{Budget, Claim, Family};
 pub use mapping::{Mapping, PAGE, chunks};
 pub use source::Source;
 
+use platform::{Flushing, System};
+
 use crate::{
-    error::{Context, Result, ensure},
-    machine,
+    error::{Context, Result},
     patience::GoOn,
     protocol::{Backing, BackingKind, Range},
     server::Medium,
 };
 
-/// Whether another process has to map the workspace too.
+/// Whether another process has to map the workspace too. Otherwise a card registers it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
     Private,
@@ -36,10 +39,17 @@ pub enum Sharing {
 /// A workspace's bytes. A transport holds on to this while a peer can reach them.
 pub struct Memory {
     mapping: Mapping,
-    /// The workspace within the mapping, and within `file`.
+    /// The workspace within the mapping.
     window: Range,
-    file: Option<(OwnedFd, u64)>,
+    file: Option<MappedFile>,
     pub backing: Backing,
+}
+
+struct MappedFile {
+    descriptor: OwnedFd,
+    /// Of the workspace.
+    offset: u64,
+    alignment: u64,
 }
 
 impl Memory {
@@ -59,24 +69,50 @@ impl Memory {
     /// How another process can map the workspace: the file, the workspace's offset in it, and the
     /// alignment that a mapping needs.
     pub fn shared_file(&self) -> Option<(BorrowedFd<'_>, u64, u64)> {
-        let (file, alignment) = self.file.as_ref()?;
-        Some((file.as_fd(), self.window.offset, *alignment))
+        let file = self.file.as_ref()?;
+        Some((file.descriptor.as_fd(), file.offset, file.alignment))
+    }
+
+    /// Maps only what `window` needs. libpmem's own call would map a whole device, and crashes on
+    /// one that hangs off no NVDIMM region.
+    fn mapped(file: File, window: Range, alignment: u64, backing: Backing) -> Result<Self> {
+        let lead = window.offset % alignment;
+        let part = Range {
+            offset: window.offset - lead,
+            length: (lead + window.length).next_multiple_of(alignment),
+        };
+        let mapping = match backing.kind {
+            BackingKind::Fsdax => Mapping::synchronous(file.as_fd(), part),
+            _ => Mapping::shared(file.as_fd(), part),
+        };
+        Ok(Self {
+            mapping: mapping.context(format_args!("cannot map the {part}"))?,
+            window: Range {
+                offset: lead,
+                ..window
+            },
+            file: Some(MappedFile {
+                descriptor: file.into(),
+                offset: window.offset,
+                alignment,
+            }),
+            backing,
+        })
     }
 
     fn dram(size: u64, backing: Backing, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
-        if let Some(available) = machine::available_memory() {
-            ensure!(
-                size <= available,
-                ENOMEM,
-                "size={size} does not fit: this workspace is held whole in DRAM, and {available} \
-                 bytes are available; lower size"
-            );
-        }
         let (mapping, file) = match sharing {
             Sharing::Private => Mapping::private(size).map(|mapping| (mapping, None)),
-            Sharing::Shared => {
-                Mapping::sealed(size).map(|(mapping, file)| (mapping, Some((file, PAGE))))
-            }
+            Sharing::Shared => Mapping::sealed(size).map(|(mapping, descriptor)| {
+                (
+                    mapping,
+                    Some(MappedFile {
+                        descriptor,
+                        offset: 0,
+                        alignment: PAGE,
+                    }),
+                )
+            }),
         }
         .context(format_args!("size={size}: cannot get that much DRAM"))
         .map_err(|error| error.advise("lower size"))?;
@@ -107,20 +143,19 @@ pub struct Workspace {
     staged: Option<StagedFile>,
     numa_node: Option<u32>,
     _lock: Option<File>,
+    _claim: Option<Claim>,
 }
 
 impl Workspace {
     pub fn in_dram(size: u64, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
-        let backing = Backing {
-            kind: BackingKind::Dram,
-            persistent: false,
-        };
+        let backing = Flushing::of_this_process(&System::real()).backing(BackingKind::Dram, None);
         let memory = Rc::new(Memory::dram(size, backing, sharing, go_on)?);
         Ok(Self {
             memory,
             staged: None,
             numa_node: None,
             _lock: None,
+            _claim: None,
         })
     }
 
@@ -135,18 +170,10 @@ impl Workspace {
     }
 
     fn open(source: Source, window: Range, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
-        let must_fit = |size: u64| {
-            ensure!(
-                window.length > 0 && window.fits_in(size),
-                ERANGE,
-                "it has {size} bytes, so a workspace of size={} at offset={} does not fit, and the \
-                 server grows nothing; lower size or offset",
-                window.length,
-                window.offset
-            );
-            Ok(())
-        };
-        must_fit(source.size)?;
+        source.check_fit(window)?;
+        if sharing == Sharing::Private {
+            source.check_registrable(&System::real())?;
+        }
         let lock = source.lock(window)?;
         let Source {
             path,
@@ -180,25 +207,26 @@ impl Workspace {
                 }),
             )
         } else {
-            let mapping = Mapping::pmem(&path).context("libpmem cannot map it")?;
-            must_fit(mapping.length())?;
-            mapping.fault_in(window, go_on)?;
-            (
-                Memory {
-                    mapping,
-                    window,
-                    file: Some((file.into(), alignment)),
-                    backing,
-                },
-                None,
-            )
+            let memory = Memory::mapped(file, window, alignment, backing)?;
+            memory.mapping.fault_in(memory.window, go_on)?;
+            (memory, None)
         };
         Ok(Self {
             memory: Rc::new(memory),
             staged,
             numa_node,
             _lock: Some(lock),
+            _claim: None,
         })
+    }
+
+    /// Keeps `claim` for as long as the memory.
+    #[must_use]
+    pub fn holding(self, claim: Claim) -> Self {
+        Self {
+            _claim: Some(claim),
+            ..self
+        }
     }
 
     pub fn memory(&self) -> Rc<Memory> {
@@ -258,12 +286,6 @@ impl Medium for Workspace {
             Some(staged) => staged.explain(staged.file.sync_data()),
         }
     }
-}
-
-/// Whether the platform flushes CPU caches when the power fails.
-pub fn has_eadr() -> bool {
-    // SAFETY: it takes no arguments and only reads sysfs.
-    unsafe { libpmem_sys::pmem_has_auto_flush() == 1 }
 }
 
 /// The NUMA node of the page at `address`, where the kernel knows one.

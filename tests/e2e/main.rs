@@ -15,6 +15,7 @@ mod inherited;
 mod job_files;
 mod leaks;
 mod loading;
+mod memory;
 mod mock;
 mod ordinary_use;
 mod peer_failures;

@@ -40,7 +40,11 @@ fn greeting(kind: BackingKind, persistent: bool, agreed: Option<Features>) -> Gr
             length: 64 << 20,
             key: 0x0a0b_0c0d,
         },
-        backing: Backing { kind, persistent },
+        backing: Backing {
+            kind,
+            persistent,
+            ..Backing::default()
+        },
         agreed,
     }
 }
@@ -202,8 +206,46 @@ fn extended_greeting() {
             "{CLASSIC_GREETING} 4652504d 01 03000000 00 {tail}"
         ));
         bytes[24] = usage;
+        assert_eq!(
+            Greeting::decode(&bytes),
+            Ok(greeting),
+            "the first release's"
+        );
+        bytes.extend([1 + u8::from(persistent), 0, 0, 0]);
         assert_eq!(greeting.encode(), bytes);
         assert_eq!(Greeting::decode(&bytes), Ok(greeting));
+    }
+}
+
+#[test]
+fn a_greeting_tells_the_facts_and_promises_an_older_client_only_what_every_method_keeps() {
+    use record::Medium::*;
+    // Where the classic bytes are true there are no others, unless the client asks.
+    for (medium, skipped, software, direct_write_to_pmem, tail) in [
+        (Adr, false, false, true, None),
+        (Adr, false, true, false, None),
+        (Adr, false, true, true, Some("00 02 01 01 02")),
+        (Adr, true, false, false, Some("00 01 01 02 01")),
+        (Eadr, true, true, true, Some("01 02 02 02 02")),
+        (UnnamedDomain, false, false, false, Some("01 02 03 01 01")),
+        (VolatileRegion, false, false, false, Some("00 01 04 01 01")),
+        (E820, false, false, false, Some("00 01 05 01 01")),
+        (Virtio, false, false, false, Some("00 01 06 01 01")),
+        (CxlRam, false, false, false, Some("00 01 07 01 01")),
+        (SoftReserved, false, false, false, Some("00 01 08 01 01")),
+        (RamDisk, false, false, false, Some("00 01 09 01 01")),
+        (Unknown, false, false, false, Some("00 01 0a 01 01")),
+    ] {
+        let kind = BackingKind::DeviceDax;
+        let greeting = Greeting {
+            backing: Backing::new(kind, Some(medium), skipped).or_behind(software),
+            direct_write_to_pmem,
+            ..greeting(kind, false, None)
+        }
+        .long_if_needed();
+        let bytes = greeting.encode();
+        assert_eq!(bytes.get(39..), tail.map(hex).as_deref(), "{greeting:?}");
+        assert!(tail.is_none() || Greeting::decode(&bytes) == Ok(greeting));
     }
 }
 

@@ -1,8 +1,8 @@
 //! NUMA placement, and the CPU governor.
 
-use platform::System;
+use platform::{DAX_DEVICES, System};
 
-use super::{Finding, Level, memory::DAX_DEVICES, rdma::Card};
+use super::{Finding, Level, rdma::Card};
 
 const NODES: &str = "sys/devices/system/node";
 const POLICIES: &str = "sys/devices/system/cpu/cpufreq";

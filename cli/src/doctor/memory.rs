@@ -1,6 +1,7 @@
 //! The locked-memory limit, and persistent memory.
 
-use platform::System;
+use platform::{DaxDevice, Device, Flushing, System};
+use record::{BackingKind, Medium, Verdict};
 use rustix::{
     fs::{Access, access},
     process::{Resource, getrlimit},
@@ -12,8 +13,6 @@ use crate::units::Size;
 const CAP_IPC_LOCK: u64 = 1 << 14;
 /// The built-in plan's largest workspace, and as much again for buffers and queues.
 const AMPLE_LOCK_LIMIT: u64 = 2 << 30;
-pub const DAX_DEVICES: &str = "sys/bus/dax/devices";
-const NVDIMM_DEVICES: &str = "sys/bus/nd/devices";
 
 /// None if there is no limit.
 pub fn lock_limit() -> Option<u64> {
@@ -52,19 +51,22 @@ pub fn locked_memory(system: &System, limit: Option<u64>, have_rdma: bool) -> Fi
 }
 
 pub fn persistent_memory(system: &System) -> Vec<Finding> {
-    let mut findings: Vec<_> = system
-        .list(DAX_DEVICES, "dax")
-        .iter()
-        .filter_map(|name| device_dax(system, name))
+    let flushing = Flushing::of_this_process(system);
+    // Each region has an empty device, from which the next one would be made.
+    let devices = system.dax_devices().into_iter().filter(|dax| dax.size > 0);
+    let mut findings: Vec<_> = devices
+        .map(|dax| device_dax(system, flushing, &dax))
         .collect();
+    let mounts = system.read("proc/mounts").unwrap_or_default();
     findings.extend(
-        fsdax_mounts(system)
-            .map(|folder| Finding::ok("dax", format!("{folder} is mounted as fsdax"))),
+        mounts
+            .lines()
+            .filter_map(|line| fsdax_mount(system, flushing, line)),
     );
-    let regions = system.list(NVDIMM_DEVICES, "region");
+    let regions = system.regions();
     if findings.is_empty() {
         let remedy = match regions.first() {
-            Some(region) => format!(
+            Some((region, _)) => format!(
                 "make a device DAX, which erases the namespace: ndctl create-namespace --mode=devdax --region={region}"
             ),
             None => {
@@ -81,100 +83,96 @@ pub fn persistent_memory(system: &System) -> Vec<Finding> {
     findings.extend(
         regions
             .iter()
-            .map(|region| persistence_domain(system, region)),
+            .map(|(name, device)| region(flushing, name, device)),
     );
+    if flushing.is_skipped {
+        findings.push(Finding::new(
+            Level::Note,
+            "persistence",
+            "CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1), on DRAM too",
+            "for figures that compare with flushed ones, start the server with PMEM_NO_FLUSH=0",
+        ));
+    }
     findings
 }
 
-fn device_dax(system: &System, name: &str) -> Option<Finding> {
-    // Each region has an empty device, from which the next one would be made.
-    let size = Size(
-        system
-            .read(&format!("{DAX_DEVICES}/{name}/size"))?
-            .parse()
-            .ok()
-            .filter(|&size| size > 0)?,
-    );
-    let path = format!("/dev/{name}");
-    let unusable = |why: &str, remedy: String| {
-        Finding::new(
+/// Gives the engine's verdict in the engine's words.
+fn judged(check: &'static str, what: String, verdict: Verdict) -> Finding {
+    let message = format!("{what} ({verdict})");
+    let remedy = match (verdict.persistent, verdict.caveat) {
+        (true, None) => return Finding::ok(check, message),
+        (true, Some(_)) => {
+            "flushed writes may not survive a power cut: turn on ADR in the firmware; emulated PMem has none"
+        }
+        (false, _) => "it can be served, but its figures are not those of persistent writes",
+    };
+    Finding::new(Level::Warning, check, message, remedy)
+}
+
+fn device_dax(system: &System, flushing: Flushing, dax: &DaxDevice) -> Finding {
+    let (path, size) = (format!("/dev/{}", dax.name), Size(dax.size));
+    let node = system.0.join("dev").join(&dax.name);
+    let obstacle =
+        dax.obstacle()
+            .or_else(|| match access(&node, Access::READ_OK | Access::WRITE_OK) {
+                Ok(()) => None,
+                Err(_) if !node.exists() => {
+                    Some(("has no node here", "pass it into this container".into()))
+                }
+                Err(_) => Some((
+                    "cannot be opened by this user",
+                    format!("run as root, or: chown $USER {path}"),
+                )),
+            });
+    if let Some((why, remedy)) = obstacle {
+        return Finding::new(
             Level::Warning,
             "dax",
             format!("{path} ({size}) {why}"),
             remedy,
-        )
-    };
-    Some(
-        if system
-            .link(&format!("{DAX_DEVICES}/{name}/driver"))
-            .as_deref()
-            == Some("kmem")
-        {
-            unusable(
-                "is in use as system RAM",
-                format!("daxctl reconfigure-device --mode=devdax {name}"),
-            )
-        } else if access(
-            system.0.join("dev").join(name),
-            Access::READ_OK | Access::WRITE_OK,
-        )
-        .is_err()
-        {
-            unusable(
-                "cannot be opened by this user",
-                format!("run as root, or: chown $USER {path}"),
-            )
-        } else {
-            Finding::ok("dax", format!("{path} is a device DAX of {size}"))
-        },
-    )
-}
-
-fn fsdax_mounts(system: &System) -> impl Iterator<Item = String> {
-    let mount = |line: &str| {
-        let [_, folder, _, options, ..] = Vec::from_iter(line.split(' '))[..] else {
-            return None;
-        };
-        options
-            .split(',')
-            .any(|option| ["dax", "dax=always"].contains(&option))
-            .then(|| folder.replace("\\040", " "))
-    };
-    Vec::from_iter(
-        system
-            .read("proc/mounts")
-            .unwrap_or_default()
-            .lines()
-            .filter_map(mount),
-    )
-    .into_iter()
-}
-
-fn persistence_domain(system: &System, region: &str) -> Finding {
-    const CHECK: &str = "persistence";
-    match system
-        .read(&format!("{NVDIMM_DEVICES}/{region}/persistence_domain"))
-        .as_deref()
-    {
-        Some("cpu_cache") => Finding::ok(
-            CHECK,
-            format!("{region} is persistent from the CPU's caches on (eADR)"),
-        ),
-        Some("memory_controller") => Finding::ok(
-            CHECK,
-            format!(
-                "{region} is persistent from the memory controller on (ADR); APM needs DDIO off for the card"
-            ),
-        ),
-        _ => Finding::new(
-            Level::Warning,
-            CHECK,
-            format!(
-                "the firmware names no persistence domain for {region}, so flushed writes may not survive a power cut"
-            ),
-            "turn on ADR in the firmware; emulated PMem has none",
-        ),
+        );
     }
+    let backing = flushing.backing(BackingKind::DeviceDax, Some(&dax.device));
+    judged(
+        "dax",
+        format!("{path} is a device DAX of {size}"),
+        backing.own_verdict(),
+    )
+}
+
+/// `None` unless this line of `/proc/mounts` has DAX.
+fn fsdax_mount(system: &System, flushing: Flushing, line: &str) -> Option<Finding> {
+    let [node, folder, _, options, ..] = Vec::from_iter(line.split(' '))[..] else {
+        return None;
+    };
+    options
+        .split(',')
+        .find(|option| ["dax", "dax=always"].contains(option))?;
+    let (folder, device) = (folder.replace("\\040", " "), system.block_device(node));
+    // The kernel refuses a synchronous mapping of virtio-pmem, so the engine uses `fdatasync`.
+    let (kind, how) = match device.as_ref().map(Device::medium) {
+        Some(Medium::Virtio) => (
+            BackingKind::File,
+            "is on virtio-pmem, and holds ordinary files",
+        ),
+        _ => (BackingKind::Fsdax, "is mounted as fsdax"),
+    };
+    let verdict = flushing.backing(kind, device.as_ref()).own_verdict();
+    Some(judged("dax", format!("{folder} {how}"), verdict))
+}
+
+fn region(flushing: Flushing, name: &str, device: &Device) -> Finding {
+    let backing = flushing.backing(BackingKind::DeviceDax, Some(device));
+    let domain = match backing.medium {
+        Some(Medium::Eadr) => "has eADR, which saves the CPU's caches",
+        Some(Medium::Adr) => "has ADR, so APM needs DDIO off for the card",
+        _ => "is an NVDIMM region",
+    };
+    judged(
+        "persistence",
+        format!("{name} {domain}"),
+        backing.own_verdict(),
+    )
 }
 
 #[cfg(test)]
@@ -200,41 +198,61 @@ mod tests {
     }
 
     #[test]
-    fn dax_devices_mounts_and_domains_are_listed() {
+    fn dax_devices_mounts_and_regions_get_the_engines_verdict() {
         let (_root, system) = host(&[
-            ("sys/bus/dax/devices/dax0.0/size", "1073741824\n"),
-            ("dev/dax0.0", ""),
-            ("sys/bus/dax/devices/dax0.1/size", "0\n"),
-            ("sys/bus/dax/devices/dax1.0/size", "1073741824\n"),
-            ("sys/bus/dax/devices/dax1.0/driver", "-> ../../drivers/kmem"),
+            ("sys/ndbus0/region0/persistence_domain", "cpu_cache\n"),
+            ("sys/ndbus0/region0/dax0.0/size", "1073741824\n"),
+            ("sys/ndbus0/region0/dax0.0/driver", "-> device_dax"),
+            ("sys/ndbus0/region1/block/pmem1/size", "8\n"),
+            ("sys/ndbus0/region2/devtype", "nd_volatile\n"),
             (
-                "sys/bus/nd/devices/region0/persistence_domain",
-                "cpu_cache\n",
+                "sys/ndbus0/region2/persistence_domain",
+                "memory_controller\n",
             ),
-            ("sys/bus/nd/devices/region1/persistence_domain", "\n"),
+            ("sys/hmem.3/dax3.0/size", "1073741824\n"),
+            ("sys/hmem.3/dax3.0/driver", "-> device_dax"),
+            (
+                "sys/bus/dax/devices/dax0.0",
+                "-> ../../../ndbus0/region0/dax0.0",
+            ),
+            ("sys/bus/dax/devices/dax0.1/size", "0\n"),
+            ("sys/bus/dax/devices/dax3.0", "-> ../../../hmem.3/dax3.0"),
+            ("sys/bus/dax/devices/dax4.0/size", "1073741824\n"),
+            ("sys/bus/dax/devices/dax4.0/driver", "-> ../../drivers/kmem"),
+            ("sys/bus/nd/devices/region0", "-> ../../../ndbus0/region0"),
+            ("sys/bus/nd/devices/region1", "-> ../../../ndbus0/region1"),
+            ("sys/bus/nd/devices/region2", "-> ../../../ndbus0/region2"),
+            (
+                "sys/class/block/pmem1",
+                "-> ../../ndbus0/region1/block/pmem1",
+            ),
+            ("dev/dax0.0", ""),
+            ("dev/dax3.0", ""),
             (
                 "proc/mounts",
-                "/dev/pmem2 /mnt/p\\040m ext4 rw,dax=always 0 0\n/dev/pmem3 /mnt/q xfs rw,dax=never 0 0\n",
+                "/dev/pmem1 /mnt/p\\040m ext4 rw,dax=always 0 0\n/dev/pmem3 /mnt/q xfs rw,dax=never 0 0\n",
             ),
         ]);
         let findings = persistent_memory(&system);
-        assert_eq!(findings.len(), 5, "{findings:#?}");
-        assert_found(
-            &findings,
-            Level::Ok,
-            &["/dev/dax0.0 is a device DAX of 1 GiB"],
-        );
-        assert_found(
-            &findings,
-            Level::Warning,
-            &["/dev/dax1.0", "system RAM", "daxctl"],
-        );
-        assert_found(&findings, Level::Ok, &["/mnt/p m is mounted as fsdax"]);
-        assert_found(&findings, Level::Ok, &["region0", "eADR"]);
-        assert_found(
-            &findings,
-            Level::Warning,
-            &["no persistence domain for region1"],
-        );
+        let unnamed = "(persistent, but the firmware names no persistence domain)";
+        let expected: [(_, &[_]); 7] = [
+            (
+                Level::Ok,
+                &["/dev/dax0.0 is a device DAX of 1 GiB (persistent)"],
+            ),
+            (
+                Level::Warning,
+                &["/dev/dax3.0", "not persistent", "soft-reserved"],
+            ),
+            (Level::Warning, &["/dev/dax4.0", "system RAM", "daxctl"]),
+            (Level::Warning, &["/mnt/p m is mounted as fsdax", unnamed]),
+            (Level::Ok, &["region0", "eADR"]),
+            (Level::Warning, &["region1", unnamed]),
+            (Level::Warning, &["region2", "not persistent", "volatile"]),
+        ];
+        assert_eq!(findings.len(), expected.len(), "{findings:#?}");
+        for (level, words) in expected {
+            assert_found(&findings, level, words);
+        }
     }
 }

@@ -5,7 +5,6 @@ mod job_file;
 pub mod output;
 pub mod probe;
 mod processes;
-pub mod record;
 
 use std::{
     env,

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use record::Record;
 
 use super::{
     Fio, Host, JobFile, Literal, Output, Process, Processes, WaitError, output::ERROR_TAG,
-    record::Record,
 };
 use crate::interrupt::Interrupted;
 
@@ -103,5 +103,7 @@ fn read(output: &Output) -> Result<Record> {
         "fio cannot load the plugin ({}): install fiorpma there, or give the plugin's path",
         error_message()
     );
-    Record::parse(output.records.first().with_context(error_message)?)
+    Ok(Record::parse(
+        output.records.first().with_context(error_message)?,
+    )?)
 }

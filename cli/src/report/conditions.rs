@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
+use record::{Backing, BackingKind, Caveat, Link};
 
 use super::dataset::Dataset;
 use crate::{
     distinct,
-    fio::record::{Backing, Link},
     plan::Method,
     results::{Machine, Manifest},
     units::{Size, counted},
@@ -47,23 +47,37 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             "The kernel imitates one: these figures predict no real card.",
         );
     }
-    let memory = backing_name(&site.backing);
+    let (memory, verdict) = (backing_name(&site.backing), site.backing.own_verdict());
+    let because = verdict
+        .caveat
+        .map(|caveat| format!(": {caveat}"))
+        .unwrap_or_default();
     say(
-        !site.backing.persistent,
+        !verdict.persistent,
         &format!("{memory}, not persistent memory."),
-        "Nothing written would survive a power cut.",
+        &format!("Nothing written would survive a power cut{because}."),
     );
     say(
-        site.backing.persistent && site.backing.kind == "file",
+        verdict.persistent && verdict.caveat.is_some(),
+        &format!("{memory}: {verdict}."),
+        "Flushed writes may not survive a power cut.",
+    );
+    say(
+        verdict.persistent && site.backing.kind == BackingKind::File,
         "An ordinary file, not persistent memory.",
         "Writes are made durable with fdatasync.",
+    );
+    say(
+        site.backing.flushes_skipped == Some(true),
+        "CPU flushes were skipped (eADR or PMEM_NO_FLUSH=1).",
+        "These figures do not compare with flushed ones.",
     );
     let apm = dataset
         .measured_points()
         .into_iter()
         .find(|point| point.method == Method::Apm);
     say(
-        site.backing.persistent && apm.is_some_and(|apm| !dataset.persists(&apm)),
+        apm.is_some() && site.verdict(Method::Apm, setup).caveat == Some(Caveat::ApmOnSoftware),
         "APM's writes were not persistent.",
         "A software device writes through the CPU's cache, whatever --direct-write-to-pmem says.",
     );
@@ -173,11 +187,7 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         )
     };
     let time = |millis| humantime::format_duration(Duration::from_millis(millis));
-    let persistent = if site.backing.persistent {
-        "persistent"
-    } else {
-        "not persistent"
-    };
+    let verdict = site.backing.own_verdict();
     let place = setup
         .workspace
         .as_ref()
@@ -223,7 +233,7 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         (
             "Workspace",
             [format!(
-                "{}, {persistent}; {} for each thread",
+                "{}, {verdict}; {} for each thread",
                 backing_name(&site.backing),
                 plan.size
             )]
@@ -239,6 +249,10 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
                 .map(yes_or_no)
                 .into_iter()
                 .collect(),
+        ),
+        (
+            "CPU flushes skipped",
+            Vec::from_iter(site.backing.flushes_skipped.map(yes_or_no)),
         ),
         (
             "Direct writes to PMem",
@@ -282,13 +296,13 @@ fn link(link: &Link) -> String {
 }
 
 fn backing_name(backing: &Backing) -> &str {
-    match backing.kind.as_str() {
-        "dram" => "DRAM",
-        "devdax" => "Device DAX",
-        "fsdax" => "A file on fsdax",
-        "file" => "An ordinary file",
-        "tmpfs" => "A file on tmpfs",
-        "forced" => "An ordinary file treated as PMem",
-        other => other,
+    match backing.kind {
+        BackingKind::Dram => "DRAM",
+        BackingKind::DeviceDax => "Device DAX",
+        BackingKind::Fsdax => "A file on fsdax",
+        BackingKind::File => "An ordinary file",
+        BackingKind::Tmpfs => "A file on tmpfs",
+        BackingKind::Forced => "An ordinary file treated as PMem",
+        BackingKind::Pmem | BackingKind::Other => "Memory of an unknown kind",
     }
 }

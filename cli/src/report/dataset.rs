@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, fmt};
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
+use record::{Link, Record};
 
 use super::figures::{Figures, Sample};
 use crate::{
-    fio::record::{Link, Record},
-    plan::{Method, Point},
-    results::{Exception, Manifest, Results, Run, Site},
+    plan::Point,
+    results::{Exception, Manifest, Results, Run},
     units::counted,
 };
 
@@ -84,10 +84,8 @@ impl Dataset {
 
     /// Whether the point's writes would survive a power cut.
     pub fn persists(&self, point: &Point) -> bool {
-        let Site { link, backing, .. } = &self.manifest.site;
-        // A software device writes through the CPU's cache, from which APM flushes nothing.
-        let cached = point.method == Method::Apm && link.software && backing.eadr != Some(true);
-        backing.persistent && !cached
+        let Manifest { site, setup, .. } = &self.manifest;
+        site.verdict(point.method, setup).persistent
     }
 
     /// The points that have figures.
@@ -198,12 +196,7 @@ impl Seen {
             self.client_links.extend(record.link.clone());
             self.wires.extend(record.wire.clone());
         }
-        let nodes = |record: &Record| {
-            record
-                .numa
-                .as_ref()
-                .and_then(|numa| numa.card.zip(numa.memory))
-        };
+        let nodes = |record: &Record| record.numa.card.zip(record.numa.memory);
         self.target_numa
             .extend(run.target.records.iter().filter_map(nodes));
     }

@@ -53,7 +53,7 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
                     &dataset.client_hosts(),
                     &site.link.transport,
                     &software,
-                    &site.backing.kind,
+                    &site.backing.kind.names().0,
                     &dataset.persists(point),
                     &measured.status(),
                     &figures.runs,

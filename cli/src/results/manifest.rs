@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use record::{Backing, Link, Verdict, Versions};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fio::{
-        Host,
-        record::{Backing, Link, Versions},
-    },
-    plan::{Plan, Point},
+    fio::Host,
+    plan::{Method, Plan, Point},
 };
 
 pub const FORMAT: &str = "fiorpma-results";
@@ -74,6 +72,18 @@ pub enum Exception {
     Impossible(String),
     /// Run with clients that block instead of polling, and why.
     ClientsBlock(String),
+}
+
+impl Site {
+    /// Whether the writes of a point with this method survive a power cut.
+    pub fn verdict(&self, method: Method, setup: &Setup) -> Verdict {
+        let method = match method {
+            Method::Gpspm => record::Method::Gpspm,
+            Method::Apm => record::Method::Apm,
+        };
+        let backing = self.backing.or_behind(self.link.software);
+        backing.verdict(method, setup.direct_write_to_pmem)
+    }
 }
 
 impl Machine {

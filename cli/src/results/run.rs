@@ -4,10 +4,11 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
+use record::Record;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fio::{JobFile, Output, output::Job, record::Record},
+    fio::{JobFile, Output, output::Job},
     plan::DAY_MS,
 };
 
@@ -84,7 +85,7 @@ impl Run {
             let records = (0..)
                 .map(|n| format!("{side}.report.{n}.json"))
                 .take_while(|name| folder.join(name).exists())
-                .map(|name| read(folder, &name, Record::parse))
+                .map(|name| read(folder, &name, |json| Ok(Record::parse(json)?)))
                 .try_collect()?;
             Ok(Side { jobs, records })
         };

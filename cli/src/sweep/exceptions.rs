@@ -1,5 +1,7 @@
 //! Finds the points that cannot run as planned, before any is run.
 
+use record::Caveat;
+
 use super::{Sweep, options::CpuList};
 use crate::{
     plan::{Method, Point, Wait},
@@ -24,11 +26,12 @@ impl Sweep<'_> {
     }
 
     fn why_no_apm(&self, site: &Site) -> Option<&'static str> {
+        let caveat = site.verdict(Method::Apm, &self.setup).caveat;
         if self.setup.address.is_none() {
             Some("APM needs an RDMA card to flush, and shm has none")
-        } else if site.backing.is_staged() {
+        } else if caveat == Some(Caveat::ApmOnFile) {
             Some("APM cannot make an ordinary file persistent")
-        } else if site.backing.persistent && !self.setup.direct_write_to_pmem {
+        } else if caveat == Some(Caveat::ApmWithoutDirectWrites) {
             Some("APM is persistent only on a target set up for it (--direct-write-to-pmem)")
         } else {
             None
@@ -129,8 +132,10 @@ mod tests {
             .iter_mut()
             .chain([&mut site.target])
             .for_each(|machine| machine.cpus = 4);
-        (site.backing.kind, site.backing.persistent) =
-            (kind.into(), matches!(kind, "devdax" | "file"));
+        (site.backing.kind, site.backing.persistent) = (
+            serde_json::from_value(kind.into()).unwrap(),
+            matches!(kind, "devdax" | "file"),
+        );
         match sweep.exception(&point, &site) {
             None => "as planned",
             Some(Exception::Impossible(_)) => "impossible",

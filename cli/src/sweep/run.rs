@@ -3,13 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use record::Record;
 
 use super::{Sweep, jobs::CONNECT_TIMEOUT};
 use crate::{
     fio::{
         JobFile, Output, Process, Processes, WaitError,
         output::{ERROR_TAG, Job},
-        record::Record,
     },
     interrupt::Interrupted,
     plan::Point,

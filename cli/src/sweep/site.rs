@@ -3,13 +3,11 @@
 use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
+use record::{Backing, Link, Record, Versions, Workspace};
 
 use super::Sweep;
 use crate::{
-    fio::{
-        Host, probe,
-        record::{Backing, Link, Record, Versions},
-    },
+    fio::{Host, probe},
     plan::{Plan, Point, Wait},
     results::{Machine, Site},
     units::Size,
@@ -49,7 +47,8 @@ impl Sweep<'_> {
                 .context("the target did not name its link")?,
             backing: target
                 .backing
-                .clone()
+                .as_ref()
+                .map(Workspace::backing)
                 .context("the target did not name its workspace")?,
         };
         for (index, client) in (1..).zip(&site.clients) {
@@ -168,6 +167,7 @@ mod tests {
     fn machines_are_told_apart_whatever_their_names() {
         let all = [("localhost", "a"), ("localhost", "b"), ("container", "a")].map(|(name, id)| {
             let record = json!({
+                "version": 1,
                 "job": {"host": name},
                 "machine": {"cpus": 2, "boot_id": id},
                 "versions": {"fiorpma": "", "fio": ""},

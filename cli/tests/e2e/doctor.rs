@@ -70,6 +70,7 @@ fn no_fio_or_no_plugin_stops_a_run_even_on_shm() {
 fn soft_roce_and_the_nvdimm_are_described() {
     let lab = Lab::new();
     let device = guest::device_dax();
+    guest::soft_reserved_dax("device_dax");
     let unprivileged = [
         "prlimit",
         "--memlock=65536",
@@ -88,6 +89,14 @@ fn soft_roce_and_the_nvdimm_are_described() {
     assert_found(&run, "ok", "rdma mtu", "4096");
     assert_found(&run, "note", "rdma paging", "no on-demand paging");
     assert_found(&run, "warning", "locked memory", "64 KiB");
-    assert_found(&run, "ok", "dax", device.to_str().unwrap());
-    assert_found(&run, "warning", "persistence", "region0");
+    assert_found(&run, "warning", "dax", device.to_str().unwrap());
+    let unnamed = "(persistent, but the firmware names no persistence domain)";
+    assert_found(&run, "warning", "persistence", unnamed);
+    assert_found(&run, "warning", "dax", unnamed);
+    assert_found(
+        &run,
+        "warning",
+        "dax",
+        "(not persistent: it is soft-reserved",
+    );
 }

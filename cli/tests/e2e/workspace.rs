@@ -81,6 +81,7 @@ fn apm_on_pmem_runs_only_with_direct_writes() {
         (vec!["ok", "not possible"], "devdax")
     );
     assert_eq!(rows[0]["persistent"], "true");
+    assert!(report_page(&lab).contains("persistent, but the firmware names no persistence domain"));
     assert!(
         rows[1]["remarks"].contains("--direct-write-to-pmem")
             && !report_page(&lab).contains("not persistent memory")

@@ -2,6 +2,11 @@
 //! they cannot disagree about it.
 #![forbid(unsafe_code)]
 
+mod dax;
+mod dram;
+mod machine;
 mod system;
 
+pub use dax::{DAX_DEVICES, DaxDevice, Device, Flushing};
+pub use machine::{cpu_numa_node, usable_cpus};
 pub use system::System;

@@ -1,6 +1,6 @@
 //! Reads what the kernel says about this host.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, str::FromStr};
 
 /// The root under which `sys` and `proc` lie. Tests describe hardware that they lack in a folder.
 pub struct System(pub PathBuf);
@@ -13,6 +13,10 @@ impl System {
     pub fn read(&self, path: &str) -> Option<String> {
         let bytes = fs::read(self.0.join(path)).ok()?;
         Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    pub fn number<N: FromStr>(&self, path: &str) -> Option<N> {
+        self.read(path)?.parse().ok()
     }
 
     /// The names in a folder that start with `prefix`, shorter numbers first.

@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     error::{Context, Result, ensure},
-    machine::read_number,
     transport::{Device, Queues},
 };
 
@@ -78,7 +77,7 @@ impl Peer {
             mtu: (1..=5)
                 .contains(&port.active_mtu)
                 .then(|| 128 << port.active_mtu),
-            numa_node: read_number(folder.join("device/numa_node")),
+            numa_node: platform::System(folder.clone()).number("device/numa_node"),
             has_immediates: transport == sys::IBV_TRANSPORT_IB,
             longest_transfer: Some(port.max_msg_sz.into()).filter(|&bytes| bytes > 0),
             name: Some(name),
@@ -170,7 +169,7 @@ fn port_number(address: IpAddr) -> u8 {
         .iter()
         .find(|interface| interface.ip() == address);
     let index = interface.and_then(|interface| {
-        read_number::<u8>(format!("/sys/class/net/{}/dev_port", interface.name))
+        platform::System::real().number::<u8>(&format!("sys/class/net/{}/dev_port", interface.name))
     });
     index.unwrap_or(0).saturating_add(1)
 }

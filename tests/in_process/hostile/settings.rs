@@ -5,7 +5,7 @@ use std::time::Duration;
 use fiorpma::{
     client::{self, Method, Persist},
     pacer::Polling,
-    protocol::{Backing, BackingKind, Features, Greeting, Hello, Range, Region},
+    protocol::{Backing, Features, Greeting, Hello, Range, Region},
     server,
 };
 
@@ -14,11 +14,6 @@ pub const SLICE: u64 = 16 << 10;
 
 /// What an end can offer: the classic wire, lists, and lists and immediates.
 pub const OFFERS: [Option<Features>; 3] = [None, Some(Features(1)), Some(Features(3))];
-
-const DRAM: Backing = Backing {
-    kind: BackingKind::Dram,
-    persistent: false,
-};
 
 pub const fn range(offset: u64, length: u64) -> Range {
     Range { offset, length }
@@ -31,7 +26,7 @@ pub fn hello(offer: Option<Features>) -> Vec<u8> {
 pub fn server(connections: u16) -> server::Settings {
     server::Settings {
         workspace_size: SLICE * u64::from(connections),
-        backing: DRAM,
+        backing: Backing::default(),
         direct_write_to_pmem: false,
         slots: 4 * connections,
         connections,
@@ -62,7 +57,7 @@ pub fn greeting(agreed: Option<Features>) -> Greeting {
             length: SLICE,
             ..Region::default()
         },
-        backing: DRAM,
+        backing: Backing::default(),
         agreed,
     }
 }

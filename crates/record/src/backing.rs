@@ -1,0 +1,189 @@
+//! What lies behind a workspace, and whether a method is persistent on it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::verdict::{Caveat, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Gpspm,
+    Apm,
+}
+
+/// How the server reaches a workspace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackingKind {
+    #[default]
+    Dram,
+    /// All that a classic greeting can say of anything but DRAM.
+    Pmem,
+    #[serde(rename = "devdax")]
+    DeviceDax,
+    Fsdax,
+    File,
+    Tmpfs,
+    /// An ordinary file, mapped because `PMEM_IS_PMEM_FORCE=1`.
+    Forced,
+    /// One that a later release has recorded.
+    #[serde(other)]
+    Other,
+}
+
+impl BackingKind {
+    /// The name in a record, and the name for people.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dram => ("dram", "DRAM"),
+            Self::Pmem => ("pmem", "PMem, by the server's word"),
+            Self::DeviceDax => ("devdax", "device DAX"),
+            Self::Fsdax => ("fsdax", "fsdax"),
+            Self::File => ("file", "ordinary file"),
+            Self::Tmpfs => ("tmpfs", "file on tmpfs"),
+            Self::Forced => ("forced", "file under PMEM_IS_PMEM_FORCE"),
+            Self::Other => ("other", "a kind of memory that this release does not know"),
+        }
+    }
+
+    /// Clients write to DRAM, and only a flush request takes their data on to the file.
+    pub fn is_staged(self) -> bool {
+        matches!(self, Self::File | Self::Tmpfs)
+    }
+}
+
+/// The memory under a device, from the least to the most trustworthy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Medium {
+    RamDisk,
+    SoftReserved,
+    CxlRam,
+    /// A region on an NVDIMM bus that the firmware calls volatile.
+    VolatileRegion,
+    E820,
+    /// On no NVDIMM bus: a disk, or memory of no known kind.
+    Unknown,
+    Virtio,
+    /// PMem for which the firmware names no persistence domain.
+    UnnamedDomain,
+    /// PMem that is persistent from the memory controller on.
+    Adr,
+    /// PMem that is persistent from the CPU's caches on.
+    Eadr,
+}
+
+impl Medium {
+    /// Not even `fdatasync` saves anything here.
+    fn is_volatile(self) -> bool {
+        self < Self::Unknown
+    }
+
+    fn caveat(self) -> Option<Caveat> {
+        Some(match self {
+            Self::RamDisk => Caveat::RamDisk,
+            Self::SoftReserved => Caveat::SoftReserved,
+            Self::CxlRam => Caveat::CxlRam,
+            Self::VolatileRegion => Caveat::VolatileRegion,
+            Self::E820 => Caveat::E820,
+            Self::Unknown => Caveat::UnknownMedium,
+            Self::Virtio => Caveat::Virtio,
+            Self::UnnamedDomain => Caveat::UnnamedDomain,
+            Self::Adr | Self::Eadr => return None,
+        })
+    }
+}
+
+/// What is known of a workspace. Older peers and stored results leave the later facts out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backing {
+    pub kind: BackingKind,
+    /// Whether what the server has flushed and fenced survives a power cut.
+    pub persistent: bool,
+    /// Whether all of the server's PMem has eADR. A client is not told.
+    pub eadr: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "known_medium")]
+    pub medium: Option<Medium>,
+    /// Whether libpmem's flush does nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flushes_skipped: Option<bool>,
+    /// Whether the server's RDMA device is software, and so writes with the CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub software_device: Option<bool>,
+}
+
+/// A medium that only a later release knows is read as none.
+pub(crate) fn known_medium<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Medium>, D::Error> {
+    Ok(Medium::deserialize(serde_json::Value::deserialize(from)?).ok())
+}
+
+impl Backing {
+    /// Decides what a piece of memory is, from what its host says about it.
+    pub fn new(kind: BackingKind, medium: Option<Medium>, flushes_skipped: bool) -> Self {
+        // `fdatasync` reaches any medium that keeps data at all, and needs no CPU flush.
+        let medium = medium.filter(|medium| !kind.is_staged() || medium.is_volatile());
+        let flushes_skipped = flushes_skipped && !kind.is_staged();
+        let persistent = match (kind, medium) {
+            (BackingKind::File, medium) => medium.is_none(),
+            (BackingKind::DeviceDax | BackingKind::Fsdax, Some(medium)) => {
+                medium == Medium::Eadr || (medium >= Medium::UnnamedDomain && !flushes_skipped)
+            }
+            _ => false,
+        };
+        Self {
+            kind,
+            persistent,
+            medium,
+            flushes_skipped: Some(flushes_skipped),
+            ..Self::default()
+        }
+    }
+
+    /// Decides whether writes that `method` has flushed are persistent here.
+    pub fn verdict(&self, method: Method, direct_write_to_pmem: bool) -> Verdict {
+        let caches_are_saved = match self.medium {
+            Some(medium) => medium == Medium::Eadr,
+            None => self.eadr == Some(true),
+        };
+        let is_pmem = self.medium >= Some(Medium::UnnamedDomain);
+        let caveat = match method {
+            _ if is_pmem && !self.persistent => Caveat::NoFlush,
+            Method::Apm if self.kind.is_staged() => Caveat::ApmOnFile,
+            Method::Apm if self.persistent && !direct_write_to_pmem => {
+                Caveat::ApmWithoutDirectWrites
+            }
+            Method::Apm
+                if self.persistent && self.software_device == Some(true) && !caches_are_saved =>
+            {
+                Caveat::ApmOnSoftware
+            }
+            _ => {
+                return Verdict {
+                    persistent: self.persistent,
+                    caveat: self.medium.and_then(Medium::caveat),
+                };
+            }
+        };
+        Verdict {
+            persistent: false,
+            caveat: Some(caveat),
+        }
+    }
+
+    /// The verdict on the memory itself, which is that on the server's own flushes.
+    pub fn own_verdict(&self) -> Verdict {
+        self.verdict(Method::Gpspm, false)
+    }
+
+    /// Where the server has not said whether its device is software, goes by `is_software`.
+    #[must_use]
+    pub fn or_behind(self, is_software: bool) -> Self {
+        Self {
+            software_device: self.software_device.or(Some(is_software)),
+            ..self
+        }
+    }
+}

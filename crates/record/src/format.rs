@@ -1,0 +1,199 @@
+//! The record, as `docs/report-file.md` describes it. It is a stored format: fields are written in
+//! this order, a new one goes last and may be missing, and none changes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backing::{Backing, BackingKind, Medium, known_medium};
+
+pub const FORMAT: &str = "fiorpma-report";
+pub const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(default)]
+    pub format: String,
+    pub version: u64,
+    pub job: Job,
+    pub machine: Option<Hardware>,
+    pub versions: Versions,
+    pub link: Option<Link>,
+    #[serde(default)]
+    pub numa: Numa,
+    pub backing: Option<Workspace>,
+    pub wire: Option<String>,
+    #[serde(default)]
+    pub options: Options,
+    pub counters: Option<Counters>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub name: String,
+    pub clone: u32,
+    pub role: String,
+    pub host: String,
+    pub started: String,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub cpus: Option<usize>,
+    pub cpu_model: Option<String>,
+    pub boot_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Versions {
+    pub fiorpma: String,
+    pub fio: String,
+    pub librpma: Option<String>,
+    pub kernel: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Link {
+    pub transport: String,
+    pub device: Option<String>,
+    pub kind: Option<String>,
+    pub software: bool,
+    pub mtu: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Numa {
+    pub card: Option<u32>,
+    pub memory: Option<u32>,
+    pub cpu: Option<u32>,
+}
+
+/// The record's `backing`: a workspace as one job used it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Workspace {
+    pub kind: BackingKind,
+    /// On a client, the verdict on its method. On a server, that on the memory itself.
+    pub persistent: bool,
+    pub bytes: u64,
+    pub path: Option<String>,
+    pub offset: Option<u64>,
+    pub eadr: Option<bool>,
+    #[serde(default, deserialize_with = "known_medium")]
+    pub medium: Option<Medium>,
+    pub flushes_skipped: Option<bool>,
+    pub caveat: Option<String>,
+    /// On a server that takes APM clients.
+    pub apm_persistent: Option<bool>,
+}
+
+impl Workspace {
+    /// What a server's record says of its memory.
+    pub fn backing(&self) -> Backing {
+        Backing {
+            kind: self.kind,
+            persistent: self.persistent,
+            eadr: self.eadr,
+            medium: self.medium,
+            flushes_skipped: self.flushes_skipped,
+            software_device: None,
+        }
+    }
+}
+
+/// The engine's options as they took effect, spelt as in a job file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub role: String,
+    pub transport: String,
+    pub serverip: Option<String>,
+    pub port: u16,
+    pub busy_wait_polling: u8,
+    pub spin_time: u64,
+    pub wire: String,
+    pub cq_mod: Option<u32>,
+    pub connect_timeout: Option<f64>,
+    pub io_timeout: f64,
+    pub iodepth: Option<u32>,
+    // A client's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub persist: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_port: Option<u8>,
+    // A server's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct_write_to_pmem: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_serving: Option<u8>,
+}
+
+/// The optional ones are a server's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    pub requests: u64,
+    pub ranges: u64,
+    pub bytes: u64,
+    pub immediates: u64,
+    pub answers: u64,
+    pub fences: Option<u64>,
+    pub work_requests: u64,
+    pub finished_work_requests: u64,
+    pub send_completions: u64,
+    pub empty_polls: u64,
+    pub sleeps: u64,
+    pub clients: Option<u64>,
+    pub failed_clients: Option<u64>,
+    pub refused_clients: Option<u64>,
+}
+
+#[derive(Debug)]
+pub enum ParseError {
+    Damaged(serde_json::Error),
+    Newer { version: u64 },
+}
+
+impl fmt::Display for ParseError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Damaged(cause) => write!(out, "the engine's record cannot be read: {cause}"),
+            Self::Newer { version } => write!(
+                out,
+                "the engine's record is of version {version}, newer than this command: upgrade it"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for ParseError {}
+
+impl Record {
+    pub fn parse(json: &str) -> Result<Self, ParseError> {
+        // A later version may have another shape, so its number is read first.
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        match serde_json::from_str(json).map_err(ParseError::Damaged)? {
+            Versioned { version } if version > VERSION => Err(ParseError::Newer { version }),
+            _ => serde_json::from_str(json).map_err(ParseError::Damaged),
+        }
+    }
+}
+
+/// JSON on one line, or with `{:#}` on many.
+impl fmt::Display for Record {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let json = match out.alternate() {
+            true => serde_json::to_string_pretty(self),
+            false => serde_json::to_string(self),
+        };
+        out.write_str(&json.map_err(|_| fmt::Error)?)
+    }
+}

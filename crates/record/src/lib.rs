@@ -1,0 +1,14 @@
+//! The `report_file` record and its vocabulary. The plugin writes it and the command reads it, and
+//! both ask here whether a write is persistent.
+#![forbid(unsafe_code)]
+
+mod backing;
+mod format;
+mod verdict;
+
+pub use backing::{Backing, BackingKind, Medium, Method};
+pub use format::{
+    Counters, FORMAT, Hardware, Job, Link, Numa, Options, ParseError, Record, VERSION, Versions,
+    Workspace,
+};
+pub use verdict::{Caveat, Verdict};

@@ -1,0 +1,60 @@
+//! Whether writes survive a power cut, in the words that every line and page uses.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub persistent: bool,
+    /// Why not, or why it is not certain. DRAM needs no reason.
+    pub caveat: Option<Caveat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caveat {
+    UnnamedDomain,
+    VolatileRegion,
+    E820,
+    Virtio,
+    CxlRam,
+    SoftReserved,
+    RamDisk,
+    UnknownMedium,
+    NoFlush,
+    ApmOnFile,
+    ApmWithoutDirectWrites,
+    ApmOnSoftware,
+}
+
+impl fmt::Display for Caveat {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::UnnamedDomain => "the firmware names no persistence domain",
+            Self::VolatileRegion => "the firmware calls its region volatile",
+            Self::E820 => {
+                "it comes from the e820 map, which is how memmap= passes DRAM off as PMem"
+            }
+            Self::Virtio => "it is virtio-pmem, which needs a flush by the hypervisor as well",
+            Self::CxlRam => "it is volatile CXL memory",
+            Self::SoftReserved => "it is soft-reserved memory, which is volatile",
+            Self::RamDisk => "it lies on a RAM disk",
+            Self::UnknownMedium => "sysfs shows it on no NVDIMM bus, so it may be volatile memory",
+            Self::NoFlush => "PMEM_NO_FLUSH=1 turns the flushes off, and it has no eADR",
+            Self::ApmOnFile => "only the server can save to an ordinary file",
+            Self::ApmWithoutDirectWrites => "APM needs direct_write_to_pmem=1",
+            Self::ApmOnSoftware => {
+                "a software device writes through the CPU's cache, which APM does not flush"
+            }
+        })
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.persistent, self.caveat) {
+            (true, None) => write!(out, "persistent"),
+            (true, Some(caveat)) => write!(out, "persistent, but {caveat}"),
+            (false, None) => write!(out, "not persistent"),
+            (false, Some(caveat)) => write!(out, "not persistent: {caveat}"),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! What the memory is: both ends say the same of it, and refuse what cannot be served.
+
+use harness::{
+    Fio, KIB, Lab, MIB, Outcome,
+    guest::{self, Mount},
+};
+use std::{fs, path::Path};
+
+/// Runs fio in a mount namespace where `fake` lies over the kernel's `path`.
+fn with_fake(fio: Fio, path: &Path, fake: &Path) -> Fio {
+    let (fake, path) = (fake.display(), path.display());
+    let script = format!("mount --bind {fake} {path} && exec \"$@\"");
+    fio.under(["unshare", "--mount", "sh", "-c", &script, "-"])
+}
+
+#[track_caller]
+fn assert_verdict(run: &Outcome, job: &str, persistent: bool, caveat: &str) {
+    let verdict = match persistent {
+        true => "(persistent, but ",
+        false => "(not persistent: ",
+    };
+    run.assert_said(job, &["backing=", verdict, caveat]);
+    let report = run.report(job);
+    assert_eq!(report.flag("backing.persistent"), persistent, "{job}");
+    assert!(report.text("backing.caveat").contains(caveat), "{job}");
+}
+
+#[track_caller]
+fn assert_skipped_flushes(run: &Outcome) {
+    for job in ["server", "client"] {
+        run.assert_said(job, &["DRAM (not persistent)", "flushes are skipped"]);
+        assert!(run.report(job).flag("backing.flushes_skipped"));
+    }
+}
+
+#[test]
+fn both_ends_say_that_the_server_skips_flushes_even_on_the_classic_wire_on_shm() {
+    let lab = Lab::new();
+    let run = |no_flush| {
+        let (server, client) = lab.pair();
+        let fio = lab.fio([server, client.with("wire=classic")]);
+        fio.env("PMEM_NO_FLUSH", no_flush).run().succeeded()
+    };
+    assert_skipped_flushes(&run("1"));
+    let flushed = run("0");
+    assert!(!flushed.stderr.contains("skipped"), "{flushed}");
+    assert!(!flushed.report("server").flag("backing.flushes_skipped"));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn eadr_skips_the_flushes_of_dram_in_the_guest() {
+    let lab = Lab::new();
+    guest::require();
+    lab.shell("mkdir nd r; ln -s $PWD/r nd/region0; echo cpu_cache > r/persistence_domain");
+    let (server, client) = lab.pair();
+    let devices = Path::new("/sys/bus/nd/devices");
+    let run = with_fake(lab.fio([server, client]), devices, &lab.path("nd")).run();
+    assert_skipped_flushes(&run.succeeded());
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn soft_reserved_memory_is_served_at_any_offset_and_is_not_persistent_in_the_guest() {
+    let lab = Lab::new();
+    let device = guest::soft_reserved_dax("device_dax");
+    // The window starts and ends inside a page, and crosses one of the device's 2 MiB.
+    let (start, length) = (4 * MIB - 1000, 128 * KIB + 1);
+    let pair = |name: &str, transport: &str, (offset, size): (u64, u64), work: &str| {
+        let (server, client) = lab.pair();
+        let server = server
+            .set("filename", device.display())
+            .set("offset", offset);
+        let server = server.named(format!("{name}-server")).set("size", size);
+        [server.with("stonewall"), client.named(name).with(work)]
+            .map(|job| job.set("transport", transport).with("busy_wait_polling=0"))
+    };
+    let pattern = |byte| format!("verify=pattern verify_pattern={byte} verify_state_save=0");
+    let read = |byte| format!("rw=read {}", pattern(byte));
+    let (around, window) = ((start - 128 * KIB, 384 * KIB), (start, length));
+    let jobs = [
+        pair("fill", "shm", around, "size=384k buffer_pattern=0xaa"),
+        pair("rdma", "rdma", window, "buffer_pattern=0x5c"),
+        pair("shm", "shm", window, &read("0x5c")),
+        pair(
+            "inside",
+            "rdma",
+            around,
+            &format!("offset=128k {}", read("0x5c")),
+        ),
+        pair("ahead", "shm", around, &read("0xaa")),
+        pair(
+            "behind",
+            "rdma",
+            (start + 128 * KIB, 128 * KIB),
+            &read("0xaa"),
+        ),
+    ];
+    let run = lab.fio(jobs.concat()).run().succeeded();
+    for job in ["rdma", "rdma-server", "shm", "shm-server"] {
+        assert_verdict(&run, job, false, "soft-reserved");
+        assert_eq!(run.report(job).text("backing.medium"), "soft_reserved");
+        assert_eq!(run.report(job).count("backing.bytes"), length);
+    }
+    for job in ["shm", "inside", "ahead", "behind"] {
+        assert_eq!(run.job(job).read(), 128 * KIB);
+    }
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_device_that_is_system_ram_says_how_to_get_it_back_in_the_guest() {
+    let lab = Lab::new();
+    let device = guest::soft_reserved_dax("kmem");
+    let server = lab.server(lab.port()).set("filename", device.display());
+    let run = lab.fio([server]).run();
+    guest::soft_reserved_dax("device_dax");
+    run.failed_with(&[
+        "in use as system RAM",
+        "daxctl reconfigure-device --mode=devdax",
+    ]);
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn both_ends_give_one_verdict_on_the_nvdimm_on_rdma() {
+    let lab = Lab::new();
+    let device = guest::device_dax();
+    let (server, client) = lab.pair();
+    let server = server
+        .set("filename", device.display())
+        .with("direct_write_to_pmem=1");
+    let clients = client.variants(&[
+        ("gpspm", ""),
+        ("classic", "wire=classic"),
+        ("apm", "method=apm"),
+        ("classic-apm", "method=apm wire=classic"),
+    ]);
+    let series = lab.series(server.clone(), clients).succeeded();
+    let unnamed = "the firmware names no persistence domain";
+    assert_verdict(&series.server, "server", true, unnamed);
+    series
+        .server
+        .assert_said("server", &["listening", "APM is not persistent"]);
+    assert!(
+        !series
+            .server
+            .report("server")
+            .flag("backing.apm_persistent")
+    );
+    for job in ["gpspm", "classic"] {
+        assert_verdict(&series.clients, job, true, unnamed);
+    }
+    for job in ["apm", "classic-apm"] {
+        assert_verdict(&series.clients, job, false, "software device");
+    }
+
+    let (devtype, fake) = (
+        guest::region().join("devtype"),
+        lab.file("devtype", "nd_volatile\n"),
+    );
+    let run = with_fake(lab.fio([server, client]), &devtype, &fake)
+        .run()
+        .succeeded();
+    for job in ["server", "client"] {
+        assert_verdict(&run, job, false, "volatile");
+    }
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_forced_file_must_be_on_tmpfs_from_linux_6_5_on_rdma() {
+    let lab = Lab::new();
+    guest::require();
+    lab.shell("mkfs.ext4 -qF -O^has_journal image 4m");
+    let image = lab.path("image");
+    let disk = Mount::new(&["-o", "loop", image.to_str().unwrap()], lab.path("disk"));
+    let servers = [
+        ("disk", disk.path().join("file")),
+        ("tmpfs", lab.path("file")),
+    ]
+    .map(|(name, file)| {
+        fs::write(&file, vec![0; MIB as usize]).unwrap();
+        let server = lab.server(lab.port()).named(name).with("runtime=1ms");
+        server.set("filename", file.display())
+    });
+    let fio = lab.fio(servers).env("PMEM_IS_PMEM_FORCE", "1");
+    let (release, fake) = (
+        Path::new("/proc/sys/kernel/osrelease"),
+        lab.file("release", "6.5.0-1\n"),
+    );
+    let run = with_fake(fio, release, &fake).run().failed_with(&[]);
+    run.assert_said(
+        "disk",
+        &["error", "PMEM_IS_PMEM_FORCE=1", "put the file on tmpfs"],
+    );
+    run.assert_said("tmpfs", &["listening"]);
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn dram_that_does_not_fit_in_total_is_refused_in_the_guest() {
+    let lab = Lab::new();
+    guest::require();
+    lab.shell(
+        "cd /sys/fs; mount -t cgroup2 none cgroup; echo +memory > cgroup/cgroup.subtree_control
+         mkdir cgroup/small; echo 200M > cgroup/small/memory.max",
+    );
+    let in_cgroup = |first: &str, options: &str| {
+        let script = format!("echo 0 > /sys/fs/cgroup/small/cgroup.procs; {first}; exec \"$@\"");
+        let server = lab
+            .server(lab.ports(6))
+            .with("transport=shm runtime=1ms")
+            .with(options);
+        lab.fio([server]).under(["sh", "-ec", &script, "-"]).run()
+    };
+    let total = format!("need {} bytes of DRAM in total", 6 * 64 * MIB);
+    let run = in_cgroup("true", "size=64m numjobs=6").failed_with(&[
+        "does not fit",
+        &total,
+        "bytes are available",
+    ]);
+    assert!(!run.stderr.contains("listening on"), "{run}");
+    in_cgroup("true", "size=32m numjobs=3").succeeded();
+    in_cgroup("fallocate -l 130M ballast", "size=80m").failed_with(&[
+        "does not fit",
+        "83886080 bytes",
+        "bytes are available",
+    ]);
+    lab.shell("grep -x 'oom_kill 0' /sys/fs/cgroup/small/memory.events");
+}
