@@ -37,6 +37,14 @@ fn a_file_on_shm_is_written_only_after_a_yes_and_only_where_announced() {
 }
 
 #[test]
+fn a_report_on_shm_says_that_the_target_skipped_its_flushes() {
+    let lab = Lab::new();
+    let command = sweep(&lab, lab.ports(2), &plan(1, briefly(), "")).arg("--local");
+    command.env("PMEM_NO_FLUSH", "1").run().succeeded();
+    assert!(report_page(&lab).contains("CPU flushes were skipped"));
+}
+
+#[test]
 fn a_mistyped_workspace_on_shm_is_not_created() {
     let lab = Lab::new();
     let command = sweep(&lab, lab.ports(2), &plan(1, briefly(), "")).args([
