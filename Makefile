@@ -59,6 +59,13 @@ test-guest: need-run-guest plugin
 test-large: need-run-guest plugin
 	LAB_MEMORY=8G LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test large
 
+# Random sets of fio's options: 500 on shm and 50 on RDMA, or those of SEEDS=FIRST..END on both.
+.PHONY: test-random
+test-random: need-run-guest plugin
+	SEEDS=$(or $(SEEDS),0..500) cargo test --test e2e random_jobs
+	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo --config 'target."cfg(unix)".runner=["lab/guest", "env", "SEEDS=$(or $(SEEDS),0..50)"]' \
+		test --test e2e random_jobs
+
 WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
 
 .PHONY: compat

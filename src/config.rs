@@ -94,6 +94,7 @@ pub struct Config {
     pub cq_mod: Option<u32>,
     pub connect_timeout: Option<Duration>,
     pub io_timeout: Duration,
+    pub announce: Option<bool>,
     pub report: Option<ReportTarget>,
     /// About options that are set and do nothing.
     pub notes: Vec<String>,
@@ -162,6 +163,7 @@ impl Config {
                     "a time, as long as you like, such as 1h",
                 )
             })?,
+            announce: values.switch("announce")?,
             report: values
                 .text("report_file")
                 .map(|text| report_target(&text, place)),

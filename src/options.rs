@@ -30,7 +30,7 @@ const CLIENT: Option<Side> = Some(Side::Client);
 const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
-pub const OPTIONS: [Spec; 17] = [
+pub const OPTIONS: [Spec; 18] = [
     spec(c"role", BOTH, c"client or server (required)"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
@@ -41,6 +41,7 @@ pub const OPTIONS: [Spec; 17] = [
     spec(c"cq_mod", BOTH, c"Ask for a send completion every N work requests (default from the depth)"),
     spec(c"connect_timeout", BOTH, c"How long to wait for the other end (client 30s, server none)"),
     spec(c"io_timeout", BOTH, c"How long the other end may fail to answer (default 10s)"),
+    spec(c"announce", BOTH, c"0: print only errors. 1: under fio --server, send routine lines to the fio client too"),
     spec(c"report_file", BOTH, c"Write the run's conditions and counters there as JSON; - for fio's log"),
     spec(c"method", CLIENT, c"Client: gpspm (default) or apm"),
     spec(c"persist", CLIENT, c"Client: write (default), fsync or never"),

@@ -168,7 +168,10 @@ impl<'a> Job<'a> {
             self.issued += 1;
             batch += 1;
         }
-        if batch > 0 {
+        if self.issued == self.plan.ios && self.plan.ending == Ending::LeaveQueued {
+            let situations = &mut self.host.world.borrow_mut().situations;
+            situations.note_if(batch > 0, CloseWithIosUncommitted);
+        } else if batch > 0 {
             let (now, before) = (self.host.now(), self.client().counters().work_requests);
             self.client().commit(now)?;
             if had_nothing_to_do && only_syncs {
@@ -190,7 +193,7 @@ impl<'a> Job<'a> {
         let (has_more, in_flight) = (self.issued < self.plan.ios, self.in_flight());
         let must_reap = match has_more {
             true => self.free.is_empty() || world.dice.one_in(8),
-            false => self.plan.ending == Ending::ReapAndClose,
+            false => self.plan.ending == Ending::Reap,
         };
         let state = if self.plan.thinks && world.dice.one_in(12) {
             let time = self.plan.settings.io_timeout / 16 * world.dice.within(1..=32);
@@ -329,12 +332,15 @@ impl<'a> Job<'a> {
             return self.client().step(&host);
         }
         self.take_done();
-        assert_eq!(self.in_flight(), 0, "an I/O never completed");
         self.enter(State::Closed);
 
         let (world, counters) = (&mut *host.world.borrow_mut(), self.client().counters());
-        if self.plan.settings.persist != Persist::Never {
+        let persists = self.plan.settings.persist != Persist::Never;
+        if persists {
             self.check_persistent(world, self.writes.len());
+        }
+        assert_eq!(self.in_flight(), 0, "an I/O never completed");
+        if persists {
             assert_eq!(counters.bytes, self.bytes_written, "the client's bytes");
             let has_merged = counters.ranges < self.writes.len() as u64;
             world.situations.note_if(has_merged, MergedWrites);

@@ -60,10 +60,16 @@ pub enum Pattern {
     Random { cells: usize },
 }
 
+/// What fio does between a job's last I/O and its close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    ReapAndClose,
-    CloseAtOnce,
+    /// It reaps every I/O, as at the end of `size` or `runtime`.
+    Reap,
+    /// It commits and does not reap, as after an `end_fsync` that an earlier I/O has overtaken.
+    Commit,
+    /// It does not even commit, as at the end of a replay or after an I/O that was refused.
+    LeaveQueued,
+    /// It dies.
     NeverClose,
 }
 
@@ -185,8 +191,9 @@ impl JobPlan {
             thinks: dice.one_in(10),
             ending: match dice.below(12) {
                 0 => Ending::NeverClose,
-                1 | 2 => Ending::CloseAtOnce,
-                _ => Ending::ReapAndClose,
+                1 | 2 => Ending::Commit,
+                3 | 4 => Ending::LeaveQueued,
+                _ => Ending::Reap,
             },
         };
         if persist != Persist::Fsync || !dice.one_in(250) {

@@ -36,6 +36,7 @@ situations![
     SpuriousWakeUp,
     Probe,
     CloseWithIosInFlight,
+    CloseWithIosUncommitted,
     SeatReused,
     ClientTurnedAway,
     ClientKilled,

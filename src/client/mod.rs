@@ -202,7 +202,8 @@ impl<T: Transport> Client<T> {
             .chain(self.staged.iter().map(|&(io, _)| io))
     }
 
-    /// Starts to flush whatever no sync has covered and to say goodbye. Step until closed.
+    /// Starts to post what is queued, committed or not, to flush whatever no sync has covered, and
+    /// to say goodbye. Step until closed.
     pub fn close(&mut self) {
         self.committed = self.staged.len();
         self.phase = Phase::Draining;
@@ -210,6 +211,11 @@ impl<T: Transport> Client<T> {
 
     pub fn is_closed(&self) -> bool {
         self.phase == Phase::Closed
+    }
+
+    /// Whether every I/O is done, and every write as persistent as it is meant to be.
+    pub fn is_drained(&self) -> bool {
+        self.unpersisted_writes() == 0 && self.unfinished().next().is_none()
     }
 
     /// How many writes are not known to be persistent, though they were meant to be.

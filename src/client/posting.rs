@@ -162,8 +162,7 @@ impl<T: Transport> Client<T> {
     fn wind_down(&mut self) -> Result<()> {
         self.due = self.writes;
         while self.post_request()? {}
-        let drained = self.unpersisted_writes() == 0 && self.unfinished().next().is_none();
-        if self.phase == Phase::Draining && drained && self.send_queue.has_room() {
+        if self.phase == Phase::Draining && self.is_drained() && self.send_queue.has_room() {
             // A classic APM server has no receive for a goodbye. Signalling the goodbye settles
             // the last run of work requests, however short it is.
             if self.server.slots > 0 {

@@ -1,10 +1,10 @@
 //! Drives a [`Client`] from fio's calls.
 #![forbid(unsafe_code)]
 
-use std::time::Duration;
+use std::{mem, ops::RangeInclusive, time::Duration};
 
 use super::{
-    engine::{self, Engine, Queued},
+    engine::{self, Engine, Queued, TIME_TO_STOP},
     io::{Direction, File, Io},
     job::Job,
     workload::ClientWorkload,
@@ -20,9 +20,6 @@ use crate::{
     transport::{Buffers, Device, Link},
     workspace,
 };
-
-/// After a signal, I/Os in flight have this long to finish.
-const TIME_TO_STOP: Duration = Duration::from_millis(500);
 
 struct Unit {
     io: Io,
@@ -46,13 +43,14 @@ pub struct ClientEngine<L> {
     server: Greeting,
     conditions: Conditions,
     counters: Counters,
-    runtime_ends: Option<Duration>,
-    give_up_at: Option<Duration>,
+    /// fio's `done` flag is lowered until the next reap: see `queue`.
+    owes_done: bool,
+    /// How much longer the job may wait, once it is interrupted.
+    time_to_stop: Duration,
 }
 
 impl<L: Link> ClientEngine<L> {
     pub fn new(
-        job: Job,
         config: &Config,
         workload: ClientWorkload,
         settings: Settings,
@@ -69,7 +67,6 @@ impl<L: Link> ClientEngine<L> {
             done_at_finish: Vec::new(),
             buffers: None,
             config: config.clone(),
-            runtime_ends: workload.runtime.map(|runtime| job.now() + runtime),
             workload,
             settings,
             server,
@@ -90,7 +87,8 @@ impl<L: Link> ClientEngine<L> {
                 cpu_node: platform::cpu_numa_node(),
             },
             counters: Counters::default(),
-            give_up_at: None,
+            owes_done: false,
+            time_to_stop: TIME_TO_STOP,
         }
     }
 
@@ -147,53 +145,60 @@ impl<L: Link> ClientEngine<L> {
     }
 
     /// Steps the client until `is_enough`, an error, or shortly after a signal.
+    #[inline]
     fn wait(&mut self, job: Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
-        // fio raises one flag for a signal and for a job's natural end, after which the last I/Os
-        // deserve their full `io_timeout`. Lowering it meanwhile lets a signal show.
-        let ran_out = job.is_stopping()
-            && self.give_up_at.is_none()
-            && (job.is_out_of_work() || self.runtime_ends.is_some_and(|end| job.now() >= end));
-        if ran_out {
-            job.clear_stopping();
-        }
-        let outcome = self.guarded(|engine| engine.step_until(job, is_enough));
-        if ran_out {
-            job.stop();
-        }
-        outcome
+        self.guarded(|engine| {
+            while !is_enough(engine.client()) {
+                if job.is_stopping() {
+                    let outcome = engine.wait_while_stopping(job, is_enough);
+                    job.stop();
+                    return outcome;
+                }
+                engine.client().step(&job)?;
+            }
+            Ok(())
+        })
     }
 
-    #[inline]
-    fn step_until(&mut self, job: Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
+    /// The last I/Os of a job that has run its course deserve their full `io_timeout`.
+    #[cold]
+    fn wait_while_stopping(
+        &mut self,
+        job: Job,
+        is_enough: impl Fn(&Client<L>) -> bool,
+    ) -> Result<()> {
         while !is_enough(self.client()) {
-            if job.is_stopping() {
-                let now = job.now();
+            // fio passes no signal on to a job that is stopping already.
+            job.clear_stopping();
+            let before = job.now();
+            self.client().step(&job)?;
+            if !is_enough(self.client()) && job.is_interrupted() {
+                let waited = job.now().saturating_sub(before);
+                self.time_to_stop = self.time_to_stop.saturating_sub(waited);
                 ensure!(
-                    now < *self.give_up_at.get_or_insert(now + TIME_TO_STOP),
+                    !self.time_to_stop.is_zero(),
                     EINTR,
                     "stopped while the server had not answered; the I/Os in flight are not \
                      counted as done"
                 );
             }
-            self.client().step(&job)?;
         }
         Ok(())
     }
 
+    /// Posts even what fio has queued and never committed, since fio has counted that as issued.
     fn close(&mut self, job: Job) -> Result<()> {
-        self.client().close();
-        match self.wait(job, Client::is_closed) {
-            Err(cause) if self.client().unpersisted_writes() > 0 => {
-                Err(cause.within("the last writes may not be persistent"))
-            }
-            Err(cause) => {
-                job.note(format_args!(
-                    "every write was done, but the goodbye failed: {cause}"
-                ));
-                Ok(())
-            }
-            Ok(()) => Ok(()),
+        let now = job.now();
+        for id in self.uncommitted.drain(..) {
+            self.units[id as usize].issued = now;
         }
+        self.client().close();
+        self.wait(job, Client::is_closed).map_err(|cause| {
+            cause.within(match self.client().is_drained() {
+                true => "every I/O was done, but the goodbye failed",
+                false => "the last writes may not be persistent",
+            })
+        })
     }
 }
 
@@ -268,7 +273,13 @@ impl<L: Link> Engine for ClientEngine<L> {
         true
     }
 
-    fn queue(&mut self, _: Job, io: Io) -> Result<Queued> {
+    fn queue(&mut self, job: Job, io: Io) -> Result<Queued> {
+        // After a replay or a search for `latency_target`, fio goes on to `end_fsync` and to
+        // verify, and would wait for neither, or for ever.
+        if job.is_done() {
+            job.set_done(false);
+            self.owes_done = true;
+        }
         let (id, action) = (io.index(), self.action_of(io)?);
         self.client().queue(id, action)?;
         self.units[id as usize].is_ours = true;
@@ -292,11 +303,16 @@ impl<L: Link> Engine for ClientEngine<L> {
         outcome
     }
 
-    fn reap(&mut self, job: Job, least: usize) -> Result<usize> {
-        if self.client().done() < least {
-            self.wait(job, |client| client.done() >= least)?;
+    fn reap(&mut self, job: Job, wanted: RangeInclusive<usize>) -> Result<usize> {
+        if mem::take(&mut self.owes_done) {
+            // fio will not ask again, so it gets every I/O now.
+            self.commit(job)?;
+            self.wait(job, |client| client.unfinished().next().is_none())?;
+            job.set_done(true);
+            return Ok(self.client().done());
         }
-        Ok(self.client().done())
+        self.wait(job, |client| client.done() >= *wanted.start())?;
+        Ok(self.client().done().min(*wanted.end()))
     }
 
     fn take_done(&mut self) -> Option<Io> {
@@ -311,11 +327,9 @@ impl<L: Link> Engine for ClientEngine<L> {
     }
 
     fn finish(&mut self, job: Job) -> (Vec<Io>, Result<()>) {
-        // What fio has queued and not committed was never issued, and must not be now.
-        let outcome = if self.is_sound && self.uncommitted.is_empty() {
-            self.close(job)
-        } else {
-            Ok(())
+        let outcome = match self.is_sound {
+            true => self.close(job),
+            false => Ok(()),
         };
         if let Some(mut client) = self.client.take() {
             self.counters = client.counters();

@@ -1,12 +1,16 @@
 //! A job's life as the engine sees it: started, run by a client or a server, failed, finished.
 #![forbid(unsafe_code)]
 
-use std::{collections::VecDeque, time::SystemTime};
+use std::{
+    collections::VecDeque,
+    ops::RangeInclusive,
+    time::{Duration, SystemTime},
+};
 
 use rustix::process::Signal;
 
 use super::{
-    host,
+    console, host,
     io::{File, Io},
     job::Job,
     setup, workload,
@@ -19,8 +23,12 @@ use crate::{
     report::{self, Conditions, Identity, ReportFile},
 };
 
+/// After a signal or `exitall`, the I/Os in flight have this long to finish.
+pub const TIME_TO_STOP: Duration = Duration::from_millis(500);
+
 pub enum Queued {
     Taken,
+    Done,
     /// fio is to offer the unit again.
     Later,
 }
@@ -43,8 +51,8 @@ pub trait Engine {
 
     fn commit(&mut self, job: Job) -> Result<()>;
 
-    /// Waits until `least` units are done, and returns how many are.
-    fn reap(&mut self, job: Job, least: usize) -> Result<usize>;
+    /// Waits until the `wanted` number of units are done, and returns how many fio is to take.
+    fn reap(&mut self, job: Job, wanted: RangeInclusive<usize>) -> Result<usize>;
 
     fn take_done(&mut self) -> Option<Io>;
 
@@ -67,12 +75,15 @@ pub struct Run {
     is_finished: bool,
     /// Units that are fio's again, since the job has failed.
     leftovers: VecDeque<Io>,
+    /// Units that `getevents` has counted and `event` has not handed over yet.
+    pub promised: usize,
     error: Option<Error>,
 }
 
 impl Run {
     pub fn start(&mut self, job: Job) -> Result<()> {
         self.started = Some(SystemTime::now());
+        job.watch_for_interrupts();
         workload::resume_sizing(job);
         if job.number(c"thread") == 0 {
             // An orphan would hold its port and its peer for ever, with nobody to stop it.
@@ -83,6 +94,7 @@ impl Run {
             Values(&|name| job.engine_option(name)),
             job.place(),
         )?);
+        console::configure(config);
         config.notes.iter().for_each(|note| job.note(note));
         if let Some(ReportTarget::File(path)) = &config.report {
             self.report_file = Some(ReportFile::claim(path, job.host.loaded)?);
@@ -147,6 +159,7 @@ impl Run {
 
     #[inline]
     pub fn take_done(&mut self) -> Option<Io> {
+        self.promised -= 1;
         match self.engine() {
             Some(engine) => engine.take_done(),
             None => self.leftovers.pop_front(),

@@ -193,6 +193,7 @@ pub unsafe extern "C" fn queue(td: *mut u8, io_u: *mut u8) -> c_int {
     let (mut call, io) = unsafe { (Call::of(td), Io::new(Job::confirmed(td), io_u)) };
     match call.engine(|job, engine| engine.queue(job, io)) {
         Some(Queued::Taken) => QUEUED,
+        Some(Queued::Done) => COMPLETED,
         // fio would offer a last sync again for ever.
         None if io.direction() == Direction::Sync => {
             io.fail(call.run.errno().max(1));
@@ -216,11 +217,19 @@ pub unsafe extern "C" fn getevents(
     most: c_uint,
     _: *const libc::timespec,
 ) -> c_int {
-    // SAFETY: see the module's contract.
-    let mut call = unsafe { Call::of(td) };
-    let done = call.engine(|job, engine| engine.reap(job, least as usize));
-    done.unwrap_or_else(|| call.run.leftovers())
-        .min(most as usize) as c_int
+    // SAFETY: see the module's contract. fio calls `commit` from within the first.
+    let mut call = unsafe {
+        if least > 0 {
+            Job::confirmed(td).settle_commits();
+        }
+        Call::of(td)
+    };
+    // Under `latency_target`, fio may ask again before it has taken what it was promised.
+    let promised = call.run.promised;
+    let wanted = promised + least as usize..=promised + most as usize;
+    let done = call.engine(|job, engine| engine.reap(job, wanted.clone()));
+    call.run.promised = done.unwrap_or_else(|| call.run.leftovers().min(*wanted.end()));
+    (call.run.promised - promised) as c_int
 }
 
 /// Called once for each unit that `getevents` has counted, in order.

@@ -1,7 +1,6 @@
 //! The fio that has loaded this library: its release, its functions, and its raw memory.
 
 use std::{
-    env,
     ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
     io::{self, Write},
     mem, panic,
@@ -12,6 +11,7 @@ use std::{
 use once_cell::sync::OnceCell;
 
 use super::{
+    console,
     layout::{self, Layout},
     siblings::Siblings,
     tables,
@@ -36,6 +36,7 @@ pub struct Host {
     pub fio_mark_td_terminate: unsafe extern "C" fn(*mut u8),
     pub io_u_queued: unsafe extern "C" fn(*mut u8, *mut u8),
     pub io_u_mark_submit: unsafe extern "C" fn(*mut u8, c_uint),
+    pub td_io_commit: unsafe extern "C" fn(*mut u8),
     pub reset_all_stats: unsafe extern "C" fn(*mut u8),
     /// From 3.42, which decides on a ramp period before the job starts.
     pub td_ramp_period_init: Option<unsafe extern "C" fn(*mut u8) -> c_int>,
@@ -53,28 +54,12 @@ pub fn load(engines: &'static [&'static Ops]) {
         };
         // SAFETY: in every fio this symbol is a terminated array of char.
         let version = unsafe { CStr::from_ptr(version.as_ptr().cast()) }.to_string_lossy();
-        start_log();
+        console::start_log();
         match HOST.get_or_try_init(|| Host::resolve(&version, engines)) {
             Ok(host) => tables::fill(host),
             Err(cause) => log_error(&format!("fiorpma: error: {cause}")),
         }
     }));
-}
-
-fn start_log() {
-    let filter = env::var("FIORPMA_LOG").unwrap_or_else(|_| "warn".to_owned());
-    // It fails only if a logger is there already.
-    _ = env_logger::Builder::new()
-        .parse_filters(&filter)
-        .format(|out, record| {
-            writeln!(
-                out,
-                "fiorpma: {}: {}",
-                record.level().as_str().to_lowercase(),
-                record.args()
-            )
-        })
-        .try_init();
 }
 
 impl Host {
@@ -100,6 +85,7 @@ impl Host {
                 fio_mark_td_terminate: function(c"fio_mark_td_terminate")?,
                 io_u_queued: function(c"io_u_queued")?,
                 io_u_mark_submit: function(c"io_u_mark_submit")?,
+                td_io_commit: function(c"td_io_commit")?,
                 reset_all_stats: function(c"reset_all_stats")?,
                 td_ramp_period_init: function(c"td_ramp_period_init").ok(),
             })
@@ -169,22 +155,8 @@ pub fn log_error(line: &str) {
     match (log_err, CString::new(line)) {
         // SAFETY: the format takes one terminated string.
         (Ok(log_err), Ok(line)) => _ = unsafe { log_err(c"%s\n".as_ptr(), line.as_ptr()) },
-        _ => to_stderr(line),
+        _ => _ = writeln!(io::stderr(), "{line}"),
     }
-}
-
-/// One line for the user. Locally it avoids fio's log, which would put it into `--output`.
-pub fn log_note(line: &str) {
-    if flag(c"is_backend") {
-        log_error(line)
-    } else {
-        to_stderr(line)
-    }
-}
-
-fn to_stderr(line: &str) {
-    // One write, so that the lines of jobs do not mix. With stderr closed there is nobody to tell.
-    _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// One of fio's structs, whose fields are reached by their offsets.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    console,
     host::{self, Host, Struct, host},
     layout,
     tables::{MAGIC, Ops, OptionBlock},
@@ -128,9 +129,34 @@ impl Job {
         self.read::<u8>(self.host.layout.job_terminate) != 0
     }
 
-    /// Whether fio has found no more I/O to do, and so has stopped the job itself.
-    pub fn is_out_of_work(self) -> bool {
+    /// Whether fio has found no more I/O to do. It then reaps nothing, whatever is in flight.
+    #[inline]
+    pub fn is_done(self) -> bool {
         self.read::<i32>(self.host.layout.job_done) != 0
+    }
+
+    pub fn set_done(self, done: bool) {
+        self.write(self.host.layout.job_done, i32::from(done));
+    }
+
+    /// fio raises one flag for a job's own end and for a signal or `exitall`, but only for those
+    /// two does it also clear `startdelay`, which has no other use once the job has started.
+    pub fn watch_for_interrupts(self) {
+        self.set(c"startdelay", 1);
+        if self.is_stopping() {
+            self.set(c"startdelay", 0);
+        }
+    }
+
+    pub fn is_interrupted(self) -> bool {
+        self.number(c"startdelay") == 0
+    }
+
+    /// Has fio count as in flight what it has made the engine commit. It omits that before a
+    /// wait, and may then wait for ever for I/Os that it has got back.
+    pub fn settle_commits(self) {
+        // SAFETY: the job is live.
+        unsafe { (self.host.td_io_commit)(self.raw.0) }
     }
 
     pub fn clear_stopping(self) {
@@ -175,7 +201,11 @@ impl Job {
     }
 
     pub fn say(self, text: &str) {
-        host::log_note(&format!("fiorpma: {}: {text}", self.name()));
+        console::routine(&format!("fiorpma: {}: {text}", self.name()));
+    }
+
+    pub fn warn(self, text: impl std::fmt::Display) {
+        console::warning(&format!("fiorpma: {}: note: {text}", self.name()));
     }
 
     pub fn note(self, text: impl std::fmt::Display) {

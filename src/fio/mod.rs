@@ -1,6 +1,7 @@
 //! All that knows fio's memory and the order of its calls.
 
 mod client_engine;
+mod console;
 mod engine;
 mod hooks;
 mod host;

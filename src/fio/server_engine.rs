@@ -1,11 +1,11 @@
 //! Drives a [`Server`] from fio's calls, and shows each fenced batch to fio as one write.
 #![forbid(unsafe_code)]
 
-use std::{rc::Rc, time::Duration};
+use std::{ops::RangeInclusive, rc::Rc, time::Duration};
 
 use super::{
-    engine::{self, Engine, Queued},
-    io::{File, Io},
+    engine::{self, Engine, Queued, TIME_TO_STOP},
+    io::{Direction, File, Io},
     job::Job,
     placement, siblings,
     workload::{self, ServerWorkload},
@@ -93,21 +93,14 @@ impl<L: Listener> ServerEngine<L> {
         let mut until = None;
         for turn in 1u32.. {
             let sleeps = self.server().sleeps();
-            let batch = self.server().step(&job)?;
-            while let Some(cause) = self.server().take_failure() {
-                self.client_failed(job, cause);
-            }
-            if !self.has_had_client && self.server().clients() > 0 {
-                self.has_had_client = true;
-                self.running_since = siblings::now();
-                job.reset_statistics();
-            }
+            let batch = self.step(job)?;
             if batch.is_some() {
                 return Ok(batch);
             }
             if self.server().has_clients() {
                 self.alone_since = None;
             } else {
+                job.set(c"end_fsync", 0);
                 self.is_over = self.should_end(job)?;
                 break;
             }
@@ -124,9 +117,40 @@ impl<L: Listener> ServerEngine<L> {
         Ok(None)
     }
 
+    #[inline]
+    fn step(&mut self, job: Job) -> Result<Option<Batch>> {
+        let clients = self.server().clients();
+        let batch = self.server().step(&job)?;
+        while let Some(cause) = self.server().take_failure() {
+            self.client_failed(job, cause);
+        }
+        if self.server().clients() > clients {
+            // The sync is how fio will ask for `linger`.
+            job.set(c"end_fsync", job.host.siblings.has_clients().into());
+            if !std::mem::replace(&mut self.has_had_client, true) {
+                self.running_since = siblings::now();
+                job.reset_statistics();
+            }
+        }
+        Ok(batch)
+    }
+
+    /// A signal or `exitall` stops the clients of this fio at the same moment as their server, and
+    /// they still need it. Returns all that is flushed for them as one batch.
+    fn linger(&mut self, job: Job) -> Result<Option<Batch>> {
+        let (until, mut whole) = (job.now() + TIME_TO_STOP, None::<Batch>);
+        while self.server().has_clients() && job.now() < until {
+            if let Some(batch) = self.step(job)? {
+                let bytes = batch.bytes + whole.map_or(0, |whole| whole.bytes);
+                whole = Some(Batch { bytes, ..batch });
+            }
+        }
+        Ok(whole)
+    }
+
     fn client_failed(&mut self, job: Job, cause: Error) {
         if self.options.keep_serving {
-            job.note(format_args!(
+            job.warn(format_args!(
                 "a client failed, and the server goes on: {cause}"
             ));
         } else if self.options.connections > 1 {
@@ -254,13 +278,25 @@ impl<L: Listener> Engine for ServerEngine<L> {
     }
 
     fn prepare(&mut self, io: Io) -> bool {
+        if io.direction() == Direction::Sync {
+            return true;
+        }
         // fio holds a job to any inherited rate by the bytes that it queues.
         io.become_write(0);
         !self.is_over
     }
 
     fn queue(&mut self, job: Job, io: Io) -> Result<Queued> {
-        let Some(batch) = self.serve(job)? else {
+        let is_sync = io.direction() == Direction::Sync;
+        let batch = match is_sync {
+            true => self.linger(job)?,
+            false => self.serve(job)?,
+        };
+        let Some(batch) = batch else {
+            if is_sync {
+                io.void();
+                return Ok(Queued::Done);
+            }
             return match self.first_failure.take_if(|_| self.is_over) {
                 Some(cause) => Err(cause),
                 None => Ok(Queued::Later),
@@ -276,7 +312,7 @@ impl<L: Listener> Engine for ServerEngine<L> {
         Ok(())
     }
 
-    fn reap(&mut self, job: Job, _: usize) -> Result<usize> {
+    fn reap(&mut self, job: Job, _: RangeInclusive<usize>) -> Result<usize> {
         // fio ends a latency as this call returns, which is after the answers. Starting it as much
         // later leaves the time from the first request to the fence.
         if let Some((io, batch)) = self.in_flight {

@@ -65,6 +65,7 @@ fn connect<L: Link + 'static>(
     attempt: impl FnMut(GoOn<'_>) -> Result<(L, Greeting)>,
 ) -> Result<Box<dyn Engine>> {
     let since = siblings::now();
+    job.host.siblings.add_client();
     let go_on = || {
         job.go_on()?;
         job.host.siblings.check(Side::Server, since)
@@ -72,7 +73,7 @@ fn connect<L: Link + 'static>(
     let on_delay = |cause: &Error| job.note(format_args!("waiting for the server: {cause}"));
     let limit = config.connect_timeout;
     let (link, greeting) = patience::retry(config.port, limit, &go_on, on_delay, attempt)?;
-    let engine = ClientEngine::new(job, config, workload, settings, link, greeting);
+    let engine = ClientEngine::new(config, workload, settings, link, greeting);
     Ok(Box::new(engine))
 }
 

@@ -20,6 +20,8 @@ const TOGETHER: Duration = Duration::from_secs(1);
 /// A healthy pair of the same fio has this long to find each other.
 const GRACE: Duration = Duration::from_secs(2);
 
+const HAS_CLIENTS: usize = 2;
+
 /// When a client, and when a server, last failed to start: milliseconds since boot, or 0.
 /// The words after those are the [`Budget`]'s.
 pub struct Siblings(&'static [AtomicU64]);
@@ -38,7 +40,16 @@ impl Siblings {
     }
 
     pub fn budget(&self) -> Budget {
-        Budget(&self.0[SIDES.len()..])
+        Budget(&self.0[HAS_CLIENTS + 1..])
+    }
+
+    pub fn add_client(&self) {
+        self.0[HAS_CLIENTS].store(1, Ordering::Relaxed);
+    }
+
+    /// Whether this fio has started a client.
+    pub fn has_clients(&self) -> bool {
+        self.0[HAS_CLIENTS].load(Ordering::Relaxed) != 0
     }
 
     /// `side` is `None` for a job that failed before its role was known.

@@ -90,7 +90,6 @@ pub struct ClientWorkload {
     /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
     pub largest_block: u64,
-    pub runtime: Option<Duration>,
 }
 
 pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
@@ -162,7 +161,6 @@ pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
         writes: replays || does("write"),
         smallest_block: largest(0).unwrap_or(1),
         largest_block: largest(1).unwrap_or(1),
-        runtime: runtime(job),
     };
     workload.check_block(MAX_BLOCK, "this engine")?;
     Ok(workload)

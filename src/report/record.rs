@@ -175,5 +175,6 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         direct_write_to_pmem: server.map(|server| server.direct_write_to_pmem.into()),
         connections: server.map(|server| server.connections),
         keep_serving: server.map(|server| server.keep_serving.into()),
+        announce: config.announce.map(u8::from),
     }
 }

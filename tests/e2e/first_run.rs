@@ -37,8 +37,14 @@ fn make_run_picks_a_transport_and_says_which() {
             "transport=shm"
         }],
     );
-    assert!(run.job("client").written() > 0);
-    assert_eq!(run.job("client").written(), run.job("server").written());
+    let (client, server) = (run.job("client"), run.job("server"));
+    assert!(client.written() > 0);
+    assert_eq!(client.written(), server.written());
+    assert_ne!(
+        client.count("groupid"),
+        server.count("groupid"),
+        "fio sums a group's bytes"
+    );
 }
 
 #[test]
@@ -49,7 +55,7 @@ fn enghelp_lists_every_option_on_shm() {
         .arg(format!("--enghelp={}", library().display()))
         .run();
     let options = "role transport serverip port busy_wait_polling spin_time wire cq_mod connect_timeout \
-        io_timeout report_file method persist shared_port direct_write_to_pmem connections keep_serving";
+        io_timeout announce report_file method persist shared_port direct_write_to_pmem connections keep_serving";
     for option in options.split_whitespace() {
         let listed = |line: &str| line.split([' ', ':']).next() == Some(option);
         assert!(help.stdout.lines().any(listed), "no {option} in {help}");

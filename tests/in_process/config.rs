@@ -46,6 +46,7 @@ fn defaults() {
         cq_mod: None,
         connect_timeout: Some(Duration::from_secs(30)),
         io_timeout: Duration::from_secs(10),
+        announce: None,
         report: None,
         notes: Vec::new(),
     };

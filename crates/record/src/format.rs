@@ -131,6 +131,8 @@ pub struct Options {
     pub connections: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_serving: Option<u8>,
+    /// `None` where the job left it to the default.
+    pub announce: Option<u8>,
 }
 
 /// The optional ones are a server's.
