@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod console;
 mod doctor;
 mod fio;
 mod interrupt;
@@ -11,14 +12,12 @@ mod results;
 mod sweep;
 mod units;
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+
+use console::{print, tell};
 
 /// Benchmark persistent memory over RDMA with fio, from checking a host to a report with charts
 #[derive(Parser)]
@@ -68,24 +67,6 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Manual { folder } => clap_mangen::generate_to(Command::command(), folder)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Writes a result. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
-}
-
-/// Writes a line for the person watching, if they are still there. Text from other hosts cannot
-/// steer their terminal.
-fn tell(line: &str) {
-    let _ = writeln!(
-        io::stderr(),
-        "{}",
-        line.replace(|c: char| c.is_control() && c != '\n', " ")
-    );
 }
 
 /// Each item once, in the order of first appearance.

@@ -12,7 +12,7 @@ use platform::System;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{fio::Fio, interrupt, print, units::counted};
+use crate::{console::print, fio::Fio, interrupt, units::counted};
 
 #[derive(clap::Args)]
 pub struct Options {

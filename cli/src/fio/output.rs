@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use serde::Deserialize;
 
-pub const ERROR_TAG: &str = ": error: ";
-const RECORD_TAG: &str = "fiorpma-report: ";
+use super::message::{Fault, Message};
+
 /// fio prints six decimals, and the top is a petabyte a second or a latency of eleven days.
 const PLAUSIBLE: RangeInclusive<f64> = 1e-6..=1e15;
 
@@ -19,6 +20,8 @@ pub struct Output {
     pub records: Vec<String>,
     /// All the rest.
     pub log: String,
+    /// What the lines of the log mean.
+    pub messages: Vec<Message>,
 }
 
 impl Output {
@@ -28,44 +31,41 @@ impl Output {
             json: json.into(),
             ..Self::default()
         };
-        for line in [before, after, stderr]
-            .into_iter()
-            .flat_map(str::lines)
-            .filter(|line| !line.trim().is_empty())
-        {
-            match record_in(line) {
-                Some(record) => output.records.push(record.into()),
-                None => output.log += &format!("{line}\n"),
+        let lines = [before, after, stderr].into_iter().flat_map(str::lines);
+        for line in lines.filter(|line| !line.trim().is_empty()) {
+            match Message::parse(line) {
+                Some(Message::Record(record)) => output.records.push(record),
+                message => {
+                    output.messages.extend(message);
+                    output.log += &format!("{line}\n");
+                }
             }
         }
         output
     }
 
-    /// The line that best says what went wrong.
-    pub fn error_message(&self) -> Option<String> {
-        let engine = self
-            .log
-            .lines()
-            .find_map(|line| Some(line.split_once("fiorpma: ")?.1.split_once("error: ")?.1));
-        let hung_up =
-            |line: &str| line.starts_with("client: host=") && line.ends_with("disconnected");
-        let fio = || {
-            let lines = self
-                .log
-                .lines()
-                .filter_map(|line| match line.find("fio: ") {
-                    Some(at) => Some(&line[at..]),
-                    None => hung_up(line).then_some("its fio server hung up"),
-                });
-            let lines = lines.filter(|line| !line.contains("terminating on signal"));
-            Some(Vec::from_iter(lines.take(3)).join("; ")).filter(|lines| !lines.is_empty())
-        };
-        engine.map(String::from).or_else(fio)
+    pub fn engine_error(&self) -> Option<String> {
+        self.messages.iter().find_map(|message| match message {
+            Message::EngineError(why) => Some(why.clone()),
+            _ => None,
+        })
     }
-}
 
-fn record_in(line: &str) -> Option<&str> {
-    line.split_once(RECORD_TAG).map(|(_, record)| record.trim())
+    pub fn has(&self, fault: Fault) -> bool {
+        self.messages
+            .iter()
+            .any(|it| matches!(it, Message::Fio(found, _) if *found == fault))
+    }
+
+    /// The words that best say what went wrong: the engine's, or else fio's first few.
+    pub fn error_message(&self) -> Option<String> {
+        let fio = self.messages.iter().filter_map(|message| match message {
+            Message::Fio(_, text) => Some(text),
+            _ => None,
+        });
+        let fio = Some(fio.take(3).join("; ")).filter(|text| !text.is_empty());
+        self.engine_error().or(fio)
+    }
 }
 
 /// fio's JSON runs from a line that is only `{` to one that is only `}`. Other lines may hold

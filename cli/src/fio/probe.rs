@@ -6,7 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use record::Record;
 
 use super::{
-    Fio, Host, JobFile, Literal, Output, Process, Processes, WaitError, output::ERROR_TAG,
+    host::Host,
+    job_file::{JobFile, Literal},
+    message::{Fault, Message},
+    output::Output,
+    processes::{Process, Processes, WaitError},
+    program::Fio,
 };
 use crate::interrupt::Interrupted;
 
@@ -29,60 +34,43 @@ pub fn smallest_server(engine: &Literal, port: u16) -> JobFile {
 /// Asks all hosts at once. Each job file ends with a job called `server`.
 pub fn ask(fio: &Fio, hosts: Vec<(&Host, JobFile)>) -> Result<Vec<Result<Record>>> {
     let any_remote = hosts.iter().any(|(host, _)| **host != Host::Local);
-    let release = if any_remote {
-        fio.version()?
-    } else {
-        String::new()
-    };
+    let release = any_remote.then(|| fio.version()).transpose()?;
     // Only the normal format has the line in which a fio server tells its release.
     let mut processes = Processes::new(fio, "normal");
-    let mut asked = Vec::new();
-    for (host, mut server) in hosts {
-        processes.start(host, server.set("runtime", "1ms"))?;
-        asked.push(host);
+    for (number, (host, mut server)) in hosts.into_iter().enumerate() {
+        processes.start(number, host, server.set("runtime", "1ms"))?;
     }
-    if processes.wait_until(PROBE_TIMEOUT, |all| all.iter().all(Process::ended))
-        == Err(WaitError::Interrupted)
-    {
-        bail!(Interrupted);
-    }
-    let answer = |(host, process): (&Host, &Process)| {
+    let waited = processes.wait_until(PROBE_TIMEOUT, |all| all.values().all(Process::ended));
+    ensure!(waited != Err(WaitError::Interrupted), Interrupted);
+    let answer = |process: &Process| {
         ensure!(
             process.ended(),
             "no answer in {} s",
             PROBE_TIMEOUT.as_secs()
         );
         let output = process.output();
-        if *host != Host::Local {
-            check_release(&output, &release)?;
+        if let (Host::Remote { .. }, Some(ours)) = (&process.host, &release) {
+            check_release(&output, ours)?;
         }
         read(&output)
     };
-    Ok(asked.into_iter().zip(processes.all()).map(answer).collect())
+    Ok(processes.all.values().map(answer).collect())
 }
 
 fn check_release(output: &Output, ours: &str) -> Result<()> {
-    let greeting = output
-        .log
-        .lines()
-        .find(|line| line.starts_with("hostname="));
-    match greeting.and_then(|line| {
-        line.split(", ")
-            .find_map(|field| field.strip_prefix("fio="))
-    }) {
+    let release = output.messages.iter().find_map(|message| match message {
+        Message::ServerRelease(release) => Some(release),
+        _ => None,
+    });
+    match release {
         Some(theirs) if theirs == ours => Ok(()),
         Some(theirs) => {
             bail!("it runs {theirs} and this host {ours}: every host needs the same fio release")
         }
-        None if ["fio: connect", "fio: failed to resolve"]
-            .iter()
-            .any(|sign| output.log.contains(sign)) =>
-        {
-            bail!(
-                "it cannot be reached ({}): check the name, and run `fio --server` there",
-                output.error_message().unwrap_or_default()
-            )
-        }
+        None if output.has(Fault::Unreachable) => bail!(
+            "it cannot be reached ({}): check the name, and run `fio --server` there",
+            output.error_message().unwrap_or_default()
+        ),
         // Releases that differ in protocol hang up on each other before they have given their
         // names.
         None => bail!(
@@ -92,18 +80,12 @@ fn check_release(output: &Output, ours: &str) -> Result<()> {
 }
 
 fn read(output: &Output) -> Result<Record> {
-    let error_message = || {
-        output
-            .error_message()
-            .unwrap_or_else(|| "fio ended without a reason".into())
-    };
-    ensure!(!output.log.contains(ERROR_TAG), error_message());
+    let why = output.error_message();
+    let why = why.unwrap_or_else(|| "fio ended without a reason".into());
+    ensure!(output.engine_error().is_none(), why);
     ensure!(
-        !output.log.contains("not loadable"),
-        "fio cannot load the plugin ({}): install fiorpma there, or give the plugin's path",
-        error_message()
+        !output.has(Fault::EngineNotLoadable),
+        "fio cannot load the plugin ({why}): install fiorpma there, or give the plugin's path"
     );
-    Ok(Record::parse(
-        output.records.first().with_context(error_message)?,
-    )?)
+    Ok(Record::parse(output.records.first().context(why)?)?)
 }

@@ -10,10 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Fio, Host, JobFile, Output};
-use crate::{interrupt, tell};
+use super::{host::Host, job_file::JobFile, message::Message, output::Output, program::Fio};
+use crate::{console::tell, interrupt};
 
 /// Long, because every wake-up here takes a CPU from a job that is being measured.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -23,32 +24,25 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 pub struct Processes<'a> {
     fio: &'a Fio,
     format: &'static str,
-    all: Vec<Process>,
+    /// Under the numbers that the caller gave them, in the order of their start.
+    pub all: Started,
     sender: Sender<Event>,
     events: Receiver<Event>,
 }
 
+pub type Started = IndexMap<usize, Process>;
+
 pub struct Process {
     child: Child,
-    host: Host,
-    lines: Vec<Line>,
+    pub host: Host,
+    /// Its stdout and its stderr so far.
+    printed: [String; 2],
+    pub messages: Vec<(Message, Instant)>,
     open_streams: u8,
 }
 
-struct Line {
-    stream: Stream,
-    text: String,
-    seen: Instant,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stream {
-    Out,
-    Err,
-}
-
-/// A process's next line, or the end of one of its streams.
-struct Event(usize, Option<Line>);
+/// Which process and which of its streams, and the next line with its time, or None at the end.
+struct Event(usize, usize, Option<(String, Instant)>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum WaitError {
@@ -61,24 +55,15 @@ impl Process {
         self.open_streams == 0
     }
 
-    /// When each line that holds these words arrived.
-    pub fn said(&self, words: &str) -> impl Iterator<Item = Instant> {
-        self.lines
+    /// When each such message arrived.
+    pub fn arrivals(&self, wanted: Message) -> impl Iterator<Item = Instant> {
+        self.messages
             .iter()
-            .filter(move |line| line.text.contains(words))
-            .map(|line| line.seen)
+            .filter_map(move |(message, at)| (*message == wanted).then_some(*at))
     }
 
     pub fn output(&self) -> Output {
-        let all_of = |stream| {
-            self.lines
-                .iter()
-                .filter(|line| line.stream == stream)
-                .map(|line| &*line.text)
-                .collect()
-        };
-        let (stdout, stderr): (String, String) = (all_of(Stream::Out), all_of(Stream::Err));
-        Output::new(&stdout, &stderr)
+        Output::new(&self.printed[0], &self.printed[1])
     }
 }
 
@@ -89,19 +74,14 @@ impl<'a> Processes<'a> {
         Self {
             fio,
             format,
-            all: Vec::new(),
+            all: Started::new(),
             sender,
             events,
         }
     }
 
-    /// In the order of their start.
-    pub fn all(&self) -> &[Process] {
-        &self.all
-    }
-
     /// Each host gets a fio of its own, so that every line is known to be that host's.
-    pub fn start(&mut self, host: &Host, jobs: &JobFile) -> Result<()> {
+    pub fn start(&mut self, number: usize, host: &Host, jobs: &JobFile) -> Result<()> {
         let mut child = (self.fio.command())
             .args([&format!("--output-format={}", self.format), "--eta=never"])
             .args(host.client_argument())
@@ -114,44 +94,37 @@ impl<'a> Processes<'a> {
             .process_group(0)
             .spawn()
             .with_context(|| self.fio.cannot_run())?;
-        self.listen(Stream::Out, child.stdout.take().expect("piped"));
-        self.listen(Stream::Err, child.stderr.take().expect("piped"));
+        self.listen(number, 0, child.stdout.take().expect("piped"));
+        self.listen(number, 1, child.stderr.take().expect("piped"));
         // A fio that ends before it has read its jobs says why on those streams.
-        let _ = child
-            .stdin
-            .take()
-            .expect("piped")
-            .write_all(jobs.text().as_bytes());
-        self.all.push(Process {
+        let mut stdin = child.stdin.take().expect("piped");
+        let _ = stdin.write_all(jobs.text().as_bytes());
+        let process = Process {
             child,
             host: host.clone(),
-            lines: Vec::new(),
+            printed: Default::default(),
+            messages: Vec::new(),
             open_streams: 2,
-        });
+        };
+        self.all.insert(number, process);
         Ok(())
     }
 
-    fn listen(&self, stream: Stream, pipe: impl Read + Send + 'static) {
-        let (process, sender) = (self.all.len(), self.sender.clone());
+    fn listen(&self, number: usize, stream: usize, pipe: impl Read + Send + 'static) {
+        let sender = self.sender.clone();
         thread::spawn(move || {
-            let lines = BufReader::new(pipe).split(b'\n').map_while(Result::ok);
-            let line = |bytes: Vec<u8>| Line {
-                stream,
-                text: format!("{}\n", String::from_utf8_lossy(&bytes)),
-                seen: Instant::now(),
-            };
-            let _ = lines
-                .map(line)
-                .map(Some)
-                .chain([None])
-                .try_for_each(|line| sender.send(Event(process, line)));
+            for bytes in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
+                let line = format!("{}\n", String::from_utf8_lossy(&bytes));
+                sender.send(Event(number, stream, Some((line, Instant::now()))))?;
+            }
+            sender.send(Event(number, stream, None))
         });
     }
 
     pub fn wait_until(
         &mut self,
         limit: Duration,
-        done: impl Fn(&[Process]) -> bool,
+        done: impl Fn(&Started) -> bool,
     ) -> Result<(), WaitError> {
         let start = Instant::now();
         loop {
@@ -168,10 +141,15 @@ impl<'a> Processes<'a> {
 
     fn take_events(&mut self) {
         let first = self.events.recv_timeout(POLL_INTERVAL).ok();
-        for Event(process, line) in first.into_iter().chain(self.events.try_iter()) {
-            let process = &mut self.all[process];
+        for Event(number, stream, line) in first.into_iter().chain(self.events.try_iter()) {
+            let process = &mut self.all[&number];
             match line {
-                Some(line) => process.lines.push(line),
+                Some((line, at)) => {
+                    process
+                        .messages
+                        .extend(Message::parse(&line).map(|it| (it, at)));
+                    process.printed[stream] += &line;
+                }
                 None => process.open_streams = process.open_streams.saturating_sub(1),
             }
         }
@@ -182,7 +160,7 @@ impl<'a> Processes<'a> {
     pub fn stop(&mut self) {
         let start = Instant::now();
         let mut asked = 0;
-        while !self.all.iter().all(Process::ended) && start.elapsed() < STOP_TIMEOUT {
+        while !self.all.values().all(Process::ended) && start.elapsed() < STOP_TIMEOUT {
             if start.elapsed() >= SIGINT_INTERVAL * asked {
                 // A fio server forgets a stop that comes before its jobs. A local fio does not, and
                 // would answer a second one in the middle of its JSON.
@@ -194,7 +172,7 @@ impl<'a> Processes<'a> {
             self.take_events();
         }
         self.signal(Signal::KILL, |_| true);
-        for process in self.all.iter_mut().filter(|process| !process.ended()) {
+        for process in self.all.values_mut().filter(|process| !process.ended()) {
             if process.host != Host::Local {
                 tell(&format!(
                     "{} does not answer. Any jobs that it has end with their runtime.",
@@ -207,7 +185,7 @@ impl<'a> Processes<'a> {
 
     /// Children are reaped only on drop, so their process groups cannot have become anyone else's.
     fn signal(&self, signal: Signal, whom: impl Fn(&Process) -> bool) {
-        for process in self.all.iter().filter(|process| whom(process)) {
+        for process in self.all.values().filter(|process| whom(process)) {
             let _ = kill_process_group(Pid::from_child(&process.child), signal);
         }
     }
@@ -216,7 +194,7 @@ impl<'a> Processes<'a> {
 impl Drop for Processes<'_> {
     fn drop(&mut self) {
         self.stop();
-        for process in &mut self.all {
+        for process in self.all.values_mut() {
             let _ = process.child.wait();
         }
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use record::{Backing, BackingKind, Caveat, Link};
 
 use super::dataset::Dataset;
 use crate::{
-    distinct,
     plan::Method,
     results::{Machine, Manifest},
     units::{Size, counted},
@@ -163,13 +163,16 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         ..
     } = &dataset.manifest;
     let machines = || [&site.target].into_iter().chain(&site.clients);
-    let versions =
-        |pick: fn(&Machine) -> Option<&String>| match &distinct(machines().filter_map(pick))[..] {
-            [same] => vec![same.to_string()],
-            _ => machines()
-                .filter_map(|it| Some(format!("{} on {}", pick(it)?, it.name)))
-                .collect(),
-        };
+    let versions = |pick: fn(&Machine) -> Option<&String>| match &machines()
+        .filter_map(pick)
+        .unique()
+        .collect_vec()[..]
+    {
+        [same] => vec![same.to_string()],
+        _ => machines()
+            .filter_map(|it| Some(format!("{} on {}", pick(it)?, it.name)))
+            .collect(),
+    };
     let machine = |machine: &Machine, host, cpus: &Option<String>| {
         let model = machine
             .cpu_model

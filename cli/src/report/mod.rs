@@ -25,7 +25,8 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::{
-    interrupt, print,
+    console::print,
+    interrupt,
     results::{Results, atomic},
 };
 use comparison::Comparison;

@@ -46,18 +46,19 @@ pub fn side_name(index: usize) -> String {
 }
 
 /// The names and contents of a run's files.
-pub fn files(status: &Status, sides: &[(&JobFile, Output)]) -> Result<Vec<(String, String)>> {
+pub fn files<'a>(
+    status: &Status,
+    sides: impl Iterator<Item = (&'a JobFile, Output)>,
+) -> Result<Vec<(String, String)>> {
     let mut files = vec![(STATUS.into(), serde_json::to_string_pretty(status)? + "\n")];
-    for (index, (jobs, output)) in sides.iter().enumerate() {
+    for (index, (jobs, output)) in sides.enumerate() {
         let side = side_name(index);
         files.push((format!("{side}.fio"), jobs.text().into()));
-        files.push((format!("{side}.json"), output.json.clone()));
-        files.push((format!("{side}.log"), output.log.clone()));
-        files.extend(
-            (0..)
-                .zip(&output.records)
-                .map(|(n, record)| (format!("{side}.report.{n}.json"), format!("{record}\n"))),
-        );
+        files.push((format!("{side}.json"), output.json));
+        files.push((format!("{side}.log"), output.log));
+        for (n, record) in output.records.into_iter().enumerate() {
+            files.push((format!("{side}.report.{n}.json"), record + "\n"));
+        }
     }
     files.retain(|(_, text)| !text.is_empty());
     Ok(files)

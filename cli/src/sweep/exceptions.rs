@@ -1,8 +1,9 @@
 //! Finds the points that cannot run as planned, before any is run.
 
+use itertools::Itertools;
 use record::Caveat;
 
-use super::{Sweep, options::CpuList};
+use super::{options::CpuList, request::Sweep};
 use crate::{
     plan::{Method, Point, Wait},
     results::{Exception, Machine, Site},
@@ -94,7 +95,7 @@ impl CpuDemand<'_> {
             .collect();
         let lists: Option<Vec<_>> = sharing.iter().map(|demand| demand.allowed).collect();
         let shared = lists.map_or(self.machine.cpus, |lists| {
-            crate::distinct(lists.iter().flat_map(|list| &list.0)).len()
+            lists.iter().flat_map(|list| &list.0).unique().count()
         });
         let together = (sharing.iter().map(|demand| demand.jobs).sum(), shared);
         let alone = (
@@ -114,18 +115,17 @@ impl CpuDemand<'_> {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
+    use clap::{Args, FromArgMatches};
 
     use super::*;
+    use crate::sweep::options::Options;
 
     /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
     fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {
-        let command = crate::Command::parse_from(
-            format!("fiorpma sweep --dry-run {arguments}").split_whitespace(),
-        );
-        let crate::Command::Sweep(options) = command else {
-            unreachable!()
-        };
+        let line = format!("sweep --dry-run {arguments}");
+        let command = Options::augment_args(clap::Command::new("sweep"));
+        let matches = command.get_matches_from(line.split_whitespace());
+        let options = Options::from_arg_matches(&matches).unwrap();
         let sweep = Sweep::new(&options).unwrap();
         let mut site = sweep.assumed_site();
         site.clients

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Sweep;
+use super::request::Sweep;
 use crate::{
     fio::{Host, JobFile},
     plan::{Method, Pattern, Point, Wait},
@@ -46,11 +46,6 @@ impl Sweep<'_> {
             .zip(&self.setup.clients)
             .map(|(index, host)| self.client(point, host, index, clients_poll));
         [Ok(target)].into_iter().chain(clients).collect()
-    }
-
-    /// Every client thread has a server thread, a port and `size` bytes of its own.
-    pub fn connections(&self, point: &Point) -> usize {
-        point.threads as usize * self.setup.clients.len()
     }
 
     /// Opens the real address, with every port and all of the workspace that the plan needs.

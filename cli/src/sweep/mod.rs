@@ -4,6 +4,7 @@ mod exceptions;
 mod jobs;
 mod options;
 mod progress;
+mod request;
 mod resume;
 mod run;
 mod site;
@@ -20,22 +21,17 @@ use itertools::Itertools;
 
 pub use options::Options;
 use progress::Progress;
+use request::Sweep;
 
 use crate::{
+    console::{print, tell},
     fio::Host,
     interrupt,
-    plan::{Plan, Point},
-    print, report,
-    results::{self, Exception, Lock, Manifest, Results, Setup, Site},
-    tell,
+    plan::Point,
+    report,
+    results::{self, Exception, Lock, Manifest, Results},
     units::{Size, counted},
 };
-
-struct Sweep<'a> {
-    options: &'a Options,
-    plan: Plan,
-    setup: Setup,
-}
 
 pub fn run(options: &Options) -> Result<()> {
     let sweep = Sweep::new(options)?;
@@ -117,47 +113,7 @@ fn missing_runs<'a>(
     all.filter(|run| !done.contains(run))
 }
 
-impl<'a> Sweep<'a> {
-    fn new(options: &'a Options) -> Result<Self> {
-        let sweep = Self {
-            options,
-            plan: options.plan()?,
-            setup: options.setup()?,
-        };
-        let ports = sweep.most_connections() + sweep.setup.clients.len();
-        ensure!(
-            usize::from(options.port) + ports <= 1 << 16,
-            "this plan takes {ports} ports from --port {}: choose a lower one",
-            options.port
-        );
-        Ok(sweep)
-    }
-
-    /// The target, then the clients.
-    fn hosts(&self) -> impl Iterator<Item = &Host> {
-        [&self.setup.target].into_iter().chain(&self.setup.clients)
-    }
-
-    fn is_local(&self, host: usize) -> bool {
-        self.hosts().nth(host) == Some(&Host::Local)
-    }
-
-    fn describe(&self, host: usize) -> String {
-        let role = if host == 0 { "target" } else { "client" };
-        match self.hosts().nth(host) {
-            Some(remote @ Host::Remote { .. }) => format!("{role} {remote}"),
-            _ => format!("the {role} on this host"),
-        }
-    }
-
-    fn most_connections(&self) -> usize {
-        self.plan
-            .points()
-            .map(|point| self.connections(point))
-            .max()
-            .unwrap_or(0)
-    }
-
+impl Sweep<'_> {
     fn prepare(&self, folder: &Path, earlier: Option<Results>) -> Result<Results> {
         self.get_consent()?;
         interrupt::catch()?;
@@ -185,17 +141,12 @@ impl<'a> Sweep<'a> {
         let Some(workspace) = &self.setup.workspace else {
             return Ok(());
         };
-        let host = if self.is_local(0) {
-            "this host".into()
-        } else {
-            self.setup.target.to_string()
+        let host = match &self.setup.target {
+            Host::Local => "this host".into(),
+            remote => remote.to_string(),
         };
-        let length = Size(
-            self.plan
-                .size
-                .0
-                .saturating_mul(self.most_connections() as u64),
-        );
+        let connections = self.most_connections() as u64;
+        let length = Size(self.plan.size.0.saturating_mul(connections));
         tell(&format!(
             "This sweep overwrites up to {length} of {workspace} on {host}, from byte {}.",
             self.setup.offset
@@ -213,9 +164,7 @@ impl<'a> Sweep<'a> {
 
     /// Returns how many runs failed.
     fn measure(&self, results: &Results, done: &Runs) -> Result<usize> {
-        let Manifest {
-            site, exceptions, ..
-        } = &results.manifest;
+        let (site, exceptions) = (&results.manifest.site, &results.manifest.exceptions);
         let impossible = exceptions.values().filter_map(|it| match it {
             Exception::Impossible(why) => Some(why),
             Exception::ClientsBlock(_) => None,
@@ -235,11 +184,8 @@ impl<'a> Sweep<'a> {
             progress.begin(&format!("round {repeat}, {point}"));
             let jobs = self.jobs(&point, site)?;
             let (status, outputs) = self.run_once(&point, &jobs)?;
-            results.save_run(
-                &point,
-                repeat,
-                &results::run::files(&status, &Vec::from_iter(jobs.iter().zip(outputs)))?,
-            )?;
+            let files = results::run::files(&status, jobs.iter().zip(outputs))?;
+            results.save_run(&point, repeat, &files)?;
             if let Some(error) = status.error {
                 progress.tell(&format!("Failed: {point}: {error}"));
                 failed += 1;
@@ -249,12 +195,12 @@ impl<'a> Sweep<'a> {
     }
 
     fn time_per_run(&self) -> Duration {
-        let remote = self.hosts().any(|host| *host != Host::Local);
+        let remote = self.any_remote();
         self.plan.run_length() + Duration::from_millis(if remote { 2500 } else { 400 })
     }
 
     fn print_jobs(&self) -> Result<()> {
-        let site: Site = self.assumed_site();
+        let site = self.assumed_site();
         let (mut text, mut runs) = (String::new(), 0);
         for &point in self.plan.points() {
             text += &format!("#### {point}\n");
@@ -272,7 +218,7 @@ impl<'a> Sweep<'a> {
             counted(runs, "run"),
             progress::clock(self.time_per_run() * runs)
         );
-        if self.hosts().any(|host| *host != Host::Local) {
+        if self.any_remote() {
             text += &format!(
                 "# No host was asked: the others are taken to have {} CPUs.\n",
                 site::ASSUMED_CPUS

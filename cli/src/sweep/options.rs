@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
+use itertools::Itertools;
 
 use crate::{
     fio::{self, Fio, Host, Literal},
@@ -105,7 +106,7 @@ impl Options {
             "--target needs --address, the address of its RDMA device (`fiorpma doctor` there lists them), or --shm"
         );
         ensure!(
-            crate::distinct(&self.clients).len() == self.clients.len(),
+            self.clients.iter().all_unique(),
             "a --client is given twice: raise threads in the plan instead"
         );
         Ok(Setup {

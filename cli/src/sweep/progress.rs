@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::tell;
+use crate::console::tell;
 
 pub struct Progress {
     bar: ProgressBar,

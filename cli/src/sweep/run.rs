@@ -2,27 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 use record::Record;
 
-use super::{Sweep, jobs::CONNECT_TIMEOUT};
+use super::{jobs::CONNECT_TIMEOUT, request::Sweep};
 use crate::{
-    fio::{
-        JobFile, Output, Process, Processes, WaitError,
-        output::{ERROR_TAG, Job},
-    },
+    fio::{Host, JobFile, Message, Output, Process, Processes, Started, WaitError, output::Job},
     interrupt::Interrupted,
     plan::Point,
     results::run::Status,
 };
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// The fio processes of a run. They are numbered as [`Sweep::hosts`] are, whichever started first.
-struct ActiveRun<'a> {
-    processes: Processes<'a>,
-    started: Vec<usize>,
-}
 
 /// Why a run did not reach its end.
 enum Abort {
@@ -36,16 +28,12 @@ impl Sweep<'_> {
     /// A run that fails has that in its status. An error ends the sweep.
     pub fn run_once(&self, point: &Point, jobs: &[JobFile]) -> Result<(Status, Vec<Output>)> {
         let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let mut run = ActiveRun {
-            processes: Processes::new(&self.options.fio, "json+"),
-            started: Vec::new(),
-        };
-        let ending = self.run_jobs(&mut run, point, jobs);
-        run.processes.stop();
+        let mut fios = Processes::new(&self.options.fio, "json+");
+        let ending = self.run_jobs(&mut fios, point, jobs);
+        fios.stop();
 
-        let outputs: Vec<_> = (0..jobs.len())
-            .map(|host| run.process(host).map(Process::output).unwrap_or_default())
-            .collect();
+        let output = |host| fios.all.get(&host).map(Process::output).unwrap_or_default();
+        let outputs = (0..jobs.len()).map(output).collect_vec();
         let fault = |host: usize| {
             self.check(point, host, &outputs[host])
                 .err()
@@ -62,84 +50,63 @@ impl Sweep<'_> {
             Err(Abort::Wait(WaitError::Interrupted)) => bail!(Interrupted),
             Err(Abort::Spawn(error)) => return Err(error),
         };
-        let connected = || {
-            run.processes
-                .all()
-                .iter()
-                .flat_map(|process| process.said(": connected to "))
+        let connected = fios
+            .all
+            .values()
+            .flat_map(|fio| fio.arrivals(Message::Connected));
+        let span = connected.minmax().into_option();
+        let start_skew_ms = span.map_or(0, |(first, last)| (last - first).as_millis() as u64);
+        let status = Status {
+            started,
+            error,
+            start_skew_ms,
         };
-        let skew = connected()
-            .max()
-            .zip(connected().min())
-            .map_or(Duration::ZERO, |(last, first)| last - first);
-        Ok((
-            Status {
-                started,
-                error,
-                start_skew_ms: skew.as_millis() as u64,
-            },
-            outputs,
-        ))
+        Ok((status, outputs))
     }
 
-    fn run_jobs(&self, run: &mut ActiveRun, point: &Point, jobs: &[JobFile]) -> Result<(), Abort> {
-        let start = |run: &mut ActiveRun, host: usize| {
-            run.started.push(host);
-            run.processes
-                .start(
-                    self.hosts().nth(host).expect("a job file for each host"),
-                    &jobs[host],
-                )
-                .map_err(Abort::Spawn)
-        };
-        let servers = self.connections(point);
-        let clients = 1..jobs.len();
-        if clients.len() == 1 {
-            // The target first, so that the client cannot reach somebody else's server on a port
-            // that is taken.
-            start(run, 0)?;
-            self.wait(run, point, CONNECT_TIMEOUT, |_, target| {
-                target.said(": listening on ").count() >= servers
+    /// The processes are numbered as [`Sweep::hosts`] are.
+    fn run_jobs(&self, fios: &mut Processes, point: &Point, jobs: &[JobFile]) -> Result<(), Abort> {
+        let hosts = self.hosts().collect_vec();
+        let start =
+            |fios: &mut Processes, n| fios.start(n, hosts[n], &jobs[n]).map_err(Abort::Spawn);
+        if hosts.len() == 2 {
+            // The target starts first, so that the client cannot reach somebody else's server on a
+            // port that is taken.
+            start(fios, 0)?;
+            self.wait(fios, point, CONNECT_TIMEOUT, |target| {
+                target.arrivals(Message::Listening).count() >= self.connections(point)
             })?;
-            start(run, 1)?;
+            start(fios, 1)?;
         } else {
             // A fio server takes up to a second to start a job. Clients that are already connecting
             // start together.
-            clients.clone().try_for_each(|client| start(run, client))?;
-            self.wait(run, point, CONNECT_TIMEOUT, |host, client| {
-                self.is_local(host) || client.said("Starting ").count() > 0
+            (1..hosts.len()).try_for_each(|client| start(fios, client))?;
+            self.wait(fios, point, CONNECT_TIMEOUT, |client| {
+                client.host == Host::Local || client.arrivals(Message::Starting).count() > 0
             })?;
-            start(run, 0)?;
+            start(fios, 0)?;
         }
         let limit = CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT;
-        self.wait(run, point, limit, |_, process| process.ended())
+        self.wait(fios, point, limit, Process::ended)
     }
 
-    /// Until every fio that has been started is `ready`, or one has failed.
+    /// Waits until every fio that has been started is `ready`, or one has failed.
     fn wait(
         &self,
-        run: &mut ActiveRun,
+        fios: &mut Processes,
         point: &Point,
         limit: Duration,
-        ready: impl Fn(usize, &Process) -> bool,
+        ready: impl Fn(&Process) -> bool,
     ) -> Result<(), Abort> {
-        let ActiveRun { processes, started } = run;
-        let failed = |&(&host, process): &(&usize, &Process)| {
-            process.said(ERROR_TAG).count() > 0
-                || process.ended() && self.check(point, host, &process.output()).is_err()
+        let failed = |&(&host, fio): &(&usize, &Process)| {
+            let mut messages = fio.messages.iter();
+            messages.any(|(it, _)| matches!(it, Message::EngineError(_)))
+                || fio.ended() && self.check(point, host, &fio.output()).is_err()
         };
-        let first_failed =
-            |all: &[Process]| started.iter().zip(all).find(failed).map(|(&host, _)| host);
-        let all_ready = |all: &[Process]| {
-            started
-                .iter()
-                .zip(all)
-                .all(|(&host, process)| ready(host, process))
-        };
-        processes
-            .wait_until(limit, |all| all_ready(all) || first_failed(all).is_some())
-            .map_err(Abort::Wait)?;
-        first_failed(processes.all()).map_or(Ok(()), |host| Err(Abort::Host(host)))
+        let first_failed = |all: &Started| all.iter().find(failed).map(|(&host, _)| host);
+        let done = |all: &Started| all.values().all(&ready) || first_failed(all).is_some();
+        fios.wait_until(limit, done).map_err(Abort::Wait)?;
+        first_failed(&fios.all).map_or(Ok(()), |host| Err(Abort::Host(host)))
     }
 
     /// Goes by what fio printed: `fio --client` exits with 0 even when its jobs never started.
@@ -156,22 +123,19 @@ impl Sweep<'_> {
                 "not every job reported"
             );
             for record in &output.records {
-                Record::parse(record)?
-                    .job
-                    .error
-                    .map_or(Ok(()), |error| Err(anyhow!(error)))?;
+                if let Some(error) = Record::parse(record)?.job.error {
+                    bail!(error);
+                }
             }
-            for job in jobs {
-                ensure!(job.error == 0, "fio's job ended with error {}", job.error);
+            for Job {
+                error, read, write, ..
+            } in jobs
+            {
+                ensure!(error == 0, "fio's job ended with error {error}");
                 if host > 0 {
-                    let (ran, planned) = (
-                        job.read.runtime.max(job.write.runtime),
-                        self.plan.runtime_ms,
-                    );
-                    ensure!(
-                        job.read.total_ios + job.write.total_ios > 0,
-                        "no I/O completed within the runtime"
-                    );
+                    let (ran, planned) = (read.runtime.max(write.runtime), self.plan.runtime_ms);
+                    let ios = read.total_ios + write.total_ios;
+                    ensure!(ios > 0, "no I/O completed within the runtime");
                     ensure!(
                         ran >= planned / 2,
                         "fio stopped after {ran} of {planned} ms"
@@ -180,16 +144,6 @@ impl Sweep<'_> {
             }
             Ok(())
         };
-        judge().map_err(|error: anyhow::Error| {
-            output.error_message().map_or(error, anyhow::Error::msg)
-        })
-    }
-}
-
-impl ActiveRun<'_> {
-    fn process(&self, host: usize) -> Option<&Process> {
-        self.processes
-            .all()
-            .get(self.started.iter().position(|&started| started == host)?)
+        judge().map_err(|error| output.error_message().map_or(error, anyhow::Error::msg))
     }
 }

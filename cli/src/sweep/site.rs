@@ -3,9 +3,10 @@
 use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use record::{Backing, Link, Record, Versions, Workspace};
 
-use super::Sweep;
+use super::request::Sweep;
 use crate::{
     fio::{Host, probe},
     plan::{Plan, Point, Wait},
@@ -64,7 +65,7 @@ impl Sweep<'_> {
 
     /// Each once, the target first. The error names all that are not ready.
     fn ask_every_host(&self) -> Result<Vec<(&Host, Record)>> {
-        let hosts = crate::distinct(self.hosts());
+        let hosts = self.hosts().unique().collect_vec();
         let mut probes = vec![(hosts[0], self.largest_idle_server()?)];
         let free_port = self.options.port + self.most_connections() as u16;
         for (port, &host) in (free_port..=u16::MAX).zip(&hosts[1..]) {

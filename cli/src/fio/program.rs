@@ -1,0 +1,110 @@
+//! Finds the fio and the plugin of this host.
+
+use std::{
+    env,
+    path::{self, Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::job_file::Literal;
+
+const PLUGIN: &str = "libfiorpma.so";
+
+/// Which fio and which plugin to use.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Programs")]
+pub struct Fio {
+    /// The fio to run on this host
+    #[arg(long = "fio", value_name = "PROGRAM", default_value = "fio")]
+    program: PathBuf,
+    /// The plugin on this host [default: beside this command, in ../lib from it, or on the loader's
+    /// path]
+    #[arg(long, value_name = "FILE")]
+    plugin: Option<PathBuf>,
+}
+
+impl Fio {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.stdin(Stdio::null());
+        command
+    }
+
+    pub fn cannot_run(&self) -> String {
+        format!(
+            "cannot run {} (install fio, or name it with --fio)",
+            self.program.display()
+        )
+    }
+
+    /// What fio prints for an argument that runs no job.
+    pub fn ask(&self, argument: &str) -> Result<String> {
+        let output = self
+            .command()
+            .arg(argument)
+            .output()
+            .with_context(|| self.cannot_run())?;
+        let error_message = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "{} {argument} failed: {}",
+            self.program.display(),
+            error_message.trim()
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+
+    /// Such as "fio-3.33".
+    pub fn version(&self) -> Result<String> {
+        let version = self.ask("--version")?;
+        ensure!(
+            version.starts_with("fio-"),
+            "{} is not fio: name the right one with --fio",
+            self.program.display()
+        );
+        Ok(version)
+    }
+
+    /// The value of `ioengine` on this host.
+    pub fn engine(&self) -> Result<Literal> {
+        let beside_us = || {
+            let command = env::current_exe().ok()?;
+            let folder = command.parent()?;
+            [
+                folder.join(PLUGIN),
+                folder.with_file_name("lib").join(PLUGIN),
+            ]
+            .into_iter()
+            .find(|path| path.is_file())
+        };
+        let path = self
+            .plugin
+            .clone()
+            .or_else(beside_us)
+            .map(path::absolute)
+            .transpose()?;
+        engine_at(path.as_deref())
+    }
+}
+
+/// The value of `ioengine` for a plugin at this path, or on the loader's path.
+pub fn engine_at(path: Option<&Path>) -> Result<Literal> {
+    match path {
+        // Without "external:", after which fio would not take a comma.
+        Some(path) => literal_path(path).context("the plugin's path"),
+        None => PLUGIN.parse().map_err(anyhow::Error::msg),
+    }
+}
+
+pub fn literal_path(path: &Path) -> Result<Literal> {
+    ensure!(
+        path.is_absolute(),
+        "{path:?} is on another host, so it must start with /"
+    );
+    path.to_str()
+        .ok_or_else(|| anyhow!("{path:?} is not UTF-8"))?
+        .parse()
+        .map_err(anyhow::Error::msg)
+}
