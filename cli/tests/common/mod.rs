@@ -186,5 +186,7 @@ pub fn assert_agrees_with_fio(row: &Row, json: &str) {
     assert_figure(row, "p50_us", said("/lat_ns/percentile/50.000000") / 1e3);
     if said("/lat_ns/N") >= 100.0 {
         assert_figure(row, "p99_us", said("/lat_ns/percentile/99.000000") / 1e3);
+    } else {
+        assert_eq!(row["p99_us"], "", "too few I/Os for a p99");
     }
 }

@@ -1,4 +1,6 @@
 //! The command on real fio: on `shm` on the host, and on `rdma` in the guest.
+//!
+//! A test that does not depend on the transport has `on_shm` in its name, which the guest skips.
 
 #[path = "../common/mod.rs"]
 mod common;

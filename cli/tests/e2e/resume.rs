@@ -132,6 +132,7 @@ fn other_results_and_other_files_on_shm_are_never_overwritten() {
     command(&first).run().succeeded();
     let everything = || lab.shell("find results -type f -exec sha256sum {} + | sort");
     let before = everything();
+    assert!(before.contains("1/client-1.json"), "{before}");
     command(&plan(1, "70ms", ""))
         .run()
         .failed_with(&["another sweep", "plan.runtime_ms was 50 and is now 70"]);

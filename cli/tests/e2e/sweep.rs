@@ -68,6 +68,11 @@ fn every_axis_reaches_fio_on_shm() {
         assert_eq!(clients[0]["job options"][option], value, "{option}");
     }
     assert!(saved(&lab, row, 1, "client-1.log").contains("wire=classic"));
+    for direction in ["read", "write"] {
+        let bytes = |job: &serde_json::Value| job[direction]["bw_bytes"].as_f64().unwrap();
+        let sum: f64 = clients.iter().map(bytes).sum();
+        assert_figure(row, &format!("{direction}_mb_s"), sum / 1e6);
+    }
     assert_figure(
         row,
         "bandwidth_mb_s",
