@@ -72,20 +72,11 @@ impl Fio {
         let beside_us = || {
             let command = env::current_exe().ok()?;
             let folder = command.parent()?;
-            [
-                folder.join(PLUGIN),
-                folder.with_file_name("lib").join(PLUGIN),
-            ]
-            .into_iter()
-            .find(|path| path.is_file())
+            let paths = [folder, &folder.with_file_name("lib")].map(|it| it.join(PLUGIN));
+            paths.into_iter().find(|path| path.is_file())
         };
-        let path = self
-            .plugin
-            .clone()
-            .or_else(beside_us)
-            .map(path::absolute)
-            .transpose()?;
-        engine_at(path.as_deref())
+        let path = self.plugin.clone().or_else(beside_us);
+        engine_at(path.map(path::absolute).transpose()?.as_deref())
     }
 }
 

@@ -1,6 +1,6 @@
 //! One workload to measure, and the axes along which workloads differ.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, iter::zip, str::FromStr};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -124,28 +124,34 @@ impl Point {
     /// Names the point's folder by the axes that are not at their defaults, so that a new axis
     /// renames no folder. The first `spelled_out` axes are named whatever their values.
     pub fn id(&self, spelled_out: usize) -> String {
-        let axes = self.id_parts().into_iter().zip(Self::default().id_parts());
-        let named = axes
-            .enumerate()
-            .filter(|(index, (part, default))| *index < spelled_out || part != default);
-        let id = named.map(|(_, (part, _))| part).join("-");
-        if id.is_empty() { "default".into() } else { id }
+        let mut parts = Vec::new();
+        for (index, (axis, default)) in zip(self.axes(), Self::default().axes()).enumerate() {
+            if index < spelled_out || axis != default {
+                let (_, prefix, value) = axis;
+                parts.push(format!("{prefix}{value}"));
+            }
+        }
+        if parts.is_empty() {
+            "default".into()
+        } else {
+            parts.join("-")
+        }
     }
 
-    /// A new axis goes at the end, in words that no other axis can give.
-    fn id_parts(&self) -> [String; 11] {
+    /// Each axis as its name, its prefix in an id, and its value. A new axis goes at the end.
+    pub fn axes(&self) -> [(&'static str, &'static str, String); 11] {
         [
-            self.method.to_string(),
-            self.wait.to_string(),
-            format!("bs{}", self.block_size.0),
-            format!("t{}", self.threads),
-            format!("d{}", self.depth),
-            format!("b{}", self.batch),
-            format!("r{}", self.read_percent),
-            self.pattern.to_string(),
-            format!("rate{}", self.rate),
-            format!("load{}", self.load),
-            self.wire.to_string(),
+            ("method", "", self.method.to_string()),
+            ("wait", "", self.wait.to_string()),
+            ("block_size", "bs", self.block_size.0.to_string()),
+            ("threads", "t", self.threads.to_string()),
+            ("depth", "d", self.depth.to_string()),
+            ("batch", "b", self.batch.to_string()),
+            ("read_percent", "r", self.read_percent.to_string()),
+            ("pattern", "", self.pattern.to_string()),
+            ("rate", "rate", self.rate.to_string()),
+            ("load", "load", self.load.to_string()),
+            ("wire", "", self.wire.to_string()),
         ]
     }
 
@@ -159,49 +165,33 @@ impl Point {
     }
 
     pub fn settings(&self) -> [Setting; 9] {
-        let on = |axis, words, plain| Setting {
-            axis: Some(axis),
-            words,
-            plain,
-        };
+        use Against::*;
         let mix = match self.read_percent {
             0 => "writes".into(),
             100 => "reads".into(),
             percent => format!("{percent}% reads"),
         };
-        let rate = if self.rate == 0 {
-            "no rate limit".into()
-        } else {
-            format!("{} I/Os a second", self.rate)
+        let rate = match self.rate {
+            0 => "no rate limit".into(),
+            rate => format!("{rate} I/Os a second"),
         };
-        let load = if self.load == 0 {
-            "no load".into()
-        } else {
-            format!("{}% CPU load", self.load)
+        let load = match self.load {
+            0 => "no load".into(),
+            load => format!("{load}% CPU load"),
         };
+        let batch = format!("batches of up to {}", self.batch);
         [
-            on(Against::BlockSize, self.block_size.to_string(), false),
-            on(Against::ReadPercent, mix, false),
-            Setting {
-                axis: None,
-                words: format!("{} offsets", self.pattern),
-                plain: false,
-            },
-            on(Against::Threads, counted(self.threads, "thread"), false),
-            on(Against::Depth, format!("depth {}", self.depth), false),
-            on(
-                Against::Batch,
-                format!("batches of up to {}", self.batch),
-                self.batch == 1,
-            ),
-            on(Against::Rate, rate, self.rate == 0),
-            on(Against::Load, load, self.load == 0),
-            Setting {
-                axis: None,
-                words: format!("wire={}", self.wire),
-                plain: self.wire == Wire::Auto,
-            },
+            (Some(BlockSize), self.block_size.to_string(), false),
+            (Some(ReadPercent), mix, false),
+            (None, format!("{} offsets", self.pattern), false),
+            (Some(Threads), counted(self.threads, "thread"), false),
+            (Some(Depth), format!("depth {}", self.depth), false),
+            (Some(Batch), batch, self.batch == 1),
+            (Some(Rate), rate, self.rate == 0),
+            (Some(Load), load, self.load == 0),
+            (None, format!("wire={}", self.wire), self.wire == Wire::Auto),
         ]
+        .map(|(axis, words, plain)| Setting { axis, words, plain })
     }
 
     /// Everything but the variant, in words.

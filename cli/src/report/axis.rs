@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use plotters::coord::{
     ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter},
     types::RangedCoordf64,
@@ -28,28 +28,18 @@ impl Axis {
             .minmax()
             .into_option()
             .unwrap_or_default();
-        let (range, log, ticks) = if log_wanted && least > 0.0 && most >= 10.0 * least {
+        let log = log_wanted && least > 0.0 && most >= 10.0 * least;
+        let (range, ticks) = if log {
             let range = least / 1.25..most * 1.25;
-            let steps: &[f64] = if most > 300.0 * least {
-                &[1.0]
-            } else {
-                &[1.0, 2.0, 5.0]
-            };
+            let steps = &[1.0, 2.0, 5.0][..if most > 300.0 * least { 1 } else { 3 }];
             let decades = range.start.log10().floor() as i32..=range.end.log10().ceil() as i32;
-            let ticks =
-                decades.flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
-            (
-                range.clone(),
-                true,
-                ticks.filter(|tick| range.contains(tick)).collect(),
-            )
+            let ticks = iproduct!(decades, steps).map(|(power, step)| step * 10f64.powi(power));
+            let ticks = ticks.filter(|tick| range.contains(tick)).collect();
+            (range, ticks)
         } else {
             let most = if most > 0.0 { most } else { 1.0 };
-            (
-                -0.015 * most..1.07 * most,
-                false,
-                RangedCoordf64::from(0.0..1.07 * most).key_points(MOST_TICKS),
-            )
+            let ticks = RangedCoordf64::from(0.0..1.07 * most).key_points(MOST_TICKS);
+            (-0.015 * most..1.07 * most, ticks)
         };
         let label = |tick: f64| {
             format!("{tick:.6}")

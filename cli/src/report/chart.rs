@@ -28,7 +28,7 @@ const COLOURS: [RGBColor; 7] = [
 /// Regular polygons, as corners, turn and radius: circle, square, triangle, diamond, triangle on
 /// its tip.
 const SHAPES: [(u32, f64, f64); 5] = [
-    (16, 0.0, 9.0),
+    (0, 0.0, 9.0),
     (4, 0.125, 11.0),
     (3, 0.0, 12.0),
     (4, 0.0, 12.0),
@@ -81,19 +81,10 @@ pub fn chart(x: &Axis, y: &Axis, lines: &[Line]) -> Result<Markup> {
             .draw()?;
 
         let at = |x, y| chart.backend_coord(&(x, y));
+        let centre = |mark: &Mark| at(mark.x.value, mark.y.value);
         for Line { style, marks } in lines {
-            for stretch in marks
-                .split(Option::is_none)
-                .filter(|stretch| stretch.len() > 1)
-            {
-                style.line(
-                    canvas,
-                    stretch
-                        .iter()
-                        .flatten()
-                        .map(|mark| at(mark.x.value, mark.y.value))
-                        .collect(),
-                )?;
+            for stretch in marks.split(Option::is_none).filter(|it| it.len() > 1) {
+                style.line(canvas, stretch.iter().flatten().map(centre).collect())?;
             }
             for Mark { x, y, .. } in marks.iter().flatten() {
                 style.bar(canvas, at(x.value, y.least), at(x.value, y.most), (7, 0))?;
@@ -101,8 +92,8 @@ pub fn chart(x: &Axis, y: &Axis, lines: &[Line]) -> Result<Markup> {
             }
         }
         for Line { style, marks } in lines {
-            for Mark { x, y, hollow } in marks.iter().flatten() {
-                style.marker(canvas, at(x.value, y.value), *hollow)?;
+            for mark in marks.iter().flatten() {
+                style.marker(canvas, centre(mark), mark.hollow)?;
             }
         }
         Ok(())
@@ -145,33 +136,25 @@ impl Style {
     fn bar(self, canvas: &Canvas, from: Pixel, to: Pixel, (dx, dy): Pixel) -> Result<()> {
         if from != to {
             let cap = |(x, y): Pixel| [(x, y), (x - dx, y - dy), (x + dx, y + dy), (x, y)];
-            canvas.draw(&PathElement::new(
-                [cap(from), cap(to)].concat(),
-                self.colour().stroke_width(2),
-            ))?;
+            let pen = self.colour().stroke_width(2);
+            canvas.draw(&PathElement::new([cap(from), cap(to)].concat(), pen))?;
         }
         Ok(())
     }
 
     fn marker(self, canvas: &Canvas, (x, y): Pixel, hollow: bool) -> Result<()> {
         let (corners, turn, radius) = SHAPES[self.shape % SHAPES.len()];
-        let draw = |radius: f64, colour: RGBColor| match corners {
-            ..=4 => {
-                let angles = (0..corners).map(|corner| {
-                    TAU * (turn + f64::from(corner) / f64::from(corners)) - FRAC_PI_2
-                });
-                let corner = |angle: f64| {
-                    (
-                        x + (radius * angle.cos()).round() as i32,
-                        y + (radius * angle.sin()).round() as i32,
-                    )
-                };
-                canvas.draw(&Polygon::new(
-                    Vec::from_iter(angles.map(corner)),
-                    colour.filled(),
-                ))
+        let draw = |radius: f64, colour: RGBColor| {
+            if corners == 0 {
+                return canvas.draw(&Circle::new((x, y), radius as i32, colour.filled()));
             }
-            _ => canvas.draw(&Circle::new((x, y), radius as i32, colour.filled())),
+            let corner = |corner: u32| {
+                let angle = TAU * (turn + f64::from(corner) / f64::from(corners)) - FRAC_PI_2;
+                let [dx, dy] = [angle.cos(), angle.sin()].map(|it| (radius * it).round() as i32);
+                (x + dx, y + dy)
+            };
+            let outline = Vec::from_iter((0..corners).map(corner));
+            canvas.draw(&Polygon::new(outline, colour.filled()))
         };
         draw(radius, self.colour())?;
         if hollow {

@@ -1,6 +1,6 @@
 //! The report's figures as CSV: a row for each sweep, point and host.
 
-use std::iter;
+use std::{iter, mem};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -13,74 +13,59 @@ use super::{
 /// How every such file starts.
 pub const SIGNATURE: &str = "sweep,host,method,wait,";
 
-const COLUMNS: &str = "sweep,host,method,wait,block_size,threads,depth,batch,read_percent,pattern,rate,load,wire,\
-                       client_hosts,transport,software_link,backing,persistent,status,runs,ios,remarks";
-
 pub fn csv(comparison: &Comparison) -> Result<String> {
-    let suffixes =
-        &["", "_min", "_max", "_ratio", "_difference"][..if comparison.several() { 5 } else { 3 }];
-    let figures = METRICS
-        .iter()
-        .flat_map(|(name, _)| suffixes.iter().map(move |suffix| format!("{name}{suffix}")));
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(COLUMNS.split(',').map(String::from).chain(figures))?;
-
-    for (index, dataset) in comparison.sweeps.iter().enumerate() {
-        let site = &dataset.manifest.site;
-        let software =
-            site.link.software || dataset.seen.client_links.iter().any(|link| link.software);
-        let hosts = (0..dataset.client_hosts()).map(|host| dataset.client_name(host));
-        let hosts = hosts.filter(|_| dataset.client_hosts() > 1).collect_vec();
-        for (point, measured) in &dataset.points {
-            let not_run = Figures::default();
-            let of_hosts = measured.hosts.iter().chain(iter::repeat(&not_run));
-            let of_hosts = hosts.iter().map(Some).zip(of_hosts);
-            for (host, figures) in iter::once((None, &measured.total)).chain(of_hosts) {
-                let cells: [&dyn ToString; 22] = [
-                    &dataset.label,
-                    &host.map_or("total", |name| name),
-                    &point.method,
-                    &point.wait,
-                    &point.block_size.0,
-                    &point.threads,
-                    &point.depth,
-                    &point.batch,
-                    &point.read_percent,
-                    &point.pattern,
-                    &point.rate,
-                    &point.load,
-                    &point.wire,
-                    &dataset.client_hosts(),
-                    &site.link.transport,
-                    &software,
-                    &site.backing.kind.names().0,
-                    &dataset.persists(point),
-                    &measured.status(),
-                    &figures.runs,
-                    &figures.ios,
-                    &measured.remarks.iter().join(". "),
-                ];
-                let figures = METRICS.iter().flat_map(|&(_, metric)| {
+    let (not_run, mut needs_heading) = (Figures::default(), true);
+    for (index, sweep) in comparison.sweeps.iter().enumerate() {
+        let (site, clients) = (&sweep.manifest.site, sweep.client_hosts());
+        let software = site.link.software || sweep.seen.client_links.iter().any(|it| it.software);
+        for (point, measured) in &sweep.points {
+            let hosts = (0..clients).filter(|_| clients > 1).map(Some);
+            for host in iter::once(None).chain(hosts) {
+                let (name, figures) = match host {
+                    None => ("total".into(), &measured.total),
+                    Some(n) => (
+                        sweep.client_name(n),
+                        measured.hosts.get(n).unwrap_or(&not_run),
+                    ),
+                };
+                let mut row = Vec::<(String, String)>::new();
+                let mut text = |column: &str, cell: &dyn ToString| {
+                    row.push((column.into(), as_text(cell.to_string())))
+                };
+                text("sweep", &sweep.label);
+                text("host", &name);
+                for (axis, _, value) in point.axes() {
+                    text(axis, &value);
+                }
+                text("client_hosts", &clients);
+                text("transport", &site.link.transport);
+                text("software_link", &software);
+                text("backing", &site.backing.kind.names().0);
+                text("persistent", &sweep.persists(point));
+                text("status", &measured.status());
+                text("runs", &figures.runs);
+                text("ios", &figures.ios);
+                text("remarks", &measured.remarks.iter().join(". "));
+                for (name, metric) in METRICS {
+                    let mut add = |suffix, cell: Option<String>| {
+                        row.push((format!("{name}{suffix}"), cell.unwrap_or_default()))
+                    };
                     let spread = figures.get(metric).map(|it| it.spread);
-                    let ratio = comparison
-                        .ratio(index, point, metric)
-                        .filter(|_| host.is_none());
-                    let [value, least, most] = spread
-                        .map(|it| [it.value, it.least, it.most].map(number))
-                        .unwrap_or_default();
-                    let (ratio, difference) = ratio
-                        .map(|it| (number(it.value), it.difference.words().into()))
-                        .unwrap_or_default();
-                    [value, least, most, ratio, difference]
-                        .into_iter()
-                        .take(suffixes.len())
-                });
-                writer.write_record(
-                    cells
-                        .map(|cell| as_text(cell.to_string()))
-                        .into_iter()
-                        .chain(figures),
-                )?;
+                    add("", spread.map(|it| number(it.value)));
+                    add("_min", spread.map(|it| number(it.least)));
+                    add("_max", spread.map(|it| number(it.most)));
+                    if comparison.several() {
+                        let ratio = comparison.ratio(index, point, metric);
+                        let ratio = ratio.as_ref().filter(|_| host.is_none());
+                        add("_ratio", ratio.map(|it| number(it.value)));
+                        add("_difference", ratio.map(|it| it.difference.words().into()));
+                    }
+                }
+                if mem::take(&mut needs_heading) {
+                    writer.write_record(row.iter().map(|(column, _)| column))?;
+                }
+                writer.write_record(row.iter().map(|(_, cell)| cell))?;
             }
         }
     }

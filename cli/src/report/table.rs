@@ -18,36 +18,23 @@ pub fn table(comparison: &Comparison, study: &Study, all_series: &[Series]) -> M
         .points
         .iter()
         .any(|it| (1..100).contains(&it.read_percent));
-    let metrics = match study.show {
-        Show::Latency if mixed => &[
-            MEAN,
-            Metric::Mean(Io::Reads),
-            Metric::Mean(Io::Writes),
-            P99,
-            P99_9,
-            P99_99,
-            Metric::ServerCpu,
-        ][..],
-        Show::Latency => &[MEAN, P99, P99_9, P99_99, Metric::Iops, Metric::ServerCpu],
-        Show::Bandwidth if mixed => &[
-            BANDWIDTH,
-            Metric::Bandwidth(Io::Reads),
-            Metric::Bandwidth(Io::Writes),
-            MEAN,
-            P99,
-            Metric::ServerCpu,
-        ],
-        Show::Bandwidth => &[BANDWIDTH, Metric::Iops, MEAN, P99, Metric::ServerCpu],
+    let apart = |metric: fn(Io) -> Metric| [Io::All, Io::Reads, Io::Writes].map(metric).to_vec();
+    let mut metrics = match study.show {
+        Show::Latency if mixed => [apart(Metric::Mean), vec![P99, P99_9, P99_99]].concat(),
+        Show::Latency => vec![MEAN, P99, P99_9, P99_99, Metric::Iops],
+        Show::Bandwidth if mixed => [apart(Metric::Bandwidth), vec![MEAN, P99]].concat(),
+        Show::Bandwidth => vec![BANDWIDTH, Metric::Iops, MEAN, P99],
     };
+    metrics.push(Metric::ServerCpu);
     html! {
         div.scrolls { table.figures {
             thead { tr {
                 th { "Point" }
-                @for metric in metrics { th { (metric.name()) small { (metric.unit()) } } }
+                @for metric in &metrics { th { (metric.name()) small { (metric.unit()) } } }
             } }
             @for series in all_series { @for point in &series.points {
                 @let name = html! { (series.name) @if let Some(place) = point.place(study.against) { ", " (place) } };
-                tbody { (rows(comparison, &name, point, metrics)) }
+                tbody { (rows(comparison, &name, point, &metrics)) }
             } }
         } }
     }

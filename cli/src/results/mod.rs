@@ -7,7 +7,7 @@ pub mod run;
 use std::{
     collections::BTreeSet,
     fs::{self, File, TryLockError},
-    io::ErrorKind,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
@@ -28,29 +28,21 @@ pub struct Results {
 
 impl Results {
     pub fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
-        let json = run::read_text(&path).with_context(|| {
-            format!(
-                "{} is not a results folder: no {MANIFEST} to read",
-                folder.display()
-            )
-        })?;
+        let (folder, path) = (folder.to_owned(), folder.join(MANIFEST));
+        let name = folder.display();
+        let json = run::read_text(&path)
+            .with_context(|| format!("{name} is not a results folder: no {MANIFEST} to read"))?;
         let manifest =
             Manifest::parse(&json).with_context(|| format!("cannot use {}", path.display()))?;
-        Ok(Self {
-            folder: folder.into(),
-            manifest,
-        })
+        Ok(Self { folder, manifest })
     }
 
     /// The manifest is never written again, so it keeps any fields of a later release.
     pub fn create(folder: &Path, manifest: Manifest) -> Result<Self> {
         let json = serde_json::to_string_pretty(&manifest)? + "\n";
         atomic::write_file(&folder.join(MANIFEST), &json)?;
-        Ok(Self {
-            folder: folder.into(),
-            manifest,
-        })
+        let folder = folder.into();
+        Ok(Self { folder, manifest })
     }
 
     pub fn exception(&self, point: &Point) -> Option<&Exception> {
@@ -117,24 +109,22 @@ pub struct Lock {
 
 impl Lock {
     pub fn take(folder: &Path) -> Result<Self> {
-        let created = !folder.exists();
+        let (created, name) = (!folder.exists(), folder.display());
         let held = fs::create_dir_all(folder).and_then(|()| File::open(folder));
-        let held =
-            held.with_context(|| format!("cannot use {} as a results folder", folder.display()))?;
+        let held = held.with_context(|| format!("cannot use {name} as a results folder"))?;
         match held.try_lock() {
-            Ok(()) => Ok(Self {
-                folder: folder.into(),
-                created,
-                _held: held,
-            }),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another sweep is using {}: wait for it, or choose another --out",
-                folder.display()
-            ),
-            Err(TryLockError::Error(error)) => {
-                Err(error).with_context(|| format!("cannot lock {}", folder.display()))
+            Err(TryLockError::WouldBlock) => {
+                bail!("another sweep is using {name}: wait for it, or choose another --out")
             }
+            locked => locked
+                .map_err(io::Error::from)
+                .with_context(|| format!("cannot lock {name}"))?,
         }
+        Ok(Self {
+            folder: folder.into(),
+            created,
+            _held: held,
+        })
     }
 
     /// The sweep that is already in the folder. Anything else in it is an error.

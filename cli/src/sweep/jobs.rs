@@ -18,33 +18,28 @@ const LEAST_SLOTS: u32 = 128;
 impl Sweep<'_> {
     /// The target's job file, then each client host's.
     pub fn jobs(&self, point: &Point, site: &Site) -> Result<Vec<JobFile>> {
-        let clients_poll = self
-            .exception(point, site)
-            .is_none_or(|it| !matches!(it, Exception::ClientsBlock(_)));
+        let clients_block = matches!(
+            self.exception(point, site),
+            Some(Exception::ClientsBlock(_))
+        );
         let mut target = self.server(point, self.connections(point))?;
         if point.load > 0 {
-            let load_jobs = self
-                .options
-                .target_cpus
-                .as_ref()
-                .map_or(site.target.cpus, |cpus| cpus.0.len());
+            let cpus = self.options.target_cpus.as_ref();
+            // fio ends a cpuio load once no other job is left.
+            let longest = 2 * CONNECT_TIMEOUT + self.plan.run_length();
             target
                 .job("load")
                 .set("ioengine", "cpuio")
                 .set("cpuload", point.load)
-                .set("cpuchunks", 5000);
-            target
-                .set("numjobs", load_jobs)
-                .set_some("cpus_allowed", self.options.target_cpus.as_ref());
-            // fio ends a cpuio load once no other job is left.
-            target.set("time_based", 1).set(
-                "runtime",
-                millis(2 * CONNECT_TIMEOUT + self.plan.run_length()),
-            );
+                .set("cpuchunks", 5000)
+                .set("numjobs", cpus.map_or(site.target.cpus, |it| it.0.len()))
+                .set_some("cpus_allowed", cpus)
+                .set("time_based", 1)
+                .set("runtime", format!("{}ms", longest.as_millis()));
         }
         let clients = (0..)
             .zip(&self.setup.clients)
-            .map(|(index, host)| self.client(point, host, index, clients_poll));
+            .map(|(index, host)| self.client(point, host, index, !clients_block));
         [Ok(target)].into_iter().chain(clients).collect()
     }
 
@@ -90,16 +85,14 @@ impl Sweep<'_> {
             .set("busy_wait_polling", u8::from(poll));
 
         let random = point.pattern == Pattern::Random;
+        let order = if random { "rand" } else { "" };
         let (direction, mixed) = match point.read_percent {
             0 => ("write", false),
             100 => ("read", false),
             _ => ("rw", true),
         };
-        jobs.set(
-            "rw",
-            format!("{}{direction}", if random { "rand" } else { "" }),
-        );
-        jobs.set_some("rwmixread", mixed.then_some(point.read_percent))
+        jobs.set("rw", format!("{order}{direction}"))
+            .set_some("rwmixread", mixed.then_some(point.read_percent))
             .set_some("norandommap", random.then_some(1));
         jobs.set("size", self.plan.size.0)
             .set("bs", point.block_size.0)
@@ -111,29 +104,19 @@ impl Sweep<'_> {
         jobs.set("iodepth_batch_submit", point.batch.min(point.depth));
         jobs.set("iodepth_batch_complete_min", 1)
             .set("iodepth_batch_complete_max", point.depth);
-        if point.rate > 0 {
+        if point.rate > 0 && mixed {
             // fio limits reads and writes apart.
             let reads = (u64::from(point.rate) * u64::from(point.read_percent) / 100).max(1);
             let writes = (u64::from(point.rate) - reads).max(1);
-            jobs.set(
-                "rate_iops",
-                if mixed {
-                    format!("{reads},{writes}")
-                } else {
-                    point.rate.to_string()
-                },
-            );
+            jobs.set("rate_iops", format!("{reads},{writes}"));
+        } else if point.rate > 0 {
+            jobs.set("rate_iops", point.rate);
         }
 
-        jobs.set("time_based", 1).set(
-            "runtime",
-            millis(Duration::from_millis(self.plan.runtime_ms)),
-        );
-        jobs.set(
-            "ramp_time",
-            millis(Duration::from_millis(self.plan.ramp_time_ms)),
-        );
-        jobs.set("lat_percentiles", 1)
+        jobs.set("time_based", 1)
+            .set("runtime", format!("{}ms", self.plan.runtime_ms))
+            .set("ramp_time", format!("{}ms", self.plan.ramp_time_ms))
+            .set("lat_percentiles", 1)
             .set("clat_percentiles", 0)
             .set("percentile_list", "50:99:99.9:99.99");
         Ok(jobs)
@@ -145,21 +128,11 @@ impl Sweep<'_> {
         jobs.job(role)
             .set("ioengine", self.options.engine(host)?)
             .set("role", role);
-        jobs.set(
-            "transport",
-            if self.options.address.is_some() {
-                "rdma"
-            } else {
-                "shm"
-            },
-        );
+        let on_rdma = self.options.address.is_some();
+        jobs.set("transport", if on_rdma { "rdma" } else { "shm" });
         jobs.set_some("serverip", self.options.address.as_ref())
             .set("port", u32::from(self.options.port) + ports_taken);
         jobs.set("report_file", "-");
         Ok(jobs)
     }
-}
-
-fn millis(time: Duration) -> String {
-    format!("{}ms", time.as_millis())
 }

@@ -8,17 +8,12 @@ use serde_json::Value;
 
 /// Refuses to go on unless `now` is what the folder's results were measured with.
 pub fn ensure_same<T: Serialize>(folder: &Path, what: &str, then: &T, now: &T) -> Result<()> {
-    match difference(
-        what,
-        &serde_json::to_value(then)?,
-        &serde_json::to_value(now)?,
-    ) {
-        Some(difference) => bail!(
-            "{} holds the results of another sweep ({difference}): choose another --out",
-            folder.display()
-        ),
-        None => Ok(()),
+    let (then, now) = (serde_json::to_value(then)?, serde_json::to_value(now)?);
+    if let Some(difference) = difference(what, &then, &now) {
+        let folder = folder.display();
+        bail!("{folder} holds the results of another sweep ({difference}): choose another --out");
     }
+    Ok(())
 }
 
 fn difference(name: &str, then: &Value, now: &Value) -> Option<String> {
