@@ -1,6 +1,9 @@
 //! What the figures were measured on, and what they therefore do not show.
 
-use std::time::Duration;
+use std::{
+    iter::{once, zip},
+    time::Duration,
+};
 
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -8,6 +11,7 @@ use record::{Backing, BackingKind, Caveat, Link};
 
 use super::dataset::Dataset;
 use crate::{
+    fio::Host,
     plan::Method,
     results::{Machine, Manifest},
     units::{Size, counted},
@@ -154,135 +158,69 @@ pub fn table(datasets: &[Dataset]) -> Markup {
     }
 }
 
+/// The name of each condition, and its lines. One that does not apply has none.
 fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
-    let Manifest {
-        site,
-        setup,
-        plan,
-        started,
-        ..
-    } = &dataset.manifest;
-    let machines = || [&site.target].into_iter().chain(&site.clients);
-    let versions = |pick: fn(&Machine) -> Option<&String>| match &machines()
-        .filter_map(pick)
-        .unique()
-        .collect_vec()[..]
-    {
-        [same] => vec![same.to_string()],
-        _ => machines()
-            .filter_map(|it| Some(format!("{} on {}", pick(it)?, it.name)))
-            .collect(),
+    let (manifest, seen) = (&dataset.manifest, &dataset.seen);
+    let (site, setup, plan) = (&manifest.site, &manifest.setup, &manifest.plan);
+    let (backing, on_rdma) = (&site.backing, setup.address.is_some());
+    let versions = |pick: fn(&Machine) -> Option<&String>| {
+        let machines = once(&site.target).chain(&site.clients);
+        match machines.clone().filter_map(pick).all_equal_value() {
+            Ok(same) => vec![same.clone()],
+            Err(_) => machines
+                .filter_map(|it| Some(format!("{} on {}", pick(it)?, it.name)))
+                .collect(),
+        }
     };
-    let machine = |machine: &Machine, host, cpus: &Option<String>| {
-        let model = machine
-            .cpu_model
-            .as_ref()
-            .map(|model| format!(", {model}"))
-            .unwrap_or_default();
-        let pinned = cpus
-            .as_ref()
-            .map(|cpus| format!(", jobs on CPUs {cpus}"))
-            .unwrap_or_default();
-        format!(
-            "{} ({host}): {}{model}{pinned}",
-            machine.name,
-            counted(machine.cpus, "CPU")
-        )
-    };
+    let yes_or_no =
+        |fact: Option<bool>| Vec::from_iter(fact.map(|yes| if yes { "yes" } else { "no" }.into()));
+
+    let target = machine(&site.target, &setup.target, &setup.target_cpus);
+    let clients = zip(&site.clients, &setup.clients);
+    let clients = clients.map(|(it, host)| machine(it, host, &setup.client_cpus));
+    let target_link = once(link(&site.link)).chain(setup.address.clone());
+    let client_links = seen.client_links.iter().filter(|_| on_rdma).map(link);
+    let (memory, verdict) = (backing_name(backing), backing.own_verdict());
+    let memory = format!("{memory}, {verdict}; {} for each thread", plan.size);
+    let place = |path| format!("{path}, from {}", Size(setup.offset));
+    let workspace = once(memory).chain(setup.workspace.as_ref().map(place));
+    let eadr = backing.eadr.filter(|_| backing.persistent);
+    let direct = on_rdma.then_some(setup.direct_write_to_pmem);
+    let nodes = |&(card, memory)| format!("card on node {card}, workspace on node {memory}");
+    let numa = seen.target_numa.iter().map(nodes);
     let time = |millis| humantime::format_duration(Duration::from_millis(millis));
-    let verdict = site.backing.own_verdict();
-    let place = setup
-        .workspace
-        .as_ref()
-        .map(|path| format!("{path}, from {}", Size(setup.offset)));
-    let yes_or_no = |yes| if yes { "yes".to_owned() } else { "no".into() };
-    let numa =
-        |(card, memory): &(u32, u32)| format!("card on node {card}, workspace on node {memory}");
+    let (repeats, runtime, ramp) = (plan.repeats, time(plan.runtime_ms), time(plan.ramp_time_ms));
+    let runs =
+        format!("{repeats} of each point, interleaved: {runtime} measured after {ramp} of ramp");
     vec![
-        ("Started", vec![started.clone()]),
-        (
-            "Target",
-            vec![machine(&site.target, &setup.target, &setup.target_cpus)],
-        ),
-        (
-            "Clients",
-            site.clients
-                .iter()
-                .zip(&setup.clients)
-                .map(|(it, host)| machine(it, host, &setup.client_cpus))
-                .collect(),
-        ),
-        (
-            "Target's link",
-            [link(&site.link)]
-                .into_iter()
-                .chain(setup.address.clone())
-                .collect(),
-        ),
-        (
-            "Clients' links",
-            dataset
-                .seen
-                .client_links
-                .iter()
-                .filter(|_| setup.address.is_some())
-                .map(link)
-                .collect(),
-        ),
-        (
-            "Wire protocol",
-            dataset.seen.wires.iter().cloned().collect(),
-        ),
-        (
-            "Workspace",
-            [format!(
-                "{}, {verdict}; {} for each thread",
-                backing_name(&site.backing),
-                plan.size
-            )]
-            .into_iter()
-            .chain(place)
-            .collect(),
-        ),
-        (
-            "CPU caches persistent (eADR)",
-            site.backing
-                .eadr
-                .filter(|_| site.backing.persistent)
-                .map(yes_or_no)
-                .into_iter()
-                .collect(),
-        ),
-        (
-            "CPU flushes skipped",
-            Vec::from_iter(site.backing.flushes_skipped.map(yes_or_no)),
-        ),
-        (
-            "Direct writes to PMem",
-            (setup.address.is_some())
-                .then(|| yes_or_no(setup.direct_write_to_pmem))
-                .into_iter()
-                .collect(),
-        ),
-        (
-            "Target's NUMA placement",
-            dataset.seen.target_numa.iter().map(numa).collect(),
-        ),
-        (
-            "Runs",
-            vec![format!(
-                "{} of each point, interleaved: {} measured after {} of ramp",
-                plan.repeats,
-                time(plan.runtime_ms),
-                time(plan.ramp_time_ms)
-            )],
-        ),
+        ("Started", vec![manifest.started.clone()]),
+        ("Target", vec![target]),
+        ("Clients", clients.collect()),
+        ("Target's link", target_link.collect()),
+        ("Clients' links", client_links.collect()),
+        ("Wire protocol", seen.wires.iter().cloned().collect()),
+        ("Workspace", workspace.collect()),
+        ("CPU caches persistent (eADR)", yes_or_no(eadr)),
+        ("CPU flushes skipped", yes_or_no(backing.flushes_skipped)),
+        ("Direct writes to PMem", yes_or_no(direct)),
+        ("Target's NUMA placement", numa.collect()),
+        ("Runs", vec![runs]),
         ("fio", versions(|it| Some(&it.versions.fio))),
         ("fiorpma plugin", versions(|it| Some(&it.versions.fiorpma))),
         ("fiorpma command", Vec::from_iter(site.command.clone())),
         ("librpma", versions(|it| it.versions.librpma.as_ref())),
         ("Kernel", versions(|it| it.versions.kernel.as_ref())),
     ]
+}
+
+fn machine(machine: &Machine, host: &Host, pinned: &Option<String>) -> String {
+    let parts = [
+        Some(counted(machine.cpus, "CPU")),
+        machine.cpu_model.clone(),
+        pinned.as_ref().map(|cpus| format!("jobs on CPUs {cpus}")),
+    ];
+    let parts = parts.iter().flatten().join(", ");
+    format!("{} ({host}): {parts}", machine.name)
 }
 
 fn link(link: &Link) -> String {
@@ -295,7 +233,7 @@ fn link(link: &Link) -> String {
         link.mtu.map(|mtu| format!("MTU {mtu}")),
         link.software.then(|| "in software".into()),
     ];
-    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    parts.iter().flatten().join(", ")
 }
 
 fn backing_name(backing: &Backing) -> &str {

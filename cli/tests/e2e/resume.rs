@@ -107,6 +107,8 @@ fn a_folder_of_version_1_on_shm_resumes_under_its_own_ids() {
     edit(&lab.path("results/results.json"), |json| {
         assert_eq!(json["version"], 2);
         json["version"] = 1.into();
+        let backing = json["site"]["backing"].as_object_mut().unwrap();
+        backing.retain(|key, _| ["kind", "persistent", "eadr"].contains(&key.as_str()));
     });
 
     let resumed = command().run().succeeded();
