@@ -3,7 +3,7 @@
 
 import argparse
 import json
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -61,11 +61,17 @@ def measure(command: str, folders: list[Path]) -> tuple[float, int]:
     arguments = [command, "report", "--out", f"{folders[0]}/report.html"]
     start = time.monotonic()
     child = subprocess.Popen([*arguments, *folders], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
+    # getrusage would count this script's own memory, which the child held before its exec.
+    peak = 0
+    while child.poll() is None:
+        status = Path(f"/proc/{child.pid}/status").read_text()
+        if found := re.search(r"VmHWM:\s*(\d+)", status):
+            peak = int(found[1])
+        time.sleep(0.002)
     seconds = time.monotonic() - start
-    if status != 0 or ",ok," not in (folders[0] / "report.csv").read_text():
+    if child.returncode != 0 or ",ok," not in (folders[0] / "report.csv").read_text():
         sys.exit(f"bench: error: {command} did not report on {folders[0]}")
-    return seconds, usage.ru_maxrss
+    return seconds, peak
 
 
 def line(command: str, shape: str) -> list[str]:
