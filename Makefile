@@ -11,9 +11,9 @@ GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=1
 .PHONY: all plugin
 all: plugin
 
-# One package at a time: the plugin must not inherit features from the other members' dependencies.
+# The plugin must not inherit features from the other members' dependencies. platform is its own, and has run's helper.
 plugin:
-	cargo build --release --package fiorpma || { lab/install-packages --check build; exit 1; }
+	cargo build --release --package fiorpma --package platform || { lab/install-packages --check build; exit 1; }
 	@for name in $(CLASSIC_NAMES); do [ -L "$(RELEASE)/$$name" ] || ln -s libfiorpma.so "$(RELEASE)/$$name"; done
 
 .PHONY: cli

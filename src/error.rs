@@ -1,24 +1,69 @@
-//! The one error type: a sentence for the user and an errno for fio.
+//! The one error type: a kind for the code, a sentence for the user and an errno for fio.
 
 use std::{fmt, io};
 
+use platform::limits;
+
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// What the code does about an error. It never goes by the message or the errno.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Failed,
+    /// The user ended the job, which is no failure.
+    Stopped,
+    /// The server cannot be reached now, and another attempt may succeed.
+    TryAgain,
+    /// A connection failed before its client could touch the workspace.
+    NeverStarted,
+}
 
 /// Says what failed, why, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
+    pub kind: Kind,
     pub errno: i32,
     pub message: String,
 }
 
 impl Error {
-    /// The user ended the job, which is no failure.
+    pub fn new(errno: i32, message: String) -> Self {
+        let kind = Kind::Failed;
+        Self {
+            kind,
+            errno,
+            message,
+        }
+    }
+
+    /// For a failed call. If `errno` means that this process has hit a limit, it names the limit.
+    pub fn of_call(errno: i32, message: String) -> Self {
+        let error = Self::new(errno, message);
+        match (errno, limits::address_space()) {
+            // Descriptors on their way through a socket count against the same limit.
+            (libc::EMFILE | libc::ETOOMANYREFS, _) => error.advise(format_args!(
+                "raise `ulimit -n`, which is {}",
+                limits::open_files()
+            )),
+            (libc::ENFILE, _) => error.advise("raise the system's limit, fs.file-max"),
+            (libc::ENOMEM, Some(bytes)) => {
+                error.advise(format_args!("raise `ulimit -v`, which is {}", bytes / 1024))
+            }
+            _ => error,
+        }
+    }
+
     pub fn stopped() -> Self {
-        failure!(ECANCELED, "stopped")
+        failure!(ECANCELED, "stopped").of_kind(Kind::Stopped)
     }
 
     pub fn is_stop(&self) -> bool {
-        self.errno == libc::ECANCELED
+        self.kind == Kind::Stopped
+    }
+
+    #[must_use]
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Puts `what` ahead of the message.
@@ -54,12 +99,7 @@ impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
         self.map_err(|cause| {
             let cause = cause.into();
             let errno = cause.raw_os_error().unwrap_or(libc::EIO);
-            let remedy = match errno {
-                libc::EMFILE => "; raise `ulimit -n`",
-                _ => "",
-            };
-            let message = format!("{what}: {cause}{remedy}");
-            Error { errno, message }
+            Error::of_call(errno, format!("{what}: {cause}"))
         })
     }
 }
@@ -67,7 +107,14 @@ impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
 /// An [`Error`] from the name of an errno and a format string.
 macro_rules! failure {
     ($errno:ident, $($message:tt)+) => {
-        $crate::error::Error { errno: libc::$errno, message: format!($($message)+) }
+        $crate::error::Error::new(libc::$errno, format!($($message)+))
+    };
+}
+
+/// An [`Error`] of the kind [`Kind::TryAgain`], from a format string.
+macro_rules! try_again {
+    ($($message:tt)+) => {
+        $crate::error::failure!(EAGAIN, $($message)+).of_kind($crate::error::Kind::TryAgain)
     };
 }
 
@@ -80,4 +127,4 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use {ensure, failure};
+pub(crate) use {ensure, failure, try_again};

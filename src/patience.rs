@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    error::{Error, Result, failure},
+    error::{Error, Kind, Result, failure, try_again},
     pacer::LONGEST_PAUSE,
 };
 
@@ -17,7 +17,7 @@ pub type GoOn<'a> = &'a dyn Fn() -> Result<()>;
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const SILENT_WAIT: Duration = Duration::from_secs(1);
 
-/// Repeats `attempt` while it fails with `EAGAIN`, until `limit` is spent, attempts included.
+/// Repeats `attempt` while it fails with [`Kind::TryAgain`], until `limit` is spent, attempts included.
 /// `on_delay` hears the cause once, if the wait grows long.
 pub fn retry<T>(
     port: u16,
@@ -37,7 +37,7 @@ pub fn retry<T>(
             on_delay(cause);
         }
     };
-    let mut cause = failure!(EAGAIN, "no reply from port={port}");
+    let mut cause = try_again!("no reply from port={port}");
     let mut pause = FIRST_PAUSE;
     loop {
         // An attempt that the limit cuts short knows no better than the one before it.
@@ -51,7 +51,7 @@ pub fn retry<T>(
             }
         };
         cause = match attempt(&within_limit) {
-            Err(cause) if cause.errno == libc::EAGAIN => cause,
+            Err(cause) if cause.kind == Kind::TryAgain => cause,
             outcome => return outcome,
         };
         tell(&cause);

@@ -85,6 +85,11 @@ impl Fio {
         self.env("LD_PRELOAD", env!("FAKE_FSDAX_SHIM"))
     }
 
+    /// Makes the card refuse a send queue of more than 100, far below what it reports.
+    pub fn with_small_queues(self) -> Self {
+        self.env("LD_PRELOAD", env!("SMALL_QUEUES_SHIM"))
+    }
+
     pub fn start(self) -> Process {
         let mut words = (self.wrapper.into_iter())
             .chain([self.program.into()])

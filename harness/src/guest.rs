@@ -47,6 +47,27 @@ fn dax_under(parent: &str) -> Option<String> {
     found?.file_name().into_string().ok()
 }
 
+/// Ways to keep a program from RDMA, for [`after`], and the cause and remedy that each must bring.
+#[rustfmt::skip]
+pub const BROKEN_RDMA: [(&str, [&str; 2]); 4] = [
+    ("rm /dev/infiniband/rdma_cm", ["/dev/infiniband/rdma_cm is missing", "modprobe rdma_ucm"]),
+    ("rm /dev/infiniband/uverbs0", ["/dev/infiniband/uverbs0 is missing", "modprobe ib_uverbs"]),
+    ("chmod 0 /dev/infiniband/uverbs0", ["may not open /dev/infiniband/uverbs0", "chmod"]),
+    ("mount -t tmpfs none /etc/libibverbs.d", ["no provider that can open rxe0", "ibverbs-providers"]),
+];
+
+/// A wrapper that runs `change` first, on the program's own mounts and copy of `/dev/infiniband`.
+/// The program is bound by permissions.
+pub fn after(change: &str) -> [String; 6] {
+    require();
+    let script = format!(
+        "cp -a /dev/infiniband nodes && mount -t tmpfs none /dev/infiniband && \
+         cp -a nodes/* /dev/infiniband && {change} && \
+         exec setpriv --bounding-set=-dac_override \"$@\""
+    );
+    ["unshare", "--mount", "sh", "-c", &script, "sh"].map(String::from)
+}
+
 /// Makes the NVDIMM a device DAX, if it is not one yet, and gives its path. Its contents are arbitrary.
 pub fn device_dax() -> PathBuf {
     let find = || Some(Path::new("/dev").join(dax_under("/ndbus")?)).filter(|path| path.exists());

@@ -31,8 +31,7 @@ pub struct Host<'a> {
 }
 
 fn error(errno: i32, message: &str) -> Error {
-    let message = message.to_owned();
-    Error { errno, message }
+    Error::new(errno, message.to_owned())
 }
 
 impl Who {

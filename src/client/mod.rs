@@ -54,6 +54,7 @@ pub struct Client<T> {
     settings: Settings,
     server: Greeting,
     phase: Phase,
+    withdraws: bool,
     /// I/Os that are not posted yet. The first `committed` of them lack only room.
     staged: VecDeque<(IoId, Action)>,
     committed: usize,
@@ -96,6 +97,7 @@ impl<T: Transport> Client<T> {
             settings,
             server,
             phase: Phase::Running,
+            withdraws: false,
             staged: VecDeque::with_capacity(depth),
             committed: 0,
             unflushed: Unflushed::with_capacity(most_ranges),
@@ -207,6 +209,11 @@ impl<T: Transport> Client<T> {
     pub fn close(&mut self) {
         self.committed = self.staged.len();
         self.phase = Phase::Draining;
+    }
+
+    /// Makes the goodbye of a client that has done no I/O give its slice back.
+    pub fn withdraw(&mut self) {
+        self.withdraws = true;
     }
 
     pub fn is_closed(&self) -> bool {

@@ -4,7 +4,7 @@ use super::{Action, Client, IoId, Method, Persist, Phase, ledger::Covered};
 use crate::{
     error::Result,
     limits::MAX_UNSYNCED_RANGES,
-    protocol::{Range, Wire, immediate_for},
+    protocol::{Range, WITHDRAWAL, Wire, immediate_for},
     transport::{SERVER, Transport, Work},
 };
 
@@ -165,10 +165,16 @@ impl<T: Transport> Client<T> {
         if self.phase == Phase::Draining && self.is_drained() && self.send_queue.has_room() {
             // A classic APM server has no receive for a goodbye. Signalling the goodbye settles
             // the last run of work requests, however short it is.
-            if self.server.slots > 0 {
+            let has_receives = self.server.slots > 0;
+            if has_receives && !(self.withdraws && self.wire() == Wire::Classic) {
                 let goodbye = self.encoder.goodbye(self.wire());
                 self.send_queue
                     .post(&mut self.transport, Work::Send(goodbye), true)?;
+            }
+            if has_receives && self.withdraws {
+                let withdrawal = Work::Send(WITHDRAWAL);
+                self.send_queue
+                    .post(&mut self.transport, withdrawal, true)?;
             }
             self.phase = Phase::SayingGoodbye;
         }

@@ -33,6 +33,7 @@ pub struct ClientEngine<L> {
     client: Option<Client<L>>,
     /// False after an error or a panic inside the client, when it cannot even say goodbye.
     is_sound: bool,
+    has_opened: bool,
     units: Vec<Unit>,
     uncommitted: Vec<IoId>,
     done_at_finish: Vec<IoId>,
@@ -62,6 +63,7 @@ impl<L: Link> ClientEngine<L> {
         Self {
             client: Some(Client::new(link, settings, server)),
             is_sound: true,
+            has_opened: false,
             units: Vec::new(),
             uncommitted: Vec::with_capacity(settings.depth as usize),
             done_at_finish: Vec::new(),
@@ -188,6 +190,9 @@ impl<L: Link> ClientEngine<L> {
 
     /// Posts even what fio has queued and never committed, since fio has counted that as issued.
     fn close(&mut self, job: Job) -> Result<()> {
+        if !self.has_opened {
+            self.client().withdraw();
+        }
         let now = job.now();
         for id in self.uncommitted.drain(..) {
             self.units[id as usize].issued = now;
@@ -258,6 +263,7 @@ impl<L: Link> Engine for ClientEngine<L> {
             window.length,
             window.offset
         );
+        self.has_opened = true;
         engine::announce(job, &self.config, &self.conditions);
         let (depth, slots) = (self.settings.depth, self.server.slots);
         if self.workload.writes && self.settings.sends_requests() && depth > slots.into() {

@@ -159,6 +159,22 @@ pub fn log_error(line: &str) {
     }
 }
 
+/// Has the kernel read the address, in a futex wait of no time. That takes no descriptor, and no
+/// container or emulator can do without the call.
+fn is_readable(address: *mut u8) -> bool {
+    let word = address.map_addr(|address| address & !(align_of::<u32>() - 1));
+    let wait = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+    let no_time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the call writes nothing, and answers a bad address with an error.
+    let status =
+        unsafe { libc::syscall(libc::SYS_futex, word, wait, u32::MAX, &raw const no_time) };
+    let errno = io::Error::last_os_error().raw_os_error();
+    status == 0 || matches!(errno, Some(libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR))
+}
+
 /// One of fio's structs, whose fields are reached by their offsets.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Struct(pub *mut u8);
@@ -183,13 +199,16 @@ impl Struct {
     /// The bytes at `offset`, or `None` if they are not mapped. For a layout that is not confirmed
     /// yet.
     pub fn peek<const N: usize>(self, offset: usize) -> Option<[u8; N]> {
-        use std::os::fd::AsRawFd;
-        let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).ok()?;
-        // SAFETY: the kernel reads the address, and answers a bad one with an error.
-        let copied =
-            unsafe { libc::write(writer.as_raw_fd(), self.0.wrapping_add(offset).cast(), N) };
-        let mut bytes = [0; N];
-        (copied == N as isize && rustix::io::read(reader, &mut bytes) == Ok(N)).then_some(bytes)
+        const {
+            assert!(
+                N > 0 && N <= 4096,
+                "the bytes must lie on two pages at most"
+            )
+        };
+        let start = self.0.wrapping_add(offset);
+        // SAFETY: the first byte and the last are readable, and any bits are bytes.
+        (is_readable(start) && is_readable(start.wrapping_add(N - 1)))
+            .then(|| unsafe { start.cast::<[u8; N]>().read_volatile() })
     }
 
     /// What the pointer at `offset` points to, with the care of [`Self::peek`].
@@ -197,5 +216,31 @@ impl Struct {
         Some(Self(ptr::with_exposed_provenance_mut(
             usize::from_ne_bytes(self.peek(offset)?),
         )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peek_gives_only_what_can_be_read() {
+        let (access, flags) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+        );
+        // SAFETY: both pages are this test's own, and the second becomes a guard page.
+        let pages = unsafe {
+            let pages = libc::mmap(ptr::null_mut(), 8192, access, flags, -1, 0);
+            assert_eq!(
+                libc::mprotect(pages.byte_add(4096), 4096, libc::PROT_NONE),
+                0
+            );
+            pages.write_bytes(0xff, 4092);
+            Struct(pages.cast())
+        };
+        assert_eq!(pages.peek(4091), Some([0xff, 0, 0, 0, 0]));
+        assert_eq!(pages.peek::<2>(4095), None);
+        assert_eq!(Struct(ptr::null_mut()).peek::<8>(16), None);
     }
 }

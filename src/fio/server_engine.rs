@@ -13,7 +13,7 @@ use super::{
 use crate::{
     config::{Config, ServerConfig},
     counters::Counters,
-    error::{Error, Result, ensure, failure},
+    error::{Error, Kind, Result, ensure, failure},
     options::Side,
     pacer::{Clock, LONGEST_PAUSE},
     report::Conditions,
@@ -149,7 +149,13 @@ impl<L: Listener> ServerEngine<L> {
     }
 
     fn client_failed(&mut self, job: Job, cause: Error) {
-        if self.options.keep_serving {
+        if cause.kind == Kind::NeverStarted {
+            job.warn(format_args!(
+                "a client could not start, and has used up no slice: {cause}"
+            ));
+            // The job's run time starts with the first client that stays.
+            self.has_had_client = self.server().clients() > 0;
+        } else if self.options.keep_serving {
             job.warn(format_args!(
                 "a client failed, and the server goes on: {cause}"
             ));
@@ -160,6 +166,11 @@ impl<L: Listener> ServerEngine<L> {
                 "not every client ended well; see above"
             ));
         } else {
+            let counters = self.server().counters();
+            if counters.fast_clients + counters.classic_clients == 0 {
+                // It could not take its client, which would keep trying until connect_timeout.
+                job.host.siblings.announce_failure(Some(Side::Server));
+            }
             self.first_failure = Some(cause);
         }
     }

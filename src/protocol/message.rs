@@ -11,6 +11,10 @@ pub const MAX_REQUEST: usize = 1024;
 pub const MAX_ANSWER: usize = 512;
 pub const MAX_RANGES: usize = (MAX_REQUEST - LIST_HEADER) / LIST_ENTRY;
 
+/// A classic goodbye whose context says that the client has left its slice untouched. On the fast
+/// wire it follows the goodbye, where an older server ignores it.
+pub const WITHDRAWAL: &[u8] = b"\x09\0\0\0\0\0\0\0\0\x11\0\0\0\0\0\0\0\0\x19UNUSED\0\0";
+
 // Neither tag can start a protobuf message: there is no wire type 6 or 7.
 const LIST_TAG: u8 = 0xfe;
 const FAILURE_TAG: u8 = 0xff;

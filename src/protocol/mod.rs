@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use greeting::{Features, Greeting, Hello, Region};
 pub use message::{
-    Answer, Encoder, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Request, immediate_for,
+    Answer, Encoder, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Request, WITHDRAWAL, immediate_for,
     range_of_immediate,
 };
 pub use record::{Backing, BackingKind};

@@ -53,12 +53,8 @@ impl Conditions {
 
     /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
     pub fn describe(&self, config: &Config) -> String {
-        let Device {
-            name,
-            kind,
-            software,
-            ..
-        } = &self.device;
+        let Device { name, software, .. } = &self.device;
+        let kind = self.device.kind();
         let (address, link) = match (&config.carrier, name.as_deref().unwrap_or_default()) {
             (Carrier::Shm, _) => (String::new(), "transport=shm device=none".to_owned()),
             (Carrier::Rdma { host }, name) => {
@@ -142,18 +138,20 @@ impl Conditions {
 
 #[cfg(test)]
 mod tests {
+    use platform::rdma::LinkKind;
+
     use super::*;
     use crate::config::ClientConfig;
 
     fn warnings(
         card: Option<u32>,
         memory: Option<u32>,
-        kind: &'static str,
+        link: LinkKind,
         persist: Persist,
     ) -> Vec<String> {
         let conditions = Conditions {
             device: Device {
-                kind,
+                link: Some(link),
                 numa_node: card,
                 ..Device::default()
             },
@@ -176,7 +174,7 @@ mod tests {
 
     #[test]
     fn card_and_memory_on_different_nodes_get_one_warning() {
-        let on = |card, memory| warnings(card, memory, "RoCE", Persist::Write);
+        let on = |card, memory| warnings(card, memory, LinkKind::Roce, Persist::Write);
         let apart = on(Some(1), Some(0));
         assert!(apart.len() == 1 && apart[0].contains("node 1 and the memory on node 0"));
         assert!(on(Some(1), Some(1)).is_empty() && on(None, Some(0)).is_empty());
@@ -184,7 +182,10 @@ mod tests {
 
     #[test]
     fn a_latency_without_a_round_trip_is_named() {
-        assert_eq!(warnings(None, None, "iWARP", Persist::Never).len(), 1);
-        assert!(warnings(None, None, "iWARP", Persist::Write).is_empty());
+        assert_eq!(
+            warnings(None, None, LinkKind::Iwarp, Persist::Never).len(),
+            1
+        );
+        assert!(warnings(None, None, LinkKind::Iwarp, Persist::Write).is_empty());
     }
 }

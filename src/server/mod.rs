@@ -12,7 +12,7 @@ pub use settings::Settings;
 use self::session::Session;
 use crate::{
     counters::Counters,
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     pacer::{Clock, Pacer, Polling},
     protocol::{Encoder, MAX_RANGES, Range},
     transport::Listener,
@@ -46,6 +46,11 @@ pub struct Server<L, M> {
     medium: M,
     settings: Settings,
     seats: Vec<Option<Session>>,
+    /// The slices that a client has, or may have written to.
+    given_out: Vec<bool>,
+    withdrawals: u64,
+    /// Why the listener could not take a client, if it has taken none since.
+    last_obstacle: Option<Error>,
     /// Why clients failed, until the caller has asked.
     failures: VecDeque<Error>,
     ranges: Vec<Range>,
@@ -62,6 +67,9 @@ impl<L: Listener, M: Medium> Server<L, M> {
             medium,
             settings,
             seats: (0..settings.connections).map(|_| None).collect(),
+            given_out: vec![false; settings.connections.into()],
+            withdrawals: 0,
+            last_obstacle: None,
             failures: VecDeque::new(),
             ranges: Vec::with_capacity(MAX_RANGES),
             encoder: Encoder::default(),
@@ -91,7 +99,7 @@ impl<L: Listener, M: Medium> Server<L, M> {
             self.pacer.look_soon();
         }
         if self.pacer.look_is_due(now) {
-            self.listener.wait(Duration::ZERO)?;
+            self.wait(Duration::ZERO)?;
         }
         Ok(batch)
     }
@@ -157,7 +165,7 @@ impl<L: Listener, M: Medium> Server<L, M> {
                 .pause(polling, now)
                 .filter(|_| !self.is_finished())
             {
-                self.listener.wait(limit)?;
+                self.wait(limit)?;
             }
         } else {
             self.listener.relax();
@@ -165,14 +173,23 @@ impl<L: Listener, M: Medium> Server<L, M> {
         Ok(())
     }
 
-    /// Why a client's connection ended badly, once for each.
+    fn wait(&mut self, limit: Duration) -> Result<()> {
+        match self.listener.wait(limit) {
+            Err(cause) if cause.kind == Kind::NeverStarted => self.could_not_admit(cause),
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    /// Why a client's connection ended badly, once for each. [`Kind::NeverStarted`] means that no
+    /// slice was used up, and the server goes on as if that client had not come.
     pub fn take_failure(&mut self) -> Option<Error> {
         self.failures.pop_front()
     }
 
-    /// How many clients have come so far.
+    /// How many clients have come so far, and not withdrawn.
     pub fn clients(&self) -> u64 {
-        self.counters.clients
+        self.counters.clients - self.withdrawals
     }
 
     pub fn sleeps(&self) -> u64 {
@@ -185,7 +202,7 @@ impl<L: Listener, M: Medium> Server<L, M> {
 
     /// Whether all the clients that this server is for have come and gone.
     pub fn is_finished(&self) -> bool {
-        let all_came = self.counters.clients >= self.settings.connections.into();
+        let all_came = !self.given_out.contains(&false);
         !self.settings.keep_serving && all_came && !self.has_clients()
     }
 

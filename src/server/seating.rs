@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Medium, Server, session::Session};
 use crate::{
-    error::Error,
+    error::{Error, Kind},
     protocol::{Greeting, Hello, Wire},
     transport::{Listener, Seat},
 };
@@ -53,7 +53,7 @@ impl<L: Listener, M: Medium> Server<L, M> {
                     "client {seat} connected, with the {} wire",
                     session.wire().name()
                 );
-                self.counters.clients += 1;
+                self.give_out(seat);
                 match session.wire() {
                     Wire::Fast => self.counters.fast_clients += 1,
                     Wire::Classic => self.counters.classic_clients += 1,
@@ -61,20 +61,45 @@ impl<L: Listener, M: Medium> Server<L, M> {
                 self.seats[seat] = Some(session);
             }
             (Ok(_), _) => {}
+            (Err(cause), _) if cause.kind == Kind::NeverStarted => self.could_not_admit(cause),
             (Err(cause), _) => {
-                self.counters.clients += 1;
+                self.give_out(seat);
                 self.report(seat, cause);
             }
         }
     }
 
-    /// Without `keep_serving` each slice is given out once, so no client overwrites another's data.
+    fn give_out(&mut self, seat: Seat) {
+        self.given_out[seat] = true;
+        self.counters.clients += 1;
+        self.last_obstacle = None;
+    }
+
+    /// A server for one client fails. Any other may have room later, and as the client keeps
+    /// trying meanwhile, it tells of each obstacle only once.
+    pub(super) fn could_not_admit(&mut self, cause: Error) {
+        if self.given_out == [false] && !self.settings.keep_serving {
+            self.give_out(0);
+            self.report(0, cause.of_kind(Kind::Failed));
+        } else if self.last_obstacle.replace(cause.clone()).as_ref() != Some(&cause) {
+            self.counters.refused_clients += 1;
+            self.failures.push_back(cause);
+        }
+    }
+
+    /// Without `keep_serving` a slice that a client may have written to is never given out again, so
+    /// no client overwrites another's data.
     fn seat_for_visitor(&self) -> Option<Seat> {
         if self.settings.keep_serving {
             let is_free = |seat: &Option<Session>| !seat.as_ref().is_some_and(Session::is_serving);
             self.seats.iter().position(is_free)
         } else {
-            Some(self.counters.clients as usize).filter(|&seat| seat < self.seats.len())
+            let is_back = |seat: Seat| {
+                self.seats[seat]
+                    .as_ref()
+                    .is_some_and(Session::has_withdrawn)
+            };
+            (0..self.seats.len()).find(|&seat| !self.given_out[seat] || is_back(seat))
         }
     }
 
@@ -96,6 +121,8 @@ impl<L: Listener, M: Medium> Server<L, M> {
             return;
         };
         self.listener.disconnect(seat);
+        self.given_out[seat] = !session.has_withdrawn();
+        self.withdrawals += u64::from(session.has_withdrawn());
         session.add_to(&mut self.counters);
         match session.into_failure() {
             Some(cause) => self.report(seat, cause),

@@ -5,9 +5,9 @@ use std::{collections::VecDeque, time::Duration};
 use super::Settings;
 use crate::{
     counters::Counters,
-    error::{Error, Result, ensure, failure},
-    protocol::{Encoder, Features, Greeting, Range, Request, Wire, range_of_immediate},
-    transport::{Event, Seat, SendQueue, Transport, Work},
+    error::{Error, Kind, Result, ensure, failure},
+    protocol::{Encoder, Features, Greeting, Range, Request, WITHDRAWAL, Wire, range_of_immediate},
+    transport::{Event, Seat, SendQueue, Transport, Work, withdrawal},
 };
 
 /// How long a client has to disconnect, after its goodbye or our failure message.
@@ -29,6 +29,8 @@ pub struct Session {
     takes_explanations: bool,
     /// A classic APM client sends nothing at all, and just disconnects.
     owes_goodbye: bool,
+    /// A server for one client ends with that client, whatever it has done.
+    takes_withdrawals: bool,
     state: State,
     failure: Option<Error>,
     requests: u64,
@@ -57,6 +59,7 @@ impl Session {
             credits: greeting.slots.into(),
             takes_explanations: greeting.agreed.is_some(),
             owes_goodbye: said_hello,
+            takes_withdrawals: settings.connections > 1,
             state: State::Serving,
             failure: None,
             requests: 0,
@@ -91,6 +94,10 @@ impl Session {
                 self.end(cause);
                 return false;
             }
+            Event::Message(WITHDRAWAL) if self.may_withdraw() => {
+                (self.state, self.failure) = (State::Leaving, Some(withdrawal()));
+                return false;
+            }
             _ if self.state != State::Serving => return false,
             Event::Message(bytes) => Request::decode(self.wire(), bytes, ranges),
             Event::Immediate { value, length } => {
@@ -112,6 +119,16 @@ impl Session {
             ),
         }
         false
+    }
+
+    fn may_withdraw(&self) -> bool {
+        self.takes_withdrawals && self.requests == 0 && self.failure.is_none()
+    }
+
+    pub fn has_withdrawn(&self) -> bool {
+        self.failure
+            .as_ref()
+            .is_some_and(|cause| cause.kind == Kind::NeverStarted)
     }
 
     fn decode_immediate(
@@ -230,6 +247,7 @@ impl Session {
     }
 
     fn end(&mut self, cause: Option<Error>) {
+        let cause = cause.filter(|cause| cause.kind != Kind::NeverStarted || self.may_withdraw());
         match (self.state, cause) {
             (State::Serving, Some(cause)) => {
                 self.lose(cause.within("the connection to the client failed"))

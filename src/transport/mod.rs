@@ -7,10 +7,11 @@ mod watch;
 
 use std::{ptr::NonNull, time::Duration};
 
+use platform::rdma::LinkKind;
 pub use send_queue::SendQueue;
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, Kind, Result, failure},
     patience::GoOn,
     protocol::{Range, Region},
 };
@@ -79,7 +80,8 @@ pub trait Transport {
     fn disconnect(&mut self, seat: Seat);
 }
 
-/// The server's side of a transport.
+/// The server's side of a transport. If it cannot set up one client's connection, `wait` or `admit`
+/// fails with [`Kind::NeverStarted`], and the listener is as good as before.
 pub trait Listener: Transport {
     /// Whether the last wait found a client at the door.
     fn has_visitor(&self) -> bool;
@@ -111,7 +113,8 @@ pub struct Queues {
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     pub name: Option<String>,
-    pub kind: &'static str,
+    /// `None` on `shm`.
+    pub link: Option<LinkKind>,
     pub software: bool,
     pub mtu: Option<u32>,
     pub numa_node: Option<u32>,
@@ -121,8 +124,21 @@ pub struct Device {
 
 impl Device {
     pub fn is_iwarp(&self) -> bool {
-        self.kind == "iWARP"
+        self.link == Some(LinkKind::Iwarp)
     }
+
+    pub fn kind(&self) -> &'static str {
+        self.link.map_or("shm", LinkKind::name)
+    }
+}
+
+/// How a connection ends whose client has left without touching the workspace.
+pub fn withdrawal() -> Error {
+    failure!(
+        ECONNRESET,
+        "the client gave up before its first I/O; see its messages"
+    )
+    .of_kind(Kind::NeverStarted)
 }
 
 /// A client's I/O buffers, which belong to someone else.

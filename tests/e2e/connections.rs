@@ -135,3 +135,46 @@ fn fewer_slots_than_connections_are_refused() {
         .run()
         .failed_with(&["connections=8", "iodepth=7"]);
 }
+
+#[test]
+fn a_client_that_cannot_start_uses_up_no_slice_and_one_that_wrote_unseen_does() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let server = lab
+        .fio([server.with("connections=2 iodepth=2 busy_wait_polling=0")])
+        .listening();
+    let client = client.with("stonewall busy_wait_polling=0");
+    let clients = client.variants(&[
+        ("large", "size=1m"),
+        ("classic", "offset=1m wire=classic"),
+        // The server hears of none of these writes.
+        ("unseen", "persist=never"),
+        ("last", ""),
+    ]);
+    let run = lab
+        .fio(clients)
+        .run()
+        .failed_with(&["large: error", "classic: error"]);
+    for name in ["unseen", "last"] {
+        assert_eq!(run.job(name).written(), 128 * KIB, "{run}");
+    }
+    let server = server.finish().succeeded();
+    let note = "used up no slice: slice 0: the client gave up";
+    assert_eq!(server.stderr.matches(note).count(), 2, "{server}");
+    let report = server.report("server");
+    assert_eq!(
+        (report.counter("clients"), report.counter("failed_clients")),
+        (4, 2)
+    );
+}
+
+#[test]
+fn a_server_for_one_client_ends_when_that_one_cannot_start() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let server = lab.fio([server]).start();
+    lab.fio([client.with("size=2m")])
+        .run()
+        .failed_with(&["does not fit"]);
+    server.finish().succeeded();
+}

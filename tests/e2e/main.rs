@@ -28,6 +28,7 @@ mod reads;
 mod refusals;
 mod report;
 mod safe_files;
+mod shortages;
 mod signals;
 mod spellings;
 mod wire;

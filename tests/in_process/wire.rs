@@ -300,3 +300,9 @@ fn shm_handshake() {
     assert_eq!(Offer::decode(&bytes), Ok(offer));
     assert_eq!(offer.to_map(), range(0x1000, 0x2000));
 }
+
+#[test]
+fn a_classic_server_takes_a_withdrawal_for_a_goodbye() {
+    let decoded = decode(Wire::Classic, fiorpma::protocol::WITHDRAWAL);
+    assert_eq!(decoded, Some((Request::Goodbye, vec![])));
+}

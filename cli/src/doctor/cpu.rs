@@ -10,7 +10,7 @@ const POLICIES: &str = "sys/devices/system/cpu/cpufreq";
 pub fn numa(system: &System, cards: &[Card]) -> Vec<Finding> {
     let cards: Vec<_> = cards
         .iter()
-        .filter_map(|card| Some((card.name.as_str(), card.numa_node?)))
+        .filter_map(|card| Some((card.device.name.as_str(), card.device.numa_node?)))
         .collect();
     placement(system, &cards)
 }

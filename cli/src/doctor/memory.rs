@@ -10,7 +10,6 @@ use rustix::{
 use super::{Finding, Level};
 use crate::units::Size;
 
-const CAP_IPC_LOCK: u64 = 1 << 14;
 /// The built-in plan's largest workspace, and as much again for buffers and queues.
 const AMPLE_LOCK_LIMIT: u64 = 2 << 30;
 
@@ -21,13 +20,9 @@ pub fn lock_limit() -> Option<u64> {
 
 pub fn locked_memory(system: &System, limit: Option<u64>, have_rdma: bool) -> Finding {
     const CHECK: &str = "locked memory";
-    // A capability held only inside a container's user namespace does not lift the limit.
-    let real_root = system
-        .read("proc/self/uid_map")
-        .is_none_or(|map| map.ends_with(&u32::MAX.to_string()));
     match limit {
         None => Finding::ok(CHECK, "no limit"),
-        Some(_) if real_root && system.status_mask("CapEff") & CAP_IPC_LOCK != 0 => {
+        Some(_) if platform::limits::may_lock_any_memory(system) => {
             Finding::ok(CHECK, "this user is not bound by the limit")
         }
         Some(limit @ AMPLE_LOCK_LIMIT..) => {

@@ -1,6 +1,7 @@
 //! `fiorpma doctor`: what on this host stops a run, or would spoil its figures.
 
 mod cpu;
+mod limits;
 mod memory;
 mod rdma;
 mod software;
@@ -71,7 +72,7 @@ impl Finding {
 pub fn run(options: &Options) -> Result<ExitCode> {
     interrupt::catch()?;
     let system = System::real();
-    let cards = rdma::cards(&system, &rdma::Tools::real());
+    let cards = rdma::cards(&system, &rdma::Tools::real()?)?;
     let mut findings = software::check(&options.fio)?;
     findings.extend(rdma::check(&cards));
     findings.push(memory::locked_memory(
@@ -79,6 +80,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         memory::lock_limit(),
         !cards.is_empty(),
     ));
+    findings.push(limits::open_files(platform::limits::open_files()));
+    findings.extend(platform::limits::address_space().map(limits::address_space));
     findings.extend(memory::persistent_memory(&system));
     findings.extend(cpu::numa(&system, &cards));
     findings.push(cpu::governor(&system));

@@ -1,18 +1,20 @@
-//! RDMA devices: ports, addresses, MTU and on-demand paging.
+//! RDMA devices: what they lack, their ports, addresses, MTU and on-demand paging.
 
-use std::{net::IpAddr, process::Command};
+use std::process::Command;
 
-use platform::System;
+use anyhow::{Context, Result};
+use platform::{
+    System,
+    rdma::{self, Address, Device, LinkKind, Obstacle, Port, PortState},
+};
 
 use super::{Finding, Level};
 
-const DEVICES: &str = "sys/class/infiniband";
 const LARGEST_MTU: u32 = 4096;
 
 pub struct Card {
-    pub name: String,
-    pub numa_node: Option<u32>,
-    software: bool,
+    pub device: Device,
+    obstacles: Vec<Obstacle>,
     verbs: Verbs,
     ports: Vec<Port>,
 }
@@ -25,27 +27,14 @@ enum Verbs {
     Described(String),
 }
 
-struct Port {
-    number: String,
-    state: String,
-    link_layer: String,
-    rate: Option<String>,
-    interfaces: Vec<String>,
-    addresses: Vec<IpAddr>,
-}
-
 /// All that is not read from files.
 pub struct Tools {
-    addresses: Vec<(String, IpAddr)>,
+    addresses: Vec<Address>,
     describe: fn(&str) -> Verbs,
 }
 
 impl Tools {
-    pub fn real() -> Self {
-        let interfaces = if_addrs::get_if_addrs()
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|it| !it.is_link_local());
+    pub fn real() -> Result<Self> {
         let describe = |device: &str| match Command::new("ibv_devinfo")
             .args(["-v", "-d", device])
             .output()
@@ -56,70 +45,36 @@ impl Tools {
             }
             Ok(_) => Verbs::CannotOpen,
         };
-        Self {
-            addresses: interfaces.map(|it| (it.name.clone(), it.ip())).collect(),
+        let addresses = rdma::host_addresses().context("cannot list this host's addresses")?;
+        Ok(Self {
+            addresses,
             describe,
-        }
+        })
     }
 }
 
-pub fn cards(system: &System, tools: &Tools) -> Vec<Card> {
-    let card = |name: String| {
-        let device = format!("{DEVICES}/{name}");
-        let described = system
-            .read(&format!("{device}/node_desc"))
-            .unwrap_or_default();
+pub fn cards(system: &System, tools: &Tools) -> Result<Vec<Card>> {
+    let card = |device: Device| {
+        let verbs = (tools.describe)(&device.name);
+        let mut obstacles = device.obstacles(system);
+        // What libibverbs does counts for more than what the files suggest.
+        let no_provider = Obstacle::NoProvider {
+            device: device.name.clone(),
+        };
+        match verbs {
+            Verbs::CannotOpen if obstacles.is_empty() => obstacles.push(no_provider),
+            Verbs::Described(_) => obstacles.retain(|obstacle| *obstacle != no_provider),
+            _ => {}
+        }
         Card {
-            numa_node: system
-                .read(&format!("{device}/device/numa_node"))
-                .and_then(|node| node.parse().ok()),
-            software: described == "rxe" || described.starts_with("Software iWARP"),
-            verbs: (tools.describe)(&name),
-            ports: system
-                .list(&format!("{device}/ports"), "")
-                .into_iter()
-                .map(|number| port(system, tools, &device, number))
-                .collect(),
-            name,
+            ports: device.ports(system, &tools.addresses),
+            device,
+            obstacles,
+            verbs,
         }
     };
-    system.list(DEVICES, "").into_iter().map(card).collect()
-}
-
-fn port(system: &System, tools: &Tools, device: &str, number: String) -> Port {
-    let folder = format!("{device}/ports/{number}");
-    let read = |name: &str| system.read(&format!("{folder}/{name}"));
-    // Ethernet names its interfaces beside its GIDs. IP over InfiniBand counts the card's ports
-    // from 0.
-    let by_gid = system
-        .list(&format!("{folder}/gid_attrs/ndevs"), "")
-        .into_iter()
-        .filter_map(|gid| read(&format!("gid_attrs/ndevs/{gid}")));
-    let mut interfaces = crate::distinct(by_gid);
-    if interfaces.is_empty() {
-        let index = number
-            .parse::<u32>()
-            .ok()
-            .map(|number| number.saturating_sub(1).to_string());
-        interfaces = system.list(&format!("{device}/device/net"), "");
-        interfaces
-            .retain(|name| system.read(&format!("{device}/device/net/{name}/dev_port")) == index);
-    }
-    Port {
-        state: read("state")
-            .and_then(|state| Some(state.split_once(": ")?.1.into()))
-            .unwrap_or_else(|| "unknown".into()),
-        link_layer: read("link_layer").unwrap_or_default(),
-        rate: read("rate"),
-        addresses: tools
-            .addresses
-            .iter()
-            .filter(|(name, _)| interfaces.contains(name))
-            .map(|(_, address)| *address)
-            .collect(),
-        interfaces,
-        number,
-    }
+    let devices = rdma::devices(system).context("cannot list this host's RDMA devices")?;
+    Ok(devices.into_iter().map(card).collect())
 }
 
 pub fn check(cards: &[Card]) -> Vec<Finding> {
@@ -132,12 +87,20 @@ pub fn check(cards: &[Card]) -> Vec<Finding> {
             remedy,
         )];
     }
-    let mut findings = Vec::new();
+    let obstacles = crate::distinct(cards.iter().flat_map(|card| &card.obstacles));
+    let mut findings = Vec::from_iter(obstacles.into_iter().map(|obstacle| {
+        Finding::new(
+            Level::Warning,
+            "rdma access",
+            obstacle.to_string(),
+            obstacle.remedy(),
+        )
+    }));
     for card in cards {
-        findings.push(device(card));
+        findings.push(device(&card.device));
         for port in &card.ports {
             findings.push(state(card, port));
-            if port.state == "ACTIVE" {
+            if port.state == PortState::Active {
                 findings.push(address(card, port));
                 findings.extend(mtu(card, port));
             }
@@ -147,72 +110,45 @@ pub fn check(cards: &[Card]) -> Vec<Finding> {
     findings
 }
 
-fn device(
-    Card {
-        name,
-        verbs,
-        software,
-        ..
-    }: &Card,
-) -> Finding {
+fn device(Device { name, software, .. }: &Device) -> Finding {
     const CHECK: &str = "rdma device";
-    match verbs {
-        Verbs::CannotOpen => {
-            let remedy = "install ibverbs-providers, load ib_uverbs and rdma_ucm, and check the permissions in /dev/infiniband";
-            Finding::new(
-                Level::Warning,
-                CHECK,
-                format!("libibverbs cannot open {name}"),
-                remedy,
-            )
-        }
-        _ if *software => Finding::new(
+    match software {
+        true => Finding::new(
             Level::Note,
             CHECK,
             format!("{name} is software, whose figures predict no card"),
             "measure on a card before you publish",
         ),
-        _ => Finding::ok(CHECK, name),
+        false => Finding::ok(CHECK, name),
     }
 }
 
-fn state(
-    card: &Card,
-    Port {
-        number,
-        state,
-        link_layer,
-        rate,
-        interfaces,
-        ..
-    }: &Port,
-) -> Finding {
-    let rate = rate
-        .as_ref()
-        .filter(|_| !card.software)
-        .map(|rate| format!(", {rate}"))
-        .unwrap_or_default();
-    let message = format!("{} port {number} is {state}: {link_layer}{rate}", card.name);
-    let interface = interfaces.first().map_or("INTERFACE", String::as_str);
-    match state.as_str() {
-        "ACTIVE" => Finding::ok("rdma port", message),
-        "INIT" => Finding::new(
+fn state(Card { device, .. }: &Card, port: &Port) -> Finding {
+    const CHECK: &str = "rdma port";
+    let rate = port.rate.as_ref().filter(|_| !device.software);
+    let rate = rate.map(|rate| format!(", {rate}")).unwrap_or_default();
+    let (name, number, link) = (&device.name, port.number, port.link.name());
+    let message = |state: &str| format!("{name} port {number} is {state}: {link}{rate}");
+    let interface = port.interfaces.first().map_or("INTERFACE", String::as_str);
+    match &port.state {
+        PortState::Active => Finding::ok(CHECK, message("ACTIVE")),
+        PortState::Init => Finding::new(
             Level::Warning,
-            "rdma port",
-            message,
+            CHECK,
+            message("INIT"),
             "start a subnet manager, such as opensm",
         ),
-        _ => Finding::new(
+        PortState::Other(state) => Finding::new(
             Level::Warning,
-            "rdma port",
-            message,
+            CHECK,
+            message(state),
             format!("check the cable, and: ip link set {interface} up"),
         ),
     }
 }
 
 fn address(card: &Card, port: &Port) -> Finding {
-    let name = format!("{} port {}", card.name, port.number);
+    let name = format!("{} port {}", card.device.name, port.number);
     if port.addresses.is_empty() {
         let remedy = match port.interfaces.first() {
             Some(interface) => format!("ip address add ADDRESS/LENGTH dev {interface}"),
@@ -225,7 +161,7 @@ fn address(card: &Card, port: &Port) -> Finding {
             remedy,
         );
     }
-    let addresses = Vec::from_iter(port.addresses.iter().map(IpAddr::to_string)).join(", ");
+    let addresses = Vec::from_iter(port.addresses.iter().map(|it| it.ip.to_string())).join(", ");
     Finding::ok(
         "rdma address",
         format!("{name} has {addresses} on {}", port.interfaces.join(", ")),
@@ -241,16 +177,16 @@ fn mtu(card: &Card, port: &Port) -> Option<Finding> {
         .filter_map(|line| line.split_once(':'))
         .map(|(name, value)| (name.trim(), value.trim()));
     let (_, mtu) = fields
-        .skip_while(|field| *field != ("port", &port.number))
+        .skip_while(|field| *field != ("port", &port.number.to_string()))
         .find(|(name, _)| *name == "active_mtu")?;
     let mtu: u32 = mtu.split_whitespace().next()?.parse().ok()?;
     let message = format!(
         "{} port {} sends packets of {mtu} bytes",
-        card.name, port.number
+        card.device.name, port.number
     );
     let remedy = match port.interfaces.first() {
         _ if mtu >= LARGEST_MTU => return Some(Finding::ok("rdma mtu", message)),
-        Some(interface) if port.link_layer == "Ethernet" => {
+        Some(interface) if port.link != LinkKind::InfiniBand => {
             format!("on both hosts, with the switches to match: ip link set {interface} mtu 9000")
         }
         _ => "raise the partition's MTU in the subnet manager".into(),
@@ -263,7 +199,8 @@ fn mtu(card: &Card, port: &Port) -> Option<Finding> {
     ))
 }
 
-fn paging(Card { name, verbs, .. }: &Card) -> Option<Finding> {
+fn paging(Card { device, verbs, .. }: &Card) -> Option<Finding> {
+    let name = &device.name;
     const CHECK: &str = "rdma paging";
     Some(match verbs {
         Verbs::CannotOpen => return None,
@@ -293,32 +230,79 @@ mod tests {
     use super::*;
     use crate::doctor::testing::{assert_found, host};
 
-    fn findings(describe: fn(&str) -> Verbs) -> Vec<Finding> {
-        let (_root, system) = host(&[
+    /// Two cards, and all that they need but the files whose names end in `missing`.
+    fn findings_without(missing: &str, describe: fn(&str) -> Verbs) -> Vec<Finding> {
+        #[rustfmt::skip]
+        let mut files = vec![
+            ("sys/class/infiniband/mlx5_0/node_desc", "host mlx5_0\n"),
+            ("sys/class/infiniband/mlx5_0/device/driver", "-> ../mlx5_core"),
             ("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n"),
-            (
-                "sys/class/infiniband/mlx5_0/ports/1/link_layer",
-                "Ethernet\n",
-            ),
-            (
-                "sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0",
-                "ens1\n",
-            ),
+            ("sys/class/infiniband/mlx5_0/ports/1/link_layer", "Ethernet\n"),
+            ("sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0", "ens1\n"),
+            ("sys/class/infiniband/mlx4_0/node_desc", "host mlx4_0\n"),
             ("sys/class/infiniband/mlx4_0/ports/1/state", "2: INIT\n"),
             ("sys/class/infiniband/mlx4_0/ports/2/state", "4: ACTIVE\n"),
-            ("sys/class/infiniband/mlx4_0/device/net/ib0/dev_port", "0\n"),
-            ("sys/class/infiniband/mlx4_0/device/net/ib1/dev_port", "1\n"),
-        ]);
+            ("sys/class/infiniband/mlx4_0/device/net/ib0", ""),
+            ("sys/class/infiniband/mlx4_0/device/net/ib1", ""),
+            ("sys/class/net/ib0/dev_port", "0\n"),
+            ("sys/class/net/ib1/dev_port", "1\n"),
+            ("sys/class/infiniband_verbs/uverbs0/ibdev", "mlx4_0\n"),
+            ("sys/class/infiniband_verbs/uverbs1/ibdev", "mlx5_0\n"),
+            ("dev/infiniband/uverbs0", ""),
+            ("dev/infiniband/uverbs1", ""),
+            ("dev/infiniband/rdma_cm", ""),
+            ("etc/libibverbs.d/mlx4.driver", "driver mlx4\n"),
+            ("etc/libibverbs.d/mlx5.driver", "driver mlx5\n"),
+        ];
+        files.retain(|(path, _)| !path.ends_with(missing));
+        let (_root, system) = host(&files);
         let addresses = [("ens1", "192.0.2.7"), ("ib0", "192.0.2.8")]
-            .map(|(name, ip)| (name.into(), ip.parse().unwrap()))
+            .map(|(name, ip)| Address {
+                ip: ip.parse().unwrap(),
+                interface: name.into(),
+            })
             .into();
-        check(&cards(
-            &system,
-            &Tools {
-                addresses,
-                describe,
-            },
-        ))
+        check(
+            &cards(
+                &system,
+                &Tools {
+                    addresses,
+                    describe,
+                },
+            )
+            .unwrap(),
+        )
+    }
+
+    fn findings(describe: fn(&str) -> Verbs) -> Vec<Finding> {
+        findings_without("nothing", describe)
+    }
+
+    #[test]
+    fn each_missing_part_is_named_once_and_alone() {
+        for (missing, words) in [
+            (
+                "rdma_cm",
+                ["/dev/infiniband/rdma_cm is missing", "modprobe rdma_ucm"],
+            ),
+            (
+                "uverbs1",
+                ["/dev/infiniband/uverbs1 is missing", "modprobe ib_uverbs"],
+            ),
+            (
+                "uverbs0/ibdev",
+                ["/dev/infiniband/uverbs* is missing", "modprobe ib_uverbs"],
+            ),
+            (
+                "mlx5.driver",
+                ["provider that can open mlx5_0", "ibverbs-providers"],
+            ),
+        ] {
+            let mut findings = findings_without(missing, |_| Verbs::NoTool);
+            findings.retain(|finding| finding.check == "rdma access");
+            assert_found(&findings, Level::Warning, &words);
+            assert_eq!(findings.len(), 1, "{findings:#?}");
+        }
     }
 
     #[test]
@@ -375,7 +359,7 @@ mod tests {
         assert_found(
             &findings(|_| Verbs::CannotOpen),
             Level::Warning,
-            &["cannot open mlx5_0", "ibverbs-providers"],
+            &["provider that can open mlx5_0", "ibverbs-providers"],
         );
     }
 }

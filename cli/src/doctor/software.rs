@@ -14,6 +14,8 @@ const CLASSIC_NAMES: [&str; 4] = [
     "librpma_apm_server",
 ];
 
+const FEWEST_OPEN_FILES: u64 = 20;
+
 pub fn check(fio: &Fio) -> Result<Vec<Finding>> {
     Ok(match fio.version() {
         Ok(version) => vec![
@@ -25,15 +27,23 @@ pub fn check(fio: &Fio) -> Result<Vec<Finding>> {
             Level::Error,
             "fio",
             format!("{error:#}"),
-            "install fio: apt-get install fio",
+            remedy("install fio: apt-get install fio"),
         )],
     })
 }
 
+/// Under a very low limit, nothing can be learned of the software.
+fn remedy(usual: &str) -> &str {
+    match platform::limits::open_files() {
+        ..FEWEST_OPEN_FILES => "raise `ulimit -n`",
+        _ => usual,
+    }
+}
+
 fn plugin(fio: &Fio) -> Result<Finding> {
     let broken = |error: anyhow::Error| {
-        let remedy = "run `make install`, or give --plugin; if the plugin does not know this fio, give another with --fio";
-        Finding::new(Level::Error, "plugin", format!("{error:#}"), remedy)
+        let usual = "run `make install`, or give --plugin; if the plugin does not know this fio, give another with --fio";
+        Finding::new(Level::Error, "plugin", format!("{error:#}"), remedy(usual))
     };
     let engine = match fio.engine() {
         Ok(engine) => engine,

@@ -100,3 +100,31 @@ fn soft_roce_and_the_nvdimm_are_described() {
         "(not persistent: it is soft-reserved",
     );
 }
+
+#[test]
+fn low_limits_are_found_on_shm() {
+    let lab = Lab::new();
+    let limited = doctor(&lab).under(["prlimit", "--nofile=100", "--as=8589934592"]);
+    let run = limited
+        .arg("--plugin")
+        .arg(harness::library())
+        .run()
+        .succeeded();
+    assert_found(&run, "warning", "open files", "the limit is 100,");
+    assert_found(&run, "warning", "address space", "8 GiB");
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_missing_node_or_provider_is_found() {
+    let lab = Lab::new();
+    for (change, [cause, remedy]) in guest::BROKEN_RDMA {
+        // Without fio the other checks are quick.
+        let run = doctor(&lab)
+            .args(["--fio", "./no-fio"])
+            .under(guest::after(change))
+            .run();
+        assert_found(&run, "warning", "rdma access", cause);
+        assert!(run.stdout.contains(remedy), "{run}");
+    }
+}

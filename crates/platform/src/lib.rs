@@ -4,7 +4,9 @@
 
 mod dax;
 mod dram;
+pub mod limits;
 mod machine;
+pub mod rdma;
 mod system;
 
 pub use dax::{DAX_DEVICES, DaxDevice, Device, Flushing};

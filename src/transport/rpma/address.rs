@@ -2,86 +2,155 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    ffi::CString,
-    fs,
+    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket},
     rc::Rc,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
 };
 
-use super::peer::{self, Peer};
+use platform::{
+    System, limits,
+    rdma::{self, Obstacle},
+};
+
+use super::{
+    failure::{Call, Failure},
+    peer::{self, Peer},
+};
 use crate::{
-    error::{Context, Error, Result, ensure, failure},
+    error::{Context, Error, Kind, Result, failure, try_again},
     pacer::LONGEST_PAUSE,
     patience::GoOn,
 };
 
-/// An address as librpma takes it: without brackets, with any IPv6 scope.
-pub fn host_text(address: SocketAddr) -> CString {
-    let text = match address {
-        SocketAddr::V6(address) if address.scope_id() != 0 => {
-            format!("{}%{}", address.ip(), address.scope_id())
-        }
-        _ => address.ip().to_string(),
-    };
-    CString::new(text).expect("an address has no NUL")
-}
-
-pub fn port_text(address: SocketAddr) -> CString {
-    CString::new(address.port().to_string()).expect("a number has no NUL")
-}
-
 /// The address to listen on, and its device.
 pub fn for_server(host: &str, port: u16, go_on: GoOn<'_>) -> Result<(SocketAddr, Rc<Peer>)> {
     let addresses = resolve(host, port, go_on)?;
-    let usable = addresses
-        .into_iter()
-        .find(|&address| peer::has_device(address));
-    let address =
-        usable.ok_or_else(|| no_device(host, "no RDMA device of this host has that address"))?;
-    Ok((address, Peer::open(address)?))
+    for address in addresses {
+        if let Some(peer) = peer_at(address)? {
+            return Ok((address, peer));
+        }
+    }
+    Err(no_device(
+        host,
+        "no RDMA device of this host has that address",
+    )?)
 }
 
-/// The address to connect to, and the device that leads there. `EAGAIN` while a route may yet come.
+/// The address to connect to, and the device that leads there. A route may yet come.
 pub fn for_client(host: &str, addresses: Vec<SocketAddr>) -> Result<(SocketAddr, Rc<Peer>)> {
-    let mut obstacle = failure!(EAGAIN, "serverip={host}: there is no route to it");
+    let mut obstacle = try_again!("serverip={host}: there is no route to it");
     for address in addresses {
-        let Some(source) = source_for(address) else {
+        let Some(source) = source_for(address)? else {
             continue;
         };
-        if peer::has_device(source) {
-            return Ok((address, Peer::open(source)?));
+        if let Some(peer) = peer_at(source)? {
+            return Ok((address, peer));
         }
-        obstacle = no_device(
-            host,
-            &format!(
-                "it is reached from {}, which has no RDMA device",
-                source.ip()
-            ),
+        let cause = format!(
+            "it is reached from {}, which has no RDMA device",
+            source.ip()
         );
+        obstacle = no_device(host, &cause)?;
         if source.ip() != address.ip() && !address.ip().is_loopback() {
-            obstacle.errno = libc::EAGAIN;
+            obstacle.kind = Kind::TryAgain;
         }
     }
     Err(obstacle)
 }
 
-/// The address that the routing table would send from. No packet leaves.
-fn source_for(target: SocketAddr) -> Option<SocketAddr> {
+/// `None` if no device has this address. A device that cannot be opened is an error.
+fn peer_at(local: SocketAddr) -> Result<Option<Rc<Peer>>> {
+    if local.ip().is_loopback() {
+        return Ok(None);
+    }
+    match peer::device_at(local) {
+        Ok(device) => Peer::open(device, local.ip()).map(Some),
+        Err(failure) if failure.lacks_descriptors() => Err(failure.error),
+        Err(failure) => check_host(local.ip(), failure).map(|()| None),
+    }
+}
+
+/// librdmacm's `failure` does not tell a wrong address from a host that lacks something.
+fn check_host(ip: IpAddr, failure: Failure) -> Result<()> {
+    let system = System::real();
+    let owner = device_addresses()?
+        .into_iter()
+        .find(|(_, address)| address.ip == ip);
+    let suspects = match owner {
+        Some((device, _)) => vec![device],
+        None if failure.call == Call::BindAddress => return Ok(()),
+        None => devices()?,
+    };
+    let mut obstacles = Vec::from_iter(
+        suspects
+            .iter()
+            .flat_map(|device| device.obstacles(&system))
+            .take(1),
+    );
+    if let (Some(device), Some(libc::ENODEV)) = (suspects.first(), failure.errno) {
+        // The kernel has the device and its nodes are in order, which leaves only the provider.
+        obstacles.push(Obstacle::NoProvider {
+            device: device.name.clone(),
+        });
+    }
+    Err(obstacles.first().map_or(failure.error, |obstacle| {
+        let error = match obstacle {
+            Obstacle::Denied { .. } => failure!(EACCES, "{obstacle}"),
+            _ => failure!(ENODEV, "{obstacle}"),
+        };
+        error.within("cannot use RDMA").advise(obstacle.remedy())
+    }))
+}
+
+fn devices() -> Result<Vec<rdma::Device>> {
+    rdma::devices(&System::real()).context("cannot list this host's RDMA devices")
+}
+
+fn device_addresses() -> Result<Vec<(rdma::Device, rdma::Address)>> {
+    let addresses = rdma::host_addresses().context("cannot list this host's addresses")?;
+    let mut found = Vec::new();
+    for device in devices()? {
+        let ports = device.ports(&System::real(), &addresses).into_iter();
+        found.extend(
+            ports
+                .flat_map(|port| port.addresses)
+                .map(|address| (device.clone(), address)),
+        );
+    }
+    Ok(found)
+}
+
+/// The address that the routing table would send from, if it has a route. No packet leaves.
+fn source_for(target: SocketAddr) -> Result<Option<SocketAddr>> {
     let any: IpAddr = if target.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {
         Ipv6Addr::UNSPECIFIED.into()
     };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect(target).ok()?;
-    socket.local_addr().ok()
+    let source = UdpSocket::bind((any, 0)).and_then(|socket| {
+        socket.connect(target)?;
+        socket.local_addr()
+    });
+    match source.as_ref().map_err(io::Error::raw_os_error) {
+        // A host may lack the address family, and routes that reject or discard have their own errnos.
+        Err(Some(
+            libc::ENETUNREACH
+            | libc::EHOSTUNREACH
+            | libc::EADDRNOTAVAIL
+            | libc::EAFNOSUPPORT
+            | libc::EACCES
+            | libc::EINVAL,
+        )) => Ok(None),
+        _ => source
+            .map(Some)
+            .context(format_args!("cannot find the route to {}", target.ip())),
+    }
 }
 
 pub fn resolve(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>> {
-    let has_devices =
-        fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    let has_devices = !devices()?.is_empty();
     let addresses = match host.parse() {
         Ok(address) => vec![SocketAddr::new(address, port)],
         Err(_) if has_devices => look_up(host, port, go_on)?,
@@ -91,10 +160,10 @@ pub fn resolve(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>
         .iter()
         .any(|address| address.ip().is_unspecified())
     {
-        return Err(no_device(host, "a wildcard address names no RDMA device"));
+        return Err(no_device(host, "a wildcard address names no RDMA device")?);
     }
     if !has_devices {
-        return Err(no_device(host, "this host has no RDMA device"));
+        return Err(no_device(host, "this host has no RDMA device")?);
     }
     Ok(addresses)
 }
@@ -106,38 +175,37 @@ fn look_up(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>> {
     let resolver = move || sender.send((name, port).to_socket_addrs());
     thread::Builder::new()
         .spawn(resolver)
-        .context("cannot start a name lookup")?;
+        .context("cannot start a thread to look the name up")
+        .map_err(|error| error.advise("raise `ulimit -u`, or give an address"))?;
     loop {
         match receiver.recv_timeout(LONGEST_PAUSE) {
             Err(RecvTimeoutError::Timeout) => go_on()?,
             outcome => {
-                let found = outcome.map_err(std::io::Error::other).flatten();
-                let unknown = |cause| {
-                    failure!(
-                        EAGAIN,
+                let found = outcome.map_err(io::Error::other).flatten();
+                return match found.map(Vec::from_iter) {
+                    Ok(addresses) if addresses.is_empty() => {
+                        Err(try_again!("serverip={host} has no address"))
+                    }
+                    Ok(addresses) => Ok(addresses),
+                    // A resolver that cannot open its files calls the name unknown.
+                    Err(_) if limits::descriptors_are_short() => Err(rustix::io::Errno::MFILE)
+                        .context(format_args!("cannot look up serverip={host}")),
+                    Err(cause) => Err(try_again!(
                         "serverip={host}: {cause}; check the name, or give an address"
-                    )
+                    )),
                 };
-                let addresses: Vec<_> = found.map_err(unknown)?.collect();
-                ensure!(
-                    !addresses.is_empty(),
-                    EAGAIN,
-                    "serverip={host} has no address"
-                );
-                return Ok(addresses);
             }
         }
     }
 }
 
-fn no_device(host: &str, cause: &str) -> Error {
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    let usable: Vec<_> = interfaces
+/// The error for an address that names no device, unless the devices cannot even be listed.
+fn no_device(host: &str, cause: &str) -> Result<Error> {
+    let usable: Vec<_> = device_addresses()?
         .iter()
-        .filter(|interface| peer::has_device(SocketAddr::new(interface.ip(), 0)))
-        .map(|interface| format!("{} ({})", interface.ip(), interface.name))
+        .map(|(_, address)| format!("{} ({})", address.ip, address.interface))
         .collect();
-    failure!(
+    Ok(failure!(
         ENODEV,
         "serverip={host}: {cause}. Usable addresses on this host: {}. To add Soft-RoCE to an \
          interface, run `rdma link add rxe0 type rxe netdev IFACE`; to run on one host without \
@@ -147,5 +215,5 @@ fn no_device(host: &str, cause: &str) -> Error {
         } else {
             usable.join(", ")
         }
-    )
+    ))
 }

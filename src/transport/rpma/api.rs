@@ -2,8 +2,9 @@
 
 use std::{
     cell::Cell,
-    ffi::{CStr, c_char, c_int},
+    ffi::{CStr, CString, c_char, c_int},
     fmt,
+    net::SocketAddr,
     os::fd::{BorrowedFd, RawFd},
     ptr::{self, NonNull},
     sync::Once,
@@ -12,6 +13,7 @@ use std::{
 use librpma_sys as sys;
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
+use super::failure::Failure;
 use crate::{
     error::{Context, Error, Result, failure},
     pacer::LONGEST_PAUSE,
@@ -20,11 +22,14 @@ use crate::{
 
 pub const VERSION: &str = sys::VERSION;
 
+/// What a call gives whose failure the caller may want to look into.
+pub type Outcome<T> = std::result::Result<T, Failure>;
+
 /// Round the calls that librpma does not make thread-safe. No I/O takes it.
 static LOCK: ReentrantMutex<()> = ReentrantMutex::new(());
 
 thread_local! {
-    /// librpma returns "provider error", and tells the cause only to its log.
+    /// The last error in librpma's log.
     static CAUSE: Cell<Option<String>> = const { Cell::new(None) };
 }
 
@@ -63,42 +68,35 @@ pub fn check(status: c_int, what: impl fmt::Display) -> Result<()> {
     if status == 0 {
         Ok(())
     } else {
-        Err(explain(status, &what))
+        Err(explain(status, &what).into())
     }
 }
 
 #[cold]
-fn explain(status: c_int, what: &dyn fmt::Display) -> Error {
-    let logged = CAUSE.take().filter(|_| status == sys::RPMA_E_PROVIDER);
+fn explain(status: c_int, what: &dyn fmt::Display) -> Failure {
     // SAFETY: librpma returns a static string for any status.
     let general = unsafe { CStr::from_ptr(sys::rpma_err_2str(status)) };
-    let cause = logged.unwrap_or_else(|| general.to_string_lossy().into_owned());
-    let error = match status {
-        sys::RPMA_E_INVAL => failure!(EINVAL, "{what}: {cause}"),
-        _ => failure!(EIO, "{what}: {cause}"),
-    };
-    match mentions(&error, libc::EMFILE) {
-        true => error.advise("raise `ulimit -n`"),
-        false => error,
+    let logged = CAUSE
+        .take()
+        .filter(|_| matches!(status, sys::RPMA_E_PROVIDER | sys::RPMA_E_INVAL));
+    let line = logged.unwrap_or_else(|| general.to_string_lossy().into_owned());
+    match status {
+        sys::RPMA_E_NOMEM => Error::of_call(libc::ENOMEM, format!("{what}: {line}")).into(),
+        sys::RPMA_E_INVAL => Failure::new(what, &line, libc::EINVAL),
+        _ => Failure::new(what, &line, libc::EIO),
     }
-}
-
-/// Whether librpma's account of `error` names this errno.
-pub fn mentions(error: &Error, errno: i32) -> bool {
-    let text = std::io::Error::from_raw_os_error(errno).to_string();
-    text.split(" (")
-        .next()
-        .is_some_and(|words| error.message.contains(words))
 }
 
 /// The object that a librpma call gives through its last argument.
 pub fn obtain<T>(
     what: impl fmt::Display,
     call: impl FnOnce(*mut *mut T) -> c_int,
-) -> Result<NonNull<T>> {
+) -> Outcome<NonNull<T>> {
     let mut object = ptr::null_mut();
-    check(call(&raw mut object), &what)?;
-    NonNull::new(object).ok_or_else(|| failure!(EIO, "{what}: librpma gave nothing"))
+    match call(&raw mut object) {
+        0 => Ok(NonNull::new(object).ok_or_else(|| failure!(EIO, "{what}: librpma gave nothing"))?),
+        status => Err(explain(status, &what)),
+    }
 }
 
 /// The descriptor that a librpma call gives, made non-blocking so that no read of it can hang.
@@ -109,6 +107,21 @@ pub fn descriptor(call: impl FnOnce(*mut c_int) -> c_int) -> Result<RawFd> {
     let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
     rustix::io::ioctl_fionbio(borrowed, true).context("cannot make a descriptor non-blocking")?;
     Ok(descriptor)
+}
+
+/// An address as librpma takes it: without brackets, with any IPv6 scope.
+pub fn host_text(address: SocketAddr) -> CString {
+    let text = match address {
+        SocketAddr::V6(address) if address.scope_id() != 0 => {
+            format!("{}%{}", address.ip(), address.scope_id())
+        }
+        _ => address.ip().to_string(),
+    };
+    CString::new(text).expect("an address has no NUL")
+}
+
+pub fn port_text(address: SocketAddr) -> CString {
+    CString::new(address.port().to_string()).expect("a number has no NUL")
 }
 
 /// Owns a librpma object, and deletes it under the lock.
@@ -127,7 +140,7 @@ impl<T> Owned<T> {
         what: impl fmt::Display,
         delete: unsafe extern "C" fn(*mut *mut T) -> c_int,
         create: impl FnOnce(*mut *mut T) -> c_int,
-    ) -> Result<Self> {
+    ) -> Outcome<Self> {
         let _held = lock();
         let object = obtain(what, create)?.as_ptr();
         Ok(Self { object, delete })

@@ -1,6 +1,6 @@
 //! The client's end of `rdma`.
 
-use std::{iter, net::SocketAddr, rc::Rc, time::Duration};
+use std::{iter, rc::Rc, time::Duration};
 
 use librpma_sys as sys;
 
@@ -8,11 +8,12 @@ use super::{
     Connections, address,
     api::{self, Owned},
     connection::{self, Connection, Mailboxes},
+    failure::Call,
     memory::{self, Mailbox, Registration},
     peer::Peer,
 };
 use crate::{
-    error::{Error, Result, failure},
+    error::{Kind, Result, try_again},
     patience::GoOn,
     protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range},
     transport::{Buffers, Device, Event, Link, Queues, SERVER, Seat, Transport, Work, watch},
@@ -33,7 +34,7 @@ pub struct RpmaLink {
 }
 
 impl RpmaLink {
-    /// One attempt. `EAGAIN` means that another may succeed.
+    /// One attempt. Its error says whether to try again.
     pub fn connect(
         host: &str,
         port: u16,
@@ -50,25 +51,35 @@ impl RpmaLink {
             outbox: Mailbox::new(&peer, queues.sends, MAX_REQUEST)?,
             inbox: Some(Mailbox::new(&peer, queues.receives, MAX_ANSWER)?),
         };
-        let request = request(&peer, address, queues)?;
+        let config = connection::configure(queues, None)?;
+        let request = connection::request(
+            &peer,
+            address,
+            &config,
+            format_args!("cannot reach {address}"),
+        );
+        let request = request.map_err(|failure| match failure.call {
+            Call::Resolve if !failure.lacks_descriptors() => failure.error.of_kind(Kind::TryAgain),
+            _ => failure.error,
+        })?;
         drop(held);
 
-        let connection = Connection::start(request, mailboxes, queues, &hello(&peer.device))?;
+        let rejected = || {
+            try_again!(
+                "no server is listening on serverip={host} port={port}, or it cannot take a client"
+            )
+        };
+        let connection = Connection::start(request, mailboxes, queues, &hello(&peer.device));
+        let mut connection = connection.map_err(|failure| match (failure.call, failure.errno) {
+            // siw answers at once, where others send an event.
+            (Call::Connect, Some(libc::ECONNREFUSED)) => rejected(),
+            _ => failure.error,
+        })?;
         watch::until_readable(connection.events, go_on)?;
         match connection.next_event()? {
             sys::RPMA_CONN_ESTABLISHED => {}
-            sys::RPMA_CONN_REJECTED => {
-                return Err(failure!(
-                    EAGAIN,
-                    "no server is listening on serverip={host} port={port}"
-                ));
-            }
-            _ => {
-                return Err(failure!(
-                    EAGAIN,
-                    "serverip={host} port={port} is unreachable"
-                ));
-            }
+            sys::RPMA_CONN_REJECTED => return Err(rejected()),
+            _ => return Err(try_again!("serverip={host} port={port} is unreachable")),
         }
         let greeting = Greeting::decode(&connection.peer_data()?)?;
         let mut connections = Connections::new(1, None);
@@ -87,34 +98,6 @@ impl RpmaLink {
             greeting,
         ))
     }
-}
-
-fn request(peer: &Peer, address: SocketAddr, queues: Queues) -> Result<Owned<sys::rpma_conn_req>> {
-    let config = connection::configure(queues, None)?;
-    let (host, port) = (address::host_text(address), address::port_text(address));
-    // SAFETY: all arguments outlive the call, and the connection's mailboxes keep the peer.
-    let request = unsafe {
-        Owned::new(
-            format_args!("cannot reach {address}"),
-            sys::rpma_conn_req_delete,
-            |request| {
-                sys::rpma_conn_req_new(
-                    peer.raw.get(),
-                    host.as_ptr(),
-                    port.as_ptr(),
-                    config.get(),
-                    request,
-                )
-            },
-        )
-    };
-    request.map_err(|error| match error.message.contains("rdma_resolve_") {
-        true => Error {
-            errno: libc::EAGAIN,
-            ..error
-        },
-        false => connection::blame_queue_sizes(error),
-    })
 }
 
 impl Transport for RpmaLink {

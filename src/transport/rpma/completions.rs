@@ -11,7 +11,7 @@ use librpma_sys as sys;
 
 use super::{
     api::{self, Owned},
-    memory::{Mailbox, blame_locked_memory},
+    memory::Mailbox,
     peer::Peer,
 };
 use crate::{
@@ -159,8 +159,7 @@ impl SharedReceives {
             api::check(sys::rpma_srq_cfg_set_rcq_size(config.get(), receives), what)?;
             let raw = Owned::new(what, sys::rpma_srq_delete, |queue| {
                 sys::rpma_srq_new(peer.raw.get(), config.get(), queue)
-            })
-            .map_err(blame_locked_memory)?;
+            })?;
             let completions = api::obtain(what, |queue| sys::rpma_srq_get_rcq(raw.get(), queue))?;
             Self {
                 completions: CompletionQueue::new(completions, receives)?,

@@ -2,6 +2,8 @@
 
 use std::{
     ffi::{c_int, c_void},
+    fmt,
+    net::SocketAddr,
     os::fd::RawFd,
     ptr, slice,
 };
@@ -9,13 +11,14 @@ use std::{
 use librpma_sys as sys;
 
 use super::{
-    api::{self, Owned},
+    api::{self, Outcome, Owned, host_text, port_text},
     completions::{self, Batch, CompletionQueue, SharedReceives},
-    memory::{Mailbox, blame_locked_memory},
+    memory::Mailbox,
+    peer::Peer,
 };
 use crate::{
     error::{Error, Result, failure},
-    transport::{Event, Queues, Work},
+    transport::{Event, Queues, Work, withdrawal},
 };
 
 /// Address and route resolution each block this long at most, and nothing can interrupt them.
@@ -57,11 +60,25 @@ pub fn configure(
     }
 }
 
-/// For a request that could not be made. A card may take fewer work requests than it reports.
-pub fn blame_queue_sizes(error: Error) -> Error {
-    match error.message.contains("_create_") {
-        true => blame_locked_memory(error).advise("the card may need a lower iodepth or cq_mod"),
-        false => error,
+/// A request for a connection to `address`, with its route and its queue pair. Nothing is sent yet.
+pub fn request(
+    peer: &Peer,
+    address: SocketAddr,
+    config: &Owned<sys::rpma_conn_cfg>,
+    what: impl fmt::Display,
+) -> Outcome<Owned<sys::rpma_conn_req>> {
+    let (host, port) = (host_text(address), port_text(address));
+    // SAFETY: all arguments outlive the call, and the caller keeps the peer for longer.
+    unsafe {
+        Owned::new(what, sys::rpma_conn_req_delete, |request| {
+            sys::rpma_conn_req_new(
+                peer.raw.get(),
+                host.as_ptr(),
+                port.as_ptr(),
+                config.get(),
+                request,
+            )
+        })
     }
 }
 
@@ -105,6 +122,7 @@ pub struct Connection {
     ended: Option<Option<Error>>,
     /// The queue pair has stopped, and thrown work away.
     is_flushed: bool,
+    is_established: bool,
 }
 
 impl Connection {
@@ -114,7 +132,7 @@ impl Connection {
         mailboxes: Mailboxes,
         queues: Queues,
         data: &[u8],
-    ) -> Result<Self> {
+    ) -> Outcome<Self> {
         // Rebound, so that an early return drops its queue pair before the mailboxes.
         let mut request = request;
         if let Some(Mailbox {
@@ -169,6 +187,7 @@ impl Connection {
                 stirred: false,
                 ended: None,
                 is_flushed: false,
+                is_established: false,
             })
         }
     }
@@ -183,17 +202,19 @@ impl Connection {
     }
 
     /// Takes the event that made [`Self::events`] readable.
-    pub fn next_event(&self) -> Result<sys::rpma_conn_event> {
+    pub fn next_event(&mut self) -> Result<sys::rpma_conn_event> {
         let mut event = sys::RPMA_CONN_UNDEFINED;
         // SAFETY: the connection is live, and `event` outlives the call.
         let status = unsafe { sys::rpma_conn_next_event(self.get(), &mut event) };
         api::check(status, "an unexpected connection event came")?;
+        self.is_established |= event == sys::RPMA_CONN_ESTABLISHED;
         Ok(event)
     }
 
     pub fn note_event(&mut self) {
         match self.next_event() {
             Ok(sys::RPMA_CONN_ESTABLISHED) => {}
+            Ok(sys::RPMA_CONN_REJECTED) if !self.is_established => self.end(Some(withdrawal())),
             Ok(sys::RPMA_CONN_CLOSED | sys::RPMA_CONN_REJECTED) => self.end(None),
             Ok(_) => self.end(Some(failure!(
                 EHOSTUNREACH,

@@ -3,14 +3,13 @@
 use std::{ptr::NonNull, rc::Rc, slice};
 
 use librpma_sys as sys;
-use rustix::process::{Resource, getrlimit};
 
 use super::{
     api::{self, Owned},
     peer::Peer,
 };
 use crate::{
-    error::{Context, Error, Result, ensure, failure},
+    error::{Context, Result, ensure, failure},
     patience::GoOn,
     protocol::{BackingKind, Range, Region},
     transport::Buffers,
@@ -50,7 +49,7 @@ impl Registration {
             })
         };
         Ok(Self {
-            raw: raw.map_err(blame_locked_memory)?,
+            raw: raw?,
             peer: Rc::clone(peer),
         })
     }
@@ -72,29 +71,6 @@ impl Registration {
     #[inline]
     pub fn get(&self) -> *mut sys::rpma_mr_local {
         self.raw.get()
-    }
-}
-
-/// Pinning memory, for a registration or a queue, counts against `ulimit -l`.
-pub fn blame_locked_memory(error: Error) -> Error {
-    let refused = [libc::ENOMEM, libc::EPERM]
-        .iter()
-        .any(|&errno| api::mentions(&error, errno));
-    match getrlimit(Resource::Memlock).current {
-        Some(limit) if refused => Error {
-            errno: libc::ENOMEM,
-            ..error
-        }
-        .advise(format_args!(
-            "the locked-memory limit is {limit} bytes (`ulimit -l` {}), for all that this process \
-             registers; raise it with `ulimit -l unlimited`, or with memlock in \
-             /etc/security/limits.conf",
-            limit / 1024
-        )),
-        None if refused => {
-            error.advise("the kernel or the device cannot pin that much; lower size or iodepth")
-        }
-        _ => error,
     }
 }
 
@@ -189,7 +165,7 @@ fn region_of(registration: &Registration) -> Result<Region> {
 }
 
 /// The server's memory, as a client addresses it.
-pub fn remote(region: Region) -> Result<Owned<sys::rpma_mr_remote>> {
+pub fn remote(region: Region) -> api::Outcome<Owned<sys::rpma_mr_remote>> {
     let descriptor = region.descriptor(false);
     // SAFETY: the descriptor outlives the call, and the result refers to nothing.
     unsafe {

@@ -5,6 +5,7 @@ mod api;
 mod client;
 mod completions;
 mod connection;
+mod failure;
 mod memory;
 mod peer;
 mod server;

@@ -2,19 +2,19 @@
 
 use std::{
     ffi::CStr,
-    fs, io,
+    io,
     net::{IpAddr, SocketAddr},
-    path::Path,
     ptr::NonNull,
     rc::Rc,
 };
 
 use librpma_sys as sys;
-
-use super::{
-    address::host_text,
-    api::{self, Owned},
+use platform::{
+    System,
+    rdma::{self, LinkKind},
 };
+
+use super::api::{self, Outcome, Owned, host_text};
 use crate::{
     error::{Context, Result, ensure},
     transport::{Device, Queues},
@@ -29,27 +29,28 @@ pub struct Peer {
     limits: sys::ibv_device_attr,
 }
 
-fn context_of(local: SocketAddr) -> Result<NonNull<sys::ibv_context>> {
+/// The device that has an address of this host, opened by librdmacm.
+#[derive(Clone, Copy)]
+pub struct OpenDevice(NonNull<sys::ibv_context>);
+
+pub fn device_at(local: SocketAddr) -> Outcome<OpenDevice> {
     let (host, _held) = (host_text(local), api::lock());
     // SAFETY: `host` outlives the call. The context is librdmacm's, and lives as long as the
     // process.
-    api::obtain("cannot find the RDMA device", |context| unsafe {
+    api::obtain("cannot open the RDMA device", |context| unsafe {
         sys::rpma_utils_get_ibv_context(host.as_ptr(), sys::RPMA_UTIL_IBV_CONTEXT_LOCAL, context)
     })
-}
-
-pub fn has_device(local: SocketAddr) -> bool {
-    !local.ip().is_loopback() && context_of(local).is_ok()
+    .map(OpenDevice)
 }
 
 impl Peer {
-    pub fn open(local: SocketAddr) -> Result<Rc<Self>> {
-        let context = context_of(local)?.as_ptr();
+    pub fn open(device: OpenDevice, local: IpAddr) -> Result<Rc<Self>> {
+        let (context, system) = (device.0.as_ptr(), System::real());
         let mut limits = sys::ibv_device_attr::default();
         // SAFETY: the context is live, and `limits` is the struct that the call fills.
         queried(unsafe { sys::ibv_query_device(context, &mut limits) })?;
         let mut port = sys::ibv_port_attr::default();
-        let number = port_number(local.ip()).clamp(1, limits.phys_port_cnt.max(1));
+        let number = port_number(&system, local)?.clamp(1, limits.phys_port_cnt.max(1));
         // SAFETY: likewise; the older struct that this symbol fills is a prefix of `port`.
         queried(unsafe { sys::ibv_query_port(context, number, (&raw mut port).cast()) })?;
         let mut on_demand_paging = 0;
@@ -66,18 +67,18 @@ impl Peer {
             )
         };
 
-        let folder = Path::new("/sys/class/infiniband").join(&name);
+        let facts =
+            rdma::Device::read(&system, &name).context(format_args!("cannot examine {name}"))?;
         let device = Device {
-            kind: match (transport, port.link_layer) {
-                (sys::IBV_TRANSPORT_IWARP, _) => "iWARP",
-                (_, LINK_LAYER_ETHERNET) => "RoCE",
-                _ => "InfiniBand",
-            },
-            software: is_software(&folder),
+            link: Some(LinkKind::of(
+                transport == sys::IBV_TRANSPORT_IWARP,
+                port.link_layer == LINK_LAYER_ETHERNET,
+            )),
+            software: facts.software,
             mtu: (1..=5)
                 .contains(&port.active_mtu)
                 .then(|| 128 << port.active_mtu),
-            numa_node: platform::System(folder.clone()).number("device/numa_node"),
+            numa_node: facts.numa_node,
             has_immediates: transport == sys::IBV_TRANSPORT_IB,
             longest_transfer: Some(port.max_msg_sz.into()).filter(|&bytes| bytes > 0),
             name: Some(name),
@@ -163,22 +164,8 @@ fn queried(status: i32) -> Result<()> {
 }
 
 /// Which port of its device carries the interface with this address.
-fn port_number(address: IpAddr) -> u8 {
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    let interface = interfaces
-        .iter()
-        .find(|interface| interface.ip() == address);
-    let index = interface.and_then(|interface| {
-        platform::System::real().number::<u8>(&format!("sys/class/net/{}/dev_port", interface.name))
-    });
-    index.unwrap_or(0).saturating_add(1)
-}
-
-/// Soft-RoCE and siw hang off a network interface, which may be a real one, and describe
-/// themselves.
-fn is_software(folder: &Path) -> bool {
-    let description = fs::read_to_string(folder.join("node_desc")).unwrap_or_default();
-    let is_virtual =
-        fs::canonicalize(folder).is_ok_and(|path| path.starts_with("/sys/devices/virtual"));
-    is_virtual || description.trim() == "rxe" || description.starts_with("Software iWARP")
+fn port_number(system: &System, ip: IpAddr) -> Result<u8> {
+    let addresses = rdma::host_addresses().context("cannot list this host's addresses")?;
+    let address = addresses.iter().find(|address| address.ip == ip);
+    Ok(address.map_or(1, |address| rdma::port_of(system, &address.interface)))
 }

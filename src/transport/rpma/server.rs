@@ -9,17 +9,20 @@ use std::{
 };
 
 use librpma_sys as sys;
+use rustix::event::EventfdFlags;
 
 use super::{
     Connections, address,
-    api::{self, Owned},
+    api::{self, Outcome, Owned},
     completions::SharedReceives,
     connection::{self, Connection, Mailboxes},
+    failure::Call,
     memory::{Mailbox, Slice},
     peer::Peer,
 };
 use crate::{
-    error::{Result, failure},
+    error::{Context, Kind, Result, failure},
+    pacer::LONGEST_PAUSE,
     patience::GoOn,
     protocol::{MAX_ANSWER, MAX_REQUEST, Range, Region},
     transport::{Device, Event, Listener, Queues, Seat, Transport, Work},
@@ -48,6 +51,14 @@ impl RpmaAddress {
     }
 }
 
+/// A client that is not accepted yet.
+struct Pending {
+    // First, so that the queue pair is gone before the mailboxes.
+    request: Owned<sys::rpma_conn_req>,
+    mailboxes: Mailboxes,
+    hello: Vec<u8>,
+}
+
 pub struct RpmaListener {
     // In the order in which they must go: queue pairs before the memory that they use.
     connections: Connections,
@@ -55,8 +66,11 @@ pub struct RpmaListener {
     endpoint: Owned<sys::rpma_ep>,
     slices: Vec<Slice>,
     peer: Rc<Peer>,
+    address: SocketAddr,
     door: RawFd,
     knocked: bool,
+    /// A client that there is no room for keeps the door readable, so it goes unwatched for a while.
+    lacked_room: Option<Instant>,
     queues: Queues,
 }
 
@@ -75,12 +89,13 @@ impl RpmaListener {
         let shared = (seats > 1)
             .then(|| SharedReceives::new(&peer, queues.receives * seats as u32))
             .transpose()?;
+        try_queues(&peer, address, queues, shared.as_ref())?;
         let slices = slices
             .iter()
             .map(|&slice| Slice::register(&peer, memory, slice, go_on))
             .collect::<Result<_>>()?;
 
-        let (host, port) = (address::host_text(address), address::port_text(address));
+        let (host, port) = (api::host_text(address), api::port_text(address));
         // SAFETY: the strings outlive the call, and the listener keeps the peer.
         let endpoint = unsafe {
             Owned::new(
@@ -91,14 +106,17 @@ impl RpmaListener {
                 },
             )
         };
-        let endpoint = endpoint.map_err(|error| match api::mentions(&error, libc::EADDRINUSE) {
-            true => failure!(
+        let endpoint = endpoint.map_err(|failure| match (failure.call, failure.errno) {
+            (_, Some(libc::EADDRINUSE)) => failure!(
                 EADDRINUSE,
                 "port={} is in use on {}; stop the other server, or choose another port",
                 address.port(),
                 address.ip()
             ),
-            false => error.advise("check serverip and port; ports below 1024 are root's"),
+            (Call::BindAddress, _) if !failure.lacks_descriptors() => failure
+                .error
+                .advise("check serverip and port; ports below 1024 are root's"),
+            _ => failure.error,
         })?;
         // SAFETY: the endpoint is live.
         let door = api::descriptor(|fd| unsafe { sys::rpma_ep_get_fd(endpoint.get(), fd) })?;
@@ -109,8 +127,10 @@ impl RpmaListener {
             endpoint,
             slices,
             peer,
+            address,
             door,
             knocked: false,
+            lacked_room: None,
             queues,
         })
     }
@@ -119,7 +139,7 @@ impl RpmaListener {
         &mut self,
         queues: Queues,
         shares_receives: bool,
-    ) -> Result<Owned<sys::rpma_conn_req>> {
+    ) -> Outcome<Owned<sys::rpma_conn_req>> {
         self.knocked = false;
         let config = connection::configure(
             queues,
@@ -127,14 +147,58 @@ impl RpmaListener {
         )?;
         // SAFETY: the endpoint and the configuration are live, and the listener outlives the
         // request.
-        let request = unsafe {
+        unsafe {
             Owned::new(
                 "cannot take a client's connection",
                 sys::rpma_conn_req_delete,
                 |request| sys::rpma_ep_next_conn_req(self.endpoint.get(), config.get(), request),
             )
+        }
+    }
+
+    /// All that a connection needs before it is accepted. `None` if no client is there after all.
+    fn prepare(&mut self) -> Result<Option<Pending>> {
+        let queues = self.queues;
+        let request = match self.next_request(queues, true) {
+            Ok(request) => request,
+            Err(failure) => {
+                return match (failure.call, failure.errno) {
+                    // Such as a change of address.
+                    (Call::TakeEvent, None | Some(libc::EAGAIN)) => Ok(None),
+                    // A request that its client has withdrawn gets the errno of queues that are too large.
+                    (Call::CreateQueuePair, Some(libc::EINVAL)) => {
+                        let shared = self.connections.shared.as_ref();
+                        match try_queues(&self.peer, self.address, queues, shared)? {
+                            true => log::warn!("a client gave up while it connected"),
+                            false => log::warn!(
+                                "a client gave up while it connected, or else: {}",
+                                failure.error
+                            ),
+                        }
+                        Ok(None)
+                    }
+                    _ => Err(failure.error),
+                };
+            }
         };
-        request.map_err(connection::blame_queue_sizes)
+        let own_receives = self.connections.shared.is_none();
+        let mailboxes = Mailboxes {
+            outbox: Mailbox::new(&self.peer, queues.sends, MAX_ANSWER)?,
+            inbox: own_receives
+                .then(|| Mailbox::new(&self.peer, queues.receives, MAX_REQUEST))
+                .transpose()?,
+        };
+        // SAFETY: the request is live.
+        let hello = unsafe {
+            connection::private_data(|data| {
+                sys::rpma_conn_req_get_private_data(request.get(), data)
+            })
+        }?;
+        Ok(Some(Pending {
+            request,
+            mailboxes,
+            hello,
+        }))
     }
 
     fn try_turn_away(&mut self, greeting: &[u8]) -> Result<()> {
@@ -156,6 +220,41 @@ impl RpmaListener {
     }
 }
 
+/// librpma takes two descriptors for a connection. Without the first it drops the request and tells
+/// the client nothing; without the second it hangs up on a client that may already be writing.
+fn check_room() -> Result<()> {
+    let spare = || rustix::event::eventfd(0, EventfdFlags::CLOEXEC);
+    let both = spare().and_then(|first| Ok((first, spare()?)));
+    both.map(drop)
+        .context("cannot accept a client")
+        .map_err(|cause| cause.of_kind(Kind::NeverStarted))
+}
+
+/// Makes one connection's queues and drops them, since a card may refuse sizes that are within the
+/// limits that it reports. False if there is no telling, for want of a route to its own address.
+fn try_queues(
+    peer: &Peer,
+    own: SocketAddr,
+    queues: Queues,
+    shared: Option<&SharedReceives>,
+) -> Result<bool> {
+    let config = connection::configure(queues, shared)?;
+    let what = format!(
+        "cannot make a connection's queues on {}, for {} sends and {} receives",
+        peer.name(),
+        queues.sends,
+        queues.receives
+    );
+    match connection::request(peer, own, &config, what) {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.call == Call::Resolve && !failure.lacks_descriptors() => {
+            log::info!("{}", failure.error);
+            Ok(false)
+        }
+        Err(failure) => Err(failure.error),
+    }
+}
+
 impl Transport for RpmaListener {
     #[inline]
     fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
@@ -168,21 +267,28 @@ impl Transport for RpmaListener {
     }
 
     fn wait(&mut self, limit: Duration) -> Result<()> {
-        let mut heard = None;
+        self.lacked_room
+            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
+        let door = self.lacked_room.is_none().then_some(self.door);
+        let (mut heard, mut knocked) = (None, false);
         let others = self
             .turned_away
             .iter()
             .map(|(connection, _)| connection.events);
         self.connections
-            .wait(limit, others.chain([self.door]), |readable| {
+            .wait(limit, others.chain(door), |readable| {
                 match readable == self.door {
-                    true => self.knocked = true,
+                    true => knocked = true,
                     false => heard = Some(readable),
                 }
             })?;
         self.turned_away.retain(|(connection, since)| {
             Some(connection.events) != heard && since.elapsed() < TIME_TO_HEAR
         });
+        if knocked && !self.knocked {
+            check_room().inspect_err(|_| self.lacked_room = Some(Instant::now()))?;
+            self.knocked = true;
+        }
         Ok(())
     }
 
@@ -201,41 +307,30 @@ impl Listener for RpmaListener {
     }
 
     fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
-        let queues = self.queues;
-        let request = match self.next_request(queues, true) {
-            // A request that its client has withdrawn gets the same errno as queues that are too large.
-            Err(cause)
-                if cause.message.contains("rdma_create_qp")
-                    && api::mentions(&cause, libc::EINVAL) =>
-            {
-                log::warn!("a client gave up while it connected, or else: {cause}");
-                return Ok(false);
-            }
-            // librpma's word for an event that is no client, such as a change of address.
-            Err(cause) if cause.errno == libc::EINVAL => return Ok(false),
-            request => request?,
-        };
-        let own_receives = self.connections.shared.is_none();
-        let mailboxes = Mailboxes {
-            outbox: Mailbox::new(&self.peer, queues.sends, MAX_ANSWER)?,
-            inbox: own_receives
-                .then(|| Mailbox::new(&self.peer, queues.receives, MAX_REQUEST))
-                .transpose()?,
-        };
-        // SAFETY: the request is live.
-        let hello = unsafe {
-            connection::private_data(|data| {
-                sys::rpma_conn_req_get_private_data(request.get(), data)
-            })
-        }?;
-        match Connection::start(
+        let prepared = self
+            .prepare()
+            .map_err(|cause| cause.of_kind(Kind::NeverStarted))?;
+        let Some(Pending {
             request,
             mailboxes,
-            queues,
-            &greet(&hello, self.slices[seat].region),
-        ) {
+            hello,
+        }) = prepared
+        else {
+            return Ok(false);
+        };
+        let greeting = greet(&hello, self.slices[seat].region);
+        match Connection::start(request, mailboxes, self.queues, &greeting) {
             Ok(connection) => self.connections.seats[seat] = Some(connection),
-            Err(cause) => log::warn!("a client was lost while it connected: {cause}"),
+            Err(failure) => match (failure.call, failure.errno) {
+                (Call::Accept, Some(libc::ENOMEM)) => {
+                    return Err(failure.error.of_kind(Kind::NeverStarted));
+                }
+                (Call::Accept, _) => {
+                    log::warn!("a client was lost while it connected: {}", failure.error)
+                }
+                // The client may have had the greeting.
+                _ => return Err(failure.error),
+            },
         }
         Ok(self.connections.seats[seat].is_some())
     }

@@ -3,11 +3,14 @@
 
 use std::{ops, os::fd::OwnedFd};
 
-use super::ring::{self, Broken, Consumer, Producer};
+use super::{
+    ring::{self, Broken, Consumer, Producer},
+    socket,
+};
 use crate::{
     error::{Error, Result, failure},
     protocol::Fields,
-    transport::Event,
+    transport::{Event, withdrawal},
     workspace::Mapping,
 };
 
@@ -22,7 +25,6 @@ pub enum End {
 
 /// What the handshake has yielded.
 pub struct Parts {
-    pub socket: OwnedFd,
     pub rings: Mapping,
     pub ring_slots: u32,
     pub own_bell: OwnedFd,
@@ -31,6 +33,7 @@ pub struct Parts {
 }
 
 pub struct Channel {
+    pub socket: OwnedFd,
     pub parts: Parts,
     producer: Producer,
     consumer: Consumer,
@@ -38,7 +41,8 @@ pub struct Channel {
     incoming: ops::Range<usize>,
     /// All work is done by the time it is posted; this is the ticket not yet reported.
     pub finished: Option<u64>,
-    pub peer_has_gone: bool,
+    peer_has_gone: bool,
+    peer_has_withdrawn: bool,
 }
 
 /// The size of the mapping that holds both rings: the requests', then the answers'.
@@ -47,7 +51,7 @@ pub fn rings_size(ring_slots: u32) -> u64 {
 }
 
 impl Channel {
-    pub fn new(end: End, parts: Parts) -> Self {
+    pub fn new(end: End, socket: OwnedFd, parts: Parts) -> Self {
         let words = ring::words_for(parts.ring_slots);
         let (requests, answers) = (0..words, words..2 * words);
         let (outgoing, incoming) = match end {
@@ -57,11 +61,13 @@ impl Channel {
         Self {
             producer: Producer::new(parts.ring_slots),
             consumer: Consumer::new(parts.ring_slots),
+            socket,
             parts,
             outgoing,
             incoming,
             finished: None,
             peer_has_gone: false,
+            peer_has_withdrawn: false,
         }
     }
 
@@ -108,12 +114,21 @@ impl Channel {
         });
         let ended = self.peer_has_gone || drained.is_err();
         if ended {
-            on_event(Event::Ended(drained.err().map(explain)));
+            let cause = drained.err().map(explain);
+            on_event(Event::Ended(
+                cause.or_else(|| self.peer_has_withdrawn.then(withdrawal)),
+            ));
         }
         (
             finished.iter().len() + drained.unwrap_or(0) + usize::from(ended),
             ended,
         )
+    }
+
+    /// The socket has become readable, which it does only as the peer leaves.
+    pub fn note_departure(&mut self) {
+        self.peer_has_withdrawn |= socket::has_withdrawn(&self.socket);
+        self.peer_has_gone = true;
     }
 
     pub fn may_sleep(&self) -> bool {

@@ -13,17 +13,18 @@ use rustix::fs::{FileType, SealFlags};
 use super::{
     Channels,
     channel::{Channel, End, Parts, rings_size},
-    handshake::{Knock, Offer},
+    handshake::{Knock, Offer, WITHDRAWAL},
     socket,
 };
 use crate::{
-    error::{Context, Error, Result, ensure, failure},
+    error::{Context, Error, Result, ensure, failure, try_again},
     patience::GoOn,
     protocol::{Greeting, Range},
     transport::{Buffers, Device, Event, Link, SERVER, Seat, Transport, Work, watch},
     workspace::Mapping,
 };
 
+const CHECK_SERVER: &str = "check that it is a fiorpma server";
 const CACHE_LINE: usize = 64;
 /// Beyond this many bytes of a write, the CPU prefetches by itself.
 const PREFETCHED: u64 = 512;
@@ -37,7 +38,7 @@ pub struct ShmLink {
 }
 
 impl ShmLink {
-    /// One attempt. `EAGAIN` means that another may succeed.
+    /// One attempt. Its error says whether to try again.
     pub fn connect(
         port: u16,
         hello: &[u8],
@@ -46,90 +47,37 @@ impl ShmLink {
     ) -> Result<(Self, Greeting)> {
         let socket = socket::connect(port)?;
         ensure!(
-            socket::is_same_user(&socket),
+            socket::is_same_user(&socket)?,
             EACCES,
             "the shm server on port={port} belongs to another user; run both ends as one user, or \
              choose another port"
         );
-        let gone = || {
-            failure!(
-                EAGAIN,
-                "the shm server on port={port} closed during the handshake"
-            )
-        };
-        socket::send(&socket, &Knock { sleeps, hello }.encode(), &[]).map_err(|_| gone())?;
-        watch::until_readable(socket.as_raw_fd(), go_on)?;
-        let received = socket::receive(&socket)
-            .ok()
-            .filter(|(packet, _)| !packet.is_empty());
-        let (packet, descriptors) = received.ok_or_else(gone)?;
-
-        let unusable = |cause: Error| {
-            cause
-                .within(format_args!("the shm server on port={port} is unusable"))
-                .advise("check that it is a fiorpma server, and `ulimit -n` here")
-        };
-        let offer = Offer::decode(&packet).map_err(unusable)?;
-        let greeting = Greeting::decode(offer.greeting)?;
-        let link = Self::map(socket, offer, &greeting, descriptors).map_err(unusable)?;
-        Ok((link, greeting))
-    }
-
-    fn map(
-        socket: OwnedFd,
-        offer: Offer<'_>,
-        greeting: &Greeting,
-        descriptors: Vec<OwnedFd>,
-    ) -> Result<Self> {
-        let [rings, workspace, own_bell, peer_bell] = <[OwnedFd; 4]>::try_from(descriptors)
-            .map_err(|got| failure!(EPROTO, "{} of its 4 descriptors came", got.len()))?;
-        ensure!(
-            greeting.region.length == offer.slice.length
-                && u32::from(greeting.slots) < offer.ring_slots,
-            EPROTO,
-            "its greeting contradicts its handshake"
-        );
-        let whole_rings = Range {
-            offset: 0,
-            length: rings_size(offer.ring_slots),
-        };
-        ensure!(
-            is_sealed(&rings),
-            EPROTO,
-            "its rings are not sealed against shrinking"
-        );
-        check_will_hold(&rings, whole_rings)?;
-        check_will_hold(&workspace, offer.slice)?;
-        for bell in [&own_bell, &peer_bell] {
-            rustix::io::ioctl_fionbio(bell, true).context("cannot use its eventfd")?;
-        }
-
-        let rings = Mapping::shared(rings.as_fd(), whole_rings).context("cannot map its rings")?;
-        rings.fault_in(whole_rings, &|| Ok(()))?;
-        let mapped = offer.to_map();
-        let workspace =
-            Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
-
-        let parts = Parts {
-            socket,
-            rings,
-            ring_slots: offer.ring_slots,
-            own_bell,
-            peer_bell,
-            peer_sleeps: offer.sleeps,
-        };
         let mut channels = Channels::new(1);
-        channels.seats[SERVER] = Some(Channel::new(End::Client, parts));
-        let slice = Range {
-            offset: offer.slice.offset - mapped.offset,
-            ..offer.slice
-        };
-        Ok(Self {
+        let joined = knock(&socket, port, Knock { sleeps, hello }, go_on).and_then(
+            |(packet, descriptors)| {
+                let unusable = |cause: Error| {
+                    cause.within(format_args!("cannot use the shm server on port={port}"))
+                };
+                let offer =
+                    Offer::decode(&packet).map_err(|cause| unusable(cause).advise(CHECK_SERVER))?;
+                let greeting = Greeting::decode(offer.greeting)?;
+                Ok((
+                    Shared::map(offer, &greeting, descriptors).map_err(unusable)?,
+                    greeting,
+                ))
+            },
+        );
+        // If this cannot be sent, the server has gone, or keeps the slice for nobody.
+        let (shared, greeting) =
+            joined.inspect_err(|_| _ = socket::send(&socket, WITHDRAWAL, &[]))?;
+        channels.seats[SERVER] = Some(Channel::new(End::Client, socket, shared.parts));
+        let link = Self {
             channels,
-            workspace,
-            slice,
+            workspace: shared.workspace,
+            slice: shared.slice,
             buffers: None,
-        })
+        };
+        Ok((link, greeting))
     }
 
     #[inline]
@@ -152,6 +100,91 @@ impl ShmLink {
     }
 }
 
+/// Sends the client's packet, and waits for the server's.
+fn knock(
+    socket: &OwnedFd,
+    port: u16,
+    knock: Knock<'_>,
+    go_on: GoOn<'_>,
+) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
+    let gone = || {
+        try_again!("the shm server on port={port} closed during the handshake; see its messages")
+    };
+    match socket::send(socket, &knock.encode(), &[]) {
+        Err(cause) if socket::is_hang_up(cause) => return Err(gone()),
+        sent => sent.context("cannot send the shm handshake")?,
+    }
+    watch::until_readable(socket.as_raw_fd(), go_on)?;
+    match socket::receive(socket) {
+        Ok((packet, _)) if packet.is_empty() => Err(gone()),
+        Err(cause) if socket::is_hang_up(cause) => Err(gone()),
+        received => received.context("cannot receive the shm server's memory"),
+    }
+}
+
+/// What the server has offered, checked and mapped.
+struct Shared {
+    parts: Parts,
+    workspace: Mapping,
+    slice: Range,
+}
+
+impl Shared {
+    fn map(offer: Offer<'_>, greeting: &Greeting, descriptors: Vec<OwnedFd>) -> Result<Self> {
+        let [rings, workspace, own_bell, peer_bell] = <[OwnedFd; 4]>::try_from(descriptors)
+            .map_err(|got| {
+                failure!(
+                    EPROTO,
+                    "{} of its 4 descriptors came; {CHECK_SERVER}",
+                    got.len()
+                )
+            })?;
+        ensure!(
+            greeting.region.length == offer.slice.length
+                && u32::from(greeting.slots) < offer.ring_slots,
+            EPROTO,
+            "its greeting contradicts its handshake; {CHECK_SERVER}"
+        );
+        let whole_rings = Range {
+            offset: 0,
+            length: rings_size(offer.ring_slots),
+        };
+        ensure!(
+            is_sealed(&rings),
+            EPROTO,
+            "its rings are not sealed against shrinking; {CHECK_SERVER}"
+        );
+        check_will_hold(&rings, whole_rings)?;
+        check_will_hold(&workspace, offer.slice)?;
+        for bell in [&own_bell, &peer_bell] {
+            rustix::io::ioctl_fionbio(bell, true).context("cannot use its eventfd")?;
+        }
+
+        let rings = Mapping::shared(rings.as_fd(), whole_rings).context("cannot map its rings")?;
+        rings.fault_in(whole_rings, &|| Ok(()))?;
+        let mapped = offer.to_map();
+        let workspace =
+            Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
+
+        let parts = Parts {
+            rings,
+            ring_slots: offer.ring_slots,
+            own_bell,
+            peer_bell,
+            peer_sleeps: offer.sleeps,
+        };
+        let slice = Range {
+            offset: offer.slice.offset - mapped.offset,
+            ..offer.slice
+        };
+        Ok(Self {
+            parts,
+            workspace,
+            slice,
+        })
+    }
+}
+
 fn is_sealed(file: &OwnedFd) -> bool {
     rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
 }
@@ -170,7 +203,7 @@ fn check_will_hold(file: &OwnedFd, part: Range) -> Result<()> {
     ensure!(
         holds,
         EPROTO,
-        "its memory is smaller than it says, or not sealed against shrinking"
+        "its memory is smaller than it says, or not sealed against shrinking; {CHECK_SERVER}"
     );
     Ok(())
 }

@@ -14,6 +14,9 @@ const VERSION: u8 = 1;
 
 pub const LONGEST_PACKET: usize = 512;
 
+/// All that follows the two packets, from a client that cannot take up the offer.
+pub const WITHDRAWAL: &[u8] = b"UNUSED";
+
 /// A ring holds the requests or answers that the slots allow, and a goodbye or a failure.
 pub const fn ring_slots_for(request_slots: u32) -> u32 {
     (request_slots + 1).next_power_of_two()

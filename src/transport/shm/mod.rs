@@ -24,7 +24,6 @@ const _: () = assert!(MAX_REQUEST <= ring::SLOT_BYTES);
 
 pub fn device() -> Device {
     Device {
-        kind: "shm",
         software: true,
         has_immediates: true,
         ..Device::default()
@@ -100,8 +99,8 @@ impl Channels {
         self.watch.clear();
         door.for_each(|socket| self.watch.add(socket, Source::Door));
         for (seat, channel) in self.seats.iter().enumerate() {
-            if let Some(Channel { parts, .. }) = channel {
-                self.watch.add(&parts.socket, Source::Socket(seat));
+            if let Some(Channel { socket, parts, .. }) = channel {
+                self.watch.add(socket, Source::Socket(seat));
                 self.watch.add(&parts.own_bell, Source::Bell(seat));
             }
         }
@@ -114,10 +113,9 @@ impl Channels {
             match source {
                 Source::Door => knocked = true,
                 Source::Bell(seat) => self.seats[seat].iter().for_each(Channel::silence_bell),
-                // Nothing is sent after the handshake, so a readable socket is a closed one.
                 Source::Socket(seat) => self.seats[seat]
                     .iter_mut()
-                    .for_each(|channel| channel.peer_has_gone = true),
+                    .for_each(Channel::note_departure),
             }
         }
         if wants_sleep {

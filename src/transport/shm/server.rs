@@ -5,7 +5,7 @@ use std::{
     collections::VecDeque,
     os::fd::{AsFd, OwnedFd},
     rc::Rc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::{event::EventfdFlags, io::Errno};
@@ -17,7 +17,8 @@ use super::{
     socket,
 };
 use crate::{
-    error::{Context, Result},
+    error::{Context, Kind, Result},
+    pacer::LONGEST_PAUSE,
     protocol::{Range, Region},
     transport::{Event, Listener, Queues, Seat, Transport, Work},
     workspace::{Mapping, Memory},
@@ -25,6 +26,8 @@ use crate::{
 
 /// So many may be connected and not yet have knocked. One more pushes out the oldest.
 const MOST_SILENT: usize = 64;
+
+const LEFT: &str = "a client left during its handshake";
 
 struct Visitor {
     socket: OwnedFd,
@@ -35,6 +38,8 @@ struct Visitor {
 pub struct ShmListener {
     channels: Channels,
     door: OwnedFd,
+    /// A client that cannot be accepted keeps the door readable, so it goes unwatched for a while.
+    accept_failed: Option<Instant>,
     silent: VecDeque<OwnedFd>,
     visitor: Option<Visitor>,
     memory: Rc<Memory>,
@@ -55,6 +60,7 @@ impl ShmListener {
         Ok(Self {
             channels: Channels::new(slices.len()),
             door: socket::listen(port)?,
+            accept_failed: None,
             silent: VecDeque::new(),
             visitor: None,
             memory,
@@ -64,13 +70,30 @@ impl ShmListener {
         })
     }
 
-    /// Takes in one more socket, and finds one that has knocked. Waits for none.
-    fn find_visitor(&mut self) {
+    fn accept(&mut self) -> Result<()> {
         match socket::accept(&self.door) {
-            Some(socket) if socket::is_same_user(&socket) => self.silent.push_back(socket),
-            Some(_) => log::warn!("turned away another user's process"),
-            None => {}
+            Ok(socket) if socket::is_same_user(&socket)? => self.silent.push_back(socket),
+            Ok(_) => log::warn!("turned away another user's process"),
+            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
+            Err(cause) => {
+                self.accept_failed = Some(Instant::now());
+                return Err(cause).context("cannot accept a client");
+            }
         }
+        Ok(())
+    }
+
+    /// Finds a socket that has knocked, or else takes in one more. Waits for none.
+    fn find_visitor(&mut self) -> Result<()> {
+        self.hear_knocks()?;
+        if self.visitor.is_none() {
+            self.accept()?;
+            self.hear_knocks()?;
+        }
+        Ok(())
+    }
+
+    fn hear_knocks(&mut self) -> Result<()> {
         if self.silent.len() > MOST_SILENT {
             self.silent.pop_front();
         }
@@ -80,7 +103,9 @@ impl ShmListener {
             };
             match socket::receive(&socket) {
                 Err(Errno::AGAIN) => self.silent.push_back(socket),
-                Err(cause) => log::info!("a client left during its handshake: {cause}"),
+                Err(cause) if socket::is_hang_up(cause) => log::info!("{LEFT}"),
+                Err(cause) => return Err(cause).context("cannot receive a client's handshake"),
+                Ok((packet, _)) if packet.is_empty() => log::info!("{LEFT}"),
                 Ok((packet, _)) => match Knock::decode(&packet) {
                     Some(Knock { sleeps, hello }) => {
                         self.visitor = Some(Visitor {
@@ -94,41 +119,14 @@ impl ShmListener {
                 },
             }
         }
-    }
-}
-
-impl Transport for ShmListener {
-    #[inline]
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        self.channels.post(seat, work, ticket)
-    }
-
-    #[inline]
-    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
-        Ok(self.channels.poll(on_event))
-    }
-
-    fn wait(&mut self, limit: Duration) -> Result<()> {
-        let knocked = self
-            .channels
-            .wait(limit, self.silent.iter().chain([&self.door]))?;
-        if knocked && self.visitor.is_none() {
-            self.find_visitor();
-        }
         Ok(())
     }
 
-    fn disconnect(&mut self, seat: Seat) {
-        self.channels.seats[seat] = None;
-    }
-}
-
-impl Listener for ShmListener {
-    fn has_visitor(&self) -> bool {
-        self.visitor.is_some()
-    }
-
-    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
+    fn make_offer(
+        &mut self,
+        seat: Seat,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool> {
         let Some(Visitor {
             socket,
             sleeps,
@@ -179,20 +177,61 @@ impl Listener for ShmListener {
             peer_bell.as_fd(),
             own_bell.as_fd(),
         ];
-        if let Err(cause) = socket::send(&socket, &offer.encode(), &descriptors) {
-            log::info!("a client left during its handshake: {cause}");
-            return Ok(false);
+        match socket::send(&socket, &offer.encode(), &descriptors) {
+            Err(cause) if socket::is_hang_up(cause) => {
+                log::info!("{LEFT}");
+                return Ok(false);
+            }
+            sent => sent.context("cannot send a client its memory")?,
         }
         let parts = Parts {
-            socket,
             rings,
             ring_slots: self.ring_slots,
             own_bell,
             peer_bell,
             peer_sleeps: sleeps,
         };
-        self.channels.seats[seat] = Some(Channel::new(End::Server, parts));
+        self.channels.seats[seat] = Some(Channel::new(End::Server, socket, parts));
         Ok(true)
+    }
+}
+
+impl Transport for ShmListener {
+    #[inline]
+    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        self.channels.post(seat, work, ticket)
+    }
+
+    #[inline]
+    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
+        Ok(self.channels.poll(on_event))
+    }
+
+    fn wait(&mut self, limit: Duration) -> Result<()> {
+        self.accept_failed
+            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
+        let door = self.accept_failed.is_none().then_some(&self.door);
+        let knocked = self.channels.wait(limit, self.silent.iter().chain(door))?;
+        if knocked && self.visitor.is_none() {
+            self.find_visitor()
+                .map_err(|cause| cause.of_kind(Kind::NeverStarted))?;
+        }
+        Ok(())
+    }
+
+    fn disconnect(&mut self, seat: Seat) {
+        self.channels.seats[seat] = None;
+    }
+}
+
+impl Listener for ShmListener {
+    fn has_visitor(&self) -> bool {
+        self.visitor.is_some()
+    }
+
+    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
+        self.make_offer(seat, greet)
+            .map_err(|cause| cause.of_kind(Kind::NeverStarted))
     }
 
     fn turn_away(&mut self, greeting: &[u8]) {

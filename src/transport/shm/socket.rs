@@ -10,17 +10,18 @@ use std::{
 use rustix::{
     io::Errno,
     net::{
-        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags,
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
         SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
         SocketType,
     },
 };
 
-use super::handshake::LONGEST_PACKET;
-use crate::error::{Context, Result, failure};
+use super::handshake::{LONGEST_PACKET, WITHDRAWAL};
+use crate::error::{Context, Result, failure, try_again};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+const MOST_DESCRIPTORS: usize = 4;
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS));
 
 fn open(port: u16) -> Result<(OwnedFd, SocketAddrUnix)> {
     let name = SocketAddrUnix::new_abstract_name(format!("fiorpma/{port}").as_bytes());
@@ -44,17 +45,16 @@ pub fn listen(port: u16) -> Result<OwnedFd> {
     }
 }
 
-pub fn accept(listener: &OwnedFd) -> Option<OwnedFd> {
-    net::accept_with(listener, FLAGS).ok()
+pub fn accept(listener: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    net::accept_with(listener, FLAGS)
 }
 
 pub fn connect(port: u16) -> Result<OwnedFd> {
     let (socket, name) = open(port)?;
     match net::connect(&socket, &name) {
-        Err(Errno::CONNREFUSED | Errno::AGAIN) => Err(failure!(
-            EAGAIN,
-            "no shm server is listening on port={port}"
-        )),
+        Err(Errno::CONNREFUSED | Errno::AGAIN) => {
+            Err(try_again!("no shm server is listening on port={port}"))
+        }
         outcome => outcome
             .context(format_args!("cannot connect to port={port}"))
             .map(|()| socket),
@@ -62,8 +62,14 @@ pub fn connect(port: u16) -> Result<OwnedFd> {
 }
 
 /// Abstract names have no permissions, so each end checks the other.
-pub fn is_same_user(socket: &OwnedFd) -> bool {
-    net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+pub fn is_same_user(socket: &OwnedFd) -> Result<bool> {
+    let peer = net::sockopt::socket_peercred(socket).context("cannot identify the other end")?;
+    Ok(peer.uid == rustix::process::geteuid())
+}
+
+/// Whether `cause` only means that the other end has closed its socket.
+pub fn is_hang_up(cause: Errno) -> bool {
+    matches!(cause, Errno::PIPE | Errno::CONNRESET)
 }
 
 pub fn send(
@@ -85,6 +91,17 @@ pub fn send(
     .map(drop)
 }
 
+/// Whether the last packet of a peer that is leaving is a withdrawal.
+pub fn has_withdrawn(socket: &OwnedFd) -> bool {
+    let mut packet = [0; WITHDRAWAL.len() + 1];
+    let length = match rustix::io::read(socket, &mut packet) {
+        // A peer that closes with the offer unread causes this error, ahead of what it has sent.
+        Err(Errno::CONNRESET) => rustix::io::read(socket, &mut packet),
+        length => length,
+    };
+    length.is_ok_and(|length| packet[..length] == *WITHDRAWAL)
+}
+
 /// An empty packet means that the peer has closed.
 pub fn receive(socket: &OwnedFd) -> rustix::io::Result<(Vec<u8>, Vec<OwnedFd>)> {
     let mut packet = vec![0; LONGEST_PACKET];
@@ -101,5 +118,10 @@ pub fn receive(socket: &OwnedFd) -> rustix::io::Result<(Vec<u8>, Vec<OwnedFd>)> 
         RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
         _ => None,
     });
-    Ok((packet, descriptors.flatten().collect()))
+    let descriptors: Vec<_> = descriptors.flatten().collect();
+    // The kernel drops the descriptors that this process has no room for, and only sets a flag.
+    if received.flags.contains(ReturnFlags::CTRUNC) && descriptors.len() < MOST_DESCRIPTORS {
+        return Err(Errno::MFILE);
+    }
+    Ok((packet, descriptors))
 }
