@@ -68,8 +68,3 @@ fn run(command: Command) -> Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
-
-/// Each item once, in the order of first appearance.
-fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    itertools::Itertools::unique(items.into_iter()).collect()
-}

@@ -1,8 +1,12 @@
 //! NUMA placement, and the CPU governor.
 
+use itertools::Itertools;
 use platform::{DAX_DEVICES, System};
 
-use super::{Finding, Level, rdma::Card};
+use super::{
+    finding::{Finding, Level},
+    rdma::Card,
+};
 
 const NODES: &str = "sys/devices/system/node";
 const POLICIES: &str = "sys/devices/system/cpu/cpufreq";
@@ -76,11 +80,8 @@ fn placement(system: &System, cards: &[(&str, u32)]) -> Vec<Finding> {
 pub fn governor(system: &System) -> Finding {
     const CHECK: &str = "cpu governor";
     let policies = system.list(POLICIES, "policy");
-    let governors = crate::distinct(
-        policies
-            .iter()
-            .filter_map(|policy| system.read(&format!("{POLICIES}/{policy}/scaling_governor"))),
-    );
+    let governor = |policy| system.read(&format!("{POLICIES}/{policy}/scaling_governor"));
+    let mut governors = policies.iter().filter_map(governor).unique();
     match governors.join(", ").as_str() {
         "" => Finding::ok(CHECK, "none: this kernel does not set the CPUs' speed"),
         "performance" => Finding::ok(CHECK, "performance"),

@@ -1,6 +1,6 @@
 //! The limits on descriptors and on address space.
 
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
 use crate::units::Size;
 
 /// The usual limit, which is enough for a server's 256 connections.

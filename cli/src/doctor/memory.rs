@@ -7,7 +7,7 @@ use rustix::{
     process::{Resource, getrlimit},
 };
 
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
 use crate::units::Size;
 
 /// The built-in plan's largest workspace, and as much again for buffers and queues.

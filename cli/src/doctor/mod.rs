@@ -1,6 +1,7 @@
 //! `fiorpma doctor`: what on this host stops a run, or would spoil its figures.
 
 mod cpu;
+mod finding;
 mod limits;
 mod memory;
 mod rdma;
@@ -9,11 +10,12 @@ mod software;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use itertools::Itertools;
 use platform::System;
-use serde::Serialize;
 use serde_json::json;
 
 use crate::{console::print, fio::Fio, interrupt, units::counted};
+use finding::Level;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,51 +24,6 @@ pub struct Options {
     json: bool,
     #[command(flatten)]
     fio: Fio,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    /// Some kind of run is not possible here.
-    Note,
-    /// Some runs will fail, or give poor figures.
-    Warning,
-    /// Nothing can run.
-    Error,
-}
-
-#[derive(Debug, Serialize)]
-struct Finding {
-    check: &'static str,
-    level: Level,
-    message: String,
-    remedy: Option<String>,
-}
-
-impl Finding {
-    fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            check,
-            level: Level::Ok,
-            message: message.into(),
-            remedy: None,
-        }
-    }
-
-    fn new(
-        level: Level,
-        check: &'static str,
-        message: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
-        Self {
-            check,
-            level,
-            message: message.into(),
-            remedy: Some(remedy.into()),
-        }
-    }
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -86,12 +43,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     findings.extend(cpu::numa(&system, &cards));
     findings.push(cpu::governor(&system));
 
-    let count = |level| {
-        findings
-            .iter()
-            .filter(|finding| finding.level == level)
-            .count()
-    };
+    let count = |level| findings.iter().filter(|it| it.level == level).count();
     let can_run = count(Level::Error) == 0;
     if options.json {
         print(&format!(
@@ -110,7 +62,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         );
         print(&format!(
             "{}\n{verdict}: {errors}, {warnings}.\n",
-            String::from_iter(findings.iter().map(lines))
+            findings.iter().format("")
         ))?;
     }
     Ok(if can_run {
@@ -120,29 +72,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     })
 }
 
-fn lines(
-    Finding {
-        check,
-        level,
-        message,
-        remedy,
-    }: &Finding,
-) -> String {
-    let remedy = remedy
-        .as_ref()
-        .map(|remedy| format!("{:25}-> {remedy}\n", ""))
-        .unwrap_or_default();
-    format!(
-        "{:8} {check:15} {message}\n{remedy}",
-        format!("{level:?}").to_lowercase()
-    )
-}
-
 #[cfg(test)]
 mod testing {
     use std::{fs, os::unix::fs::symlink};
 
-    use super::*;
+    use super::{finding::Finding, *};
 
     /// A host described by its files. Contents that start with "-> " make a link.
     pub fn host(files: &[(&str, &str)]) -> (tempfile::TempDir, System) {
@@ -162,7 +96,7 @@ mod testing {
     #[track_caller]
     pub fn assert_found(findings: &[Finding], level: Level, words: &[&str]) {
         let found = |finding: &Finding| {
-            finding.level == level && words.iter().all(|word| lines(finding).contains(word))
+            finding.level == level && words.iter().all(|word| finding.to_string().contains(word))
         };
         assert!(
             findings.iter().any(found),

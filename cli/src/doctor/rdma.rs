@@ -3,12 +3,13 @@
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use platform::{
     System,
     rdma::{self, Address, Device, LinkKind, Obstacle, Port, PortState},
 };
 
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
 
 const LARGEST_MTU: u32 = 4096;
 
@@ -87,7 +88,11 @@ pub fn check(cards: &[Card]) -> Vec<Finding> {
             remedy,
         )];
     }
-    let obstacles = crate::distinct(cards.iter().flat_map(|card| &card.obstacles));
+    let obstacles = cards
+        .iter()
+        .flat_map(|card| &card.obstacles)
+        .unique()
+        .collect_vec();
     let mut findings = Vec::from_iter(obstacles.into_iter().map(|obstacle| {
         Finding::new(
             Level::Warning,

@@ -4,7 +4,7 @@ use std::process;
 
 use anyhow::Result;
 
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
 use crate::fio::{Fio, Host, probe};
 
 const CLASSIC_NAMES: [&str; 4] = [
