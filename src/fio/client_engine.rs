@@ -275,7 +275,7 @@ impl<L: Link> Engine for ClientEngine<L> {
         Ok(())
     }
 
-    fn prepare(&mut self, _: Io) -> bool {
+    fn prepare(&mut self, _: Job, _: Io) -> bool {
         true
     }
 

@@ -45,7 +45,7 @@ pub trait Engine {
     fn open(&mut self, job: Job, file: File) -> Result<()>;
 
     /// False if the job is over.
-    fn prepare(&mut self, io: Io) -> bool;
+    fn prepare(&mut self, job: Job, io: Io) -> bool;
 
     fn queue(&mut self, job: Job, io: Io) -> Result<Queued>;
 

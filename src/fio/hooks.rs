@@ -181,7 +181,7 @@ pub unsafe extern "C" fn open_file(td: *mut u8, file: *mut u8) -> c_int {
 pub unsafe extern "C" fn prep(td: *mut u8, io_u: *mut u8) -> c_int {
     // SAFETY: see the module's contract.
     let (mut call, io) = unsafe { (Call::of(td), Io::new(Job::confirmed(td), io_u)) };
-    if call.engine(|_, engine| Ok(engine.prepare(io))) == Some(false) {
+    if call.engine(|job, engine| Ok(engine.prepare(job, io))) == Some(false) {
         call.job.stop();
         return 1;
     }

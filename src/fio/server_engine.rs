@@ -288,8 +288,8 @@ impl<L: Listener> Engine for ServerEngine<L> {
         Ok(())
     }
 
-    fn prepare(&mut self, io: Io) -> bool {
-        if io.direction() == Direction::Sync {
+    fn prepare(&mut self, job: Job, io: Io) -> bool {
+        if io.direction() == Direction::Sync && job.is_stopping() {
             return true;
         }
         // fio holds a job to any inherited rate by the bytes that it queues.
