@@ -2,7 +2,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client librpma_apm_server
 
 # Runs each test binary inside the guest. In every test target, T=NAME picks tests by name.
-GUEST_TEST := cargo --config 'target."cfg(unix)".runner=["lab/guest"]' test
+GUEST_TEST := cargo --config 'target."cfg(unix)".runner=["tests/lab/guest"]' test
 GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=1
 
 # Tests that poll need every core, and apt runs one at a time.
@@ -13,7 +13,7 @@ all: plugin
 
 # The plugin must not inherit features from the other members' dependencies. platform is its own, and has run's helper.
 plugin:
-	cargo build --release --package fiorpma --package platform || { lab/install-packages --check build; exit 1; }
+	cargo build --release --package fiorpma --package platform || { tests/lab/install-packages --check build; exit 1; }
 	@for name in $(CLASSIC_NAMES); do [ -L "$(RELEASE)/$$name" ] || ln -s libfiorpma.so "$(RELEASE)/$$name"; done
 
 .PHONY: cli
@@ -39,11 +39,11 @@ test-install: need-run-deb-install all
 	@packaging/check
 
 need-%:
-	@lab/install-packages build $(subst -, ,$*)
+	@tests/lab/install-packages build $(subst -, ,$*)
 
 .PHONY: run
 run: need-run plugin
-	@tools/run-local
+	@packaging/run-local
 
 .PHONY: test test-host test-guest
 test: need-run-guest test-host test-guest
@@ -63,7 +63,7 @@ test-large: need-run-guest plugin
 .PHONY: test-random
 test-random: need-run-guest plugin
 	SEEDS=$(or $(SEEDS),0..500) cargo test --test e2e random_jobs
-	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo --config 'target."cfg(unix)".runner=["lab/guest", "env", "SEEDS=$(or $(SEEDS),0..50)"]' \
+	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo --config 'target."cfg(unix)".runner=["tests/lab/guest", "env", "SEEDS=$(or $(SEEDS),0..50)"]' \
 		test --test e2e random_jobs
 
 WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
@@ -72,7 +72,7 @@ WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
 compat: need-run-guest-compat plugin
 	@command -v micromamba > /dev/null || echo 'fio 3.41 comes from conda-forge: without micromamba it goes untested.'
 	cargo test --workspace --test compat --test releases -- --ignored --skip on_rdma $(WITHOUT_CONDA) $(T)
-	builds=$$(lab/fio-builds) && cargo --config "target.'cfg(unix)'.runner=['lab/guest', 'env', 'LAB_FIO_BUILDS=$$builds']" \
+	builds=$$(tests/lab/fio-builds) && cargo --config "target.'cfg(unix)'.runner=['tests/lab/guest', 'env', 'LAB_FIO_BUILDS=$$builds']" \
 		test --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(WITHOUT_CONDA) $(T)
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
@@ -100,17 +100,17 @@ simulate: need-build
 # Ten minutes a target, or FUZZ_SECONDS. T=NAME picks one target.
 .PHONY: fuzz
 fuzz: need-fuzz
-	fuzz/run $(T)
+	tests/fuzz/run $(T)
 
 .PHONY: lint
 lint: need-lint-fuzz
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
-ifneq ($(wildcard fuzz/Cargo.toml),)
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir $(dir $(RELEASE)) --all-targets -- -D warnings
+ifneq ($(wildcard tests/fuzz/Cargo.toml),)
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
+	cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir $(dir $(RELEASE)) --all-targets -- -D warnings
 endif
-	lab/lint-scripts
+	tests/lab/lint-scripts
 
 .PHONY: clean
 clean:

@@ -22,7 +22,7 @@ def measure_in_guest(
     """Boot once, and return the guest's description and the results."""
     runs = sum(len(row.runs) * row.rounds(settings.rounds) for row in rows)
     seconds = BOOT_SECONDS + round(runs * (SLACK_SECONDS + 10 * settings.seconds))
-    command = [str(ROOT / "lab/guest"), "/usr/bin/python3", "-B"]
+    command = [str(ROOT / "tests/lab/guest"), "/usr/bin/python3", "-B"]
     command += [str(Path(__file__).resolve().with_name("main.py")), "--as-guest"]
     command += [f"--serverip={ADDRESS}", *settings.arguments_for(rows)]
     environment = {"LAB_KERNEL": KERNELS[kernel], "LAB_TIMEOUT": str(seconds)}

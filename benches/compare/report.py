@@ -15,7 +15,7 @@ from rig import describe_machine
 from stats import Summary
 from tables import cells, table
 
-SAMPLE = Path(__file__).parents[2] / "cli/tests/results-v1-rdma"
+SAMPLE = Path(__file__).parents[2] / "crates/cli/tests/results-v1-rdma"
 POINT = "gpspm-polling-bs{}-t1-d4-b1-r30-random-rate0-load0-auto"
 ROUNDS = 3
 

@@ -101,9 +101,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def classic_fio() -> Path:
     # It may have to build fio and ask for a password, so it keeps the terminal.
-    done = subprocess.run([ROOT / "lab/fio-builds"], stdout=subprocess.PIPE, text=True)
+    done = subprocess.run([ROOT / "tests/lab/fio-builds"], stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        raise RunFailed("lab/fio-builds failed; name a fio of your own with --fio")
+        raise RunFailed("tests/lab/fio-builds failed; name a fio of your own with --fio")
     return Path(done.stdout.strip()) / "fio-classic"
 
 

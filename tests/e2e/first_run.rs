@@ -18,7 +18,7 @@ fn one_command_line_runs_both_ends_on_shm() {
 #[test]
 fn make_run_picks_a_transport_and_says_which() {
     let lab = Lab::new();
-    let script = lab.program(checkout().join("tools/run-local"));
+    let script = lab.program(checkout().join("packaging/run-local"));
     let script = script.env("CARGO_TARGET_DIR", release_folder().parent().unwrap());
     let script = script.env("FIORPMA_PORT", lab.port().to_string());
     let run = script.arg("--output-format=json").run().succeeded();

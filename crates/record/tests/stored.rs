@@ -8,7 +8,7 @@ const NEW_KEYS: &str =
     r#","medium":null,"flushes_skipped":null,"caveat":null,"apm_persistent":null"#;
 
 fn stored(end: &str) -> String {
-    let runs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../cli/tests/results-v1-rdma/runs");
+    let runs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../cli/tests/results-v1-rdma/runs");
     let run = runs.join("apm-blocking-bs4096-t1-d4-b1-r30-random-rate0-load0-auto/1");
     fs::read_to_string(run.join(format!("{end}.report.0.json"))).unwrap()
 }

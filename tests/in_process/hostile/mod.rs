@@ -1,5 +1,5 @@
 //! What a broken peer can send, and what must hold all the same. Each function here makes a peer
-//! out of arbitrary bytes. The property tests and `fuzz/` both run them.
+//! out of arbitrary bytes. The property tests and `tests/fuzz/` both run them.
 
 pub mod allocations;
 mod draw;

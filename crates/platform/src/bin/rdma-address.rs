@@ -1,4 +1,4 @@
-//! Prints "DEVICE ADDRESS" for each address of each active RDMA port, for `tools/run-local`.
+//! Prints "DEVICE ADDRESS" for each address of each active RDMA port, for `packaging/run-local`.
 
 use std::io::{self, Write};
 

@@ -1,4 +1,4 @@
-//! What only `lab/guest` has.
+//! What only `tests/lab/guest` has.
 
 use crate::output_of;
 use std::{

@@ -31,5 +31,5 @@ private_apt() {
     -o APT::Sandbox::User="$(id -un)" -o Acquire::Retries=3 -o Acquire::Languages=none "${@:2}"
 }
 
-# need GROUP...: install what is missing from these groups of lab/packages.
+# need GROUP...: install what is missing from these groups of tests/lab/packages.
 need() { "$lab/install-packages" "$@"; }

@@ -10,7 +10,10 @@ use std::{
 
 /// The top folder of the source tree.
 pub fn checkout() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .unwrap()
 }
 
 /// `target/release`, with the plugin and its links up to date.
@@ -33,10 +36,10 @@ pub fn library() -> PathBuf {
     release_folder().join("libfiorpma.so")
 }
 
-/// The folder that `lab/fio-builds` prints. `make compat` hands it to the guest, which cannot build it.
+/// The folder that `tests/lab/fio-builds` prints. `make compat` hands it to the guest, which cannot build it.
 pub fn fio_builds() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let build = || output_of(&mut Command::new(checkout().join("lab/fio-builds")));
+        let build = || output_of(&mut Command::new(checkout().join("tests/lab/fio-builds")));
         let folder = env::var("LAB_FIO_BUILDS").unwrap_or_else(|_| build());
         folder.trim_end().into()
     });

@@ -32,7 +32,7 @@ impl Fio {
         }
     }
 
-    /// Uses one of `lab/fio-builds`, such as `3.39` or `classic`, in place of the installed fio.
+    /// Uses one of `tests/lab/fio-builds`, such as `3.39` or `classic`, in place of the installed fio.
     pub fn release(mut self, release: &str) -> Self {
         self.program = fio_builds().join(format!("fio-{release}"));
         self

@@ -1,6 +1,6 @@
 //! Runs real fio with the release plugin, for end-to-end tests.
 //!
-//! The same test runs on `shm` on the host and on `rdma` inside `lab/guest`. Whatever goes wrong,
+//! The same test runs on `shm` on the host and on `rdma` inside `tests/lab/guest`. Whatever goes wrong,
 //! a missed deadline included, is a panic that shows the job file and all that fio printed.
 //!
 //! ```no_run
