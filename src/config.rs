@@ -1,7 +1,7 @@
 //! Options in, a validated [`Config`] out.
 #![forbid(unsafe_code)]
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{ffi::CStr, net::SocketAddr, path::PathBuf, time::Duration};
 
 use crate::{
     client::{Method, Persist},
@@ -39,6 +39,16 @@ pub fn word<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static s
 pub struct ClassicName {
     pub side: Side,
     pub method: Method,
+}
+
+impl ClassicName {
+    pub fn of(engine_name: &CStr) -> Option<Self> {
+        let name = engine_name.to_str().ok()?.strip_prefix("librpma_")?;
+        let (method, side) = name.split_once('_')?;
+        let (_, side) = SIDES.into_iter().find(|&(word, _)| word == side)?;
+        let (_, method) = METHODS.into_iter().find(|&(word, _)| word == method)?;
+        Some(Self { side, method })
+    }
 }
 
 /// Which job this is.

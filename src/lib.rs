@@ -7,7 +7,7 @@ pub mod client;
 pub mod config;
 pub mod counters;
 pub mod error;
-mod fio;
+mod job;
 pub mod limits;
 pub mod options;
 pub mod pacer;
@@ -18,20 +18,18 @@ pub mod server;
 pub mod transport;
 pub mod workspace;
 
-use client::Method::{Apm, Gpspm};
-use fio::Ops;
-use options::Side::{Client, Server};
+use fio_abi::Ops;
 
 #[unsafe(no_mangle)]
 static ioengine: Ops = Ops::new(c"fiorpma");
 #[unsafe(no_mangle)]
-static librpma_gpspm_client: Ops = Ops::classic(c"librpma_gpspm_client", Client, Gpspm);
+static librpma_gpspm_client: Ops = Ops::new(c"librpma_gpspm_client");
 #[unsafe(no_mangle)]
-static librpma_gpspm_server: Ops = Ops::classic(c"librpma_gpspm_server", Server, Gpspm);
+static librpma_gpspm_server: Ops = Ops::new(c"librpma_gpspm_server");
 #[unsafe(no_mangle)]
-static librpma_apm_client: Ops = Ops::classic(c"librpma_apm_client", Client, Apm);
+static librpma_apm_client: Ops = Ops::new(c"librpma_apm_client");
 #[unsafe(no_mangle)]
-static librpma_apm_server: Ops = Ops::classic(c"librpma_apm_server", Server, Apm);
+static librpma_apm_server: Ops = Ops::new(c"librpma_apm_server");
 
 static ENGINES: [&Ops; 5] = [
     &ioengine,
@@ -46,7 +44,7 @@ static ENGINES: [&Ops; 5] = [
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
-        fio::load(&ENGINES);
+        fio_abi::load::<job::Fiorpma>(&ENGINES);
     }
     on_load
 };

@@ -9,7 +9,6 @@ use super::Conditions;
 use crate::{
     config::{Carrier, Config, METHODS, PERSISTS, Role, SIDES, WIRES, word},
     counters::Counters,
-    error::Error,
     pacer::Polling,
     protocol::Wire,
     transport::rpma,
@@ -29,7 +28,7 @@ pub fn record(
     job: &Identity,
     config: &Config,
     outcome: Option<&(Conditions, Counters)>,
-    error: Option<&Error>,
+    error: Option<&str>,
 ) -> Record {
     let (system, names) = (System::real(), rustix::system::uname());
     let conditions = outcome.map(|(conditions, _)| conditions);
@@ -42,7 +41,7 @@ pub fn record(
             role: word(&SIDES, config.side()).into(),
             host: names.nodename().to_string_lossy().into(),
             started: humantime::format_rfc3339_seconds(job.started).to_string(),
-            error: error.map(|error| error.message.clone()),
+            error: error.map(String::from),
         },
         machine: Some(Hardware {
             cpus: job.cpus,

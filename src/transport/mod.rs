@@ -5,7 +5,7 @@ mod send_queue;
 pub mod shm;
 mod watch;
 
-use std::{ptr::NonNull, time::Duration};
+use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8, time::Duration};
 
 use platform::rdma::LinkKind;
 pub use send_queue::SendQueue;
@@ -141,34 +141,38 @@ pub fn withdrawal() -> Error {
     .of_kind(Kind::NeverStarted)
 }
 
-/// A client's I/O buffers, which belong to someone else.
-#[derive(Clone, Copy, Debug)]
+/// A client's I/O buffers. A part that is under I/O must be left alone until that I/O is done.
+#[derive(Clone)]
 pub struct Buffers {
     start: NonNull<u8>,
     length: usize,
+    _owner: Rc<dyn AsRef<[AtomicU8]>>,
 }
 
 impl Buffers {
-    /// # Safety
-    /// The memory must stay valid for reads and writes until the transport that gets it is
-    /// dropped, and a part under I/O must be left alone until that I/O is done.
-    pub unsafe fn new(start: NonNull<u8>, length: usize) -> Self {
-        Self { start, length }
+    pub fn new(owner: impl AsRef<[AtomicU8]> + 'static) -> Self {
+        let owner = Rc::new(owner);
+        let bytes = (*owner).as_ref();
+        Self {
+            start: NonNull::from(bytes).cast(),
+            length: bytes.len(),
+            _owner: owner,
+        }
     }
 
-    pub fn address(self) -> usize {
+    pub fn address(&self) -> usize {
         self.start.addr().get()
     }
 
     /// Where the bytes at `address` lie in the buffers, if they all do.
-    pub fn offset_of(self, address: usize, length: u64) -> Option<usize> {
+    pub fn offset_of(&self, address: usize, length: u64) -> Option<usize> {
         let offset = address.checked_sub(self.address())?;
         self.holds(offset, length).then_some(offset)
     }
 
     /// The bytes at `offset`. Panics unless they all lie in the buffers.
     #[inline]
-    fn at(self, offset: usize, length: u64) -> NonNull<u8> {
+    fn at(&self, offset: usize, length: u64) -> NonNull<u8> {
         assert!(
             self.holds(offset, length),
             "an I/O lies outside the buffers"
@@ -177,7 +181,7 @@ impl Buffers {
         unsafe { self.start.add(offset) }
     }
 
-    fn holds(self, offset: usize, length: u64) -> bool {
+    fn holds(&self, offset: usize, length: u64) -> bool {
         let offset = offset as u64;
         Range { offset, length }.fits_in(self.length as u64)
     }

@@ -111,9 +111,9 @@ fn faults_in_fio_3_41_on_shm() {
 #[test]
 #[ignore = "make compat"]
 fn the_layout_tool_reproduces_the_row_of_3_33() {
-    let mut tool = Command::new(checkout().join("tools/layout-row"));
+    let mut tool = Command::new(checkout().join("crates/fio-abi/layout-row"));
     let measured = harness::output_of(tool.arg(fio_builds().join("../fio-3.33")));
-    let table = fs::read_to_string(checkout().join("src/fio/layouts.csv")).unwrap();
+    let table = fs::read_to_string(checkout().join("crates/fio-abi/layouts.csv")).unwrap();
     let known = table.lines().find(|row| row.starts_with("3.33,"));
     assert_eq!(Some(measured.trim_end()), known);
 }

@@ -29,8 +29,8 @@ fn run_as(lab: &Lab, release: &str) -> Outcome {
 
 const REMEDY: [&str; 3] = [
     "from 3.19 to 3.4",
-    "tools/layout-row",
-    "src/fio/layouts.csv",
+    "crates/fio-abi/layout-row",
+    "crates/fio-abi/layouts.csv",
 ];
 
 #[test]
@@ -55,7 +55,7 @@ fn a_fio_with_another_releases_interface_is_refused_on_shm() {
 #[test]
 fn a_field_that_is_not_where_the_layout_has_it_is_noticed_on_shm() {
     let lab = Lab::new();
-    let table = include_str!("../../src/fio/layouts.csv");
+    let table = include_str!("../../crates/fio-abi/layouts.csv");
     let release = lab
         .shell("fio --version")
         .replace("fio-", "")

@@ -127,7 +127,7 @@ fn run(case: Case) -> Counters {
 fn drive(port: u16, case: Case, clock: &RealClock) {
     let (hello, sleeps) = (settings::hello(case.offer), case.polling.sleeps());
     let (mut link, greeting) = ShmLink::connect(port, &hello, sleeps, &|| Ok(())).unwrap();
-    let _buffers = shm::register(&mut link, u64::from(case.depth) * BLOCK);
+    shm::register(&mut link, u64::from(case.depth) * BLOCK);
     let settings = client::Settings {
         depth: case.depth,
         cq_mod: SendQueue::default_cq_mod(case.depth),

@@ -25,7 +25,7 @@ const FLUSH_READ: u64 = 8;
 pub struct RpmaLink {
     // First, so that the queue pair is gone before any memory that it uses.
     connections: Connections,
-    buffers: Option<(Buffers, Registration)>,
+    buffers: Option<(Registration, Buffers)>,
     /// Where APM's reads land.
     scrap: Mailbox,
     workspace: Owned<sys::rpma_mr_remote>,
@@ -107,7 +107,7 @@ impl Transport for RpmaLink {
         let (local, buffer, range) = match work {
             Work::Send(_) | Work::Probe => return connection.post(work, ticket),
             Work::Write { buffer, range, .. } | Work::Read { buffer, range } => {
-                let (buffers, registration) = self
+                let (registration, buffers) = self
                     .buffers
                     .as_ref()
                     .expect("buffers are registered before any I/O");
@@ -175,7 +175,7 @@ impl Link for RpmaLink {
     }
 
     fn register(&mut self, buffers: Buffers, _: GoOn<'_>) -> Result<()> {
-        self.buffers = Some((buffers, Registration::of_buffers(&self.peer, buffers)?));
+        self.buffers = Some((Registration::of_buffers(&self.peer, &buffers)?, buffers));
         Ok(())
     }
 }

@@ -54,9 +54,9 @@ impl Registration {
         })
     }
 
-    pub fn of_buffers(peer: &Rc<Peer>, buffers: Buffers) -> Result<Self> {
+    pub fn of_buffers(peer: &Rc<Peer>, buffers: &Buffers) -> Result<Self> {
         let usage = sys::RPMA_MR_USAGE_WRITE_SRC | sys::RPMA_MR_USAGE_READ_DST;
-        // SAFETY: `Buffers` outlive the transport that gets them.
+        // SAFETY: the link keeps the buffers, and drops the registration first.
         unsafe {
             Self::new(
                 peer,

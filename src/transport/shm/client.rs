@@ -95,7 +95,10 @@ impl ShmLink {
     /// The two ends of a copy, both checked.
     #[inline]
     fn locate(&self, buffer: usize, range: Range) -> (NonNull<u8>, NonNull<u8>) {
-        let buffers = self.buffers.expect("buffers are registered before any I/O");
+        let buffers = self
+            .buffers
+            .as_ref()
+            .expect("buffers are registered before any I/O");
         (buffers.at(buffer, range.length), self.in_slice(range))
     }
 }

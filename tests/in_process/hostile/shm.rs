@@ -6,6 +6,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::fs::FileExt,
     },
+    sync::atomic::AtomicU8,
     sync::atomic::{AtomicU64, Ordering},
     thread,
     time::Duration,
@@ -66,14 +67,10 @@ pub fn server<M: Medium>(
     (port, Server::new(listener, medium(workspace), settings))
 }
 
-/// Gives `link` zeroed buffers, which last as long as the mapping that is returned.
-pub fn register(link: &mut ShmLink, length: u64) -> Mapping {
-    let mapping = Mapping::private(length).unwrap();
-    let start = mapping.at(settings::range(0, length));
-    // SAFETY: the link uses the buffers only within calls that the holder of the mapping makes.
-    let buffers = unsafe { Buffers::new(start, length as usize) };
+/// Gives `link` buffers that are full of ones.
+pub fn register(link: &mut ShmLink, length: u64) {
+    let buffers = Buffers::new(Vec::from_iter((0..length).map(|_| AtomicU8::new(u8::MAX))));
     link.register(buffers, &|| Ok(())).unwrap();
-    mapping
 }
 
 /// The server flushes nothing outside the client's slice, and its memory cannot be resized.
@@ -191,8 +188,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let offer = Offer::decode(&packet).unwrap();
     assert!(fault < 20 && draw::lies_in(offer.slice, FILE_SIZE));
 
-    let buffers = register(&mut link, FILE_SIZE);
-    (buffers.words().iter()).for_each(|word| word.store(u64::MAX, Ordering::Relaxed));
+    register(&mut link, FILE_SIZE);
     let settings = settings::client(Persist::Write);
     let mut client = Client::new(link, settings, greeting.within(offered));
     let answers = &rings.words()[ring::words_for(offer.ring_slots)..];

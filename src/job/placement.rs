@@ -1,10 +1,11 @@
 //! Where a server's workspace lies, from fio's `filename`, `offset` and `size`.
-#![forbid(unsafe_code)]
 
+use fio_abi::{File, Job};
 use platform::System;
 
-use super::{io::File, job::Job};
+use super::{console, end, siblings::siblings};
 use crate::{
+    config::ClassicName,
     error::{Error, Result, ensure},
     protocol::{BackingKind, Range},
     workspace::{Claim, Family, Sharing, Source, Workspace},
@@ -13,19 +14,19 @@ use crate::{
 const DEFAULT_DRAM: u64 = 64 << 20;
 
 /// What `filename` names, or `None` for DRAM, and the size from which fio is to pick a part.
-pub fn find_source(job: Job, file: File) -> Result<(Option<Source>, u64)> {
-    let is_dram = match job.text(c"filename") {
+pub fn find_source(job: &Job, file: &File) -> Result<(Option<Source>, u64)> {
+    let is_dram = match job.option(c"filename").text() {
         Some(name) => name.trim().eq_ignore_ascii_case("malloc"),
-        None => !job.is_set(c"filename_format") && !job.is_set(c"directory"),
+        None => !job.option(c"filename_format").is_given() && !job.option(c"directory").is_given(),
     };
     if is_dram {
         // Fresh memory has no outside, and an offset from [global] is meant for the client.
-        job.set(c"offset", 0);
-        job.set(c"offset_increment", 0);
+        job.option(c"offset").set(0);
+        job.option(c"offset_increment").set(0);
         return Ok((None, DEFAULT_DRAM));
     }
     let source = Source::open(&file.path())?;
-    let (offset, size) = (job.number(c"offset"), source.size);
+    let (offset, size) = (job.option(c"offset").get(), source.size);
     ensure!(
         offset < size,
         ERANGE,
@@ -37,12 +38,12 @@ pub fn find_source(job: Job, file: File) -> Result<(Option<Source>, u64)> {
 
 /// Opens the part that fio has picked, moved past the clones ahead of this one.
 pub fn open_workspace(
-    job: Job,
-    file: File,
+    job: &Job,
+    file: &File,
     source: Option<Source>,
     sharing: Sharing,
 ) -> Result<(Workspace, Range)> {
-    let Range { offset, length } = file.window();
+    let Range { offset, length } = end::window(file);
     let dram = match &source {
         // It is refused below, for that reason.
         Some(source) if length > source.size => 0,
@@ -51,10 +52,7 @@ pub fn open_workspace(
     };
     let does_not_fit = |error: Error| error.within(format_args!("size={length} does not fit"));
     let claim = claim_dram(job, dram).map_err(does_not_fit)?;
-    let go_on = || {
-        job.go_on()
-            .and_then(|()| claim.check().map_err(does_not_fit))
-    };
+    let go_on = || end::check_stop(job).and_then(|()| claim.check().map_err(does_not_fit));
     let Some(source) = source else {
         let workspace = Workspace::in_dram(length, sharing, &go_on)?;
         return Ok((workspace.holding(claim), Range { offset: 0, length }));
@@ -62,11 +60,12 @@ pub fn open_workspace(
     let verdict = source.backing.own_verdict();
     if let Some(caveat) = verdict.caveat.filter(|_| !verdict.persistent) {
         let path = source.path.display();
-        job.note(format_args!(
-            "filename={path} is not taken as persistent: {caveat}"
-        ));
+        console::note(
+            job,
+            format_args!("filename={path} is not taken as persistent: {caveat}"),
+        );
     }
-    let ahead = length.saturating_mul(place_in_line(job, &source)?.into());
+    let ahead = length.saturating_mul(workspaces_ahead(job, &source)?.into());
     let window = Range {
         offset: offset.saturating_add(ahead),
         length,
@@ -75,37 +74,41 @@ pub fn open_workspace(
     Ok((workspace.holding(claim), window))
 }
 
-fn claim_dram(job: Job, dram: u64) -> Result<Claim> {
+fn claim_dram(job: &Job, dram: u64) -> Result<Claim> {
     // Only the first clone knows numjobs. fio numbers the others downwards, so for all of them this
     // sum is the number of the job that follows.
-    let (place, clones) = (job.place(), job.number(c"numjobs").max(1));
-    let following = match place.clone {
-        0 => clones,
-        clone => clone.into(),
+    let clones = job.option(c"numjobs").get().max(1);
+    let following = match job.clone_number() {
+        None | Some(0) => clones,
+        Some(clone) => clone.into(),
     };
     let family = Family {
-        id: u64::from(place.job) + following,
+        id: u64::from(job.number()) + following,
         clones,
     };
     let available = System::real().available_memory().unwrap_or(u64::MAX);
-    job.host.siblings.budget().claim(dram, family, available)
+    siblings().budget.claim(dram, family, available)
 }
 
 /// How many workspaces lie ahead of this job's in the same device or file.
-fn place_in_line(job: Job, source: &Source) -> Result<u32> {
-    let place = job.place();
+fn workspaces_ahead(job: &Job, source: &Source) -> Result<u32> {
+    let clone = job.clone_number();
     // fio has spread the clones itself, or has given each its own file.
-    let is_spread = job.is_set(c"offset_increment") || job.text(c"filename").is_none();
+    let is_spread =
+        job.option(c"offset_increment").is_given() || job.option(c"filename").text().is_none();
     ensure!(
-        is_spread || !place.has_clones || job.is_set(c"size") || job.is_set(c"filesize"),
+        is_spread
+            || clone.is_none()
+            || job.option(c"size").is_given()
+            || job.option(c"filesize").is_given(),
         EINVAL,
         "size is not set, so the first of the numjobs clones would take all of filename={}; give \
          the size of one clone's workspace",
         source.path.display()
     );
-    Ok(match place.classic_name {
+    Ok(match ClassicName::of(job.engine_name()) {
         _ if is_spread => 0,
-        Some(_) if source.backing.kind == BackingKind::DeviceDax => place.job,
-        _ => place.clone,
+        Some(_) if source.backing.kind == BackingKind::DeviceDax => job.number(),
+        _ => clone.unwrap_or(0),
     })
 }

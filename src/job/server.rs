@@ -1,13 +1,14 @@
 //! Drives a [`Server`] from fio's calls, and shows each fenced batch to fio as one write.
-#![forbid(unsafe_code)]
 
-use std::{ops::RangeInclusive, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
+
+use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
 
 use super::{
-    engine::{self, Engine, Queued, TIME_TO_STOP},
-    io::{Direction, File, Io},
-    job::Job,
-    placement, siblings,
+    console,
+    end::{End, TIME_TO_STOP},
+    placement,
+    siblings::{self, siblings},
     workload::{self, ServerWorkload},
 };
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     counters::Counters,
     error::{Error, Kind, Result, ensure, failure},
     options::Side,
-    pacer::{Clock, LONGEST_PAUSE},
+    pacer::LONGEST_PAUSE,
     report::Conditions,
     server::{Batch, Server, Settings},
     transport::{Device, Listener},
@@ -32,20 +33,20 @@ pub struct Endpoint<L> {
     pub listen: Listen<L>,
 }
 
-type Listen<L> = Box<dyn FnOnce(Rc<Memory>, &Settings) -> Result<L>>;
+type Listen<L> = Box<dyn FnOnce(&Job, Rc<Memory>, &Settings) -> Result<L>>;
 
-pub struct ServerEngine<L> {
+pub struct ServerJob<L> {
     /// Until `open`.
     endpoint: Option<Endpoint<L>>,
-    /// From `open` until `finish`.
+    /// From `open` on.
     server: Option<Server<L, Workspace>>,
     config: Config,
     options: ServerConfig,
     workload: ServerWorkload,
     source: Option<Source>,
-    outcome: Option<(Conditions, Counters)>,
+    conditions: Option<Conditions>,
     /// fio's one unit, while it stands for a batch.
-    in_flight: Option<(Io, Batch)>,
+    in_flight: Option<(IoId, Batch)>,
     first_failure: Option<Error>,
     has_had_client: bool,
     is_over: bool,
@@ -56,7 +57,7 @@ pub struct ServerEngine<L> {
     alone_since: Option<Duration>,
 }
 
-impl<L: Listener> ServerEngine<L> {
+impl<L: Listener> ServerJob<L> {
     pub fn new(
         config: &Config,
         options: ServerConfig,
@@ -70,7 +71,7 @@ impl<L: Listener> ServerEngine<L> {
             options,
             workload,
             source: None,
-            outcome: None,
+            conditions: None,
             in_flight: None,
             first_failure: None,
             has_had_client: false,
@@ -89,7 +90,7 @@ impl<L: Listener> ServerEngine<L> {
     }
 
     /// Serves until a batch is persisted, or for a short while, since fio has duties of its own.
-    fn serve(&mut self, job: Job) -> Result<Option<Batch>> {
+    fn serve(&mut self, job: &Job) -> Result<Option<Batch>> {
         let mut until = None;
         for turn in 1u32.. {
             let sleeps = self.server().sleeps();
@@ -100,7 +101,7 @@ impl<L: Listener> ServerEngine<L> {
             if self.server().has_clients() {
                 self.alone_since = None;
             } else {
-                job.set(c"end_fsync", 0);
+                job.option(c"end_fsync").set(0);
                 self.is_over = self.should_end(job)?;
                 break;
             }
@@ -118,15 +119,16 @@ impl<L: Listener> ServerEngine<L> {
     }
 
     #[inline]
-    fn step(&mut self, job: Job) -> Result<Option<Batch>> {
+    fn step(&mut self, job: &Job) -> Result<Option<Batch>> {
         let clients = self.server().clients();
-        let batch = self.server().step(&job)?;
+        let batch = self.server().step(job)?;
         while let Some(cause) = self.server().take_failure() {
             self.client_failed(job, cause);
         }
         if self.server().clients() > clients {
             // The sync is how fio will ask for `linger`.
-            job.set(c"end_fsync", job.host.siblings.has_clients().into());
+            job.option(c"end_fsync")
+                .set(siblings().has_clients().into());
             if !std::mem::replace(&mut self.has_had_client, true) {
                 self.running_since = siblings::now();
                 job.reset_statistics();
@@ -137,7 +139,7 @@ impl<L: Listener> ServerEngine<L> {
 
     /// A signal or `exitall` stops the clients of this fio at the same moment as their server, and
     /// they still need it. Returns all that is flushed for them as one batch.
-    fn linger(&mut self, job: Job) -> Result<Option<Batch>> {
+    fn linger(&mut self, job: &Job) -> Result<Option<Batch>> {
         let (until, mut whole) = (job.now() + TIME_TO_STOP, None::<Batch>);
         while self.server().has_clients() && job.now() < until {
             if let Some(batch) = self.step(job)? {
@@ -148,19 +150,21 @@ impl<L: Listener> ServerEngine<L> {
         Ok(whole)
     }
 
-    fn client_failed(&mut self, job: Job, cause: Error) {
+    fn client_failed(&mut self, job: &Job, cause: Error) {
         if cause.kind == Kind::NeverStarted {
-            job.warn(format_args!(
-                "a client could not start, and has used up no slice: {cause}"
-            ));
+            console::warn(
+                job,
+                format_args!("a client could not start, and has used up no slice: {cause}"),
+            );
             // The job's run time starts with the first client that stays.
             self.has_had_client = self.server().clients() > 0;
         } else if self.options.keep_serving {
-            job.warn(format_args!(
-                "a client failed, and the server goes on: {cause}"
-            ));
+            console::warn(
+                job,
+                format_args!("a client failed, and the server goes on: {cause}"),
+            );
         } else if self.options.connections > 1 {
-            job.complain(&cause);
+            console::error(job, &cause);
             self.first_failure.get_or_insert(failure!(
                 ECONNABORTED,
                 "not every client ended well; see above"
@@ -169,14 +173,14 @@ impl<L: Listener> ServerEngine<L> {
             let counters = self.server().counters();
             if counters.fast_clients + counters.classic_clients == 0 {
                 // It could not take its client, which would keep trying until connect_timeout.
-                job.host.siblings.announce_failure(Some(Side::Server));
+                siblings().announce_failure(Some(Side::Server));
             }
             self.first_failure = Some(cause);
         }
     }
 
     /// Asked only while no client is connected, so that nothing here can cut one off.
-    fn should_end(&mut self, job: Job) -> Result<bool> {
+    fn should_end(&mut self, job: &Job) -> Result<bool> {
         if self.server().is_finished() {
             return Ok(true);
         }
@@ -188,12 +192,12 @@ impl<L: Listener> ServerEngine<L> {
             .is_some_and(|runtime| now - self.running_since >= runtime)
         {
             if came == 0 {
-                job.note("runtime is over, and no client has come");
+                console::note(job, "runtime is over, and no client has come");
             }
             return Ok(true);
         }
         if !self.options.keep_serving {
-            job.host.siblings.check(Side::Client, self.created)?;
+            siblings().check(Side::Client, self.created)?;
         }
         let Some(limit) = self
             .config
@@ -215,12 +219,10 @@ impl<L: Listener> ServerEngine<L> {
     }
 }
 
-impl<L: Listener> Engine for ServerEngine<L> {
-    fn take_units(&mut self, _: Job, _: &[Io]) -> Result<()> {
-        Ok(())
-    }
+impl<L: Listener> Engine for ServerJob<L> {
+    type Error = Error;
 
-    fn capacity(&mut self, job: Job, file: File) -> Result<u64> {
+    fn file_size(&mut self, job: &Job, file: &File) -> Result<u64> {
         let size;
         (self.source, size) = placement::find_source(job, file)?;
         if let Some(source) = &self.source {
@@ -235,7 +237,7 @@ impl<L: Listener> Engine for ServerEngine<L> {
         Ok(size)
     }
 
-    fn open(&mut self, job: Job, file: File) -> Result<()> {
+    fn open(&mut self, job: &Job, file: &File) -> Result<()> {
         let endpoint = self.endpoint.take().expect("a job opens once");
         let path = self.source.as_ref().map(|source| source.path.clone());
         let (workspace, window) =
@@ -267,7 +269,7 @@ impl<L: Listener> Engine for ServerEngine<L> {
             "size={} leaves less than a page for each of connections={connections}; raise size",
             window.length
         );
-        let listener = (endpoint.listen)(workspace.memory(), &settings)?;
+        let listener = (endpoint.listen)(job, workspace.memory(), &settings)?;
 
         let conditions = Conditions {
             device: endpoint.device,
@@ -281,73 +283,62 @@ impl<L: Listener> Engine for ServerEngine<L> {
             memory_node: workspace.numa_node(),
             cpu_node: platform::cpu_numa_node(),
         };
-        engine::announce(job, &self.config, &conditions);
-        self.outcome = Some((conditions, Counters::default()));
+        console::announce(job, &self.config, &conditions);
+        self.conditions = Some(conditions);
         self.server = Some(Server::new(listener, workspace, settings));
         self.running_since = siblings::now();
         Ok(())
     }
 
-    fn prepare(&mut self, job: Job, io: Io) -> bool {
+    fn prepare(&mut self, job: &Job, io: Io<'_>) -> bool {
         if io.direction() == Direction::Sync && job.is_stopping() {
             return true;
         }
         // fio holds a job to any inherited rate by the bytes that it queues.
-        io.become_write(0);
+        io.clear();
         !self.is_over
     }
 
-    fn queue(&mut self, job: Job, io: Io) -> Result<Queued> {
-        let is_sync = io.direction() == Direction::Sync;
-        let batch = match is_sync {
-            true => self.linger(job)?,
-            false => self.serve(job)?,
+    fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
+        let (batch, otherwise) = match io.direction() {
+            Direction::Sync => (self.linger(job)?, Queued::Skipped),
+            _ => (self.serve(job)?, Queued::Busy),
         };
         let Some(batch) = batch else {
-            if is_sync {
-                io.void();
-                return Ok(Queued::Done);
-            }
-            return match self.first_failure.take_if(|_| self.is_over) {
-                Some(cause) => Err(cause),
-                None => Ok(Queued::Later),
-            };
+            let failure = self.first_failure.take_if(|_| self.is_over);
+            return failure.map_or(Ok(otherwise), Err);
         };
-        io.become_write(batch.bytes);
         job.mark_submitted(1);
-        self.in_flight = Some((io, batch));
-        Ok(Queued::Taken)
+        self.in_flight = Some((io.id(), batch));
+        Ok(Queued::TakenAsWrite(batch.bytes))
     }
 
-    fn commit(&mut self, _: Job) -> Result<()> {
+    fn commit(&mut self, _: &Job) -> Result<()> {
         Ok(())
     }
 
-    fn reap(&mut self, job: Job, _: RangeInclusive<usize>) -> Result<usize> {
+    fn reap(&mut self, job: &Job, _: usize) -> Result<usize> {
         // fio ends a latency as this call returns, which is after the answers. Starting it as much
         // later leaves the time from the first request to the fence.
-        if let Some((io, batch)) = self.in_flight {
-            let start = job
-                .now()
-                .saturating_sub(batch.fenced.saturating_sub(batch.taken));
-            io.set_start_time(start);
-            io.set_issue_time(start);
+        if let Some((id, batch)) = self.in_flight {
+            let start = (job.now()).saturating_sub(batch.fenced.saturating_sub(batch.taken));
+            job.io(id).set_start_time(start);
+            job.io(id).set_issue_time(start);
         }
         Ok(self.in_flight.iter().len())
     }
 
-    fn take_done(&mut self) -> Option<Io> {
-        self.in_flight.take().map(|(io, _)| io)
+    fn take_done(&mut self, _: &Job) -> Option<IoId> {
+        self.in_flight.take().map(|(id, _)| id)
     }
 
-    fn finish(&mut self, _: Job) -> (Vec<Io>, Result<()>) {
-        if let Some((server, (_, counters))) = self.server.take().zip(self.outcome.as_mut()) {
-            *counters = server.counters();
-        }
-        (Vec::new(), self.first_failure.take().map_or(Ok(()), Err))
+    fn finish(&mut self, _: &Job) -> Result<()> {
+        self.first_failure.take().map_or(Ok(()), Err)
     }
+}
 
+impl<L: Listener> End for ServerJob<L> {
     fn outcome(&self) -> Option<(Conditions, Counters)> {
-        self.outcome.clone()
+        Some((self.conditions.clone()?, self.server.as_ref()?.counters()))
     }
 }

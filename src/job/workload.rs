@@ -1,18 +1,15 @@
 //! fio's own options: which are refused, and which are changed so that fio drives the engine
 //! rightly.
-#![forbid(unsafe_code)]
 
 use std::{ffi::CStr, time::Duration};
 
-use super::{host, io::File, job::Job};
+use fio_abi::{File, Job};
+
 use crate::{
     client::Persist,
     error::{Result, ensure},
     limits::{MAX_BLOCK, MAX_DEPTH},
 };
-
-/// A file size that no job outgrows, and of which fio can still take a percentage.
-pub const ENDLESS: u64 = 1 << 56;
 
 const DEFAULT_SLOTS: u64 = 128;
 const DEPTH_OPTIONS: [&CStr; 5] = [
@@ -30,40 +27,22 @@ const SYNC_OPTIONS: [&CStr; 5] = [
     c"sync_file_range",
 ];
 
-/// fio asks for a file's size in its main process, before a client has connected. This gets it
-/// past that, and makes it ask again inside the job.
-pub fn postpone_sizing(job: Job, file: File) {
-    if job.saved().is_none() {
-        job.save([job.number(c"size"), job.number(c"zonemode")]);
-    }
-    job.set(c"zonemode", job.choice(c"zonemode", "none"));
-    job.set(c"create_serialize", 0);
-    file.set_size(ENDLESS);
-}
-
-pub fn resume_sizing(job: Job) {
-    if let Some([size, zone_mode]) = job.saved() {
-        job.set(c"size", size);
-        job.set(c"zonemode", zone_mode);
-    }
-}
-
 /// fio's ways with files, which on either end would miss the workspace.
-fn prepare_file(job: Job) -> Result<()> {
+fn prepare_file(job: &Job) -> Result<()> {
     ensure!(
-        job.number(c"create_only") == 0,
+        job.option(c"create_only").get() == 0,
         EINVAL,
         "create_only=1 cannot work: the engine creates no file; drop the option"
     );
     // A workspace is in memory already, and full when its size is written.
-    job.set(c"pre_read", 0);
-    job.set(c"fill_device", 0);
-    if job.number(c"size") == u64::MAX {
-        job.set(c"size", 0);
+    job.option(c"pre_read").set(0);
+    job.option(c"fill_device").set(0);
+    if job.option(c"size").get() == u64::MAX {
+        job.option(c"size").set(0);
     }
-    let files = job.number(c"nrfiles");
+    let files = job.option(c"nrfiles").get();
     ensure!(
-        files <= 1 || job.text(c"read_iolog").is_some(),
+        files <= 1 || job.option(c"read_iolog").text().is_some(),
         EINVAL,
         "nrfiles={files} cannot work: a job has one workspace; use numjobs, and write a colon in \
          filename as \\:"
@@ -80,48 +59,40 @@ fn checked_depth(depth: u64) -> Result<u32> {
     Ok(depth as u32)
 }
 
-fn runtime(job: Job) -> Option<Duration> {
-    Some(Duration::from_micros(job.number(c"runtime"))).filter(|runtime| !runtime.is_zero())
-}
-
 pub struct ClientWorkload {
     pub depth: u32,
+    pub replays: bool,
     pub writes: bool,
     /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
     pub largest_block: u64,
 }
 
-pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
+pub fn prepare_client(job: &Job, persist: Persist) -> Result<ClientWorkload> {
     prepare_file(job)?;
-    let does = |direction| job.number(c"rw") & job.choice(c"rw", direction) != 0;
+    let rw = job.option(c"rw");
+    let does = |direction| rw.get() & rw.choice(direction) != 0;
     ensure!(
-        !does("trim") && job.number(c"trim_percentage") == 0,
+        !does(c"trim") && job.option(c"trim_percentage").get() == 0,
         EINVAL,
         "rw=trim, its mixes and trim_percentage cannot work: memory has no trim; use reads and \
          writes"
     );
     ensure!(
-        job.is(c"io_submit_mode", "inline"),
+        job.option(c"io_submit_mode").is(c"inline"),
         EINVAL,
         "io_submit_mode=offload cannot work: a connection belongs to one thread; use numjobs"
     );
     ensure!(
-        !job.is(c"zonemode", "zbd"),
+        !job.option(c"zonemode").is(c"zbd"),
         EINVAL,
         "zonemode=zbd cannot work: a workspace has no zones; use none or strided"
     );
-    ensure!(
-        job.number(c"read_iolog_chunked") == 0,
-        EINVAL,
-        "read_iolog_chunked=1 cannot work: fio may then free buffers that are registered with the \
-         card; drop the option"
-    );
     let asks_for = |option: &&CStr| {
         if *option == c"sync_file_range" {
-            job.is_set(option)
+            job.option(option).is_given()
         } else {
-            job.number(option) != 0
+            job.option(option).get() != 0
         }
     };
     if let Some(option) = SYNC_OPTIONS.into_iter().find(asks_for) {
@@ -136,29 +107,30 @@ pub fn prepare_client(job: Job, persist: Persist) -> Result<ClientWorkload> {
 
     // fio would call fsync(2) on a descriptor that it does not have. There is only one file to
     // close.
-    if job.number(c"fsync_on_close") != 0 {
-        job.set(c"fsync_on_close", 0);
-        job.set(c"end_fsync", 1);
+    if job.option(c"fsync_on_close").get() != 0 {
+        job.option(c"fsync_on_close").set(0);
+        job.option(c"end_fsync").set(1);
     }
-    if job.number(c"sync") != 0 {
+    if job.option(c"sync").get() != 0 {
         DEPTH_OPTIONS
             .into_iter()
-            .for_each(|option| job.set(option, 1));
+            .for_each(|option| job.option(option).set(1));
     }
     // All that this does here is to align fio's buffers to pages.
-    job.set(c"direct", 1);
+    job.option(c"direct").set(1);
 
     // Least and most for reads, then for writes. A replayed log may hold either.
-    let replays = job.text(c"read_iolog").is_some();
-    let sizes: Vec<u64> = job.numbers(c"bsrange").collect();
-    let used = ["read", "write"]
+    let replays = job.option(c"read_iolog").text().is_some();
+    let sizes: Vec<u64> = job.option(c"bsrange").values().collect();
+    let used = [c"read", c"write"]
         .into_iter()
         .zip(sizes.chunks(2))
         .filter(|&(direction, _)| replays || does(direction));
     let largest = |bound: usize| used.clone().map(|(_, sizes)| sizes[bound]).max();
     let workload = ClientWorkload {
-        depth: checked_depth(job.number(c"iodepth"))?,
-        writes: replays || does("write"),
+        depth: checked_depth(job.option(c"iodepth").get())?,
+        replays,
+        writes: replays || does(c"write"),
         smallest_block: largest(0).unwrap_or(1),
         largest_block: largest(1).unwrap_or(1),
     };
@@ -184,24 +156,24 @@ pub struct ServerWorkload {
 }
 
 /// Turns the job into an endless stream of single writes, each of which the server fills in.
-pub fn prepare_server(job: Job, connections: u16) -> Result<ServerWorkload> {
+pub fn prepare_server(job: &Job, connections: u16) -> Result<ServerWorkload> {
     prepare_file(job)?;
     ensure!(
-        !host::flag(c"read_only"),
+        !fio_abi::is_read_only(),
         EROFS,
         "--readonly forbids a server, whose clients can write to its workspace; drop the flag"
     );
     // These have set fio up before the engine runs, and would stall the server or cut it off.
     for option in [c"flow", c"steadystate", c"read_iolog"] {
         ensure!(
-            !job.is_set(option),
+            !job.option(option).is_given(),
             EINVAL,
             "{} cannot apply to a server; move it from [global] to the client's section",
             option.to_string_lossy()
         );
     }
-    let slots = checked_depth(if job.is_set(c"iodepth") {
-        job.number(c"iodepth")
+    let slots = checked_depth(if job.option(c"iodepth").is_given() {
+        job.option(c"iodepth").get()
     } else {
         DEFAULT_SLOTS
     })?;
@@ -213,7 +185,8 @@ pub fn prepare_server(job: Job, connections: u16) -> Result<ServerWorkload> {
     );
     let workload = ServerWorkload {
         slots: slots as u16,
-        runtime: runtime(job),
+        runtime: Some(Duration::from_micros(job.option(c"runtime").get()))
+            .filter(|time| !time.is_zero()),
     };
 
     #[rustfmt::skip]
@@ -223,30 +196,25 @@ pub fn prepare_server(job: Job, connections: u16) -> Result<ServerWorkload> {
         c"fsync", c"fdatasync", c"end_fsync", c"fsync_on_close",
         c"do_verify", c"verify_only", c"verify_async", c"verify_state_save",
     ];
-    let newer = [c"ramp_size", c"thinkcycles"];
-    off.into_iter()
-        .chain(newer.into_iter().filter(|name| job.knows(name)))
-        .for_each(|option| job.set(option, 0));
+    off.into_iter().for_each(|option| job.option(option).set(0));
+    let newer = [c"ramp_size", c"thinkcycles"].map(|name| job.find_option(name));
+    newer.iter().flatten().for_each(|option| option.set(0));
     job.reconsider_ramp();
     DEPTH_OPTIONS
         .into_iter()
         .chain([c"time_based"])
-        .for_each(|option| job.set(option, 1));
-    for (option, word) in [
-        (c"rw", "write"),
-        (c"zonemode", "none"),
-        (c"io_submit_mode", "inline"),
-    ] {
-        job.set(option, job.choice(option, word));
-    }
+        .for_each(|option| job.option(option).set(1));
+    job.option(c"rw").choose(c"write");
+    job.option(c"zonemode").choose(c"none");
+    job.option(c"io_submit_mode").choose(c"inline");
     // fio has already decided to fill in headers, which only this choice makes a no-op.
-    if job.number(c"verify") != 0 {
-        job.set(c"verify", job.choice(c"verify", "null"));
+    if job.option(c"verify").get() != 0 {
+        job.option(c"verify").choose(c"null");
     }
     // fio rounds a percentage for `size` or `offset` to this.
     set_block_size(
         job,
-        Some(job.number(c"size"))
+        Some(job.option(c"size").get())
             .filter(|&size| size > 0)
             .unwrap_or(u64::MAX)
             .min(4096),
@@ -255,13 +223,13 @@ pub fn prepare_server(job: Job, connections: u16) -> Result<ServerWorkload> {
 }
 
 /// Once fio has picked the workspace, the server's stream of writes must never reach an end.
-pub fn make_endless(job: Job, file: File) {
+pub fn make_endless(job: &Job, file: &File) {
     set_block_size(job, 1);
-    job.set(c"size", ENDLESS);
-    file.use_whole(ENDLESS);
+    job.option(c"size").set(File::ENDLESS);
+    file.use_whole(File::ENDLESS);
 }
 
-fn set_block_size(job: Job, bytes: u64) {
-    job.set(c"bs", bytes);
-    job.set(c"bsrange", bytes);
+fn set_block_size(job: &Job, bytes: u64) {
+    job.option(c"bs").set(bytes);
+    job.option(c"bsrange").set(bytes);
 }

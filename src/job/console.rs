@@ -1,15 +1,19 @@
 //! Where the engine's lines go. Errors always go through fio's log, and routine lines seldom do,
 //! because fio writes its log into the file that holds its results.
-#![forbid(unsafe_code)]
 
 use std::{
     cell::Cell,
     env,
+    fmt::Display,
     io::{self, Write},
 };
 
-use super::host;
-use crate::config::{Config, ReportTarget};
+use fio_abi::Job;
+
+use crate::{
+    config::{Config, ReportTarget},
+    report::Conditions,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Channel {
@@ -44,30 +48,48 @@ pub fn configure(config: &Config) {
         config.announce == Some(true) || config.report == Some(ReportTarget::Log);
     ROUTINE.set(match config.announce {
         Some(false) => Channel::None,
-        _ if has_remote_reader && host::flag(c"is_backend") => Channel::FioLog,
+        _ if has_remote_reader && fio_abi::is_server() => Channel::FioLog,
         _ => Channel::Stderr,
     });
 }
 
-pub fn routine(line: &str) {
-    match ROUTINE.get() {
-        Channel::None => {}
-        Channel::Stderr => to_stderr(line),
-        Channel::FioLog => host::log_error(line),
+/// Says what the job measures.
+pub fn announce(job: &Job, config: &Config, conditions: &Conditions) {
+    write(ROUTINE.get(), job, conditions.describe(config));
+    for warning in conditions.warnings(config.role) {
+        note(job, warning);
     }
 }
 
+pub fn note(job: &Job, text: impl Display) {
+    write(ROUTINE.get(), job, format_args!("note: {text}"));
+}
+
 /// For a failure that the job outlives. It always appears, and stays out of local results.
-pub fn warning(line: &str) {
-    match host::flag(c"is_backend") {
-        true => host::log_error(line),
-        false => to_stderr(line),
+pub fn warn(job: &Job, text: impl Display) {
+    let channel = match fio_abi::is_server() {
+        true => Channel::FioLog,
+        false => Channel::Stderr,
+    };
+    write(channel, job, format_args!("note: {text}"));
+}
+
+pub fn error(job: &Job, text: impl Display) {
+    write(Channel::FioLog, job, format_args!("error: {text}"));
+}
+
+fn write(channel: Channel, job: &Job, text: impl Display) {
+    let line = format!("fiorpma: {}: {text}", job.label());
+    match channel {
+        Channel::None => {}
+        Channel::Stderr => to_stderr(&line),
+        Channel::FioLog => fio_abi::log_error(&line),
     }
 }
 
 fn to_stderr(line: &str) {
     // An older fio closes stderr as it becomes a daemon, and gives the number to a socket or pipe.
-    if !host::flag(c"log_syslog") {
+    if !fio_abi::is_daemon() {
         // One write, so that the lines of jobs do not mix. If it fails, there is nobody to tell.
         _ = io::stderr().write_all(format!("{line}\n").as_bytes());
     }

@@ -1,12 +1,13 @@
-//! Builds a job's engine on its transport. No other file of this module names one.
-#![forbid(unsafe_code)]
+//! Builds a job's end on its transport. No other file of this module names one.
+
+use fio_abi::Job;
 
 use super::{
-    client_engine::ClientEngine,
-    engine::Engine,
-    job::Job,
-    server_engine::{Endpoint, ServerEngine},
-    siblings,
+    client::ClientJob,
+    console,
+    end::{self, End},
+    server::{Endpoint, ServerJob},
+    siblings::{self, siblings},
     workload::{self, ClientWorkload},
 };
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
     workspace::Sharing,
 };
 
-pub fn engine(job: Job, config: &Config) -> Result<Box<dyn Engine>> {
+pub fn end(job: &Job, config: &Config) -> Result<Box<dyn End>> {
     match config.role {
         Role::Client(options) => client(job, config, options),
         Role::Server(options) => server(job, config, options),
@@ -32,7 +33,7 @@ pub fn engine(job: Job, config: &Config) -> Result<Box<dyn Engine>> {
 }
 
 /// Connects now, because fio needs the workspace's size before it plans any I/O.
-fn client(job: Job, config: &Config, options: ClientConfig) -> Result<Box<dyn Engine>> {
+fn client(job: &Job, config: &Config, options: ClientConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_client(job, options.persist)?;
     let settings = Settings {
         depth: workload.depth,
@@ -58,52 +59,56 @@ fn client(job: Job, config: &Config, options: ClientConfig) -> Result<Box<dyn En
 }
 
 fn connect<L: Link + 'static>(
-    job: Job,
+    job: &Job,
     config: &Config,
     workload: ClientWorkload,
     settings: Settings,
     attempt: impl FnMut(GoOn<'_>) -> Result<(L, Greeting)>,
-) -> Result<Box<dyn Engine>> {
+) -> Result<Box<dyn End>> {
     let since = siblings::now();
-    job.host.siblings.add_client();
+    siblings().add_client();
     let go_on = || {
-        job.go_on()?;
-        job.host.siblings.check(Side::Server, since)
+        end::check_stop(job)?;
+        siblings().check(Side::Server, since)
     };
-    let on_delay = |cause: &Error| job.note(format_args!("waiting for the server: {cause}"));
+    let on_delay =
+        |cause: &Error| console::note(job, format_args!("waiting for the server: {cause}"));
     let limit = config.connect_timeout;
-    let (link, greeting) = patience::retry(config.port, limit, &go_on, on_delay, attempt)?;
-    let engine = ClientEngine::new(config, workload, settings, link, greeting);
-    Ok(Box::new(engine))
+    let connection = patience::retry(config.port, limit, &go_on, on_delay, attempt)?;
+    Ok(Box::new(ClientJob::new(
+        config, workload, settings, connection,
+    )))
 }
 
 /// Listens only later, when fio has picked the workspace.
-fn server(job: Job, config: &Config, options: ServerConfig) -> Result<Box<dyn Engine>> {
+fn server(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_server(job, options.connections)?;
     let port = config.port;
     Ok(match &config.carrier {
         Carrier::Rdma { host } => {
-            let address = RpmaAddress::find(host, port, &|| job.go_on())?;
+            let address = RpmaAddress::find(host, port, &|| end::check_stop(job))?;
             let endpoint = Endpoint {
                 device: address.device().clone(),
                 sharing: Sharing::Private,
-                listen: Box::new(move |memory, settings| {
+                listen: Box::new(move |job, memory, settings| {
                     let (slices, queues) = (settings.slices(), settings.queues());
-                    RpmaListener::listen(address, &memory, &slices, queues, &|| job.go_on())
+                    RpmaListener::listen(address, &memory, &slices, queues, &|| {
+                        end::check_stop(job)
+                    })
                 }),
             };
-            Box::new(ServerEngine::new(config, options, workload, endpoint))
+            Box::new(ServerJob::new(config, options, workload, endpoint))
         }
         Carrier::Shm => {
             let endpoint = Endpoint {
                 device: shm::device(),
                 sharing: Sharing::Shared,
-                listen: Box::new(move |memory, settings| {
+                listen: Box::new(move |_, memory, settings| {
                     let (slices, queues) = (settings.slices(), settings.queues());
                     ShmListener::listen(port, memory, slices, queues, settings.polling.sleeps())
                 }),
             };
-            Box::new(ServerEngine::new(config, options, workload, endpoint))
+            Box::new(ServerJob::new(config, options, workload, endpoint))
         }
     })
 }

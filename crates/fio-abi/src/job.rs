@@ -1,0 +1,229 @@
+//! One fio job (`struct thread_data`).
+
+use std::{
+    ffi::CStr,
+    ptr::{self, NonNull},
+    rc::Rc,
+    sync::atomic::AtomicU8,
+    time::Duration,
+};
+
+use crate::{
+    engine_options::{self, Block, EngineOption, MAGIC},
+    error::Error,
+    host::{Host, host},
+    io::{Io, IoId},
+    layout::{ERROR_TEXT_SIZE, IoU, ThreadData},
+    option::JobOption,
+    raw::Struct,
+};
+
+/// An engine only ever borrows it, for the length of one call.
+pub struct Job {
+    pub(crate) raw: Struct<ThreadData>,
+    pub(crate) host: &'static Host,
+    pub(crate) block: Struct<Block>,
+    /// Empty before fio has made its units, and once it starts to free them.
+    pub(crate) units: Vec<Struct<IoU>>,
+    pub(crate) buffers: Option<Buffers>,
+    engine_name: &'static CStr,
+    engine_options: &'static [EngineOption],
+}
+
+/// The memory of all of a job's I/O units. It stays for as long as any copy of this does.
+#[derive(Clone)]
+pub struct Buffers(pub(crate) Rc<NonNull<[AtomicU8]>>);
+
+impl AsRef<[AtomicU8]> for Buffers {
+    fn as_ref(&self) -> &[AtomicU8] {
+        // SAFETY: see `Job::release_buffers`.
+        unsafe { (*self.0).as_ref() }
+    }
+}
+
+impl Job {
+    /// Checks, without writing, that fields at both ends of the struct are where they should be.
+    pub(crate) fn confirm(
+        raw: Struct<ThreadData>,
+        plugin: &str,
+        engine_options: &'static [EngineOption],
+    ) -> Result<Self, Error> {
+        let (host, layout) = (host(), &host().layout);
+        let table = raw.peek(&layout.job_ops);
+        let mut engines = host.engines.iter();
+        let ops = engines.find(|ops| Some(ops.table().start()) == table);
+        let engine_name = ops.ok_or_else(|| host.mismatch("io_ops"))?.name;
+        let block = raw.peek(&layout.job_engine_options);
+        // SAFETY: the block is kept only if it has the magic value, and lives as long as its job.
+        let block = unsafe { Struct::new(block.unwrap_or(ptr::null_mut())) };
+        if block.peek(&Block::magic()) != Some(MAGIC) {
+            let mut error = host.mismatch("eo");
+            error.message += &format!(
+                "; {} must not be set",
+                engine_options::check_option_name(plugin)
+            );
+            return Err(error);
+        }
+        Ok(Self {
+            raw,
+            host,
+            block,
+            units: Vec::new(),
+            buffers: None,
+            engine_name,
+            engine_options,
+        })
+    }
+
+    pub fn fio_version(&self) -> &str {
+        &self.host.version
+    }
+
+    /// The name of the [`Ops`](crate::Ops) that `ioengine=` has chosen.
+    pub fn engine_name(&self) -> &CStr {
+        self.engine_name
+    }
+
+    /// The job's place among all of fio's jobs, from 0.
+    pub fn number(&self) -> u32 {
+        self.raw.get(&self.host.layout.job_number) - 1
+    }
+
+    /// The job's place among the clones that `numjobs` makes, from 0. `None` if it has none.
+    pub fn clone_number(&self) -> Option<u32> {
+        let clone = self.raw.get(&self.host.layout.job_clone);
+        // Only the first clone keeps numjobs.
+        (clone > 0 || self.option(c"numjobs").get() > 1).then_some(clone)
+    }
+
+    /// The job's name in messages, which tells its clones apart.
+    pub fn label(&self) -> String {
+        let name = self.option(c"name").text().unwrap_or_default();
+        match self.clone_number() {
+            Some(clone) => format!("{name}.{clone}"),
+            None => name,
+        }
+    }
+
+    /// One of fio's own options. Panics if this fio lacks it.
+    pub fn option(&self, name: &CStr) -> JobOption<'_> {
+        let option = self.find_option(name);
+        option.unwrap_or_else(|| panic!("fio has no option {name:?}"))
+    }
+
+    pub fn find_option(&self, name: &CStr) -> Option<JobOption<'_>> {
+        JobOption::find(&self.raw, self.host, name)
+    }
+
+    /// What the job gives for one of the engine's options. Panics if the engine lacks it.
+    pub fn engine_option(&self, name: &str) -> Option<String> {
+        let mut options = self.engine_options.iter();
+        let index = options.position(|option| option.name.to_bytes() == name.as_bytes());
+        // SAFETY: the table was made from these options.
+        let value = unsafe { Block::value(index.expect("the engine has this option")) };
+        Some(self.block.text(&value)?.to_string_lossy().into())
+    }
+
+    /// Panics if the job has no such unit now.
+    #[inline]
+    pub fn io(&self, id: IoId) -> Io<'_> {
+        let (raw, layout) = (&self.units[id as usize], &self.host.layout);
+        Io { raw, layout }
+    }
+
+    /// fio's own clock, so that an engine's stamps and fio's can be subtracted.
+    #[inline]
+    pub fn now(&self) -> Duration {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` outlives the call, and the second argument is only for debugging.
+        unsafe { (self.host.fio_gettime)(&mut time, ptr::null_mut()) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    /// True after a signal or `exitall`, and also once the job has run its course.
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.raw.get(&self.host.layout.job_terminate) != 0
+    }
+
+    /// True after a signal or `exitall` alone, since only then does fio clear `startdelay`.
+    pub fn is_interrupted(&self) -> bool {
+        self.option(c"startdelay").get() == 0
+    }
+
+    /// fio passes no signal on to a job that is stopping already. Call this during a long wait
+    /// of such a job, and [`Self::stop`] after it.
+    pub fn allow_interrupt(&self) {
+        self.raw.set(&self.host.layout.job_terminate, 0);
+    }
+
+    pub fn stop(&self) {
+        // SAFETY: the job is live.
+        unsafe { (self.host.fio_mark_td_terminate)(self.raw.start()) }
+    }
+
+    /// Starts the job's run time, CPU time and counts afresh.
+    pub fn reset_statistics(&self) {
+        // SAFETY: the job is live.
+        unsafe { (self.host.reset_all_stats)(self.raw.start()) }
+    }
+
+    /// Has fio count a submission of so many units.
+    #[inline]
+    pub fn mark_submitted(&self, count: usize) {
+        // SAFETY: the job is live.
+        unsafe { (self.host.io_u_mark_submit)(self.raw.start(), count as u32) }
+    }
+
+    /// Has fio take a unit's `slat` sample.
+    #[inline]
+    pub fn mark_issued(&self, id: IoId, time: Duration) {
+        let io = self.io(id);
+        io.set_issue_time(time);
+        // SAFETY: both are live, and the unit is the job's.
+        unsafe { (self.host.io_u_queued)(self.raw.start(), io.raw.start()) }
+    }
+
+    /// Makes a change to the ramp options count.
+    pub fn reconsider_ramp(&self) {
+        if let Some(init) = self.host.td_ramp_period_init {
+            // SAFETY: the job is live.
+            unsafe { init(self.raw.start()) };
+        }
+    }
+
+    /// Lets go of the units and their memory, which fio is about to free. If an engine has kept a
+    /// copy of the buffers, fio does not get them back.
+    pub(crate) fn release_buffers(&mut self) {
+        self.units.clear();
+        let is_kept = |Buffers(buffers)| Rc::strong_count(&buffers) > 1;
+        if self.buffers.take().is_some_and(is_kept) {
+            self.raw.set(&self.host.layout.job_buffers, ptr::null_mut());
+            self.raw.set(&self.host.layout.job_buffers_size, 0);
+        }
+    }
+
+    pub(crate) fn has_error(&self) -> bool {
+        self.raw.get(&self.host.layout.job_error) != 0
+    }
+
+    /// Makes fio report the job as failed, unless it has an error already.
+    pub(crate) fn set_error(&self, error: &Error) {
+        if self.has_error() {
+            return;
+        }
+        let mut text = [0u8; ERROR_TEXT_SIZE];
+        let summary = error.message.split(';').next().unwrap_or_default();
+        let length = (0..ERROR_TEXT_SIZE).rfind(|&length| summary.is_char_boundary(length));
+        let summary = &summary.as_bytes()[..length.unwrap_or(0)];
+        text[..summary.len()].copy_from_slice(summary);
+        // No confirmed field lies beyond the text, so a build between releases may have moved it.
+        if self.host.version.matches('-').count() == 1 {
+            self.raw.set(&self.host.layout.job_error_text, text);
+        }
+        self.raw.set(&self.host.layout.job_error, error.errno);
+    }
+}

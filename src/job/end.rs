@@ -1,0 +1,42 @@
+//! What the two ends of a connection have in common as fio jobs.
+
+use std::time::Duration;
+
+use fio_abi::{Engine, File, Job};
+
+use crate::{
+    counters::Counters,
+    error::{Error, Result},
+    pacer::Clock,
+    protocol::Range,
+    report::Conditions,
+};
+
+/// After a signal or `exitall`, the I/Os in flight have this long to finish.
+pub const TIME_TO_STOP: Duration = Duration::from_millis(500);
+
+/// A client or a server.
+pub trait End: Engine<Error = Error> {
+    /// `None` if the job never got as far as to measure anything.
+    fn outcome(&self) -> Option<(Conditions, Counters)>;
+}
+
+impl Clock for Job {
+    #[inline]
+    fn now(&self) -> Duration {
+        Job::now(self)
+    }
+}
+
+/// Ends a wait during set-up when fio stops the job.
+pub fn check_stop(job: &Job) -> Result<()> {
+    match job.is_stopping() {
+        true => Err(Error::stopped()),
+        false => Ok(()),
+    }
+}
+
+pub fn window(file: &File) -> Range {
+    let (offset, length) = file.window();
+    Range { offset, length }
+}

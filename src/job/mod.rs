@@ -1,0 +1,116 @@
+//! What a client job and a server job do, in safe code on top of `fio-abi`.
+#![forbid(unsafe_code)]
+
+mod client;
+mod console;
+mod end;
+mod placement;
+mod server;
+mod setup;
+mod siblings;
+mod workload;
+
+use std::time::SystemTime;
+
+use fio_abi::{EngineOption, Halt, Job, Plugin};
+use rustix::process::Signal;
+
+use self::{end::End, siblings::siblings};
+use crate::{
+    config::{ClassicName, Config, Place, ReportTarget},
+    counters::Counters,
+    error::{Context, Error},
+    options::{self, Values},
+    report::{self, Conditions, Identity, ReportFile},
+};
+
+/// A job from its options to its record.
+#[derive(Default)]
+pub struct Fiorpma {
+    started: Option<SystemTime>,
+    config: Option<Config>,
+    report_file: Option<ReportFile>,
+    outcome: Option<(Conditions, Counters)>,
+}
+
+impl Plugin for Fiorpma {
+    const NAME: &str = "fiorpma";
+    const OPTIONS: &[EngineOption] = &options::FOR_FIO;
+    type Engine = dyn End;
+
+    fn load() -> Result<(), Halt> {
+        console::start_log();
+        Ok(siblings::share()?)
+    }
+
+    fn start(&mut self, job: &Job) -> Result<Box<dyn End>, Halt> {
+        self.started = Some(SystemTime::now());
+        if job.option(c"thread").get() == 0 {
+            // An orphan would hold its port and its peer for ever, with nobody to stop it.
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+                .context("cannot tie the job to fio")?;
+        }
+        let place = Place {
+            classic_name: ClassicName::of(job.engine_name()),
+            clone: job.clone_number().unwrap_or(0),
+            job: job.number(),
+            has_clones: job.clone_number().is_some(),
+        };
+        let config = Config::parse(Values(&|name| job.engine_option(name)), place)?;
+        let config = self.config.insert(config);
+        console::configure(config);
+        config
+            .notes
+            .iter()
+            .for_each(|note| console::note(job, note));
+        if let Some(ReportTarget::File(path)) = &config.report {
+            self.report_file = Some(ReportFile::claim(path, siblings().loaded)?);
+        }
+        Ok(setup::end(job, config)?)
+    }
+
+    fn could_not_start(&mut self) {
+        siblings().announce_failure(self.config.as_ref().map(Config::side));
+    }
+
+    fn retire(&mut self, end: &Self::Engine) {
+        self.outcome = end.outcome();
+    }
+
+    fn conclude(&mut self, job: &Job, error: Option<&fio_abi::Error>) -> Result<(), Halt> {
+        let Some(config) = self
+            .config
+            .as_ref()
+            .filter(|config| config.report.is_some())
+        else {
+            return Ok(());
+        };
+        let identity = Identity {
+            name: job.option(c"name").text().unwrap_or_default(),
+            clone: job.clone_number().unwrap_or(0),
+            fio_version: job.fio_version().into(),
+            cpus: siblings().cpus,
+            started: self.started.unwrap_or(siblings().loaded),
+        };
+        let error = error.map(|error| &*error.message);
+        let record = report::record(&identity, config, self.outcome.as_ref(), error);
+        match self.report_file.take() {
+            Some(file) => file.write(&record)?,
+            None if config.report == Some(ReportTarget::Log) => {
+                fio_abi::log_error(&report::log_line(&record));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        if error.is_stop() {
+            return Self::Stopped;
+        }
+        let Error { errno, message, .. } = error;
+        Self::Failed(fio_abi::Error { errno, message })
+    }
+}

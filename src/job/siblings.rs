@@ -1,0 +1,92 @@
+//! What the jobs of one fio share, forked or threaded: the news that an end has failed to start,
+//! and the DRAM.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, SystemTime},
+};
+
+use once_cell::sync::OnceCell;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{
+    config::{SIDES, word},
+    error::{Context, Result, ensure},
+    options::Side,
+    workspace::{Budget, Mapping, PAGE},
+};
+
+/// Jobs that fio starts together begin within this time of each other.
+const TOGETHER: Duration = Duration::from_secs(1);
+/// A healthy pair of the same fio has this long to find each other.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Siblings {
+    pub loaded: SystemTime,
+    /// Counted before any job has narrowed them with `cpus_allowed`.
+    pub cpus: Option<usize>,
+    pub budget: Budget,
+    /// When a client, and when a server, last failed to start: milliseconds since boot, or 0.
+    failures: [&'static AtomicU64; 2],
+    has_clients: &'static AtomicU64,
+}
+
+static SIBLINGS: OnceCell<Siblings> = OnceCell::new();
+
+/// Must be called before fio forks.
+pub fn share() -> Result<()> {
+    let (page, _) = Mapping::sealed(PAGE).context("cannot get shared memory")?;
+    let [client_failed, server_failed, has_clients, rest @ ..] = page.into_words() else {
+        unreachable!("a page has more words than that");
+    };
+    SIBLINGS.get_or_init(|| Siblings {
+        loaded: SystemTime::now(),
+        cpus: platform::usable_cpus(),
+        budget: Budget(rest),
+        failures: [client_failed, server_failed],
+        has_clients,
+    });
+    Ok(())
+}
+
+pub fn siblings() -> &'static Siblings {
+    SIBLINGS.get().expect("the plugin has loaded")
+}
+
+/// A clock that is the same in every process.
+pub fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic)
+        .try_into()
+        .unwrap_or_default()
+}
+
+impl Siblings {
+    pub fn add_client(&self) {
+        self.has_clients.store(1, Relaxed);
+    }
+
+    /// Whether this fio has started a client.
+    pub fn has_clients(&self) -> bool {
+        self.has_clients.load(Relaxed) != 0
+    }
+
+    /// `side` is `None` for a job that failed before its role was known.
+    pub fn announce_failure(&self, side: Option<Side>) {
+        for failed in [Side::Client, Side::Server].map(|either| side.unwrap_or(either)) {
+            self.failures[failed as usize].store(now().as_millis() as u64, Relaxed);
+        }
+    }
+
+    /// Ends the wait, begun at `since`, of a job that has not yet seen its `awaited` end.
+    pub fn check(&self, awaited: Side, since: Duration) -> Result<()> {
+        let failed = Duration::from_millis(self.failures[awaited as usize].load(Relaxed));
+        ensure!(
+            failed.is_zero() || failed + TOGETHER < since || now() < failed.max(since) + GRACE,
+            ENOTCONN,
+            "stopped waiting for a {}, because another job of this fio failed to start; mend the \
+             error above",
+            word(&SIDES, awaited)
+        );
+        Ok(())
+    }
+}
