@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use record::{Caveat, Method, Verdict};
+use record::{Caveat, LinkKind, Method, Verdict};
 
 use crate::{
     client::Persist,
@@ -54,7 +54,7 @@ impl Conditions {
     /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
     pub fn describe(&self, config: &Config) -> String {
         let Device { name, software, .. } = &self.device;
-        let kind = self.device.kind();
+        let kind = &self.device.link;
         let (address, link) = match (&config.carrier, name.as_deref().unwrap_or_default()) {
             (Carrier::Shm, _) => (String::new(), "transport=shm device=none".to_owned()),
             (Carrier::Rdma { host }, name) => {
@@ -91,7 +91,7 @@ impl Conditions {
         let caveat = match (&config.carrier, software) {
             (Carrier::Shm, _) => "shared memory on one host, no network".to_owned(),
             (_, true) => format!("{kind} in software, no card"),
-            (_, false) => (*kind).to_owned(),
+            (_, false) => kind.to_string(),
         };
         let mut line = format!(
             "{verb} {address}port {}: {link} {how} backing={} ({verdict}) size={}; {caveat}",
@@ -125,7 +125,9 @@ impl Conditions {
                 "direct_write_to_pmem=1 is not true of a software device, which writes through \
                  the CPU's cache: APM runs, and its writes are NOT persistent"
             }
-            Role::Client(client) if client.persist != Persist::Write && self.device.is_iwarp() => {
+            Role::Client(client)
+                if client.persist != Persist::Write && self.device.link == LinkKind::Iwarp =>
+            {
                 "iWARP completes a write once it is sent, so without persist=write its latency \
                  holds no round trip"
             }
@@ -138,7 +140,6 @@ impl Conditions {
 
 #[cfg(test)]
 mod tests {
-    use platform::rdma::LinkKind;
 
     use super::*;
     use crate::config::ClientConfig;
@@ -151,7 +152,7 @@ mod tests {
     ) -> Vec<String> {
         let conditions = Conditions {
             device: Device {
-                link: Some(link),
+                link,
                 numa_node: card,
                 ..Device::default()
             },

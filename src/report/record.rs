@@ -57,7 +57,7 @@ pub fn record(
         link: conditions.map(|Conditions { device, .. }| Link {
             transport: transport_name(config).into(),
             device: device.name.clone(),
-            kind: Some(device.kind().into()),
+            kind: Some(device.link.clone()),
             software: device.software,
             mtu: device.mtu,
         }),

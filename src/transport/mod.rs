@@ -7,7 +7,7 @@ mod watch;
 
 use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8, time::Duration};
 
-use platform::rdma::LinkKind;
+use record::LinkKind;
 pub use send_queue::SendQueue;
 
 use crate::{
@@ -113,23 +113,12 @@ pub struct Queues {
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     pub name: Option<String>,
-    /// `None` on `shm`.
-    pub link: Option<LinkKind>,
+    pub link: LinkKind,
     pub software: bool,
     pub mtu: Option<u32>,
     pub numa_node: Option<u32>,
     pub has_immediates: bool,
     pub longest_transfer: Option<u64>,
-}
-
-impl Device {
-    pub fn is_iwarp(&self) -> bool {
-        self.link == Some(LinkKind::Iwarp)
-    }
-
-    pub fn kind(&self) -> &'static str {
-        self.link.map_or("shm", LinkKind::name)
-    }
 }
 
 /// How a connection ends whose client has left without touching the workspace.

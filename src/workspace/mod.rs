@@ -20,7 +20,7 @@ pub use budget::{Budget, Claim, Family};
 pub use mapping::{Mapping, PAGE, chunks};
 pub use source::Source;
 
-use platform::{Flushing, System};
+use platform::System;
 
 use crate::{
     error::{Context, Result},
@@ -148,7 +148,7 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn in_dram(size: u64, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
-        let backing = Flushing::of_this_process(&System::real()).backing(BackingKind::Dram, None);
+        let backing = source::backing_of(BackingKind::Dram, None)?;
         let memory = Rc::new(Memory::dram(size, backing, sharing, go_on)?);
         Ok(Self {
             memory,

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use platform::{DaxDevice, Flushing, System};
+use platform::{DaxDevice, Device, Flushing, System};
 
 use super::mapping::{Mapping, PAGE};
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
     protocol::{Backing, BackingKind, Range},
 };
 
+const CANNOT_TELL: &str = "cannot read in sysfs whether the workspace is persistent";
 const RAMFS_MAGIC: i64 = 0x8584_58f6;
 /// From here on, Linux lets no device pin the pages of a file that is written back to a disk.
 const FIRST_KERNEL_TO_REFUSE_PINS: (u32, u32) = (6, 5);
@@ -48,13 +49,14 @@ impl Source {
             Ok(node) if node.file_type().is_char_device() => {
                 system.dax_device_numbered(node.rdev())
             }
-            Ok(_) => None,
+            Ok(_) => Ok(None),
             // A device that is not in the devdax mode may have no node.
-            Err(_) => path
-                .strip_prefix("/dev")
-                .ok()
-                .and_then(|name| system.dax_device(name.to_str()?)),
+            Err(_) => match path.strip_prefix("/dev").ok().and_then(Path::to_str) {
+                Some(name) if !name.contains('/') => system.dax_device(name),
+                _ => Ok(None),
+            },
         };
+        let dax = dax.context(CANNOT_TELL)?;
         if let Some((why, remedy)) = dax.as_ref().and_then(DaxDevice::obstacle) {
             return Err(failure!(
                 ENXIO,
@@ -72,17 +74,16 @@ impl Source {
             .context("cannot be the workspace")
             .map_err(|error| error.advise(remedy))?;
         match dax {
-            Some(dax) => Self::of_device(system, path, &dax),
+            Some(dax) => Self::of_device(path, &dax),
             None => Self::of_file(system, path, &metadata),
         }
     }
 
-    fn of_device(system: &System, path: &Path, dax: &DaxDevice) -> Result<Self> {
+    fn of_device(path: &Path, dax: &DaxDevice) -> Result<Self> {
         Ok(Self {
             path: path.to_owned(),
             size: dax.size,
-            backing: Flushing::of_this_process(system)
-                .backing(BackingKind::DeviceDax, Some(&dax.device)),
+            backing: backing_of(BackingKind::DeviceDax, Some(&dax.device))?,
             file: open_for_writing(path)?,
             alignment: dax.alignment,
             numa_node: dax.device.numa_node(),
@@ -127,11 +128,12 @@ impl Source {
         };
         let device = system
             .block_device_numbered(metadata.dev())
+            .context(CANNOT_TELL)?
             .filter(|_| kind != BackingKind::Forced);
         Ok(Self {
             path: path.to_owned(),
             size,
-            backing: Flushing::of_this_process(system).backing(kind, device.as_ref()),
+            backing: backing_of(kind, device.as_ref())?,
             file,
             alignment: match file_system.f_type {
                 libc::HUGETLBFS_MAGIC => file_system.f_bsize as u64,
@@ -205,6 +207,12 @@ impl Source {
         }
         Ok(file)
     }
+}
+
+pub(super) fn backing_of(kind: BackingKind, device: Option<&Device>) -> Result<Backing> {
+    Flushing::of_this_process(&System::real())
+        .and_then(|flushing| flushing.backing(kind, device))
+        .context(CANNOT_TELL)
 }
 
 fn open_for_writing(path: &Path) -> Result<File> {

@@ -1,14 +1,14 @@
 //! DAX devices, NVDIMM regions, and the memory that lies under a device.
 
 use std::{
-    env, fs,
+    env, fs, io,
     path::{Path, PathBuf},
 };
 
 use record::{Backing, BackingKind, Medium};
 use rustix::fs::{major, minor};
 
-use crate::System;
+use crate::system::{System, if_present};
 
 pub const DAX_DEVICES: &str = "sys/bus/dax/devices";
 const NVDIMM_DEVICES: &str = "sys/bus/nd/devices";
@@ -46,8 +46,8 @@ impl DaxDevice {
 pub struct Device(PathBuf);
 
 impl Device {
-    fn at(path: impl AsRef<Path>) -> Option<Self> {
-        fs::canonicalize(path).ok().map(Self)
+    fn at(path: impl AsRef<Path>) -> io::Result<Option<Self>> {
+        Ok(if_present(fs::canonicalize(path))?.map(Self))
     }
 
     fn attributes(&self) -> System {
@@ -61,51 +61,48 @@ impl Device {
     }
 
     /// A device that device-mapper or MD has put together is as good as its worst part.
-    pub fn medium(&self) -> Medium {
-        let disk = match self.0.join("partition").exists() {
-            true => self.0.parent().unwrap_or(&self.0),
-            false => &self.0,
+    pub fn medium(&self) -> io::Result<Medium> {
+        let is_partition = self.0.join("partition").try_exists()?;
+        let slaves = if is_partition { "../slaves" } else { "slaves" };
+        let mut media = Vec::new();
+        for name in self.attributes().try_list(slaves, "")? {
+            media.push(Self(fs::canonicalize(self.0.join(slaves).join(name))?).medium()?);
+        }
+        let own = || {
+            self.0
+                .ancestors()
+                .find_map(|folder| medium_provided_by(folder).transpose())
         };
-        let parts = fs::read_dir(disk.join("slaves")).into_iter().flatten();
-        let parts = parts.filter_map(|part| Self::at(part.ok()?.path()));
-        let worst = parts.map(|part| part.medium()).min();
-        worst
-            .or_else(|| self.0.ancestors().find_map(medium_provided_by))
-            .unwrap_or(Medium::Unknown)
+        let worst = media.into_iter().min().map(Ok);
+        worst.or_else(own).unwrap_or(Ok(Medium::Unknown))
     }
 }
 
 /// `None` unless `folder` is the device that brings memory into the system.
-fn medium_provided_by(folder: &Path) -> Option<Medium> {
+fn medium_provided_by(folder: &Path) -> io::Result<Option<Medium>> {
+    let name_at = |level| folder.ancestors().nth(level)?.file_name()?.to_str();
     let is_numbered = |level: usize, prefix: &str| {
-        let name = folder.ancestors().nth(level).and_then(Path::file_name);
-        let number = name.and_then(|name| name.to_str()?.strip_prefix(prefix));
+        let number = name_at(level).and_then(|name| name.strip_prefix(prefix));
         number.is_some_and(|number| number.parse::<u32>().is_ok())
     };
-    if is_numbered(0, "hmem.") {
-        return Some(Medium::SoftReserved);
-    }
-    // Persistent CXL memory has a `pmem_region` instead, and comes on an NVDIMM bus.
-    if is_numbered(0, "dax_region") {
-        return Some(Medium::CxlRam);
-    }
-    if is_numbered(0, "ram") || is_numbered(0, "zram") {
-        return Some(Medium::RamDisk);
-    }
-    if !(is_numbered(0, "region") && is_numbered(1, "ndbus")) {
-        return None;
-    }
-    let region = System(folder.into());
-    let domain = region.read("persistence_domain");
-    Some(match domain.as_deref() {
+    let is_region = is_numbered(0, "region") && is_numbered(1, "ndbus");
+    let read = |name| System(folder.into()).try_read(name);
+    Ok(Some(match () {
+        _ if is_numbered(0, "hmem.") => Medium::SoftReserved,
+        // Persistent CXL memory has a `pmem_region` instead, and comes on an NVDIMM bus.
+        _ if is_numbered(0, "dax_region") => Medium::CxlRam,
+        _ if is_numbered(0, "ram") || is_numbered(0, "zram") => Medium::RamDisk,
+        _ if !is_region => return Ok(None),
         // A volatile region shows the platform's persistence domain too.
-        _ if region.read("devtype").as_deref() == Some("nd_volatile") => Medium::VolatileRegion,
-        _ if folder.parent()?.parent()?.ends_with("e820_pmem") => Medium::E820,
+        _ if read("devtype")?.as_deref() == Some("nd_volatile") => Medium::VolatileRegion,
+        _ if name_at(2) == Some("e820_pmem") => Medium::E820,
         _ if is_numbered(2, "virtio") => Medium::Virtio,
-        Some("cpu_cache") => Medium::Eadr,
-        Some("memory_controller") => Medium::Adr,
-        _ => Medium::UnnamedDomain,
-    })
+        _ => match read("persistence_domain")?.as_deref() {
+            Some("cpu_cache") => Medium::Eadr,
+            Some("memory_controller") => Medium::Adr,
+            _ => Medium::UnnamedDomain,
+        },
+    }))
 }
 
 /// How libpmem flushes in one process.
@@ -116,90 +113,110 @@ pub struct Flushing {
 }
 
 impl Flushing {
-    pub fn of_this_process(system: &System) -> Self {
+    pub fn of_this_process(system: &System) -> io::Result<Self> {
         Self::new(system, env::var("PMEM_NO_FLUSH").ok().as_deref())
     }
 
     /// libpmem's rule: `PMEM_NO_FLUSH` decides if it is exactly 0 or 1. Otherwise it flushes no
     /// memory at all, not even DRAM, if every region has eADR.
-    pub fn new(system: &System, pmem_no_flush: Option<&str>) -> Self {
-        let regions = system.list(NVDIMM_DEVICES, "region");
-        let eadr = !regions.is_empty()
-            && regions.iter().all(|region| {
-                let domain = system.read(&format!("{NVDIMM_DEVICES}/{region}/persistence_domain"));
-                domain.as_deref() == Some("cpu_cache")
-            });
+    pub fn new(system: &System, pmem_no_flush: Option<&str>) -> io::Result<Self> {
+        let regions = system.try_list(NVDIMM_DEVICES, "region")?;
+        let mut eadr = !regions.is_empty();
+        for region in regions {
+            let domain =
+                system.try_read(&format!("{NVDIMM_DEVICES}/{region}/persistence_domain"))?;
+            eadr &= domain.as_deref() == Some("cpu_cache");
+        }
         let is_skipped = match pmem_no_flush {
             Some("1") => true,
             Some("0") => false,
             _ => eadr,
         };
-        Self { eadr, is_skipped }
+        Ok(Self { eadr, is_skipped })
     }
 
     /// What a workspace of this kind is, on this device if it has one.
-    pub fn backing(self, kind: BackingKind, device: Option<&Device>) -> Backing {
+    pub fn backing(self, kind: BackingKind, device: Option<&Device>) -> io::Result<Backing> {
         let is_dax = matches!(kind, BackingKind::DeviceDax | BackingKind::Fsdax);
-        let medium = device.map(Device::medium);
+        let medium = device.map(Device::medium).transpose()?;
         let medium = medium.or(is_dax.then_some(Medium::Unknown));
-        Backing {
+        Ok(Backing {
             eadr: Some(self.eadr),
             ..Backing::new(kind, medium, self.is_skipped)
-        }
+        })
     }
 }
 
 impl System {
-    pub fn dax_devices(&self) -> Vec<DaxDevice> {
-        let names = self.list(DAX_DEVICES, "dax");
-        names.iter().filter_map(|it| self.dax_device(it)).collect()
+    pub fn dax_devices(&self) -> io::Result<Vec<DaxDevice>> {
+        let names = self.try_list(DAX_DEVICES, "dax")?;
+        names
+            .iter()
+            .filter_map(|name| self.dax_device(name).transpose())
+            .collect()
     }
 
-    pub fn dax_device(&self, name: &str) -> Option<DaxDevice> {
-        describe_dax(Device::at(self.0.join(DAX_DEVICES).join(name))?)
+    pub fn dax_device(&self, name: &str) -> io::Result<Option<DaxDevice>> {
+        Device::at(self.0.join(DAX_DEVICES).join(name))?.map_or(Ok(None), describe_dax)
     }
 
     /// The character device of this number, if it is a device DAX.
-    pub fn dax_device_numbered(&self, number: u64) -> Option<DaxDevice> {
+    pub fn dax_device_numbered(&self, number: u64) -> io::Result<Option<DaxDevice>> {
+        let is_dax = |it: &Device| it.attributes().link("subsystem").as_deref() == Some("dax");
         let device = self.device_numbered("char", number)?;
-        (device.attributes().link("subsystem")? == "dax").then(|| describe_dax(device))?
+        device.filter(is_dax).map_or(Ok(None), describe_dax)
     }
 
-    pub fn block_device_numbered(&self, number: u64) -> Option<Device> {
+    pub fn block_device_numbered(&self, number: u64) -> io::Result<Option<Device>> {
         self.device_numbered("block", number)
     }
 
     /// The block device with a node such as `/dev/pmem0` or `/dev/mapper/NAME`.
-    pub fn block_device(&self, node: &str) -> Option<Device> {
+    pub fn block_device(&self, node: &str) -> io::Result<Option<Device>> {
         let node = self.0.join(node.trim_start_matches('/'));
         let node = fs::canonicalize(&node).unwrap_or(node);
-        Device::at(self.0.join("sys/class/block").join(node.file_name()?))
+        Device::at(
+            self.0
+                .join("sys/class/block")
+                .join(node.file_name().unwrap_or_default()),
+        )
     }
 
     /// The NVDIMM regions, with their names.
-    pub fn regions(&self) -> Vec<(String, Device)> {
+    pub fn regions(&self) -> io::Result<Vec<(String, Device)>> {
         let folder = self.0.join(NVDIMM_DEVICES);
-        let region = |name: String| Device::at(folder.join(&name)).map(|device| (name, device));
-        let names = self.list(NVDIMM_DEVICES, "region");
-        names.into_iter().filter_map(region).collect()
+        let region =
+            |name: String| Ok((name.clone(), Device(fs::canonicalize(folder.join(name))?)));
+        self.try_list(NVDIMM_DEVICES, "region")?
+            .into_iter()
+            .map(region)
+            .collect()
     }
 
-    fn device_numbered(&self, class: &str, number: u64) -> Option<Device> {
+    fn device_numbered(&self, class: &str, number: u64) -> io::Result<Option<Device>> {
         let (major, minor) = (major(number), minor(number));
         Device::at(self.0.join(format!("sys/dev/{class}/{major}:{minor}")))
     }
 }
 
-fn describe_dax(device: Device) -> Option<DaxDevice> {
+fn describe_dax(device: Device) -> io::Result<Option<DaxDevice>> {
     let attributes = device.attributes();
+    let size = attributes
+        .try_read("size")?
+        .and_then(|size| size.parse().ok());
     // Before Linux 5.10 only the region above has an alignment.
     let places = ["align", "../align", "../dax_region/align"];
     let alignment = places.iter().find_map(|name| attributes.number(name));
-    Some(DaxDevice {
-        name: device.0.file_name()?.to_str()?.into(),
-        size: attributes.number("size")?,
+    Ok(size.map(|size| DaxDevice {
+        name: device
+            .0
+            .file_name()
+            .unwrap_or_default()
+            .display()
+            .to_string(),
+        size,
         alignment: alignment.filter(|&it| it > 0).unwrap_or(DEFAULT_ALIGNMENT),
         driver: attributes.link("driver"),
         device,
-    })
+    }))
 }

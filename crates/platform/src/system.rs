@@ -1,6 +1,6 @@
 //! Reads what the kernel says about this host.
 
-use std::{fs, path::PathBuf, str::FromStr};
+use std::{fs, io, path::PathBuf, str::FromStr};
 
 /// The root under which `sys` and `proc` lie. Tests describe hardware that they lack in a folder.
 pub struct System(pub PathBuf);
@@ -10,9 +10,16 @@ impl System {
         Self("/".into())
     }
 
+    /// `None` if the file is absent or empty. A verdict must rest on this, and not on
+    /// [`Self::read`], since a file that cannot be read may be the one that forbids it.
+    pub fn try_read(&self, path: &str) -> io::Result<Option<String>> {
+        let bytes = if_present(fs::read(self.0.join(path)))?.unwrap_or_default();
+        Ok(Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    /// For a fact that only describes the host, and may go unsaid.
     pub fn read(&self, path: &str) -> Option<String> {
-        let bytes = fs::read(self.0.join(path)).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+        self.try_read(path).ok()?
     }
 
     pub fn number<N: FromStr>(&self, path: &str) -> Option<N> {
@@ -20,26 +27,28 @@ impl System {
     }
 
     /// The names in a folder that start with `prefix`, shorter numbers first.
-    pub fn list(&self, folder: &str, prefix: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.0.join(folder))
+    pub fn try_list(&self, folder: &str, prefix: &str) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in if_present(fs::read_dir(self.0.join(folder)))?
             .into_iter()
             .flatten()
-            .flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
+        {
+            names.push(entry?.file_name().to_string_lossy().into_owned());
+        }
+        names.retain(|name| name.starts_with(prefix));
         names.sort_by_key(|name| (name.len(), name.clone()));
-        names
+        Ok(names)
+    }
+
+    /// For names that only describe the host, and may go unsaid.
+    pub fn list(&self, folder: &str, prefix: &str) -> Vec<String> {
+        self.try_list(folder, prefix).unwrap_or_default()
     }
 
     /// The last part of the path that a link leads to.
     pub fn link(&self, path: &str) -> Option<String> {
-        Some(
-            fs::read_link(self.0.join(path))
-                .ok()?
-                .file_name()?
-                .to_str()?
-                .into(),
-        )
+        let target = fs::read_link(self.0.join(path)).ok()?;
+        Some(target.file_name()?.to_str()?.into())
     }
 
     /// The value of the first `name: value` line in a file.
@@ -56,5 +65,13 @@ impl System {
         self.field("proc/self/status", name)
             .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
             .unwrap_or(0)
+    }
+}
+
+/// Takes only "no such file" for absence. Any other failure says nothing about the file.
+pub(crate) fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

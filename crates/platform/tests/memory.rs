@@ -63,8 +63,11 @@ impl Host {
     }
 
     fn dax(&self, pmem_no_flush: Option<&str>) -> Backing {
-        let device = self.system.dax_device("dax0.0").unwrap().device;
-        Flushing::new(&self.system, pmem_no_flush).backing(BackingKind::DeviceDax, Some(&device))
+        let device = self.system.dax_device("dax0.0").unwrap().unwrap().device;
+        Flushing::new(&self.system, pmem_no_flush)
+            .unwrap()
+            .backing(BackingKind::DeviceDax, Some(&device))
+            .unwrap()
     }
 }
 
@@ -136,8 +139,8 @@ fn skipped_flushes_are_known_of_any_memory_and_are_safe_only_with_eadr() {
         (ADR, Some("01"), false, true),
     ] {
         let host = nfit(domain);
-        let flushing = Flushing::new(&host.system, variable);
-        let skipped_on = |kind| flushing.backing(kind, None).flushes_skipped;
+        let flushing = Flushing::new(&host.system, variable).unwrap();
+        let skipped_on = |kind| flushing.backing(kind, None).unwrap().flushes_skipped;
         assert_eq!(skipped_on(BackingKind::Dram), Some(is_skipped));
         assert_eq!(skipped_on(BackingKind::File), Some(false));
         let verdict = host.dax(variable).own_verdict();
@@ -146,15 +149,19 @@ fn skipped_flushes_are_known_of_any_memory_and_are_safe_only_with_eadr() {
     }
     let mixed = nfit(EADR);
     mixed.file("sys/bus/nd/devices/region1/persistence_domain", ADR);
-    assert!(!Flushing::new(&mixed.system, None).is_skipped);
-    assert!(!Flushing::new(&Host::new().system, None).is_skipped);
+    assert!(!Flushing::new(&mixed.system, None).unwrap().is_skipped);
+    assert!(!Flushing::new(&Host::new().system, None).unwrap().is_skipped);
 }
 
 #[test]
 fn a_device_that_cannot_be_mapped_says_why() {
     let obstacle = |driver| {
         let host = Host::with_dax(HMEM, "", "", driver);
-        host.system.dax_device("dax0.0").unwrap().obstacle()
+        host.system
+            .dax_device("dax0.0")
+            .unwrap()
+            .unwrap()
+            .obstacle()
     };
     let (why, remedy) = obstacle("kmem").unwrap();
     assert!(why.contains("system RAM") && remedy.contains("--mode=devdax"));
@@ -189,14 +196,54 @@ fn a_file_is_as_good_as_the_worst_device_under_it() {
         (&emulated, BackingKind::File, false),
         (&zram, BackingKind::File, false),
     ] {
-        let device = host.system.block_device(folder).unwrap();
-        let backing = Flushing::new(&host.system, None).backing(kind, Some(&device));
+        let device = host.system.block_device(folder).unwrap().unwrap();
+        let backing = Flushing::new(&host.system, None)
+            .unwrap()
+            .backing(kind, Some(&device))
+            .unwrap();
         let verdict = backing.own_verdict();
         assert_eq!(
             (verdict.persistent, verdict.caveat.is_none()),
             (persistent, persistent),
             "{folder}"
         );
+    }
+}
+
+/// A link to itself fails every call with ELOOP, as a process without descriptors fails with EMFILE.
+#[test]
+fn what_cannot_be_read_gives_no_verdict() {
+    let (region, mapper) = (
+        format!("sys/devices/{NFIT}"),
+        "sys/devices/virtual/block/dm-0",
+    );
+    for unreadable in [
+        format!("{region}/devtype"),
+        format!("{region}/persistence_domain"),
+        format!("{mapper}/slaves"),
+        format!("{mapper}/slaves/pmem0"),
+        format!("{mapper}/partition"),
+        "sys/dev/block/0:7".into(),
+        "sys/bus/nd/devices".into(),
+    ] {
+        let host = Host::with_dax(NFIT, "nd_volatile", ADR, "device_dax");
+        host.link(
+            &format!("{mapper}/slaves/pmem0"),
+            &format!("{region}/block/pmem0"),
+        );
+        host.link("sys/dev/block/0:7", mapper);
+        let is_persistent = || {
+            let device = host.system.block_device_numbered(7)?;
+            let backing =
+                Flushing::new(&host.system, None)?.backing(BackingKind::File, device.as_ref());
+            backing.map(|backing| backing.persistent)
+        };
+        assert!(!is_persistent().unwrap());
+
+        let path = host.system.0.join(&unreadable);
+        _ = fs::rename(&path, host.system.0.join("moved"));
+        symlink(&path, &path).unwrap();
+        assert!(is_persistent().is_err(), "{unreadable}");
     }
 }
 

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
+use crate::link::LinkKind;
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;
@@ -58,7 +59,7 @@ pub struct Versions {
 pub struct Link {
     pub transport: String,
     pub device: Option<String>,
-    pub kind: Option<String>,
+    pub kind: Option<LinkKind>,
     pub software: bool,
     pub mtu: Option<u32>,
 }

@@ -4,6 +4,7 @@
 
 mod backing;
 mod format;
+mod link;
 mod verdict;
 
 pub use backing::{Backing, BackingKind, Medium, Method};
@@ -11,4 +12,5 @@ pub use format::{
     Counters, FORMAT, Hardware, Job, Link, Numa, Options, ParseError, Record, VERSION, Versions,
     Workspace,
 };
+pub use link::LinkKind;
 pub use verdict::{Caveat, Verdict};

@@ -32,3 +32,22 @@ fn later_words_and_fields_are_let_through_but_no_later_version() {
     let damaged = Record::parse(r#"{"version":1}"#);
     assert!(matches!(damaged, Err(ParseError::Damaged(_))));
 }
+
+#[test]
+fn a_link_kind_keeps_its_stored_name() {
+    use record::LinkKind::{self, *};
+    for (name, kind) in [
+        ("InfiniBand", InfiniBand),
+        ("RoCE", Roce),
+        ("iWARP", Iwarp),
+        ("shm", Shm),
+        ("Later", Other("Later".into())),
+    ] {
+        assert_eq!(
+            serde_json::from_value::<LinkKind>(name.into()).unwrap(),
+            kind
+        );
+        assert_eq!(serde_json::to_value(&kind).unwrap(), name);
+        assert_eq!(kind.to_string(), name);
+    }
+}

@@ -9,6 +9,7 @@ use std::{
 };
 
 use librpma_sys as sys;
+use record::LinkKind;
 
 use super::{
     api::{self, Outcome, Owned, host_text, port_text},
@@ -242,7 +243,7 @@ impl Connection {
     pub fn take_end(&mut self) -> Option<Option<Error>> {
         // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
         let cause_of_flush = || {
-            let is_iwarp = self.mailboxes.outbox.registration.peer.device.is_iwarp();
+            let is_iwarp = self.mailboxes.outbox.registration.peer.device.link == LinkKind::Iwarp;
             (!is_iwarp).then(|| completions::failure_of(sys::IBV_WC_WR_FLUSH_ERR))
         };
         self.ended

@@ -70,10 +70,10 @@ impl Peer {
         let facts =
             rdma::Device::read(&system, &name).context(format_args!("cannot examine {name}"))?;
         let device = Device {
-            link: Some(LinkKind::of(
+            link: LinkKind::of(
                 transport == sys::IBV_TRANSPORT_IWARP,
                 port.link_layer == LINK_LAYER_ETHERNET,
-            )),
+            ),
             software: facts.software,
             mtu: (1..=5)
                 .contains(&port.active_mtu)

@@ -1,5 +1,7 @@
 //! The locked-memory limit, and persistent memory.
 
+use std::io;
+
 use platform::{DaxDevice, Device, Flushing, System};
 use record::{BackingKind, Medium, Verdict};
 use rustix::{
@@ -46,19 +48,24 @@ pub fn locked_memory(system: &System, limit: Option<u64>, have_rdma: bool) -> Fi
 }
 
 pub fn persistent_memory(system: &System) -> Vec<Finding> {
-    let flushing = Flushing::of_this_process(system);
+    examine_memory(system).unwrap_or_else(|cause| {
+        let message = format!("cannot read in sysfs which memory is persistent: {cause}");
+        let remedy = "check that /sys is readable, and `ulimit -n`";
+        vec![Finding::new(Level::Warning, "persistence", message, remedy)]
+    })
+}
+
+fn examine_memory(system: &System) -> io::Result<Vec<Finding>> {
+    let flushing = Flushing::of_this_process(system)?;
+    let mut findings = Vec::new();
     // Each region has an empty device, from which the next one would be made.
-    let devices = system.dax_devices().into_iter().filter(|dax| dax.size > 0);
-    let mut findings: Vec<_> = devices
-        .map(|dax| device_dax(system, flushing, &dax))
-        .collect();
-    let mounts = system.read("proc/mounts").unwrap_or_default();
-    findings.extend(
-        mounts
-            .lines()
-            .filter_map(|line| fsdax_mount(system, flushing, line)),
-    );
-    let regions = system.regions();
+    for dax in system.dax_devices()?.iter().filter(|dax| dax.size > 0) {
+        findings.push(device_dax(system, flushing, dax)?);
+    }
+    for line in system.read("proc/mounts").unwrap_or_default().lines() {
+        findings.extend(fsdax_mount(system, flushing, line)?);
+    }
+    let regions = system.regions()?;
     if findings.is_empty() {
         let remedy = match regions.first() {
             Some((region, _)) => format!(
@@ -75,11 +82,9 @@ pub fn persistent_memory(system: &System) -> Vec<Finding> {
             remedy,
         ));
     }
-    findings.extend(
-        regions
-            .iter()
-            .map(|(name, device)| region(flushing, name, device)),
-    );
+    for (name, device) in &regions {
+        findings.push(region(flushing, name, device)?);
+    }
     if flushing.is_skipped {
         findings.push(Finding::new(
             Level::Note,
@@ -88,7 +93,7 @@ pub fn persistent_memory(system: &System) -> Vec<Finding> {
             "for figures that compare with flushed ones, start the server with PMEM_NO_FLUSH=0",
         ));
     }
-    findings
+    Ok(findings)
 }
 
 /// Gives the engine's verdict in the engine's words.
@@ -104,7 +109,7 @@ fn judged(check: &'static str, what: String, verdict: Verdict) -> Finding {
     Finding::new(Level::Warning, check, message, remedy)
 }
 
-fn device_dax(system: &System, flushing: Flushing, dax: &DaxDevice) -> Finding {
+fn device_dax(system: &System, flushing: Flushing, dax: &DaxDevice) -> io::Result<Finding> {
     let (path, size) = (format!("/dev/{}", dax.name), Size(dax.size));
     let node = system.0.join("dev").join(&dax.name);
     let obstacle =
@@ -120,54 +125,47 @@ fn device_dax(system: &System, flushing: Flushing, dax: &DaxDevice) -> Finding {
                 )),
             });
     if let Some((why, remedy)) = obstacle {
-        return Finding::new(
-            Level::Warning,
-            "dax",
-            format!("{path} ({size}) {why}"),
-            remedy,
-        );
+        let message = format!("{path} ({size}) {why}");
+        return Ok(Finding::new(Level::Warning, "dax", message, remedy));
     }
-    let backing = flushing.backing(BackingKind::DeviceDax, Some(&dax.device));
-    judged(
-        "dax",
-        format!("{path} is a device DAX of {size}"),
-        backing.own_verdict(),
-    )
+    let backing = flushing.backing(BackingKind::DeviceDax, Some(&dax.device))?;
+    let what = format!("{path} is a device DAX of {size}");
+    Ok(judged("dax", what, backing.own_verdict()))
 }
 
 /// `None` unless this line of `/proc/mounts` has DAX.
-fn fsdax_mount(system: &System, flushing: Flushing, line: &str) -> Option<Finding> {
+fn fsdax_mount(system: &System, flushing: Flushing, line: &str) -> io::Result<Option<Finding>> {
     let [node, folder, _, options, ..] = Vec::from_iter(line.split(' '))[..] else {
-        return None;
+        return Ok(None);
     };
-    options
+    if !options
         .split(',')
-        .find(|option| ["dax", "dax=always"].contains(option))?;
-    let (folder, device) = (folder.replace("\\040", " "), system.block_device(node));
+        .any(|it| ["dax", "dax=always"].contains(&it))
+    {
+        return Ok(None);
+    }
+    let (folder, device) = (folder.replace("\\040", " "), system.block_device(node)?);
     // The kernel refuses a synchronous mapping of virtio-pmem, so the engine uses `fdatasync`.
-    let (kind, how) = match device.as_ref().map(Device::medium) {
+    let (kind, how) = match device.as_ref().map(Device::medium).transpose()? {
         Some(Medium::Virtio) => (
             BackingKind::File,
             "is on virtio-pmem, and holds ordinary files",
         ),
         _ => (BackingKind::Fsdax, "is mounted as fsdax"),
     };
-    let verdict = flushing.backing(kind, device.as_ref()).own_verdict();
-    Some(judged("dax", format!("{folder} {how}"), verdict))
+    let verdict = flushing.backing(kind, device.as_ref())?.own_verdict();
+    Ok(Some(judged("dax", format!("{folder} {how}"), verdict)))
 }
 
-fn region(flushing: Flushing, name: &str, device: &Device) -> Finding {
-    let backing = flushing.backing(BackingKind::DeviceDax, Some(device));
+fn region(flushing: Flushing, name: &str, device: &Device) -> io::Result<Finding> {
+    let backing = flushing.backing(BackingKind::DeviceDax, Some(device))?;
     let domain = match backing.medium {
         Some(Medium::Eadr) => "has eADR, which saves the CPU's caches",
         Some(Medium::Adr) => "has ADR, so APM needs DDIO off for the card",
         _ => "is an NVDIMM region",
     };
-    judged(
-        "persistence",
-        format!("{name} {domain}"),
-        backing.own_verdict(),
-    )
+    let what = format!("{name} {domain}");
+    Ok(judged("persistence", what, backing.own_verdict()))
 }
 
 #[cfg(test)]

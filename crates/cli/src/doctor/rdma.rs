@@ -132,7 +132,7 @@ fn state(Card { device, .. }: &Card, port: &Port) -> Finding {
     const CHECK: &str = "rdma port";
     let rate = port.rate.as_ref().filter(|_| !device.software);
     let rate = rate.map(|rate| format!(", {rate}")).unwrap_or_default();
-    let (name, number, link) = (&device.name, port.number, port.link.name());
+    let (name, number, link) = (&device.name, port.number, &port.link);
     let message = |state: &str| format!("{name} port {number} is {state}: {link}{rate}");
     let interface = port.interfaces.first().map_or("INTERFACE", String::as_str);
     match &port.state {

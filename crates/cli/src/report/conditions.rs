@@ -7,7 +7,7 @@ use std::{
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use record::{Backing, BackingKind, Caveat, Link};
+use record::{Backing, BackingKind, Caveat, Link, LinkKind};
 
 use super::dataset::Dataset;
 use crate::{
@@ -40,7 +40,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         "No network or card took part: these figures show the software's own cost.",
     );
     if let Some(link) = software {
-        let name = if link.kind.as_deref() == Some("iWARP") {
+        let name = if link.kind == Some(LinkKind::Iwarp) {
             "Soft-iWARP"
         } else {
             "Soft-RoCE"
@@ -229,7 +229,7 @@ fn link(link: &Link) -> String {
     }
     let parts = [
         link.device.clone(),
-        link.kind.clone(),
+        link.kind.as_ref().map(LinkKind::to_string),
         link.mtu.map(|mtu| format!("MTU {mtu}")),
         link.software.then(|| "in software".into()),
     ];

@@ -5,35 +5,11 @@ mod obstacle;
 use std::{fs, io, net::IpAddr};
 
 pub use obstacle::Obstacle;
+pub use record::LinkKind;
 
 use crate::System;
 
 const DEVICES: &str = "sys/class/infiniband";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LinkKind {
-    InfiniBand,
-    Roce,
-    Iwarp,
-}
-
-impl LinkKind {
-    pub fn of(is_iwarp: bool, is_ethernet: bool) -> Self {
-        match (is_iwarp, is_ethernet) {
-            (true, _) => Self::Iwarp,
-            (_, true) => Self::Roce,
-            _ => Self::InfiniBand,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::Roce => "RoCE",
-            Self::Iwarp => "iWARP",
-        }
-    }
-}
 
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +31,7 @@ pub fn host_addresses() -> io::Result<Vec<Address>> {
 
 /// Which port of its card carries this interface. Interfaces count the ports from 0.
 pub fn port_of(system: &System, interface: &str) -> u8 {
-    let index = system.read(&format!("sys/class/net/{interface}/dev_port"));
-    let index = index.and_then(|index| index.parse::<u8>().ok());
+    let index = system.number::<u8>(&format!("sys/class/net/{interface}/dev_port"));
     index.unwrap_or(0).saturating_add(1)
 }
 
@@ -89,14 +64,11 @@ pub struct Port {
 
 /// A host that cannot be asked gives an error, and is not taken for one without devices.
 pub fn devices(system: &System) -> io::Result<Vec<Device>> {
-    let entries = match fs::read_dir(system.0.join(DEVICES)) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.collect::<io::Result<Vec<_>>>()?,
-    };
-    let mut names = Vec::from_iter(entries.iter().map(fs::DirEntry::file_name));
-    names.sort_by_key(|name| (name.len(), name.clone()));
-    let read = |name: std::ffi::OsString| Device::read(system, &name.to_string_lossy());
-    names.into_iter().map(read).collect()
+    let names = system.try_list(DEVICES, "")?;
+    names
+        .iter()
+        .map(|name| Device::read(system, name))
+        .collect()
 }
 
 impl Device {
@@ -107,10 +79,9 @@ impl Device {
         let description = fs::read(folder.join("node_desc"))?;
         let is_virtual =
             fs::canonicalize(folder)?.starts_with(system.0.join("sys/devices/virtual"));
-        let numa_node = system.read(&format!("{DEVICES}/{name}/device/numa_node"));
         Ok(Self {
             name: name.into(),
-            numa_node: numa_node.and_then(|node| node.parse().ok()),
+            numa_node: system.number(&format!("{DEVICES}/{name}/device/numa_node")),
             software: is_virtual
                 || description.trim_ascii() == b"rxe"
                 || description.starts_with(b"Software iWARP"),
