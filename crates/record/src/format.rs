@@ -133,6 +133,7 @@ pub struct Options {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_serving: Option<u8>,
     /// `None` where the job left it to the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub announce: Option<u8>,
 }
 
