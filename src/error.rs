@@ -6,6 +6,9 @@ use platform::limits;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Long waits call this between short ones. Its error ends the wait.
+pub type CancelCheck<'a> = &'a dyn Fn() -> Result<()>;
+
 /// What the code does about an error. It never goes by the message or the errno.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -16,6 +19,28 @@ pub enum Kind {
     TryAgain,
     /// A connection failed before its client could touch the workspace.
     NeverStarted,
+    /// The peer or the device has broken the protocol.
+    Protocol,
+    TimedOut,
+    /// The server has sent the reason for its own failure.
+    ServerFailed,
+    PortInUse,
+}
+
+impl Kind {
+    /// What fio is told of an error of this kind.
+    pub fn errno(self) -> i32 {
+        match self {
+            Self::Failed => libc::EIO,
+            Self::Stopped => libc::ECANCELED,
+            Self::TryAgain => libc::EAGAIN,
+            Self::NeverStarted => libc::ECONNRESET,
+            Self::Protocol => libc::EPROTO,
+            Self::TimedOut => libc::ETIMEDOUT,
+            Self::ServerFailed => libc::EREMOTEIO,
+            Self::PortInUse => libc::EADDRINUSE,
+        }
+    }
 }
 
 /// Says what failed, why, and what to do about it.
@@ -54,7 +79,7 @@ impl Error {
     }
 
     pub fn stopped() -> Self {
-        failure!(ECANCELED, "stopped").of_kind(Kind::Stopped)
+        failure!(Kind::Stopped, "stopped")
     }
 
     pub fn is_stop(&self) -> bool {
@@ -104,17 +129,14 @@ impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     }
 }
 
-/// An [`Error`] from the name of an errno and a format string.
+/// An [`Error`] from the name of an errno or a [`Kind`], and a format string.
 macro_rules! failure {
+    (Kind::$kind:ident, $($message:tt)+) => {{
+        let kind = $crate::error::Kind::$kind;
+        $crate::error::Error::new(kind.errno(), format!($($message)+)).of_kind(kind)
+    }};
     ($errno:ident, $($message:tt)+) => {
         $crate::error::Error::new(libc::$errno, format!($($message)+))
-    };
-}
-
-/// An [`Error`] of the kind [`Kind::TryAgain`], from a format string.
-macro_rules! try_again {
-    ($($message:tt)+) => {
-        $crate::error::failure!(EAGAIN, $($message)+).of_kind($crate::error::Kind::TryAgain)
     };
 }
 
@@ -127,4 +149,5 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use {ensure, failure, try_again};
+pub(crate) use ensure;
+pub(crate) use failure;

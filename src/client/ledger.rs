@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::IoId;
 use crate::error::{Error, Result, ensure, failure};
+
+pub type IoId = u32;
 
 /// What a request covers, together with all before it.
 #[derive(Clone, Copy)]
@@ -12,29 +13,22 @@ pub struct Covered {
     pub bytes: u64,
 }
 
-/// Entries that are released in order, as a count reaches their marks.
-struct Gate<T>(VecDeque<(u64, T)>);
+/// Entries that leave in order, as a count reaches their marks.
+type Marked<T> = VecDeque<(u64, T)>;
 
-impl<T> Gate<T> {
-    fn with_capacity(capacity: usize) -> Self {
-        Self(VecDeque::with_capacity(capacity))
-    }
-
-    fn release(&mut self, count: u64) -> Option<T> {
-        self.0
-            .pop_front_if(|(mark, _)| *mark <= count)
-            .map(|(_, entry)| entry)
-    }
+#[inline]
+fn release<T>(entries: &mut Marked<T>, count: u64) -> Option<T> {
+    Some(entries.pop_front_if(|(mark, _)| *mark <= count)?.1)
 }
 
 /// Writes are numbered from 1, in the order in which they are posted.
 pub struct Ledger {
     /// I/Os that are done when the transport is, by the ticket of their work request.
-    transfers: Gate<IoId>,
+    transfers: Marked<IoId>,
     /// I/Os that are done when so many writes are persistent.
-    waiters: Gate<IoId>,
+    waiters: Marked<IoId>,
     /// The requests that are out.
-    requests: Gate<Covered>,
+    requests: Marked<Covered>,
     persisted: u64,
     done: VecDeque<IoId>,
 }
@@ -42,33 +36,33 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(depth: usize, most_requests: usize) -> Self {
         Self {
-            transfers: Gate::with_capacity(depth),
-            waiters: Gate::with_capacity(depth),
-            requests: Gate::with_capacity(most_requests),
+            transfers: VecDeque::with_capacity(depth),
+            waiters: VecDeque::with_capacity(depth),
+            requests: VecDeque::with_capacity(most_requests),
             persisted: 0,
             done: VecDeque::with_capacity(depth),
         }
     }
 
     pub fn await_transfer(&mut self, io: IoId, ticket: u64) {
-        self.transfers.0.push_back((ticket, io));
+        self.transfers.push_back((ticket, io));
     }
 
     pub fn await_persistence(&mut self, io: IoId, writes: u64) {
         if writes <= self.persisted {
             self.done.push_back(io);
         } else {
-            self.waiters.0.push_back((writes, io));
+            self.waiters.push_back((writes, io));
         }
     }
 
-    /// `mark` is the request's number or, for APM, the ticket of its read.
+    /// `mark` is the request's number or, for APM, the ticket of its read-back.
     pub fn request_sent(&mut self, mark: u64, covered: Covered) {
-        self.requests.0.push_back((mark, covered));
+        self.requests.push_back((mark, covered));
     }
 
     pub fn transfers_finished(&mut self, ticket: u64) {
-        while let Some(io) = self.transfers.release(ticket) {
+        while let Some(io) = release(&mut self.transfers, ticket) {
             self.done.push_back(io);
         }
     }
@@ -76,7 +70,7 @@ impl Ledger {
     /// Believes a server's answer only if it is to a request that is out, and for the right bytes.
     /// A card that gave the server too short a length for an immediate would show here.
     pub fn take_answer(&mut self, number: u64, bytes: Option<u64>) -> Result<()> {
-        let requests = &self.requests.0;
+        let requests = &self.requests;
         let place = requests
             .front()
             .and_then(|&(first, _)| number.checked_sub(first));
@@ -86,7 +80,7 @@ impl Ledger {
         let flushed = bytes.unwrap_or(asked.bytes);
         ensure!(
             flushed == asked.bytes,
-            EPROTO,
+            Kind::Protocol,
             "it has flushed {flushed} bytes where {} were asked for (if its card misreports the \
              length of a write, wire=classic avoids that)",
             asked.bytes
@@ -96,16 +90,16 @@ impl Ledger {
     }
 
     pub fn requests_answered(&mut self, mark: u64) {
-        while let Some(covered) = self.requests.release(mark) {
+        while let Some(covered) = release(&mut self.requests, mark) {
             self.persisted = covered.writes;
         }
-        while let Some(io) = self.waiters.release(self.persisted) {
+        while let Some(io) = release(&mut self.waiters, self.persisted) {
             self.done.push_back(io);
         }
     }
 
     pub fn requests_out(&self) -> usize {
-        self.requests.0.len()
+        self.requests.len()
     }
 
     pub fn persisted(&self) -> u64 {
@@ -123,13 +117,12 @@ impl Ledger {
     /// The I/Os that are not done.
     pub fn unfinished(&self) -> impl Iterator<Item = IoId> {
         self.transfers
-            .0
             .iter()
-            .chain(&self.waiters.0)
-            .map(|&(_, io)| io)
+            .chain(&self.waiters)
+            .map(|entry| entry.1)
     }
 }
 
 pub fn unasked_answer() -> Error {
-    failure!(EPROTO, "an answer came that was never asked for")
+    failure!(Kind::Protocol, "an answer came that was never asked for")
 }

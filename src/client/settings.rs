@@ -7,9 +7,9 @@ pub use record::Method;
 
 use crate::{
     error::{Result, ensure},
-    pacer::Polling,
+    polling::Polling,
     protocol::Greeting,
-    transport::{Queues, SendQueue},
+    transport::{Queues, send_queue::SendQueue},
 };
 
 /// Even at depth 1, a sync of many ranges keeps this many requests out.

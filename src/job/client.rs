@@ -1,6 +1,6 @@
 //! Drives a [`Client`] from fio's calls.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
 
@@ -14,9 +14,10 @@ use crate::{
     config::Config,
     counters::Counters,
     error::{Error, Result, ensure, failure},
+    polling::Wait,
     protocol::{Greeting, Range},
     report::Conditions,
-    transport::{Buffers, Link},
+    transport::{Buffers, Link, poll_set::PollSet},
     workspace,
 };
 
@@ -34,6 +35,7 @@ pub struct ClientJob<L> {
     has_opened: bool,
     /// How much longer the job may wait, once it is interrupted.
     time_to_stop: Duration,
+    poll_set: PollSet,
 }
 
 impl<L: Link> ClientJob<L> {
@@ -59,10 +61,7 @@ impl<L: Link> ClientJob<L> {
                 backing: server.backing.or_behind(device.software),
                 direct_write_to_pmem: server.direct_write_to_pmem,
                 device,
-                workspace: Range {
-                    offset: 0,
-                    length: server.region.length,
-                },
+                workspace: Range::new(0, server.region.length),
                 path: None,
                 wire: Some(server.features().wire()),
                 depth: settings.depth,
@@ -72,6 +71,7 @@ impl<L: Link> ClientJob<L> {
             },
             has_opened: false,
             time_to_stop: TIME_TO_STOP,
+            poll_set: PollSet::new(1),
         }
     }
 
@@ -101,6 +101,17 @@ impl<L: Link> ClientJob<L> {
         }
     }
 
+    #[inline]
+    fn step(&mut self, job: &Job) -> Result<()> {
+        let wait = self.client.step(job)?;
+        self.wait_for(wait)
+    }
+
+    #[inline]
+    fn wait_for(&mut self, wait: Wait) -> Result<()> {
+        self.poll_set.wait(slice::from_mut(&mut self.client), wait)
+    }
+
     /// Steps the client until `is_enough`, an error, or shortly after a signal.
     #[inline]
     fn wait(&mut self, job: &Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
@@ -110,7 +121,7 @@ impl<L: Link> ClientJob<L> {
                 job.stop();
                 return outcome;
             }
-            self.client.step(job)?;
+            self.step(job)?;
         }
         Ok(())
     }
@@ -125,7 +136,7 @@ impl<L: Link> ClientJob<L> {
         while !is_enough(&self.client) {
             job.allow_interrupt();
             let before = job.now();
-            self.client.step(job)?;
+            self.step(job)?;
             if !is_enough(&self.client) && job.is_interrupted() {
                 let waited = job.now().saturating_sub(before);
                 self.time_to_stop = self.time_to_stop.saturating_sub(waited);
@@ -210,7 +221,7 @@ impl<L: Link> Engine for ClientJob<L> {
         }
         let now = job.now();
         // The card gets the work first, so that fio's book-keeping overlaps with it.
-        let outcome = self.client.commit(now);
+        let outcome = self.client.commit(now).and_then(|it| self.wait_for(it));
         job.mark_submitted(self.uncommitted.len());
         for id in self.uncommitted.drain(..) {
             self.issued[id as usize] = now;

@@ -7,7 +7,7 @@ use fio_abi::{Engine, File, Job};
 use crate::{
     counters::Counters,
     error::{Error, Result},
-    pacer::Clock,
+    polling::Clock,
     protocol::Range,
     report::Conditions,
 };

@@ -17,10 +17,12 @@ use rustix::process::Signal;
 
 use self::{end::End, siblings::siblings};
 use crate::{
-    config::{ClassicName, Config, Place, ReportTarget},
+    config::{
+        ClassicName, Config, Place, ReportTarget,
+        options::{self, Values},
+    },
     counters::Counters,
     error::{Context, Error},
-    options::{self, Values},
     report::{self, Conditions, Identity, ReportFile},
 };
 

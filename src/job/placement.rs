@@ -8,7 +8,7 @@ use crate::{
     config::ClassicName,
     error::{Error, Result, ensure},
     protocol::{BackingKind, Range},
-    workspace::{Claim, Family, Sharing, Source, Workspace},
+    workspace::{Claim, CloneGroup, Sharing, Source, Workspace},
 };
 
 const DEFAULT_DRAM: u64 = 64 << 20;
@@ -52,10 +52,10 @@ pub fn open_workspace(
     };
     let does_not_fit = |error: Error| error.within(format_args!("size={length} does not fit"));
     let claim = claim_dram(job, dram).map_err(does_not_fit)?;
-    let go_on = || end::check_stop(job).and_then(|()| claim.check().map_err(does_not_fit));
+    let check_cancel = || end::check_stop(job).and_then(|()| claim.check().map_err(does_not_fit));
     let Some(source) = source else {
-        let workspace = Workspace::in_dram(length, sharing, &go_on)?;
-        return Ok((workspace.holding(claim), Range { offset: 0, length }));
+        let workspace = Workspace::in_dram(length, sharing, &check_cancel)?;
+        return Ok((workspace.holding(claim), Range::new(0, length)));
     };
     let verdict = source.backing.own_verdict();
     if let Some(caveat) = verdict.caveat.filter(|_| !verdict.persistent) {
@@ -66,11 +66,8 @@ pub fn open_workspace(
         );
     }
     let ahead = length.saturating_mul(workspaces_ahead(job, &source)?.into());
-    let window = Range {
-        offset: offset.saturating_add(ahead),
-        length,
-    };
-    let workspace = Workspace::in_source(source, window, sharing, &go_on)?;
+    let window = Range::new(offset.saturating_add(ahead), length);
+    let workspace = Workspace::in_source(source, window, sharing, &check_cancel)?;
     Ok((workspace.holding(claim), window))
 }
 
@@ -82,12 +79,12 @@ fn claim_dram(job: &Job, dram: u64) -> Result<Claim> {
         None | Some(0) => clones,
         Some(clone) => clone.into(),
     };
-    let family = Family {
+    let group = CloneGroup {
         id: u64::from(job.number()) + following,
         clones,
     };
     let available = System::real().available_memory().unwrap_or(u64::MAX);
-    siblings().budget.claim(dram, family, available)
+    siblings().budget.claim(dram, group, available)
 }
 
 /// How many workspaces lie ahead of this job's in the same device or file.

@@ -12,14 +12,13 @@ use super::{
     workload::{self, ServerWorkload},
 };
 use crate::{
-    config::{Config, ServerConfig},
+    config::{Config, ServerConfig, options::Side},
     counters::Counters,
     error::{Error, Kind, Result, ensure, failure},
-    options::Side,
-    pacer::LONGEST_PAUSE,
+    polling::LONGEST_PAUSE,
     report::Conditions,
     server::{Batch, Server, Settings},
-    transport::{Device, Listener},
+    transport::{Device, Listener, poll_set::PollSet},
     workspace::{Memory, Sharing, Source, Workspace},
 };
 
@@ -50,6 +49,7 @@ pub struct ServerJob<L> {
     first_failure: Option<Error>,
     has_had_client: bool,
     is_over: bool,
+    poll_set: PollSet,
     // These are on the siblings' clock.
     created: Duration,
     /// Since the first client or, before that, since listening.
@@ -76,6 +76,7 @@ impl<L: Listener> ServerJob<L> {
             first_failure: None,
             has_had_client: false,
             is_over: false,
+            poll_set: PollSet::new(options.connections.into()),
             created: siblings::now(),
             running_since: Duration::ZERO,
             alone_since: None,
@@ -121,7 +122,8 @@ impl<L: Listener> ServerJob<L> {
     #[inline]
     fn step(&mut self, job: &Job) -> Result<Option<Batch>> {
         let clients = self.server().clients();
-        let batch = self.server().step(job)?;
+        let (batch, wait) = self.server().step(job)?;
+        self.poll_set.wait(self.server.as_mut_slice(), wait)?;
         while let Some(cause) = self.server().take_failure() {
             self.client_failed(job, cause);
         }
@@ -208,7 +210,7 @@ impl<L: Listener> ServerJob<L> {
         };
         ensure!(
             self.options.keep_serving && came > 0,
-            ETIMEDOUT,
+            Kind::TimedOut,
             "no client came within connect_timeout={} ({came} of {} so far); start one with this \
              serverip and port={}, or raise connect_timeout",
             humantime::format_duration(limit),

@@ -12,11 +12,10 @@ use super::{
 };
 use crate::{
     client::Settings,
-    config::{Carrier, ClientConfig, Config, Role, ServerConfig},
-    error::{Error, Result},
-    options::Side,
-    patience::{self, GoOn},
+    config::{ClientConfig, Config, Role, ServerConfig, TransportKind, options::Side},
+    error::{CancelCheck, Error, Result},
     protocol::{Greeting, Hello},
+    retry,
     transport::{
         Device, Link,
         rpma::{RpmaAddress, RpmaLink, RpmaListener},
@@ -48,12 +47,12 @@ fn client(job: &Job, config: &Config, options: ClientConfig) -> Result<Box<dyn E
         offer.map_or_else(Vec::new, |features| Hello { features }.encode())
     };
     let (port, sleeps) = (config.port, config.polling.sleeps());
-    match &config.carrier {
-        Carrier::Rdma { host } => connect(job, config, workload, settings, |go_on| {
-            RpmaLink::connect(host, port, settings.queues(), hello, go_on)
+    match &config.transport {
+        TransportKind::Rdma { host } => connect(job, config, workload, settings, |check_cancel| {
+            RpmaLink::connect(host, port, settings.queues(), hello, check_cancel)
         }),
-        Carrier::Shm => connect(job, config, workload, settings, |go_on| {
-            ShmLink::connect(port, &hello(&shm::device()), sleeps, go_on)
+        TransportKind::Shm => connect(job, config, workload, settings, |check_cancel| {
+            ShmLink::connect(port, &hello(&shm::device()), sleeps, check_cancel)
         }),
     }
 }
@@ -63,18 +62,18 @@ fn connect<L: Link + 'static>(
     config: &Config,
     workload: ClientWorkload,
     settings: Settings,
-    attempt: impl FnMut(GoOn<'_>) -> Result<(L, Greeting)>,
+    attempt: impl FnMut(CancelCheck<'_>) -> Result<(L, Greeting)>,
 ) -> Result<Box<dyn End>> {
     let since = siblings::now();
     siblings().add_client();
-    let go_on = || {
+    let check_cancel = || {
         end::check_stop(job)?;
         siblings().check(Side::Server, since)
     };
     let on_delay =
         |cause: &Error| console::note(job, format_args!("waiting for the server: {cause}"));
     let limit = config.connect_timeout;
-    let connection = patience::retry(config.port, limit, &go_on, on_delay, attempt)?;
+    let connection = retry::retry(config.port, limit, &check_cancel, on_delay, attempt)?;
     Ok(Box::new(ClientJob::new(
         config, workload, settings, connection,
     )))
@@ -84,8 +83,8 @@ fn connect<L: Link + 'static>(
 fn server(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_server(job, options.connections)?;
     let port = config.port;
-    Ok(match &config.carrier {
-        Carrier::Rdma { host } => {
+    Ok(match &config.transport {
+        TransportKind::Rdma { host } => {
             let address = RpmaAddress::find(host, port, &|| end::check_stop(job))?;
             let endpoint = Endpoint {
                 device: address.device().clone(),
@@ -99,7 +98,7 @@ fn server(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn E
             };
             Box::new(ServerJob::new(config, options, workload, endpoint))
         }
-        Carrier::Shm => {
+        TransportKind::Shm => {
             let endpoint = Endpoint {
                 device: shm::device(),
                 sharing: Sharing::Shared,

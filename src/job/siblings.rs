@@ -10,9 +10,8 @@ use once_cell::sync::OnceCell;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
-    config::{SIDES, word},
+    config::{SIDES, options::Side, word},
     error::{Context, Result, ensure},
-    options::Side,
     workspace::{Budget, Mapping, PAGE},
 };
 

@@ -2,9 +2,10 @@
 
 use std::ops;
 
+use bytes::Buf;
 use record::{Backing, BackingKind, Medium, Method};
 
-use super::{Fields, Wire};
+use super::message::Wire;
 use crate::error::{Result, ensure, failure};
 
 const MAGIC: [u8; 4] = *b"FRPM";
@@ -48,8 +49,9 @@ fn encode_fact<T: PartialEq>(list: &[T], fact: Option<T>) -> u8 {
     place.map_or(0, |place| place as u8 + 1)
 }
 
-fn decode_fact<T: Copy>(list: &[T], fields: &mut Fields<'_>) -> Option<T> {
-    list.get(usize::from(fields.u8()?.checked_sub(1)?)).copied()
+fn decode_fact<T: Copy>(list: &[T], fields: &mut &[u8]) -> Option<T> {
+    list.get(usize::from(fields.try_get_u8().ok()?.checked_sub(1)?))
+        .copied()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,16 +73,21 @@ impl Features {
         }
     }
 
+    /// Other bits make no difference, since a later release may set any.
+    fn has(self, feature: Self) -> bool {
+        self & feature == feature
+    }
+
     pub fn wire(self) -> Wire {
-        if self & Self::FAST == Self::FAST {
-            Wire::Fast
-        } else {
-            Wire::Classic
+        match self.has(Self::FAST) {
+            true => Wire::Fast,
+            false => Wire::Classic,
         }
     }
 
+    /// Only the fast wire has an answer for an immediate.
     pub fn has_immediates(self) -> bool {
-        self & Self::offered(true) == Self::offered(true)
+        self.has(Self::FAST) && self.has(Self::IMMEDIATE)
     }
 }
 
@@ -103,17 +110,18 @@ impl Hello {
         [&MAGIC[..], &[VERSION], &self.features.0.to_le_bytes()].concat()
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        Self::take(&mut Fields(bytes))
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        Self::take(&mut bytes)
     }
 
     /// A later version only appends fields and sets more feature bits.
-    fn take(fields: &mut Fields<'_>) -> Option<Self> {
-        if fields.bytes()? != MAGIC || fields.u8()? == 0 {
-            return None;
-        }
-        let features = Features(fields.u32()?);
-        Some(Self { features })
+    fn take(fields: &mut &[u8]) -> Option<Self> {
+        *fields = fields.strip_prefix(&MAGIC)?;
+        let (version, features) = (
+            fields.try_get_u8().ok()?,
+            Features(fields.try_get_u32_le().ok()?),
+        );
+        (version > 0).then_some(Self { features })
     }
 }
 
@@ -137,14 +145,13 @@ impl Region {
     }
 
     /// The region that a descriptor names, and whether it claims to be persistent.
-    pub fn from_descriptor(descriptor: &[u8]) -> Option<(Self, bool)> {
-        let mut fields = Fields(descriptor);
+    pub fn from_descriptor(mut fields: &[u8]) -> Option<(Self, bool)> {
         let region = Self {
-            address: fields.u64()?,
-            length: fields.u64()?,
-            key: fields.u32()?,
+            address: fields.try_get_u64_le().ok()?,
+            length: fields.try_get_u64_le().ok()?,
+            key: fields.try_get_u32_le().ok()?,
         };
-        Some((region, fields.u8()? & USAGE_PERSISTENT != 0))
+        Some((region, fields.try_get_u8().ok()? & USAGE_PERSISTENT != 0))
     }
 }
 
@@ -224,40 +231,37 @@ impl Greeting {
     /// For a client too many. With no descriptor in it, a classic client gives up as well.
     pub fn encode_full(connections: u16) -> Vec<u8> {
         let features = Features::NONE;
-        let extension = Hello { features }.encode();
-        [
-            &[0; CLASSIC_LENGTH][..],
-            &extension,
-            &[FULL],
-            &connections.to_le_bytes(),
-        ]
-        .concat()
+        let mut bytes = vec![0; CLASSIC_LENGTH];
+        bytes.extend(Hello { features }.encode());
+        bytes.push(FULL);
+        bytes.extend(connections.to_le_bytes());
+        bytes
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let malformed = || {
             failure!(
-                EPROTO,
+                Kind::Protocol,
                 "the server's greeting ({} bytes) is cut short or names no workspace; check that \
                  serverip and port lead to a fiorpma or librpma server",
                 bytes.len()
             )
         };
-        let (classic, rest) = bytes
+        let (classic, mut extension) = bytes
             .split_at_checked(CLASSIC_LENGTH)
             .ok_or_else(malformed)?;
-        let mut extension = Fields(rest);
+
         let Some(hello) = Hello::take(&mut extension) else {
             return Self::decode_classic(classic).ok_or_else(malformed);
         };
 
-        let verdict = extension.u8().ok_or_else(malformed)?;
+        let verdict = extension.try_get_u8().map_err(|_| malformed())?;
         ensure!(
             verdict != FULL,
             EBUSY,
             "the server is full: it has given out all of its connections={}; raise that on the \
              server, or give this client a server of its own",
-            extension.u16().ok_or_else(malformed)?
+            extension.try_get_u16_le().map_err(|_| malformed())?
         );
         ensure!(
             verdict == WELCOME,
@@ -266,7 +270,10 @@ impl Greeting {
         );
 
         let mut greeting = Self::decode_classic(classic).ok_or_else(malformed)?;
-        let [kind, persistent] = extension.bytes().ok_or_else(malformed)?;
+        let [kind, persistent] = extension
+            .try_get_u16()
+            .map_err(|_| malformed())?
+            .to_be_bytes();
         greeting.backing = Backing {
             kind: *KINDS
                 .get(usize::from(kind))
@@ -281,12 +288,11 @@ impl Greeting {
         Ok(greeting)
     }
 
-    fn decode_classic(bytes: &[u8]) -> Option<Self> {
-        let mut fields = Fields(bytes);
-        let slots = fields.u16()?;
-        let direct_write_to_pmem = fields.u8()? != 0;
-        let descriptor_length = fields.u8()?;
-        let (region, persistent) = Region::from_descriptor(fields.0)?;
+    fn decode_classic(mut fields: &[u8]) -> Option<Self> {
+        let slots = fields.try_get_u16_le().ok()?;
+        let direct_write_to_pmem = fields.try_get_u8().ok()? != 0;
+        let descriptor_length = fields.try_get_u8().ok()?;
+        let (region, persistent) = Region::from_descriptor(fields)?;
         let kind = if persistent {
             BackingKind::Pmem
         } else {

@@ -1,9 +1,12 @@
 //! Flush requests and their answers.
 
+use bytes::Buf;
 use prost::Message;
 
-use super::{Fields, Range, Wire};
-use crate::error::{Error, Result, ensure, failure};
+use crate::{
+    error::{Error, Result, ensure, failure},
+    range::Range,
+};
 
 /// One packet on ordinary Ethernet, so that a dying client cannot leave a shared receive half used.
 pub const MAX_REQUEST: usize = 1024;
@@ -20,6 +23,28 @@ const LIST_TAG: u8 = 0xfe;
 const FAILURE_TAG: u8 = 0xff;
 const LIST_HEADER: usize = 4;
 const LIST_ENTRY: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wire {
+    Classic,
+    Fast,
+}
+
+impl Wire {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Fast => "fast",
+        }
+    }
+
+    pub fn ranges_per_request(self) -> usize {
+        match self {
+            Self::Classic => 1,
+            Self::Fast => MAX_RANGES,
+        }
+    }
+}
 
 #[derive(Message)]
 struct ClassicRequest {
@@ -71,13 +96,16 @@ impl Request {
     }
 
     fn decode_list(bytes: &[u8], ranges: &mut Vec<Range>) -> Option<Self> {
-        let mut fields = Fields(bytes);
-        let (tag, count) = (fields.bytes()?, usize::from(fields.u16()?));
-        if tag != [LIST_TAG, 0] || count > MAX_RANGES || fields.0.len() != count * LIST_ENTRY {
+        let mut fields = bytes.strip_prefix(&[LIST_TAG, 0])?;
+        let count = usize::from(fields.try_get_u16_le().ok()?);
+        if count > MAX_RANGES || fields.len() != count * LIST_ENTRY {
             return None;
         }
         for _ in 0..count {
-            let (offset, length) = (fields.u64()?, fields.u32()?.into());
+            let (offset, length) = (
+                fields.try_get_u64_le().ok()?,
+                fields.try_get_u32_le().ok()?.into(),
+            );
             ranges.push(Range { offset, length });
         }
         Some(match count {
@@ -114,7 +142,11 @@ impl Answer {
 
 #[cold]
 fn malformed(what: &str, bytes: &[u8]) -> Error {
-    failure!(EPROTO, "a malformed {what} of {} bytes came", bytes.len())
+    failure!(
+        Kind::Protocol,
+        "a malformed {what} of {} bytes came",
+        bytes.len()
+    )
 }
 
 /// Writes messages into one buffer that it keeps.
@@ -194,11 +226,11 @@ pub fn range_of_immediate(immediate: u32, length: u32) -> Result<Range> {
     // A device that left the length out would have us answer for bytes that we never flushed.
     ensure!(
         length > 0,
-        EPROTO,
+        Kind::Protocol,
         "a write with an immediate came with no length; set wire=classic"
     );
-    Ok(Range {
-        offset: u64::from(immediate >> 2) << UNIT_SHIFTS[immediate as usize & 3],
-        length: length.into(),
-    })
+    Ok(Range::new(
+        u64::from(immediate >> 2) << UNIT_SHIFTS[immediate as usize & 3],
+        length.into(),
+    ))
 }

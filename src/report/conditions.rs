@@ -6,7 +6,7 @@ use record::{Caveat, LinkKind, Method, Verdict};
 
 use crate::{
     client::Persist,
-    config::{Carrier, Config, METHODS, PERSISTS, Role, WIRES, word},
+    config::{Config, METHODS, PERSISTS, Role, TransportKind, WIRES, word},
     protocol::{Backing, Range, Wire},
     transport::Device,
 };
@@ -48,48 +48,37 @@ impl Conditions {
             Some(Caveat::ApmOnFile | Caveat::ApmWithoutDirectWrites)
         );
         let is_server = matches!(config.role, Role::Server(_));
-        (is_server && config.carrier != Carrier::Shm && !is_refused).then_some(verdict)
+        (is_server && config.transport != TransportKind::Shm && !is_refused).then_some(verdict)
     }
 
     /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
     pub fn describe(&self, config: &Config) -> String {
         let Device { name, software, .. } = &self.device;
         let kind = &self.device.link;
-        let (address, link) = match (&config.carrier, name.as_deref().unwrap_or_default()) {
-            (Carrier::Shm, _) => (String::new(), "transport=shm device=none".to_owned()),
-            (Carrier::Rdma { host }, name) => {
+        let (address, link) = match (&config.transport, name.as_deref().unwrap_or_default()) {
+            (TransportKind::Shm, _) => (String::new(), "transport=shm device=none".to_owned()),
+            (TransportKind::Rdma { host }, name) => {
                 (format!("{host} "), format!("transport=rdma device={name}"))
             }
         };
-        let (verdict, apm) = (
-            self.verdict(config.role),
-            self.verdict_on_apm_clients(config),
-        );
+        let verdict = self.verdict(config.role);
+        let apm = self.verdict_on_apm_clients(config);
         let (verb, how) = match config.role {
             Role::Client(client) => {
-                let (method, persist) = (
-                    word(&METHODS, client.method),
-                    word(&PERSISTS, client.persist),
-                );
+                let method = word(&METHODS, client.method);
+                let persist = word(&PERSISTS, client.persist);
                 let wire = self.wire.map_or("", Wire::name);
-                (
-                    "connected to",
-                    format!("method={method} wire={wire} persist={persist}"),
-                )
+                let how = format!("method={method} wire={wire} persist={persist}");
+                ("connected to", how)
             }
             Role::Server(_) => {
                 let methods = if apm.is_some() { "gpspm,apm" } else { "gpspm" };
-                (
-                    "listening on",
-                    format!(
-                        "method={methods} wire={}",
-                        word(&WIRES, config.offers_fast_wire)
-                    ),
-                )
+                let wire = word(&WIRES, config.offers_fast_wire);
+                ("listening on", format!("method={methods} wire={wire}"))
             }
         };
-        let caveat = match (&config.carrier, software) {
-            (Carrier::Shm, _) => "shared memory on one host, no network".to_owned(),
+        let caveat = match (&config.transport, software) {
+            (TransportKind::Shm, _) => "shared memory on one host, no network".to_owned(),
             (_, true) => format!("{kind} in software, no card"),
             (_, false) => kind.to_string(),
         };

@@ -7,9 +7,9 @@ use record::{FORMAT, Hardware, Job, Link, Numa, Options, Record, VERSION, Versio
 
 use super::Conditions;
 use crate::{
-    config::{Carrier, Config, METHODS, PERSISTS, Role, SIDES, WIRES, word},
+    config::{Config, METHODS, PERSISTS, Role, SIDES, TransportKind, WIRES, word},
     counters::Counters,
-    pacer::Polling,
+    polling::Polling,
     protocol::Wire,
     transport::rpma,
 };
@@ -80,19 +80,14 @@ pub fn log_line(record: &Record) -> String {
 }
 
 fn workspace(config: &Config, conditions: &Conditions) -> Workspace {
-    let Conditions {
-        backing,
-        workspace,
-        path,
-        ..
-    } = conditions;
+    let (backing, path) = (conditions.backing, conditions.path.as_ref());
     let verdict = conditions.verdict(config.role);
     Workspace {
         kind: backing.kind,
         persistent: verdict.persistent,
-        bytes: workspace.length,
-        path: path.as_ref().map(|path| path.to_string_lossy().into()),
-        offset: path.as_ref().map(|_| workspace.offset),
+        bytes: conditions.workspace.length,
+        path: path.map(|path| path.to_string_lossy().into()),
+        offset: path.map(|_| conditions.workspace.offset),
         eadr: backing.eadr,
         medium: backing.medium,
         flushes_skipped: backing.flushes_skipped,
@@ -124,9 +119,9 @@ fn counters(config: &Config, counted: &Counters) -> record::Counters {
 }
 
 fn transport_name(config: &Config) -> &'static str {
-    match config.carrier {
-        Carrier::Rdma { .. } => "rdma",
-        Carrier::Shm => "shm",
+    match config.transport {
+        TransportKind::Rdma { .. } => "rdma",
+        TransportKind::Shm => "shm",
     }
 }
 
@@ -154,9 +149,9 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
     Options {
         role: word(&SIDES, config.side()).into(),
         transport: transport_name(config).into(),
-        serverip: match &config.carrier {
-            Carrier::Rdma { host } => Some(host.clone()),
-            Carrier::Shm => None,
+        serverip: match &config.transport {
+            TransportKind::Rdma { host } => Some(host.clone()),
+            TransportKind::Shm => None,
         },
         port: config.port,
         busy_wait_polling: (config.polling == Polling::Spin).into(),

@@ -1,218 +1,183 @@
 //! The server's completion processor: take every request, flush, fence once, answer.
 #![forbid(unsafe_code)]
 
-mod seating;
+mod connections;
 mod session;
 mod settings;
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 pub use settings::Settings;
 
-use self::session::Session;
+use self::{connections::Connections, session::Session};
 use crate::{
     counters::Counters,
     error::{Error, Kind, Result},
-    pacer::{Clock, Pacer, Polling},
+    polling::{Clock, PollTimer, Polling, Wait},
     protocol::{Encoder, MAX_RANGES, Range},
-    transport::Listener,
+    transport::{
+        Listener,
+        poll_set::{PollSet, Waitable},
+    },
+    workspace::Storage,
 };
 
-/// How the bytes that clients have written become persistent.
-pub trait Medium {
-    /// Starts to write `range` back. The range lies within the workspace.
-    fn flush(&mut self, range: Range) -> Result<()>;
-
-    /// Returns when everything flushed so far is persistent.
-    fn fence(&mut self) -> Result<()>;
-}
-
 /// The requests that one fence made persistent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     pub bytes: u64,
     pub taken: Duration,
     pub fenced: Duration,
 }
 
-/// What has been flushed and waits for a fence.
-struct Unfenced {
-    bytes: u64,
-    taken: Duration,
-}
-
 pub struct Server<L, M> {
-    listener: L,
-    medium: M,
-    settings: Settings,
-    seats: Vec<Option<Session>>,
-    /// The slices that a client has, or may have written to.
-    given_out: Vec<bool>,
-    withdrawals: u64,
-    /// Why the listener could not take a client, if it has taken none since.
-    last_obstacle: Option<Error>,
-    /// Why clients failed, until the caller has asked.
-    failures: VecDeque<Error>,
+    connections: Connections<L>,
+    storage: M,
     ranges: Vec<Range>,
     encoder: Encoder,
-    pacer: Pacer,
-    counters: Counters,
+    timer: PollTimer,
 }
 
-impl<L: Listener, M: Medium> Server<L, M> {
+impl<L: Listener, M: Storage> Server<L, M> {
     /// `listener` has [`Settings::queues`] and [`Settings::slices`].
-    pub fn new(listener: L, medium: M, settings: Settings) -> Self {
+    pub fn new(listener: L, storage: M, settings: Settings) -> Self {
         Self {
-            listener,
-            medium,
-            settings,
-            seats: (0..settings.connections).map(|_| None).collect(),
-            given_out: vec![false; settings.connections.into()],
-            withdrawals: 0,
-            last_obstacle: None,
-            failures: VecDeque::new(),
+            connections: Connections::new(listener, settings),
+            storage,
             ranges: Vec::with_capacity(MAX_RANGES),
             encoder: Encoder::default(),
-            pacer: Pacer::new(settings.io_timeout),
-            counters: Counters::default(),
+            timer: PollTimer::new(settings.io_timeout),
         }
     }
 
-    /// One turn of the processor. If it sleeps, that is its last act, and brief.
+    /// Serves the requests that are there, and says what to wait for before the next step.
     /// An error is the whole server's; for a client's, see [`Self::take_failure`].
-    pub fn step(&mut self, clock: &impl Clock) -> Result<Option<Batch>> {
-        let (events, unfenced) = self.flush_requests(clock)?;
-        if events == 0 && !self.listener.has_visitor() {
-            self.idle(clock)?;
-            return Ok(None);
+    pub fn step(&mut self, clock: &impl Clock) -> Result<(Option<Batch>, Wait)> {
+        let (events, flushed) = self.flush_requests(clock)?;
+        if events == 0 && !self.connections.listener.has_request() {
+            return Ok((None, self.idle(clock)));
         }
-        let batch = unfenced.and_then(|unfenced| self.fence(unfenced, clock));
-        for session in self.seats.iter_mut().flatten() {
-            session.answer(&mut self.listener, &mut self.encoder, &mut self.counters);
+        let batch = flushed.and_then(|batch| self.fence(batch, clock));
+        let all = &mut self.connections;
+        for session in all.sessions.iter_mut().flatten() {
+            session.answer(&mut all.listener, &mut self.encoder, &mut all.counters);
         }
 
         let now = batch.map_or_else(|| clock.now(), |batch| batch.fenced);
-        self.pacer.found_work();
-        self.attend(now);
-        if self.listener.has_visitor() {
-            self.receive_visitor(now);
-            self.pacer.look_soon();
+        self.timer.found_work();
+        all.check_liveness(now);
+        if all.listener.has_request() {
+            all.accept_or_reject(now);
+            self.timer.check_events_soon();
         }
-        if self.pacer.look_is_due(now) {
-            self.wait(Duration::ZERO)?;
-        }
-        Ok(batch)
+        Ok((batch, self.timer.busy_wait(now)))
     }
 
     /// Takes every completion that is there and flushes what the requests name. Returns how many
     /// events there were, and what now needs a fence.
-    fn flush_requests(&mut self, clock: &impl Clock) -> Result<(usize, Option<Unfenced>)> {
-        let mut unfenced = None;
-        let events = self.listener.poll(|seat, event| {
-            let Some(session) = &mut self.seats[seat] else {
-                return;
-            };
-            if !session.take(event, &mut self.ranges, &mut self.counters) {
-                return;
-            }
-            let batch = unfenced.get_or_insert_with(|| Unfenced {
-                bytes: 0,
-                taken: clock.now(),
-            });
-            let ranges = &self.ranges;
-            match ranges
-                .iter()
-                .try_for_each(|&range| self.medium.flush(range))
+    fn flush_requests(&mut self, clock: &impl Clock) -> Result<(usize, Option<Batch>)> {
+        let (all, ranges, mut flushed) = (&mut self.connections, &mut self.ranges, None);
+        let events = all.listener.poll(|id, event| {
+            if let Some(session) = &mut all.sessions[id]
+                && session.take(event, ranges, &mut all.counters)
             {
-                Ok(()) => batch.bytes += ranges.iter().map(|range| range.length).sum::<u64>(),
-                Err(cause) => session.fail(cause),
+                let batch = flushed.get_or_insert_with(|| Batch {
+                    taken: clock.now(),
+                    ..Batch::default()
+                });
+                match ranges.iter().try_for_each(|&it| self.storage.flush(it)) {
+                    Ok(()) => batch.bytes += ranges.iter().map(|range| range.length).sum::<u64>(),
+                    Err(cause) => session.fail(cause),
+                }
             }
         })?;
-        Ok((events, unfenced))
+        Ok((events, flushed))
     }
 
-    fn fence(&mut self, unfenced: Unfenced, clock: &impl Clock) -> Option<Batch> {
-        let Unfenced { bytes, taken } = unfenced;
-        if let Err(cause) = self.medium.fence() {
-            let sessions = self.seats.iter_mut().flatten();
+    fn fence(&mut self, mut batch: Batch, clock: &impl Clock) -> Option<Batch> {
+        if let Err(cause) = self.storage.fence() {
+            let sessions = self.connections.sessions.iter_mut().flatten();
             sessions
                 .filter(|session| session.owes_answers())
                 .for_each(|session| session.fail(cause.clone()));
             return None;
         }
-        let fenced = clock.now();
-        self.counters.fences += 1;
-        self.counters.bytes += bytes;
-        (bytes > 0).then_some(Batch {
-            bytes,
-            taken,
-            fenced,
-        })
+        batch.fenced = clock.now();
+        self.connections.counters.fences += 1;
+        self.connections.counters.bytes += batch.bytes;
+        (batch.bytes > 0).then_some(batch)
     }
 
-    fn idle(&mut self, clock: &impl Clock) -> Result<()> {
+    fn idle(&mut self, clock: &impl Clock) -> Wait {
         // With nobody to serve, there is nothing to spin for.
-        let serving = self.seats.iter().flatten().any(Session::is_serving);
-        let polling = if serving {
-            self.settings.polling
-        } else {
-            Polling::BLOCK_AT_ONCE
+        let polling = match self.sessions().any(Session::is_serving) {
+            true => self.connections.settings.polling,
+            false => Polling::BLOCK_AT_ONCE,
         };
-        if let Some(now) = self.pacer.found_nothing(polling, clock) {
-            self.attend(now);
-            if let Some(limit) = self
-                .pacer
-                .pause(polling, now)
-                .filter(|_| !self.is_finished())
-            {
-                self.wait(limit)?;
-            }
-        } else {
-            self.listener.relax();
+        let Some(now) = self.timer.found_nothing(polling, clock) else {
+            return Wait::Spin;
+        };
+        self.connections.check_liveness(now);
+        match self.is_finished() {
+            true => Wait::Nothing,
+            false => self.timer.idle_wait(polling, now),
         }
-        Ok(())
     }
 
-    fn wait(&mut self, limit: Duration) -> Result<()> {
-        match self.listener.wait(limit) {
-            Err(cause) if cause.kind == Kind::NeverStarted => self.could_not_admit(cause),
-            outcome => outcome?,
-        }
-        Ok(())
+    fn sessions(&self) -> impl Iterator<Item = &Session> {
+        self.connections.sessions.iter().flatten()
     }
 
     /// Why a client's connection ended badly, once for each. [`Kind::NeverStarted`] means that no
     /// slice was used up, and the server goes on as if that client had not come.
     pub fn take_failure(&mut self) -> Option<Error> {
-        self.failures.pop_front()
+        self.connections.failures.pop_front()
     }
 
     /// How many clients have come so far, and not withdrawn.
     pub fn clients(&self) -> u64 {
-        self.counters.clients - self.withdrawals
+        self.connections.counters.clients - self.connections.withdrawals
     }
 
     pub fn sleeps(&self) -> u64 {
-        self.pacer.sleeps()
+        self.timer.sleeps
     }
 
     pub fn has_clients(&self) -> bool {
-        self.seats.iter().any(Option::is_some)
+        self.sessions().next().is_some()
     }
 
     /// Whether all the clients that this server is for have come and gone.
     pub fn is_finished(&self) -> bool {
-        let all_came = !self.given_out.contains(&false);
-        !self.settings.keep_serving && all_came && !self.has_clients()
+        let all_came = !self.connections.given_out.contains(&false);
+        !self.connections.settings.keep_serving && all_came && !self.has_clients()
     }
 
     pub fn counters(&self) -> Counters {
-        let mut counters = self.counters;
-        self.seats
-            .iter()
-            .flatten()
-            .for_each(|session| session.add_to(&mut counters));
-        self.pacer.add_to(&mut counters);
+        let mut counters = self.connections.counters;
+        self.sessions().for_each(|it| it.add_to(&mut counters));
+        (counters.empty_polls, counters.sleeps) = (self.timer.empty_polls, self.timer.sleeps);
         counters
+    }
+}
+
+impl<L: Listener, M> Waitable for Server<L, M> {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.connections.listener.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
+        self.timer.events_checked(!sleep.is_zero());
+        match self.connections.listener.take_events(set, sleep) {
+            Err(cause) if cause.kind == Kind::NeverStarted => {
+                self.connections.could_not_accept(cause)
+            }
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    fn relax(&self) {
+        self.connections.listener.relax();
     }
 }

@@ -2,19 +2,20 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::Settings;
+use super::settings::Settings;
 use crate::{
     counters::Counters,
     error::{Error, Kind, Result, ensure, failure},
     protocol::{Encoder, Features, Greeting, Range, Request, WITHDRAWAL, Wire, range_of_immediate},
-    transport::{Event, Seat, SendQueue, Transport, Work, withdrawal},
+    transport::{ConnectionId, Event, Transport, Work, send_queue::SendQueue, withdrawal},
 };
 
 /// How long a client has to disconnect, after its goodbye or our failure message.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
+    #[default]
     Serving,
     /// The client is owed the reason for a failure.
     Explaining,
@@ -22,6 +23,7 @@ enum State {
     Over,
 }
 
+#[derive(Default)]
 pub struct Session {
     slice: Range,
     features: Features,
@@ -38,7 +40,7 @@ pub struct Session {
     /// The contexts of requests that are flushed and not yet answered.
     unanswered: VecDeque<u64>,
     send_queue: SendQueue,
-    heard: bool,
+    was_active: bool,
     quiet_since: Duration,
     probed_at: Option<Duration>,
     watched_at: Duration,
@@ -47,30 +49,24 @@ pub struct Session {
 
 impl Session {
     pub fn new(
-        seat: Seat,
+        id: ConnectionId,
         settings: &Settings,
         greeting: &Greeting,
         said_hello: bool,
         now: Duration,
     ) -> Self {
         Self {
-            slice: settings.slice(seat),
+            slice: settings.slice(id),
             features: greeting.features(),
             credits: greeting.slots.into(),
             takes_explanations: greeting.agreed.is_some(),
             owes_goodbye: said_hello,
             takes_withdrawals: settings.connections > 1,
-            state: State::Serving,
-            failure: None,
-            requests: 0,
-            bytes: 0,
             unanswered: VecDeque::with_capacity(greeting.slots.into()),
-            send_queue: SendQueue::new(seat, settings.queues().sends, settings.cq_mod),
-            heard: false,
+            send_queue: SendQueue::new(id, settings.queues().sends, settings.cq_mod),
             quiet_since: now,
-            probed_at: None,
             watched_at: now,
-            leave_by: None,
+            ..Self::default()
         }
     }
 
@@ -82,7 +78,7 @@ impl Session {
         ranges: &mut Vec<Range>,
         counters: &mut Counters,
     ) -> bool {
-        self.heard = true;
+        self.was_active = true;
         let request = match event {
             Event::Finished(ticket) => {
                 if let Err(cause) = self.send_queue.finish(ticket) {
@@ -126,9 +122,7 @@ impl Session {
     }
 
     pub fn has_withdrawn(&self) -> bool {
-        self.failure
-            .as_ref()
-            .is_some_and(|cause| cause.kind == Kind::NeverStarted)
+        matches!(&self.failure, Some(cause) if cause.kind == Kind::NeverStarted)
     }
 
     fn decode_immediate(
@@ -139,7 +133,7 @@ impl Session {
     ) -> Result<Request> {
         ensure!(
             self.features.has_immediates(),
-            EPROTO,
+            Kind::Protocol,
             "an immediate came, which was not agreed"
         );
         ranges.clear();
@@ -153,14 +147,14 @@ impl Session {
         };
         ensure!(
             self.unanswered.len() < self.credits,
-            EPROTO,
+            Kind::Protocol,
             "more requests came than its {} slots allow",
             self.credits
         );
         for range in ranges {
             ensure!(
                 range.fits_in(self.slice.length),
-                EPROTO,
+                Kind::Protocol,
                 "it asked for a flush of {range}, outside its workspace of {} bytes",
                 self.slice.length
             );
@@ -173,7 +167,7 @@ impl Session {
         Ok(request)
     }
 
-    /// Sends what is owed, as far as there is room. Everything taken so far must be fenced.
+    /// Posts and submits what is owed, as far as there is room. Everything taken so far must be fenced.
     pub fn answer(
         &mut self,
         transport: &mut impl Transport,
@@ -195,6 +189,7 @@ impl Session {
             self.state = State::Leaving;
             self.post(transport, Work::Send(reason), true);
         }
+        self.submit(transport);
     }
 
     /// An idle queue pair notices no dead link, so a quiet client gets a probe, which only its
@@ -206,12 +201,12 @@ impl Session {
             if now >= *self.leave_by.get_or_insert(now + TIME_TO_LEAVE) {
                 self.state = State::Over;
             }
-        } else if std::mem::take(&mut self.heard) {
+        } else if std::mem::take(&mut self.was_active) {
             (self.quiet_since, self.probed_at) = (now, None);
         } else if let Some(probed_at) = self.probed_at {
             if polled_after.saturating_sub(probed_at) >= io_timeout / 2 {
                 self.lose(failure!(
-                    ETIMEDOUT,
+                    Kind::TimedOut,
                     "the client vanished: it sent no disconnect, and its card has not answered \
                      within io_timeout={}; check its host and the link",
                     humantime::format_duration(io_timeout)
@@ -221,12 +216,19 @@ impl Session {
             self.probed_at = Some(now);
             if !self.send_queue.expects_completion() {
                 self.post(transport, Work::Probe, true);
+                self.submit(transport);
             }
         }
     }
 
     fn post(&mut self, transport: &mut impl Transport, work: Work<'_>, awaited: bool) {
         if let Err(cause) = self.send_queue.post(transport, work, awaited) {
+            self.lose(cause);
+        }
+    }
+
+    fn submit(&mut self, transport: &mut impl Transport) {
+        if let Err(cause) = self.send_queue.submit(transport) {
             self.lose(cause);
         }
     }

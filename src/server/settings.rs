@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use crate::{
-    pacer::Polling,
+    polling::Polling,
     protocol::{Backing, Features, Range},
-    transport::{Queues, SendQueue},
+    transport::{Queues, send_queue::SendQueue},
+    workspace::PAGE,
 };
-
-const PAGE: u64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -34,10 +33,10 @@ impl Settings {
 
     /// Of each connection.
     pub fn queues(&self) -> Queues {
-        let receives = self.credits().into();
         Queues {
-            sends: SendQueue::capacity_for(receives, self.cq_mod),
-            receives,
+            sends: SendQueue::capacity_for(self.credits().into(), self.cq_mod),
+            // A goodbye and a withdrawal come together, with no answer between them.
+            receives: self.credits().max(2).into(),
         }
     }
 
@@ -49,15 +48,15 @@ impl Settings {
         }
     }
 
-    pub fn slice(&self, seat: usize) -> Range {
+    pub fn slice(&self, id: usize) -> Range {
         let length = self.slice_size();
-        let offset = seat as u64 * length;
+        let offset = id as u64 * length;
         Range { offset, length }
     }
 
     pub fn slices(&self) -> Vec<Range> {
         (0..self.connections.into())
-            .map(|seat| self.slice(seat))
+            .map(|id| self.slice(id))
             .collect()
     }
 }

@@ -1,24 +1,23 @@
 //! What the client and the server need of a link, in the terms of a reliable queue pair.
 
+pub mod poll_set;
 pub mod rpma;
-mod send_queue;
+pub mod send_queue;
 pub mod shm;
-mod watch;
 
-use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8, time::Duration};
+use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8};
 
 use record::LinkKind;
-pub use send_queue::SendQueue;
 
+use self::poll_set::Waitable;
 use crate::{
-    error::{Error, Kind, Result, failure},
-    patience::GoOn,
+    error::{CancelCheck, Error, Result, failure},
     protocol::{Range, Region},
 };
 
 /// Which of a server's connections. A client has only [`SERVER`].
-pub type Seat = usize;
-pub const SERVER: Seat = 0;
+pub type ConnectionId = usize;
+pub const SERVER: ConnectionId = 0;
 
 /// One work request. `buffer` is an offset into the client's [`Buffers`].
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +31,8 @@ pub enum Work<'a> {
         buffer: usize,
         range: Range,
     },
-    /// APM: a small read, which pushes the earlier writes to this range out of the peer's card.
-    Flush(Range),
+    /// APM's small RDMA READ, which pushes the earlier writes to this range out of the peer's card.
+    ReadBack(Range),
     /// The bytes are copied.
     Send(&'a [u8]),
     /// Finishes only if the link to the peer works. The peer's software sees nothing.
@@ -54,44 +53,46 @@ pub enum Event<'a> {
     Ended(Option<Error>),
 }
 
-pub trait Transport {
-    /// Posts work behind all earlier work on that seat. Work with a ticket is signalled.
-    /// The caller keeps within [`Queues`]: see [`SendQueue`].
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()>;
+/// No call sleeps: see [`poll_set`].
+pub trait Transport: Waitable {
+    /// Gathers work behind all earlier work on that connection. Work with a ticket is signalled.
+    /// The caller keeps within [`Queues`]: see [`send_queue`].
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()>;
+
+    /// Hands the device all that was posted on that connection, none of which need start sooner.
+    /// A transport that starts each work request as it is posted has nothing left to do.
+    #[inline]
+    fn submit(&mut self, _id: ConnectionId) -> Result<()> {
+        Ok(())
+    }
 
     /// Hands over everything that is there, without a system call, and returns how much it was.
     /// Each receive is posted again before this returns.
-    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize>;
-
-    /// Looks for connection events, which the next poll hands over. With a `limit` above zero,
-    /// sleeps until there may be something to poll. Only what arrives after a poll that found
-    /// nothing is sure to end that sleep.
-    fn wait(&mut self, limit: Duration) -> Result<()>;
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize>;
 
     /// A hint that a write to `range` will soon be posted.
     fn expect_write(&self, _range: Range) {}
 
-    /// What a spinning end does between empty polls.
-    fn relax(&self) {
-        std::hint::spin_loop();
-    }
-
-    /// Frees the seat. It has no further events.
-    fn disconnect(&mut self, seat: Seat);
+    /// Ends the connection, which has no further events.
+    fn disconnect(&mut self, id: ConnectionId);
 }
 
-/// The server's side of a transport. If it cannot set up one client's connection, `wait` or `admit`
-/// fails with [`Kind::NeverStarted`], and the listener is as good as before.
+/// The server's side of a transport. If it cannot set up a connection, `take_events` or
+/// `accept` fails with [`Kind::NeverStarted`], and the listener is as good as before.
 pub trait Listener: Transport {
-    /// Whether the last wait found a client at the door.
-    fn has_visitor(&self) -> bool;
+    /// Whether the last wait found a client that asks to connect.
+    fn has_request(&self) -> bool;
 
-    /// Gives that client a seat and the seat's slice. `greet` gets its hello and the slice's
+    /// Gives that client a connection and its slice. `greet` gets its hello and the slice's
     /// region, and returns the greeting. False if the client has left meanwhile.
-    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool>;
+    fn accept(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool>;
 
     /// Sends that client `greeting` and disconnects it.
-    fn turn_away(&mut self, greeting: &[u8]);
+    fn reject(&mut self, greeting: &[u8]);
 }
 
 /// The client's side of a transport.
@@ -99,7 +100,7 @@ pub trait Link: Transport {
     fn device(&self) -> Device;
 
     /// Registers the memory that reads and writes use, once, and gets ready for them.
-    fn register(&mut self, buffers: Buffers, go_on: GoOn<'_>) -> Result<()>;
+    fn register(&mut self, buffers: Buffers, check_cancel: CancelCheck<'_>) -> Result<()>;
 }
 
 /// The sizes of one connection's queues.
@@ -123,11 +124,8 @@ pub struct Device {
 
 /// How a connection ends whose client has left without touching the workspace.
 pub fn withdrawal() -> Error {
-    failure!(
-        ECONNRESET,
-        "the client gave up before its first I/O; see its messages"
-    )
-    .of_kind(Kind::NeverStarted)
+    let why = "the client gave up before its first I/O; see its messages";
+    failure!(Kind::NeverStarted, "{why}")
 }
 
 /// A client's I/O buffers. A part that is under I/O must be left alone until that I/O is done.

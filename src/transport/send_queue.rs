@@ -1,6 +1,6 @@
 //! Counts the places in a send queue, and signals every `cq_mod`-th work request.
 
-use super::{Seat, Transport, Work};
+use super::{ConnectionId, Transport, Work};
 use crate::{
     counters::Counters,
     error::{Result, ensure},
@@ -8,11 +8,13 @@ use crate::{
 
 /// A ticket is the count of work requests posted so far, so a completion says exactly how many
 /// are finished, however long the unsignalled run before it was.
+#[derive(Default)]
 pub struct SendQueue {
-    seat: Seat,
+    id: ConnectionId,
     capacity: u64,
     cq_mod: u64,
     posted: u64,
+    submitted: u64,
     last_signalled: u64,
     finished: u64,
     signals: u64,
@@ -28,19 +30,16 @@ impl SendQueue {
         depth.clamp(16, 64)
     }
 
-    pub fn new(seat: Seat, capacity: u32, cq_mod: u32) -> Self {
+    pub fn new(id: ConnectionId, capacity: u32, cq_mod: u32) -> Self {
         assert!(
             cq_mod <= capacity,
             "a full queue must hold a signalled request"
         );
         Self {
-            seat,
+            id,
             capacity: capacity.into(),
             cq_mod: cq_mod.into(),
-            posted: 0,
-            last_signalled: 0,
-            finished: 0,
-            signals: 0,
+            ..Self::default()
         }
     }
 
@@ -68,7 +67,7 @@ impl SendQueue {
         assert!(self.has_room());
         let ticket = self.posted + 1;
         let signalled = awaited || ticket - self.last_signalled >= self.cq_mod;
-        transport.post(self.seat, work, signalled.then_some(ticket))?;
+        transport.post(self.id, work, signalled.then_some(ticket))?;
         self.posted = ticket;
         if signalled {
             self.last_signalled = ticket;
@@ -77,10 +76,19 @@ impl SendQueue {
         Ok(ticket)
     }
 
+    /// Hands the device what was posted since the last call, if anything was.
+    #[inline]
+    pub fn submit(&mut self, transport: &mut impl Transport) -> Result<()> {
+        if std::mem::replace(&mut self.submitted, self.posted) == self.posted {
+            return Ok(());
+        }
+        transport.submit(self.id)
+    }
+
     pub fn finish(&mut self, ticket: u64) -> Result<()> {
         ensure!(
             self.finished < ticket && ticket <= self.last_signalled,
-            EPROTO,
+            Kind::Protocol,
             "the device completed work request {ticket}, which was not outstanding"
         );
         self.finished = ticket;

@@ -11,15 +11,14 @@ use std::{
 use rustix::fs::{MemfdFlags, SealFlags};
 
 use crate::{
-    error::{Context, Result},
-    patience::GoOn,
-    protocol::Range,
+    error::{CancelCheck, Context, Result},
+    range::Range,
 };
 
 pub const PAGE: u64 = 4096;
 const HUGE_PAGE: u64 = 2 << 20;
 
-/// Long jobs on memory stop this often to ask whether they should go on.
+/// Long work on memory checks this often whether it is cancelled.
 pub const CHUNK: u64 = 32 << 20;
 
 /// Others write to this memory at any time, so it is reached by raw pointer or by atomics.
@@ -40,10 +39,8 @@ impl Mapping {
             rustix::fs::memfd_create("fiorpma", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, length)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((
-            Self::map(length, libc::MAP_SHARED, file.as_raw_fd(), 0)?,
-            file,
-        ))
+        let mapping = Self::map(length, libc::MAP_SHARED, file.as_raw_fd(), 0)?;
+        Ok((mapping, file))
     }
 
     /// Fails unless a CPU flush is all that a write through the mapping needs.
@@ -76,14 +73,18 @@ impl Mapping {
         Ok(Self { start, length })
     }
 
-    pub fn length(&self) -> u64 {
-        self.length as u64
+    #[inline]
+    pub fn whole(&self) -> Range {
+        Range::new(0, self.length as u64)
     }
 
     /// The start of `part`. Panics unless all of it is mapped.
     #[inline]
     pub fn at(&self, part: Range) -> NonNull<u8> {
-        assert!(part.fits_in(self.length()), "{part} is outside the mapping");
+        assert!(
+            part.fits_in(self.length as u64),
+            "{part} is outside the mapping"
+        );
         // SAFETY: the offset lies within the mapping.
         unsafe { self.start.add(part.offset as usize) }
     }
@@ -103,15 +104,11 @@ impl Mapping {
 
     /// For fresh DRAM, and a wish: the kernel may have none to give. Most systems give shared
     /// memory huge pages only on a collapse, which needs one small page to start from.
-    pub fn ask_for_huge_pages(&self, go_on: GoOn<'_>) -> Result<()> {
-        let whole = Range {
-            offset: 0,
-            length: self.length(),
-        };
-        let mut outcome = self.advise(whole, libc::MADV_HUGEPAGE);
-        let mut offsets = (0..self.length() / HUGE_PAGE).map(|page| page * HUGE_PAGE);
+    pub fn ask_for_huge_pages(&self, check_cancel: CancelCheck<'_>) -> Result<()> {
+        let mut outcome = self.advise(self.whole(), libc::MADV_HUGEPAGE);
+        let mut offsets = (0..self.length as u64 / HUGE_PAGE).map(|page| page * HUGE_PAGE);
         while let (Ok(()), Some(offset)) = (&outcome, offsets.next()) {
-            go_on()?;
+            check_cancel()?;
             let advise = |length, advice| self.advise(Range { offset, length }, advice);
             outcome = advise(PAGE, libc::MADV_POPULATE_WRITE)
                 .and_then(|()| advise(HUGE_PAGE, libc::MADV_COLLAPSE));
@@ -123,9 +120,9 @@ impl Mapping {
     }
 
     /// Takes the page faults of `part` now, so that no I/O is charged for them. Changes no byte.
-    pub fn fault_in(&self, part: Range, go_on: GoOn<'_>) -> Result<()> {
+    pub fn fault_in(&self, part: Range, check_cancel: CancelCheck<'_>) -> Result<()> {
         for chunk in chunks(part) {
-            go_on()?;
+            check_cancel()?;
             match self.advise(chunk, libc::MADV_POPULATE_WRITE) {
                 // Linux before 5.14, or a device that does not take this advice.
                 Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => self.touch(chunk),
@@ -172,10 +169,8 @@ impl Drop for Mapping {
 
 /// A free address at which a file's huge pages, from `offset` on, line up with the CPU's.
 fn place_for_huge_pages(length: u64, offset: u64) -> *mut libc::c_void {
-    let (room, flags) = (
-        length.saturating_add(HUGE_PAGE) as usize,
-        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-    );
+    let room = length.saturating_add(HUGE_PAGE) as usize;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the kernel picks the address, and the mapping is removed unused.
     unsafe {
         let free = libc::mmap(ptr::null_mut(), room, libc::PROT_NONE, flags, -1, 0);
@@ -189,8 +184,5 @@ fn place_for_huge_pages(length: u64, offset: u64) -> *mut libc::c_void {
 
 pub fn chunks(part: Range) -> impl Iterator<Item = Range> {
     let offsets = (part.offset..part.end()).step_by(CHUNK as usize);
-    offsets.map(move |offset| Range {
-        offset,
-        length: CHUNK.min(part.end() - offset),
-    })
+    offsets.map(move |offset| Range::new(offset, CHUNK.min(part.end() - offset)))
 }

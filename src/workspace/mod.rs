@@ -10,24 +10,31 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::FileExt,
     },
-    path::PathBuf,
     ptr::NonNull,
     rc::Rc,
     slice,
 };
 
-pub use budget::{Budget, Claim, Family};
+pub use budget::{Budget, Claim, CloneGroup};
 pub use mapping::{Mapping, PAGE, chunks};
 pub use source::Source;
 
 use platform::System;
+use record::{Backing, BackingKind};
 
 use crate::{
-    error::{Context, Result},
-    patience::GoOn,
-    protocol::{Backing, BackingKind, Range},
-    server::Medium,
+    error::{CancelCheck, Context, Result},
+    range::Range,
 };
+
+/// How the bytes that clients have written become persistent.
+pub trait Storage {
+    /// Starts to write `range` back. The range lies within the workspace.
+    fn flush(&mut self, range: Range) -> Result<()>;
+
+    /// Returns when everything flushed so far is persistent.
+    fn fence(&mut self) -> Result<()>;
+}
 
 /// Whether another process has to map the workspace too. Otherwise a card registers it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,14 +63,7 @@ impl Memory {
     /// The start of `range` of the workspace. Panics unless all of it is inside.
     #[inline]
     pub fn at(&self, range: Range) -> NonNull<u8> {
-        assert!(
-            range.fits_in(self.window.length),
-            "{range} is outside the workspace"
-        );
-        self.mapping.at(Range {
-            offset: self.window.offset + range.offset,
-            ..range
-        })
+        self.mapping.at(range.inside(self.window))
     }
 
     /// How another process can map the workspace: the file, the workspace's offset in it, and the
@@ -76,21 +76,14 @@ impl Memory {
     /// Maps only what `window` needs. libpmem's own call would map a whole device, and crashes on
     /// one that hangs off no NVDIMM region.
     fn mapped(file: File, window: Range, alignment: u64, backing: Backing) -> Result<Self> {
-        let lead = window.offset % alignment;
-        let part = Range {
-            offset: window.offset - lead,
-            length: (lead + window.length).next_multiple_of(alignment),
-        };
+        let part = window.aligned(alignment);
         let mapping = match backing.kind {
             BackingKind::Fsdax => Mapping::synchronous(file.as_fd(), part),
             _ => Mapping::shared(file.as_fd(), part),
         };
         Ok(Self {
             mapping: mapping.context(format_args!("cannot map the {part}"))?,
-            window: Range {
-                offset: lead,
-                ..window
-            },
+            window: Range::new(window.offset - part.offset, window.length),
             file: Some(MappedFile {
                 descriptor: file.into(),
                 offset: window.offset,
@@ -100,28 +93,26 @@ impl Memory {
         })
     }
 
-    fn dram(size: u64, backing: Backing, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
+    fn dram(
+        size: u64,
+        backing: Backing,
+        sharing: Sharing,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<Self> {
         let (mapping, file) = match sharing {
             Sharing::Private => Mapping::private(size).map(|mapping| (mapping, None)),
-            Sharing::Shared => Mapping::sealed(size).map(|(mapping, descriptor)| {
-                (
-                    mapping,
-                    Some(MappedFile {
-                        descriptor,
-                        offset: 0,
-                        alignment: PAGE,
-                    }),
-                )
-            }),
+            Sharing::Shared => Mapping::sealed(size).map(|(mapping, file)| (mapping, Some(file))),
         }
         .context(format_args!("size={size}: cannot get that much DRAM"))
         .map_err(|error| error.advise("lower size"))?;
-        let window = Range {
+        let file = file.map(|descriptor| MappedFile {
+            descriptor,
             offset: 0,
-            length: size,
-        };
-        mapping.ask_for_huge_pages(go_on)?;
-        mapping.fault_in(window, go_on)?;
+            alignment: PAGE,
+        });
+        let window = mapping.whole();
+        mapping.ask_for_huge_pages(check_cancel)?;
+        mapping.fault_in(window, check_cancel)?;
         Ok(Self {
             mapping,
             window,
@@ -133,8 +124,7 @@ impl Memory {
 
 /// An ordinary file behind DRAM. DMA into the file's own pages would not mark them dirty.
 struct StagedFile {
-    file: File,
-    path: PathBuf,
+    source: Source,
     offset: u64,
 }
 
@@ -147,9 +137,9 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn in_dram(size: u64, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
+    pub fn in_dram(size: u64, sharing: Sharing, check_cancel: CancelCheck<'_>) -> Result<Self> {
         let backing = source::backing_of(BackingKind::Dram, None)?;
-        let memory = Rc::new(Memory::dram(size, backing, sharing, go_on)?);
+        let memory = Rc::new(Memory::dram(size, backing, sharing, check_cancel)?);
         Ok(Self {
             memory,
             staged: None,
@@ -163,52 +153,43 @@ impl Workspace {
         source: Source,
         window: Range,
         sharing: Sharing,
-        go_on: GoOn<'_>,
+        check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
         let name = format!("filename={}", source.path.display());
-        Self::open(source, window, sharing, go_on).map_err(|error| error.within(name))
+        Self::open(source, window, sharing, check_cancel).map_err(|error| error.within(name))
     }
 
-    fn open(source: Source, window: Range, sharing: Sharing, go_on: GoOn<'_>) -> Result<Self> {
+    fn open(
+        source: Source,
+        window: Range,
+        sharing: Sharing,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<Self> {
         source.check_fit(window)?;
         if sharing == Sharing::Private {
             source.check_registrable(&System::real())?;
         }
         let lock = source.lock(window)?;
-        let Source {
-            path,
-            backing,
-            file,
-            alignment,
-            numa_node,
-            ..
-        } = source;
+        let (backing, numa_node, offset) = (source.backing, source.numa_node, window.offset);
 
         let (memory, staged) = if backing.kind.is_staged() {
-            let memory = Memory::dram(window.length, backing, sharing, go_on)?;
+            let memory = Memory::dram(window.length, backing, sharing, check_cancel)?;
             for chunk in chunks(memory.window) {
-                go_on()?;
+                check_cancel()?;
                 // SAFETY: `at` has checked the range, and nobody else knows this memory yet.
                 let bytes = unsafe {
                     slice::from_raw_parts_mut(memory.at(chunk).as_ptr(), chunk.length as usize)
                 };
-                file.read_exact_at(bytes, window.offset + chunk.offset)
-                    .context("cannot read it")?;
+                let read = source.file.read_exact_at(bytes, offset + chunk.offset);
+                read.context("cannot read it")?;
             }
             // SAFETY: ignoring a signal installs no code. `ulimit -f` then gives an error, not
             // death.
             unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-            (
-                memory,
-                Some(StagedFile {
-                    file,
-                    path,
-                    offset: window.offset,
-                }),
-            )
+            (memory, Some(StagedFile { source, offset }))
         } else {
-            let memory = Memory::mapped(file, window, alignment, backing)?;
-            memory.mapping.fault_in(memory.window, go_on)?;
+            let memory = Memory::mapped(source.file, window, source.alignment, backing)?;
+            memory.mapping.fault_in(memory.window, check_cancel)?;
             (memory, None)
         };
         Ok(Self {
@@ -241,50 +222,38 @@ impl Workspace {
 
 impl StagedFile {
     fn explain(&self, outcome: std::io::Result<()>) -> Result<()> {
+        let path = self.source.path.display();
+        let remedy = "nothing unsaved was acknowledged; free some space or check the disk";
         outcome
-            .context(format_args!(
-                "cannot save to filename={}",
-                self.path.display()
-            ))
-            .map_err(|error| {
-                error.advise("nothing unsaved was acknowledged; free some space or check the disk")
-            })
+            .context(format_args!("cannot save to filename={path}"))
+            .map_err(|error| error.advise(remedy))
     }
 }
 
-impl Medium for Workspace {
+impl Storage for Workspace {
     #[inline]
     fn flush(&mut self, range: Range) -> Result<()> {
         let (start, length) = (self.memory.at(range).as_ptr(), range.length as usize);
-        match &self.staged {
+        let Some(staged) = &self.staged else {
             // DRAM is flushed too, so that its figures include the cost.
-            None => {
-                // SAFETY: `at` has checked that the range is mapped.
-                unsafe { libpmem_sys::pmem_flush(start.cast(), length) };
-                Ok(())
-            }
-            Some(staged) => {
-                // SAFETY: `at` has checked the range. A client may write to it meanwhile, but only
-                // the kernel reads these bytes.
-                let bytes = unsafe { slice::from_raw_parts(start, length) };
-                staged.explain(
-                    staged
-                        .file
-                        .write_all_at(bytes, staged.offset + range.offset),
-                )
-            }
-        }
+            // SAFETY: `at` has checked that the range is mapped.
+            unsafe { libpmem_sys::pmem_flush(start.cast(), length) };
+            return Ok(());
+        };
+        // SAFETY: `at` has checked the range. A client may write to it meanwhile, but only the
+        // kernel reads these bytes.
+        let bytes = unsafe { slice::from_raw_parts(start, length) };
+        let offset = staged.offset + range.offset;
+        staged.explain(staged.source.file.write_all_at(bytes, offset))
     }
 
     fn fence(&mut self) -> Result<()> {
-        match &self.staged {
-            None => {
-                // SAFETY: a fence touches no memory.
-                unsafe { libpmem_sys::pmem_drain() };
-                Ok(())
-            }
-            Some(staged) => staged.explain(staged.file.sync_data()),
-        }
+        let Some(staged) = &self.staged else {
+            // SAFETY: a fence touches no memory.
+            unsafe { libpmem_sys::pmem_drain() };
+            return Ok(());
+        };
+        staged.explain(staged.source.file.sync_data())
     }
 }
 

@@ -12,11 +12,12 @@ use std::{
 };
 
 use platform::{DaxDevice, Device, Flushing, System};
+use record::{Backing, BackingKind};
 
 use super::mapping::{Mapping, PAGE};
 use crate::{
     error::{Context, Result, ensure, failure},
-    protocol::{Backing, BackingKind, Range},
+    range::Range,
 };
 
 const CANNOT_TELL: &str = "cannot read in sysfs whether the workspace is persistent";
@@ -113,11 +114,7 @@ impl Source {
             other => (other == libc::HUGETLBFS_MAGIC, 0),
         };
         // libpmem's own verdict can be forced, so ask the kernel.
-        let first_page = Range {
-            offset: 0,
-            length: PAGE,
-        };
-        let kind = if Mapping::synchronous(file.as_fd(), first_page).is_ok() {
+        let kind = if Mapping::synchronous(file.as_fd(), Range::new(0, PAGE)).is_ok() {
             BackingKind::Fsdax
         } else if env::var("PMEM_IS_PMEM_FORCE").is_ok_and(|value| value.trim().parse() == Ok(1)) {
             BackingKind::Forced

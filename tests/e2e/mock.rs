@@ -1,9 +1,11 @@
 //! Peers that a test steers by hand, on the engine's own transports.
 
 use fiorpma::{
+    polling::Wait,
     protocol::{Features, Greeting, Hello, Range},
     transport::{
         Event, Listener, Queues, SERVER, Transport, Work,
+        poll_set::PollSet,
         rpma::{RpmaAddress, RpmaLink, RpmaListener},
         shm::{ShmLink, ShmListener},
     },
@@ -12,6 +14,7 @@ use fiorpma::{
 use harness::{MIB, guest, wait_until};
 use std::{
     collections::VecDeque,
+    slice,
     time::{Duration, Instant},
 };
 
@@ -21,7 +24,7 @@ const QUEUES: Queues = Queues {
     sends: 64,
     receives: 16,
 };
-const NAP: Duration = Duration::from_millis(100);
+const SLEEP: Wait = Wait::Sleep(Duration::from_millis(100));
 
 /// One end of a connection. Dropping it disconnects.
 pub trait Peer {
@@ -50,7 +53,7 @@ impl<T: Transport + 'static> Connected<T> {
     }
 
     fn poll_until(&mut self, is_enough: impl Fn(&Self) -> bool) {
-        let go_on = patience();
+        let check_cancel = deadline();
         while !is_enough(self) && !self.has_ended {
             let found = self.transport.poll(|_, event| match event {
                 Event::Message(bytes) => self.messages.push_back(bytes.to_vec()),
@@ -59,7 +62,8 @@ impl<T: Transport + 'static> Connected<T> {
                 Event::Ended(_) => self.has_ended = true,
             });
             if found.unwrap() == 0 {
-                go_on().and_then(|()| self.transport.wait(NAP)).unwrap();
+                check_cancel().unwrap();
+                sleep(&mut self.transport);
             }
         }
     }
@@ -69,6 +73,7 @@ impl<T: Transport + 'static> Peer for Connected<T> {
     fn send(&mut self, message: &[u8]) {
         self.is_sending = true;
         (self.transport.post(SERVER, Work::Send(message), Some(1))).unwrap();
+        self.transport.submit(SERVER).unwrap();
         self.poll_until(|peer| !peer.is_sending);
     }
 
@@ -78,7 +83,13 @@ impl<T: Transport + 'static> Peer for Connected<T> {
     }
 }
 
-fn patience() -> impl Fn() -> fiorpma::error::Result<()> {
+fn sleep(transport: &mut impl Transport) {
+    PollSet::new(1)
+        .wait(slice::from_mut(transport), SLEEP)
+        .unwrap();
+}
+
+fn deadline() -> impl Fn() -> fiorpma::error::Result<()> {
     let start = Instant::now();
     move || {
         assert!(start.elapsed().as_secs() < 60, "the mock waited in vain");
@@ -90,17 +101,17 @@ fn patience() -> impl Fn() -> fiorpma::error::Result<()> {
 pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
     let hello = features.map_or(Vec::new(), |features| Hello { features }.encode());
     if guest::inside() {
-        let connected = RpmaLink::connect(guest::ADDRESS, port, QUEUES, |_| hello, &patience());
+        let connected = RpmaLink::connect(guest::ADDRESS, port, QUEUES, |_| hello, &deadline());
         Connected::boxed(connected.unwrap().0)
     } else {
-        Connected::boxed(ShmLink::connect(port, &hello, true, &patience()).unwrap().0)
+        Connected::boxed(ShmLink::connect(port, &hello, true, &deadline()).unwrap().0)
     }
 }
 
 /// Waits for one client, and sends it what `greet` makes of a sound greeting.
 pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Peer> {
-    let go_on = patience();
-    let workspace = Workspace::in_dram(WORKSPACE, Sharing::Shared, &go_on).unwrap();
+    let check_cancel = deadline();
+    let workspace = Workspace::in_dram(WORKSPACE, Sharing::Shared, &check_cancel).unwrap();
     let memory = workspace.memory();
     let slices = vec![Range {
         offset: 0,
@@ -114,25 +125,25 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Pee
         agreed: Some(Features::FAST),
     };
     if guest::inside() {
-        let address = RpmaAddress::find(guest::ADDRESS, port, &go_on).unwrap();
-        let listener = RpmaListener::listen(address, &memory, &slices, QUEUES, &go_on);
-        admit(listener.unwrap(), sound, greet)
+        let address = RpmaAddress::find(guest::ADDRESS, port, &check_cancel).unwrap();
+        let listener = RpmaListener::listen(address, &memory, &slices, QUEUES, &check_cancel);
+        accept(listener.unwrap(), sound, greet)
     } else {
         let listener = ShmListener::listen(port, memory, slices, QUEUES, true);
-        admit(listener.unwrap(), sound, greet)
+        accept(listener.unwrap(), sound, greet)
     }
 }
 
-fn admit(
+fn accept(
     mut listener: impl Listener + 'static,
     sound: Greeting,
     greet: impl FnOnce(Greeting) -> Vec<u8>,
 ) -> Box<dyn Peer> {
     wait_until("a client", || {
-        listener.wait(NAP).unwrap();
-        listener.has_visitor().then_some(())
+        sleep(&mut listener);
+        listener.has_request().then_some(())
     });
-    let admitted = listener.admit(0, |_, region| greet(Greeting { region, ..sound }));
-    assert!(admitted.unwrap());
+    let accepted = listener.accept(0, |_, region| greet(Greeting { region, ..sound }));
+    assert!(accepted.unwrap());
     Connected::boxed(listener)
 }

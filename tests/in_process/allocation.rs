@@ -10,23 +10,24 @@ use fiorpma::{
     client::{self, Action, Client, Persist},
     counters::Counters,
     limits::MAX_UNSYNCED_RANGES,
-    pacer::{Clock, Polling},
+    polling::{Clock, Polling},
     protocol::Features,
     server,
-    transport::{SendQueue, shm::ShmLink},
+    transport::{send_queue::SendQueue, shm::ShmLink},
 };
 
 use crate::hostile::{
     allocations::{self, Allocated},
     settings::{self, OFFERS, SLICE},
     shm,
+    turn::{self, Turn},
 };
 
 const BLOCK: u64 = 64;
 /// Between steps, so that two spinning ends are quick on a machine with no CPU to spare.
 const BREATHER: Duration = Duration::from_micros(1);
 
-struct RealClock(Instant);
+pub struct RealClock(pub Instant);
 
 impl Clock for RealClock {
     fn now(&self) -> Duration {
@@ -107,12 +108,12 @@ fn run(case: Case) -> Counters {
             let (port, mut server) = shm::server(settings, |workspace| workspace);
             tell_port.send(port).unwrap();
             while !server.has_clients() {
-                server.step(&clock).unwrap();
+                server.turn(&clock).unwrap();
             }
             let ((), allocated) = allocations::during(|| {
                 while !server.is_finished() {
                     thread::sleep(BREATHER);
-                    server.step(&clock).unwrap();
+                    server.turn(&clock).unwrap();
                 }
             });
             assert_eq!(server.take_failure(), None);
@@ -135,6 +136,7 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
         ..settings::client(case.persist)
     };
     let mut client = Client::new(link, settings, greeting);
+    turn::prepare();
     let mut free: Vec<_> = (0..case.depth).collect();
 
     let ((), allocated) = allocations::during(|| {
@@ -144,10 +146,10 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
                 let io = free.pop().unwrap();
                 client.queue(io, action(case, number, io)).unwrap();
             }
-            client.commit(clock.now()).unwrap();
+            turn::commit(&mut client, clock).unwrap();
             while free.is_empty() && client.done() == 0 {
                 thread::sleep(BREATHER);
-                client.step(clock).unwrap();
+                client.turn(clock).unwrap();
             }
             if free.is_empty() {
                 free.extend(std::iter::from_fn(|| client.take_done()));
@@ -156,7 +158,7 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
         client.close();
         while !client.is_closed() {
             thread::sleep(BREATHER);
-            client.step(clock).unwrap();
+            client.turn(clock).unwrap();
         }
     });
     assert_eq!(allocated, Allocated::NOTHING, "the client, in {case:?}");

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use fiorpma::{
     client::{Method, Persist},
-    config::{Carrier, ClassicName, ClientConfig, Config, Place, ReportTarget, Role, ServerConfig},
+    config::{
+        ClassicName, ClientConfig, Config, Place, ReportTarget, Role, ServerConfig, TransportKind,
+        options::{Side, Values},
+    },
     error::Result,
-    options::{Side, Values},
-    pacer::Polling,
+    polling::Polling,
 };
 
 const CLIENT: &str = "role=client|transport=shm";
@@ -39,7 +41,7 @@ fn defaults() {
             persist: Persist::Write,
             shared_port: false,
         }),
-        carrier: Carrier::Shm,
+        transport: TransportKind::Shm,
         port: 7204,
         polling: Polling::Spin,
         offers_fast_wire: true,
@@ -116,7 +118,7 @@ fn times() {
 
 #[test]
 fn addresses() {
-    let carrier = |text| client(&format!("transport=rdma|serverip={text}"));
+    let transport = |text| client(&format!("transport=rdma|serverip={text}"));
     for (text, host) in [
         ("192.0.2.1", "192.0.2.1"),
         ("::1", "::1"),
@@ -125,7 +127,10 @@ fn addresses() {
         ("pmem-1.example", "pmem-1.example"),
     ] {
         let host = host.to_owned();
-        assert_eq!(carrier(text).unwrap().carrier, Carrier::Rdma { host });
+        assert_eq!(
+            transport(text).unwrap().transport,
+            TransportKind::Rdma { host }
+        );
     }
     for text in [
         "192.0.2.1:7204",
@@ -135,7 +140,7 @@ fn addresses() {
         "a b",
         "[]",
     ] {
-        assert_refused(carrier(text), &format!("serverip={text} is not valid"));
+        assert_refused(transport(text), &format!("serverip={text} is not valid"));
     }
     assert_refused(client("transport=rdma"), "serverip is not set");
 }

@@ -2,14 +2,14 @@
 
 use fiorpma::{
     client::{self, Action, Client, Method, Persist},
-    pacer::Clock,
     protocol::{Answer, Encoder, Features, Range, Wire},
     transport::SERVER,
 };
 
 use crate::hostile::{
-    puppet::{Act, Cue, Puppet},
+    mock::{Act, Input, Mock},
     settings::{self, OFFERS, SLICE, range},
+    turn::{self, Turn},
 };
 
 const CLASSIC: Option<Features> = OFFERS[0];
@@ -26,26 +26,26 @@ fn answer(number: u64) -> Vec<u8> {
     Encoder::default().answer(number, None).to_vec()
 }
 
-fn what_was_done(puppet: &Puppet) -> Vec<Act> {
-    let mut acts = puppet.acts();
+fn what_was_done(mock: &Mock) -> Vec<Act> {
+    let mut acts = mock.acts();
     acts.retain(|act| !matches!(act, Act::Heard(..) | Act::Greeted(..)));
     acts
 }
 
-/// One of two clients sends `cue`, then each sends a sound request.
+/// One of two clients sends `event`, then each sends a sound request.
 #[track_caller]
-fn server_refuses(offer: Option<Features>, cue: Cue, reason: &str) {
-    let puppet = Puppet::default();
-    let mut server = puppet.server(settings::server(2), &[offer; 2].map(settings::hello));
-    puppet.cue(0, cue);
-    for seat in 0..2 {
-        puppet.cue(seat, Cue::Message(request(offer, &[range(SLICE - 8, 8)])));
+fn server_refuses(offer: Option<Features>, event: Input, reason: &str) {
+    let mock = Mock::default();
+    let mut server = mock.server(settings::server(2), &[offer; 2].map(settings::hello));
+    mock.inject(0, event);
+    for id in 0..2 {
+        mock.inject(id, Input::Message(request(offer, &[range(SLICE - 8, 8)])));
     }
-    server.step(&puppet).unwrap();
-    puppet.cue(0, Cue::Ended);
-    server.step(&puppet).unwrap();
+    server.turn(&mock).unwrap();
+    mock.inject(0, Input::Ended);
+    server.turn(&mock).unwrap();
 
-    let mut acts = what_was_done(&puppet);
+    let mut acts = what_was_done(&mock);
     let told = acts.extract_if(.., |act| matches!(act, Act::Sent(0, _)));
     match (offer, &told.collect::<Vec<_>>()[..]) {
         (CLASSIC, []) => {}
@@ -72,17 +72,17 @@ fn a_request_outside_the_slice() {
     for offer in OFFERS {
         for outside in [range(SLICE, 8), range(SLICE - 7, 8), range(u64::MAX - 3, 8)] {
             let reason = format!("{outside}, outside its workspace of {SLICE} bytes");
-            server_refuses(offer, Cue::Message(request(offer, &[outside])), &reason);
+            server_refuses(offer, Input::Message(request(offer, &[outside])), &reason);
         }
     }
     let overflowing = request(CLASSIC, &[range(8, u64::MAX - 3)]);
-    server_refuses(CLASSIC, Cue::Message(overflowing), "outside");
+    server_refuses(CLASSIC, Input::Message(overflowing), "outside");
 }
 
 #[test]
 fn one_bad_range_spoils_its_list() {
     let list = request(LISTS, &[range(0, 8), range(SLICE, 8), range(16, 8)]);
-    server_refuses(LISTS, Cue::Message(list), "outside");
+    server_refuses(LISTS, Input::Message(list), "outside");
 }
 
 #[test]
@@ -91,14 +91,14 @@ fn a_request_that_is_cut_short() {
         for length in [0, 15] {
             let bytes = request(offer, &[range(0, 8)])[..length].to_vec();
             let reason = format!("a malformed flush request of {length} bytes");
-            server_refuses(offer, Cue::Message(bytes), &reason);
+            server_refuses(offer, Input::Message(bytes), &reason);
         }
     }
 }
 
 #[test]
 fn a_bad_immediate() {
-    let immediate = |value, length| Cue::Immediate { value, length };
+    let immediate = |value, length| Input::Immediate { value, length };
     server_refuses(CLASSIC, immediate(0, 8), "not agreed");
     server_refuses(LISTS, immediate(0, 8), "not agreed");
     server_refuses(IMMEDIATES, immediate(0, 0), "no length");
@@ -108,51 +108,51 @@ fn a_bad_immediate() {
 
 #[test]
 fn more_requests_than_slots() {
-    let puppet = Puppet::default();
-    let mut server = puppet.server(settings::server(1), &[settings::hello(CLASSIC)]);
+    let mock = Mock::default();
+    let mut server = mock.server(settings::server(1), &[settings::hello(CLASSIC)]);
     for _ in 0..5 {
-        puppet.cue(0, Cue::Message(request(CLASSIC, &[range(0, 8)])));
+        mock.inject(0, Input::Message(request(CLASSIC, &[range(0, 8)])));
     }
-    server.step(&puppet).unwrap();
+    server.turn(&mock).unwrap();
     let mut expected = vec![Act::Flushed(range(0, 8)); 4];
     expected.extend([Act::Fenced, Act::Disconnected(0)]);
-    assert_eq!(what_was_done(&puppet), expected);
+    assert_eq!(what_was_done(&mock), expected);
     let failure = server.take_failure().unwrap().message;
     assert!(failure.contains("than its 4 slots allow"), "{failure}");
 }
 
-/// A client has had the first of two writes answered, and then gets `cue` and a sound answer.
+/// A client has had the first of two writes answered, and then gets `event` and a sound answer.
 #[track_caller]
-fn client_refuses(cue: Cue, reason: &str) {
-    let puppet = Puppet::default();
-    let mut client = client_with_two_writes(&puppet, Method::Gpspm);
-    for cue in [Cue::Message(answer(1)), cue, Cue::Message(answer(2))] {
-        puppet.cue(SERVER, cue);
+fn client_refuses(event: Input, reason: &str) {
+    let mock = Mock::default();
+    let mut client = client_with_two_writes(&mock, Method::Gpspm);
+    for event in [Input::Message(answer(1)), event, Input::Message(answer(2))] {
+        mock.inject(SERVER, event);
     }
-    let failure = client.step(&puppet).unwrap_err().message;
+    let failure = client.turn(&mock).unwrap_err().message;
     assert!(failure.contains(reason), "{failure}");
     assert_eq!([client.take_done(), client.take_done()], [Some(0), None]);
     assert_eq!(client.unfinished().collect::<Vec<_>>(), [1]);
 }
 
-fn client_with_two_writes(puppet: &Puppet, method: Method) -> Client<Puppet> {
+fn client_with_two_writes(mock: &Mock, method: Method) -> Client<Mock> {
     let settings = client::Settings {
         method,
         ..settings::client(Persist::Write)
     };
-    let mut client = Client::new(puppet.clone(), settings, settings::greeting(CLASSIC));
+    let mut client = Client::new(mock.clone(), settings, settings::greeting(CLASSIC));
     for (io, range) in [(0, range(0, 8)), (1, range(16, 8))] {
         let write = Action::Write { buffer: 0, range };
         client.queue(io, write).unwrap();
     }
-    client.commit(puppet.now()).unwrap();
+    turn::commit(&mut client, mock).unwrap();
     client
 }
 
 #[test]
 fn an_answer_that_was_never_asked_for() {
     for number in [0, 1, 3, u64::MAX] {
-        client_refuses(Cue::Message(answer(number)), "never asked for");
+        client_refuses(Input::Message(answer(number)), "never asked for");
     }
 }
 
@@ -160,17 +160,17 @@ fn an_answer_that_was_never_asked_for() {
 fn an_answer_for_other_bytes_than_were_written() {
     let short = Encoder::default().answer(2, Some(12)).to_vec();
     client_refuses(
-        Cue::Message(short),
+        Input::Message(short),
         "flushed 12 bytes where 16 were asked for",
     );
 }
 
 #[test]
 fn an_answer_to_an_apm_client() {
-    let puppet = Puppet::default();
-    let mut client = client_with_two_writes(&puppet, Method::Apm);
-    puppet.cue(SERVER, Cue::Message(answer(2)));
-    let failure = client.step(&puppet).unwrap_err().message;
+    let mock = Mock::default();
+    let mut client = client_with_two_writes(&mock, Method::Apm);
+    mock.inject(SERVER, Input::Message(answer(2)));
+    let failure = client.turn(&mock).unwrap_err().message;
     assert!(failure.contains("never asked for"), "{failure}");
     assert_eq!(client.done(), 0);
 }
@@ -179,18 +179,18 @@ fn an_answer_to_an_apm_client() {
 fn anything_else_in_place_of_an_answer() {
     let (value, length) = (0, 8);
     let failure = Encoder::default().failure("disk full").to_vec();
-    client_refuses(Cue::Message(answer(2)[..8].to_vec()), "malformed answer");
-    client_refuses(Cue::Message(failure), "the server failed: disk full");
-    client_refuses(Cue::Immediate { value, length }, "a write came");
-    client_refuses(Cue::Finished(99), "not outstanding");
-    client_refuses(Cue::Ended, "the server closed the connection");
+    client_refuses(Input::Message(answer(2)[..8].to_vec()), "malformed answer");
+    client_refuses(Input::Message(failure), "the server failed: disk full");
+    client_refuses(Input::Immediate { value, length }, "a write came");
+    client_refuses(Input::Finished(99), "not outstanding");
+    client_refuses(Input::Ended, "the server closed the connection");
 }
 
 #[test]
 fn an_io_outside_the_workspace_is_not_posted() {
-    let puppet = Puppet::default();
+    let mock = Mock::default();
     let (settings, greeting) = (settings::client(Persist::Write), settings::greeting(LISTS));
-    let mut client = Client::new(puppet.clone(), settings, greeting);
+    let mut client = Client::new(mock.clone(), settings, greeting);
     for range in [range(SLICE - 7, 8), range(u64::MAX, 8), range(0, 0)] {
         let buffer = 0;
         for action in [
@@ -200,6 +200,6 @@ fn an_io_outside_the_workspace_is_not_posted() {
             assert_eq!(client.queue(0, action).unwrap_err().errno, libc::ERANGE);
         }
     }
-    client.commit(puppet.now()).unwrap();
-    assert_eq!(puppet.acts(), []);
+    turn::commit(&mut client, &mock).unwrap();
+    assert_eq!(mock.acts(), []);
 }

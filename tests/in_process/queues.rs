@@ -3,10 +3,11 @@
 use fiorpma::{
     client::Unflushed,
     counters::Counters,
-    transport::{SERVER, SendQueue, Work},
+    error::Kind,
+    transport::{SERVER, Work, send_queue::SendQueue},
 };
 
-use crate::hostile::{puppet::Puppet, settings::range};
+use crate::hostile::{mock::Mock, settings::range};
 
 fn record(writes: &[(u64, u64)]) -> Unflushed {
     let mut unflushed = Unflushed::with_capacity(writes.len());
@@ -58,11 +59,11 @@ fn a_range_covers_the_writes_up_to_its_last() {
 
 /// Posts work that is `awaited` or not, and returns the tickets of what was signalled.
 fn post(queue: &mut SendQueue, awaited: &[bool]) -> Vec<u64> {
-    let mut puppet = Puppet::default();
+    let mut mock = Mock::default();
     for &awaited in awaited {
-        queue.post(&mut puppet, Work::Probe, awaited).unwrap();
+        queue.post(&mut mock, Work::Probe, awaited).unwrap();
     }
-    puppet.finish_work()
+    mock.finish_work()
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn a_completion_that_was_not_outstanding_is_an_error() {
     post(&mut queue, &[false; 5]);
     queue.finish(2).unwrap();
     for ticket in [0, 2, 5, u64::MAX] {
-        assert_eq!(queue.finish(ticket).unwrap_err().errno, libc::EPROTO);
+        assert_eq!(queue.finish(ticket).unwrap_err().kind, Kind::Protocol);
     }
     assert_eq!(queue.finished(), 2);
 }

@@ -6,7 +6,7 @@ use fiorpma::{
         Answer, Backing, BackingKind, Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES,
         MAX_REQUEST, Range, Region, Request, Wire, immediate_for, range_of_immediate,
     },
-    transport::shm::handshake::{Knock, Offer},
+    transport::shm::handshake::{ConnectRequest, Offer},
 };
 
 use crate::hostile::settings::range;
@@ -173,6 +173,27 @@ fn hello() {
 }
 
 #[test]
+fn features_are_read_bit_by_bit_whatever_else_a_later_release_offers() {
+    for unknown in [0, 4, 1 << 31, !3] {
+        for (known, wire, has_immediates) in [
+            (0, Wire::Classic, false),
+            (1, Wire::Fast, false),
+            (2, Wire::Classic, false),
+            (3, Wire::Fast, true),
+        ] {
+            let features = Features(known | unknown);
+            assert_eq!(
+                (features.wire(), features.has_immediates()),
+                (wire, has_immediates)
+            );
+            let greeting = greeting(BackingKind::Dram, false, Some(features));
+            let taken = Greeting::decode(&greeting.encode()).unwrap();
+            assert_eq!(taken.within(Some(Features(3))).features(), Features(known));
+        }
+    }
+}
+
+#[test]
 fn classic_greeting() {
     let dram = greeting(BackingKind::Dram, false, None);
     let pmem = Greeting {
@@ -281,12 +302,12 @@ fn a_greeting_that_is_short_or_names_no_workspace_is_refused() {
 
 #[test]
 fn shm_handshake() {
-    let knock = Knock {
+    let request = ConnectRequest {
         sleeps: true,
         hello: &[0xaa],
     };
-    assert_eq!(knock.encode(), hex("4653484d 01 01 aa"));
-    assert_eq!(Knock::decode(&knock.encode()), Some(knock));
+    assert_eq!(request.encode(), hex("4653484d 01 01 aa"));
+    assert_eq!(ConnectRequest::decode(&request.encode()), Some(request));
 
     let offer = Offer {
         sleeps: false,
@@ -298,7 +319,7 @@ fn shm_handshake() {
     let bytes = hex("4653484d 01 00 00010000 0018000000000000 0010000000000000 00100000 bb");
     assert_eq!(offer.encode(), bytes);
     assert_eq!(Offer::decode(&bytes), Ok(offer));
-    assert_eq!(offer.to_map(), range(0x1000, 0x2000));
+    assert_eq!(offer.slice.aligned(4096), range(0x1000, 0x2000));
 }
 
 #[test]

@@ -19,28 +19,29 @@ use super::{
     peer::{self, Peer},
 };
 use crate::{
-    error::{Context, Error, Kind, Result, failure, try_again},
-    pacer::LONGEST_PAUSE,
-    patience::GoOn,
+    error::{CancelCheck, Context, Error, Kind, Result, failure},
+    polling::LONGEST_PAUSE,
 };
 
 /// The address to listen on, and its device.
-pub fn for_server(host: &str, port: u16, go_on: GoOn<'_>) -> Result<(SocketAddr, Rc<Peer>)> {
-    let addresses = resolve(host, port, go_on)?;
+pub fn for_server(
+    host: &str,
+    port: u16,
+    check_cancel: CancelCheck<'_>,
+) -> Result<(SocketAddr, Rc<Peer>)> {
+    let addresses = resolve(host, port, check_cancel)?;
     for address in addresses {
         if let Some(peer) = peer_at(address)? {
             return Ok((address, peer));
         }
     }
-    Err(no_device(
-        host,
-        "no RDMA device of this host has that address",
-    )?)
+    let cause = "no RDMA device of this host has that address";
+    Err(no_device(host, cause)?)
 }
 
 /// The address to connect to, and the device that leads there. A route may yet come.
 pub fn for_client(host: &str, addresses: Vec<SocketAddr>) -> Result<(SocketAddr, Rc<Peer>)> {
-    let mut obstacle = try_again!("serverip={host}: there is no route to it");
+    let mut obstacle = failure!(Kind::TryAgain, "serverip={host}: there is no route to it");
     for address in addresses {
         let Some(source) = source_for(address)? else {
             continue;
@@ -83,25 +84,24 @@ fn check_host(ip: IpAddr, failure: Failure) -> Result<()> {
         None if failure.call == Call::BindAddress => return Ok(()),
         None => devices()?,
     };
-    let mut obstacles = Vec::from_iter(
-        suspects
-            .iter()
-            .flat_map(|device| device.obstacles(&system))
-            .take(1),
-    );
-    if let (Some(device), Some(libc::ENODEV)) = (suspects.first(), failure.errno) {
-        // The kernel has the device and its nodes are in order, which leaves only the provider.
-        obstacles.push(Obstacle::NoProvider {
-            device: device.name.clone(),
+    let mut obstacles = suspects.iter().flat_map(|it| it.obstacles(&system));
+    // If the kernel has the device and its nodes are in order, that leaves only the provider.
+    let no_provider = suspects
+        .first()
+        .filter(|_| failure.errno == Some(libc::ENODEV))
+        .map(|it| Obstacle::NoProvider {
+            device: it.name.clone(),
         });
-    }
-    Err(obstacles.first().map_or(failure.error, |obstacle| {
-        let error = match obstacle {
-            Obstacle::Denied { .. } => failure!(EACCES, "{obstacle}"),
-            _ => failure!(ENODEV, "{obstacle}"),
-        };
-        error.within("cannot use RDMA").advise(obstacle.remedy())
-    }))
+    Err(obstacles
+        .next()
+        .or(no_provider)
+        .map_or(failure.error, |obstacle| {
+            let error = match obstacle {
+                Obstacle::Denied { .. } => failure!(EACCES, "{obstacle}"),
+                _ => failure!(ENODEV, "{obstacle}"),
+            };
+            error.within("cannot use RDMA").advise(obstacle.remedy())
+        }))
 }
 
 fn devices() -> Result<Vec<rdma::Device>> {
@@ -112,12 +112,9 @@ fn device_addresses() -> Result<Vec<(rdma::Device, rdma::Address)>> {
     let addresses = rdma::host_addresses().context("cannot list this host's addresses")?;
     let mut found = Vec::new();
     for device in devices()? {
-        let ports = device.ports(&System::real(), &addresses).into_iter();
-        found.extend(
-            ports
-                .flat_map(|port| port.addresses)
-                .map(|address| (device.clone(), address)),
-        );
+        for port in device.ports(&System::real(), &addresses) {
+            found.extend(port.addresses.into_iter().map(|it| (device.clone(), it)));
+        }
     }
     Ok(found)
 }
@@ -149,11 +146,11 @@ fn source_for(target: SocketAddr) -> Result<Option<SocketAddr>> {
     }
 }
 
-pub fn resolve(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>> {
+pub fn resolve(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<SocketAddr>> {
     let has_devices = !devices()?.is_empty();
     let addresses = match host.parse() {
         Ok(address) => vec![SocketAddr::new(address, port)],
-        Err(_) if has_devices => look_up(host, port, go_on)?,
+        Err(_) if has_devices => look_up(host, port, check_cancel)?,
         Err(_) => Vec::new(),
     };
     if addresses
@@ -169,7 +166,7 @@ pub fn resolve(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>
 }
 
 /// In a thread of its own, because the resolver cannot be interrupted.
-fn look_up(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>> {
+fn look_up(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<SocketAddr>> {
     let (sender, receiver) = mpsc::channel();
     let name = host.to_owned();
     let resolver = move || sender.send((name, port).to_socket_addrs());
@@ -177,25 +174,25 @@ fn look_up(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Vec<SocketAddr>> {
         .spawn(resolver)
         .context("cannot start a thread to look the name up")
         .map_err(|error| error.advise("raise `ulimit -u`, or give an address"))?;
-    loop {
+    let found = loop {
         match receiver.recv_timeout(LONGEST_PAUSE) {
-            Err(RecvTimeoutError::Timeout) => go_on()?,
-            outcome => {
-                let found = outcome.map_err(io::Error::other).flatten();
-                return match found.map(Vec::from_iter) {
-                    Ok(addresses) if addresses.is_empty() => {
-                        Err(try_again!("serverip={host} has no address"))
-                    }
-                    Ok(addresses) => Ok(addresses),
-                    // A resolver that cannot open its files calls the name unknown.
-                    Err(_) if limits::descriptors_are_short() => Err(rustix::io::Errno::MFILE)
-                        .context(format_args!("cannot look up serverip={host}")),
-                    Err(cause) => Err(try_again!(
-                        "serverip={host}: {cause}; check the name, or give an address"
-                    )),
-                };
-            }
+            Err(RecvTimeoutError::Timeout) => check_cancel()?,
+            outcome => break outcome.map_err(io::Error::other).flatten(),
         }
+    };
+    match found.map(Vec::from_iter) {
+        Ok(addresses) if addresses.is_empty() => {
+            Err(failure!(Kind::TryAgain, "serverip={host} has no address"))
+        }
+        Ok(addresses) => Ok(addresses),
+        // A resolver that cannot open its files calls the name unknown.
+        Err(_) if limits::descriptors_are_short() => {
+            Err(rustix::io::Errno::MFILE).context(format_args!("cannot look up serverip={host}"))
+        }
+        Err(cause) => Err(failure!(
+            Kind::TryAgain,
+            "serverip={host}: {cause}; check the name, or give an address"
+        )),
     }
 }
 

@@ -15,9 +15,8 @@ use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
 use super::failure::Failure;
 use crate::{
-    error::{Context, Error, Result, failure},
-    pacer::LONGEST_PAUSE,
-    patience::GoOn,
+    error::{CancelCheck, Context, Error, Result, failure},
+    polling::LONGEST_PAUSE,
 };
 
 pub const VERSION: &str = sys::VERSION;
@@ -44,12 +43,12 @@ pub fn lock() -> ReentrantMutexGuard<'static, ()> {
 }
 
 /// For where other threads may hold the lock through a slow address resolution, each in turn.
-pub fn lock_patiently(go_on: GoOn<'_>) -> Result<ReentrantMutexGuard<'static, ()>> {
+pub fn lock_patiently(check_cancel: CancelCheck<'_>) -> Result<ReentrantMutexGuard<'static, ()>> {
     loop {
         if let Some(_held) = LOCK.try_lock_for(LONGEST_PAUSE) {
-            return go_on().map(|()| lock());
+            return check_cancel().map(|()| lock());
         }
-        go_on()?;
+        check_cancel()?;
     }
 }
 

@@ -1,33 +1,35 @@
 //! The client's end of `rdma`.
 
-use std::{iter, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use librpma_sys as sys;
 
 use super::{
-    Connections, address,
+    address,
     api::{self, Owned},
-    connection::{self, Connection, Mailboxes},
+    connection::{self, Connection, MessagePools},
+    connections::Connections,
     failure::Call,
-    memory::{self, Mailbox, Registration},
+    memory::{self, MessagePool, Registration},
     peer::Peer,
 };
 use crate::{
-    error::{Kind, Result, try_again},
-    patience::GoOn,
+    error::{CancelCheck, Kind, Result, failure},
     protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range},
-    transport::{Buffers, Device, Event, Link, Queues, SERVER, Seat, Transport, Work, watch},
+    transport::{
+        Buffers, ConnectionId, Device, Event, Link, Queues, SERVER, Transport, Work,
+        poll_set::{self, PollSet, Waitable},
+    },
 };
 
-/// The size of APM's read.
-const FLUSH_READ: u64 = 8;
+const READ_BACK_SIZE: u64 = 8;
 
 pub struct RpmaLink {
     // First, so that the queue pair is gone before any memory that it uses.
     connections: Connections,
     buffers: Option<(Registration, Buffers)>,
-    /// Where APM's reads land.
-    scrap: Mailbox,
+    /// Where APM's read-backs land.
+    read_back_sink: MessagePool,
     workspace: Owned<sys::rpma_mr_remote>,
     workspace_size: u64,
     peer: Rc<Peer>,
@@ -40,24 +42,20 @@ impl RpmaLink {
         port: u16,
         queues: Queues,
         hello: impl FnOnce(&Device) -> Vec<u8>,
-        go_on: GoOn<'_>,
+        check_cancel: CancelCheck<'_>,
     ) -> Result<(Self, Greeting)> {
-        let addresses = address::resolve(host, port, go_on)?;
-        let held = api::lock_patiently(go_on)?;
+        let addresses = address::resolve(host, port, check_cancel)?;
+        let held = api::lock_patiently(check_cancel)?;
         let (address, peer) = address::for_client(host, addresses)?;
         peer.check_queues(queues)?;
-        let scrap = Mailbox::new(&peer, 1, FLUSH_READ as usize)?;
-        let mailboxes = Mailboxes {
-            outbox: Mailbox::new(&peer, queues.sends, MAX_REQUEST)?,
-            inbox: Some(Mailbox::new(&peer, queues.receives, MAX_ANSWER)?),
+        let read_back_sink = MessagePool::new(&peer, 1, READ_BACK_SIZE as usize)?;
+        let pools = MessagePools {
+            send_pool: MessagePool::new(&peer, queues.sends, MAX_REQUEST)?,
+            receive_pool: Some(MessagePool::new(&peer, queues.receives, MAX_ANSWER)?),
         };
         let config = connection::configure(queues, None)?;
-        let request = connection::request(
-            &peer,
-            address,
-            &config,
-            format_args!("cannot reach {address}"),
-        );
+        let what = format!("cannot reach {address}");
+        let request = connection::request(&peer, address, &config, what);
         let request = request.map_err(|failure| match failure.call {
             Call::Resolve if !failure.lacks_descriptors() => failure.error.of_kind(Kind::TryAgain),
             _ => failure.error,
@@ -65,45 +63,62 @@ impl RpmaLink {
         drop(held);
 
         let rejected = || {
-            try_again!(
+            failure!(
+                Kind::TryAgain,
                 "no server is listening on serverip={host} port={port}, or it cannot take a client"
             )
         };
-        let connection = Connection::start(request, mailboxes, queues, &hello(&peer.device));
+        let connection = Connection::start(request, pools, queues, &hello(&peer.device));
         let mut connection = connection.map_err(|failure| match (failure.call, failure.errno) {
             // siw answers at once, where others send an event.
             (Call::Connect, Some(libc::ECONNREFUSED)) => rejected(),
             _ => failure.error,
         })?;
-        watch::until_readable(connection.events, go_on)?;
+        poll_set::until_readable(connection.events, check_cancel)?;
         match connection.next_event()? {
             sys::RPMA_CONN_ESTABLISHED => {}
             sys::RPMA_CONN_REJECTED => return Err(rejected()),
-            _ => return Err(try_again!("serverip={host} port={port} is unreachable")),
+            _ => {
+                return Err(failure!(
+                    Kind::TryAgain,
+                    "serverip={host} port={port} is unreachable"
+                ));
+            }
         }
         let greeting = Greeting::decode(&connection.peer_data()?)?;
         let mut connections = Connections::new(1, None);
-        connections.seats[SERVER] = Some(connection);
-        let (workspace, workspace_size) =
-            (memory::remote(greeting.region)?, greeting.region.length);
-        Ok((
-            Self {
-                connections,
-                buffers: None,
-                scrap,
-                workspace,
-                workspace_size,
-                peer,
-            },
-            greeting,
-        ))
+        connections.by_id[SERVER] = Some(connection);
+        let workspace = memory::remote(greeting.region)?;
+        let link = Self {
+            connections,
+            buffers: None,
+            read_back_sink,
+            workspace,
+            workspace_size: greeting.region.length,
+            peer,
+        };
+        Ok((link, greeting))
+    }
+}
+
+impl Waitable for RpmaLink {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.connections.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
+        self.connections.take_events(set)
+    }
+
+    fn relax(&self) {
+        self.peer.relax();
     }
 }
 
 impl Transport for RpmaLink {
     #[inline(always)]
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        let connection = self.connections.seat(seat)?;
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        let connection = self.connections.get(id)?;
         let (local, buffer, range) = match work {
             Work::Send(_) | Work::Probe => return connection.post(work, ticket),
             Work::Write { buffer, range, .. } | Work::Read { buffer, range } => {
@@ -118,14 +133,10 @@ impl Transport for RpmaLink {
                 (registration.get(), buffer, range)
             }
             // Not rpma_flush, which reads past a region's end and may assume a newer server.
-            Work::Flush(range) => (
-                self.scrap.registration.get(),
-                0,
-                Range {
-                    length: range.length.min(FLUSH_READ),
-                    ..range
-                },
-            ),
+            Work::ReadBack(Range { offset, length }) => {
+                let start = Range::new(offset, length.min(READ_BACK_SIZE));
+                (self.read_back_sink.registration.get(), 0, start)
+            }
         };
         // librpma checks no offset, and cuts lengths to 32 bits.
         assert!(range.fits_in(self.workspace_size) && range.length <= u32::MAX.into());
@@ -152,20 +163,12 @@ impl Transport for RpmaLink {
     }
 
     #[inline]
-    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
         self.connections.poll(on_event)
     }
 
-    fn wait(&mut self, limit: Duration) -> Result<()> {
-        self.connections.wait(limit, iter::empty(), |_| ())
-    }
-
-    fn relax(&self) {
-        self.peer.relax();
-    }
-
-    fn disconnect(&mut self, seat: Seat) {
-        self.connections.disconnect(seat);
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.connections.disconnect(id);
     }
 }
 
@@ -174,7 +177,7 @@ impl Link for RpmaLink {
         self.peer.device.clone()
     }
 
-    fn register(&mut self, buffers: Buffers, _: GoOn<'_>) -> Result<()> {
+    fn register(&mut self, buffers: Buffers, _: CancelCheck<'_>) -> Result<()> {
         self.buffers = Some((Registration::of_buffers(&self.peer, &buffers)?, buffers));
         Ok(())
     }

@@ -11,13 +11,13 @@ use librpma_sys as sys;
 
 use super::{
     api::{self, Owned},
-    memory::Mailbox,
+    memory::MessagePool,
     peer::Peer,
 };
 use crate::{
     error::{Error, Result, failure},
     protocol::MAX_REQUEST,
-    transport::Event,
+    transport::{Event, poll_set::PollSet},
 };
 
 /// A failed completion has no opcode, so the `wr_id` tells a receive, by this bit and its index.
@@ -55,16 +55,10 @@ impl CompletionQueue {
     ) -> Result<usize> {
         let mut total = 0;
         loop {
-            let mut count = 0;
+            let (queue, room, mut count) = (self.raw.as_ptr(), batch.len() as c_int, 0);
             // SAFETY: the queue is live, and `batch` has the entries that the call may fill.
-            let status = unsafe {
-                sys::rpma_cq_get_wc(
-                    self.raw.as_ptr(),
-                    batch.len() as c_int,
-                    batch.as_mut_ptr(),
-                    &mut count,
-                )
-            };
+            let status =
+                unsafe { sys::rpma_cq_get_wc(queue, room, batch.as_mut_ptr(), &mut count) };
             if status == sys::RPMA_E_NO_COMPLETION {
                 return Ok(total);
             }
@@ -80,19 +74,39 @@ impl CompletionQueue {
         }
     }
 
-    /// Takes the event that made the descriptor readable, and asks for the next. Completions that
+    /// Takes the queue's event, if `set` has found one, and asks for the next. Completions that
     /// came in between raise no event, so the queue must be polled empty before the next sleep.
-    pub fn rearm(self) -> Result<()> {
+    pub fn rearm(self, set: &PollSet) -> Result<bool> {
+        if !set.is_readable(&self.descriptor) {
+            return Ok(false);
+        }
         // SAFETY: the queue is live.
         match unsafe { sys::rpma_cq_wait(self.raw.as_ptr()) } {
-            sys::RPMA_E_NO_COMPLETION => Ok(()),
-            status => api::check(status, "cannot wait for completions"),
+            sys::RPMA_E_NO_COMPLETION => Ok(true),
+            status => api::check(status, "cannot wait for completions").map(|()| true),
         }
     }
 }
 
-pub fn receive_context(index: usize) -> *const c_void {
-    ptr::without_provenance(RECEIVE as usize | index)
+/// librpma's call that posts a receive to a `Q`: a request, a connection or a shared queue.
+type PostReceive<Q> =
+    unsafe extern "C" fn(*mut Q, *mut sys::rpma_mr_local, usize, usize, *const c_void) -> c_int;
+
+/// # Safety
+/// `receive_pool` must outlive `queue`.
+#[inline]
+pub unsafe fn post_receive<Q>(
+    post: PostReceive<Q>,
+    queue: &Owned<Q>,
+    receive_pool: &MessagePool,
+    index: usize,
+) -> Result<()> {
+    assert!(index < receive_pool.count);
+    let (memory, size) = (receive_pool.registration.get(), receive_pool.size);
+    let context = ptr::without_provenance(RECEIVE as usize | index);
+    // SAFETY: the buffer lies in the pool, for whose life the caller vouches.
+    let status = unsafe { post(queue.get(), memory, index * size, size, context) };
+    api::check(status, "cannot post a receive")
 }
 
 pub fn receive_index(completion: &sys::ibv_wc) -> Option<usize> {
@@ -100,11 +114,11 @@ pub fn receive_index(completion: &sys::ibv_wc) -> Option<usize> {
 }
 
 /// # Safety
-/// `completion` must be the success of receive `index` of `inbox`, which is not yet posted again.
+/// `completion` must be the success of receive `index` of `receive_pool`, which is not yet posted again.
 #[inline]
 pub unsafe fn received<'a>(
     completion: &sys::ibv_wc,
-    inbox: &'a Mailbox,
+    receive_pool: &'a MessagePool,
     index: usize,
 ) -> Event<'a> {
     // Not the opcode, which irdma gives as a plain receive. No SEND of ours has an immediate.
@@ -117,7 +131,7 @@ pub unsafe fn received<'a>(
         }
     } else {
         // SAFETY: the caller vouches that the card is done with the buffer.
-        Event::Message(unsafe { inbox.read(index, completion.byte_len as usize) })
+        Event::Message(unsafe { receive_pool.read(index, completion.byte_len as usize) })
     }
 }
 
@@ -141,15 +155,15 @@ pub fn failure_of(status: sys::ibv_wc_status) -> Error {
 pub struct SharedReceives {
     pub raw: Owned<sys::rpma_srq>,
     pub completions: CompletionQueue,
-    pub inbox: Mailbox,
+    pub receive_pool: MessagePool,
 }
 
 impl SharedReceives {
     pub fn new(peer: &Rc<Peer>, receives: u32) -> Result<Self> {
         peer.check_shared_receives(receives)?;
-        let inbox = Mailbox::new(peer, receives, MAX_REQUEST)?;
+        let receive_pool = MessagePool::new(peer, receives, MAX_REQUEST)?;
         let what = "cannot create the shared receive queue";
-        // SAFETY: the configuration is live for these calls, and the mailbox keeps the peer.
+        // SAFETY: the configuration is live for these calls, and the pool keeps the peer.
         // The completion queue is the shared queue's, and is kept beside it.
         let shared = unsafe {
             let config = Owned::new(what, sys::rpma_srq_cfg_delete, |config| {
@@ -164,29 +178,16 @@ impl SharedReceives {
             Self {
                 completions: CompletionQueue::new(completions, receives)?,
                 raw,
-                inbox,
+                receive_pool,
             }
         };
-        (0..shared.inbox.count).try_for_each(|index| shared.post(index))?;
+        (0..shared.receive_pool.count).try_for_each(|index| shared.post(index))?;
         Ok(shared)
     }
 
     #[inline]
     pub fn post(&self, index: usize) -> Result<()> {
-        let Mailbox {
-            registration, size, ..
-        } = &self.inbox;
-        assert!(index < self.inbox.count);
-        // SAFETY: the buffer lies in the inbox, which is dropped after the queue.
-        let status = unsafe {
-            sys::rpma_srq_recv(
-                self.raw.get(),
-                registration.get(),
-                index * size,
-                *size,
-                receive_context(index),
-            )
-        };
-        api::check(status, "cannot post a receive")
+        // SAFETY: the pool is dropped after the queue.
+        unsafe { post_receive(sys::rpma_srq_recv, &self.raw, &self.receive_pool, index) }
     }
 }

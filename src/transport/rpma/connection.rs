@@ -13,8 +13,8 @@ use record::LinkKind;
 
 use super::{
     api::{self, Outcome, Owned, host_text, port_text},
-    completions::{self, Batch, CompletionQueue, SharedReceives},
-    memory::Mailbox,
+    completions::{self, Batch, CompletionQueue, SharedReceives, post_receive},
+    memory::MessagePool,
     peer::Peer,
 };
 use crate::{
@@ -35,27 +35,14 @@ pub fn configure(
         let config = Owned::new(what, sys::rpma_conn_cfg_delete, |config| {
             sys::rpma_conn_cfg_new(config)
         })?;
-        api::check(
-            sys::rpma_conn_cfg_set_timeout(config.get(), RESOLUTION_MILLISECONDS),
-            what,
-        )?;
-        api::check(
-            sys::rpma_conn_cfg_set_sq_size(config.get(), queues.sends),
-            what,
-        )?;
-        api::check(
-            sys::rpma_conn_cfg_set_rq_size(config.get(), queues.receives),
-            what,
-        )?;
-        api::check(
-            sys::rpma_conn_cfg_set_cq_size(config.get(), queues.sends + queues.receives),
-            what,
-        )?;
+        let (raw, check) = (config.get(), |status| api::check(status, what));
+        let Queues { sends, receives } = queues;
+        check(sys::rpma_conn_cfg_set_timeout(raw, RESOLUTION_MILLISECONDS))?;
+        check(sys::rpma_conn_cfg_set_sq_size(raw, sends))?;
+        check(sys::rpma_conn_cfg_set_rq_size(raw, receives))?;
+        check(sys::rpma_conn_cfg_set_cq_size(raw, sends + receives))?;
         if let Some(shared) = shared {
-            api::check(
-                sys::rpma_conn_cfg_set_srq(config.get(), shared.raw.get()),
-                what,
-            )?;
+            check(sys::rpma_conn_cfg_set_srq(raw, shared.raw.get()))?;
         }
         Ok(config)
     }
@@ -69,16 +56,11 @@ pub fn request(
     what: impl fmt::Display,
 ) -> Outcome<Owned<sys::rpma_conn_req>> {
     let (host, port) = (host_text(address), port_text(address));
+    let (peer, config) = (peer.raw.get(), config.get());
     // SAFETY: all arguments outlive the call, and the caller keeps the peer for longer.
     unsafe {
         Owned::new(what, sys::rpma_conn_req_delete, |request| {
-            sys::rpma_conn_req_new(
-                peer.raw.get(),
-                host.as_ptr(),
-                port.as_ptr(),
-                config.get(),
-                request,
-            )
+            sys::rpma_conn_req_new(peer, host.as_ptr(), port.as_ptr(), config, request)
         })
     }
 }
@@ -100,17 +82,17 @@ pub unsafe fn private_data(
 }
 
 /// A connection's message buffers. They keep its peer alive, too.
-pub struct Mailboxes {
+pub struct MessagePools {
     /// One buffer for each place in the send queue, so that the next is always free.
-    pub outbox: Mailbox,
+    pub send_pool: MessagePool,
     /// `None` where receives are shared.
-    pub inbox: Option<Mailbox>,
+    pub receive_pool: Option<MessagePool>,
 }
 
 pub struct Connection {
     // First, so that the queue pair is gone before any memory that it uses.
     raw: Owned<sys::rpma_conn>,
-    mailboxes: Mailboxes,
+    pools: MessagePools,
     next_message: usize,
     pub completions: CompletionQueue,
     pub events: RawFd,
@@ -118,7 +100,7 @@ pub struct Connection {
     /// Completions that were asked for and have not come.
     awaited: u32,
     /// The completion queue raised an event since it was last polled.
-    pub stirred: bool,
+    pub was_notified: bool,
     /// Once it has ended: the failure, if it was no plain disconnect.
     ended: Option<Option<Error>>,
     /// The queue pair has stopped, and thrown work away.
@@ -130,32 +112,16 @@ impl Connection {
     /// Posts the receives, then connects or accepts. It is established with a later event.
     pub fn start(
         request: Owned<sys::rpma_conn_req>,
-        mailboxes: Mailboxes,
+        pools: MessagePools,
         queues: Queues,
         data: &[u8],
     ) -> Outcome<Self> {
-        // Rebound, so that an early return drops its queue pair before the mailboxes.
+        // Rebound, so that an early return drops its queue pair before the pools.
         let mut request = request;
-        if let Some(Mailbox {
-            registration,
-            count,
-            size,
-            ..
-        }) = &mailboxes.inbox
-        {
-            for index in 0..*count {
-                let context = completions::receive_context(index);
-                // SAFETY: the buffer lies in the inbox, which outlives the queue pair.
-                let status = unsafe {
-                    sys::rpma_conn_req_recv(
-                        request.get(),
-                        registration.get(),
-                        index * size,
-                        *size,
-                        context,
-                    )
-                };
-                api::check(status, "cannot post a receive")?;
+        if let Some(receive_pool) = &pools.receive_pool {
+            for index in 0..receive_pool.count {
+                // SAFETY: the pool outlives the queue pair.
+                unsafe { post_receive(sys::rpma_conn_req_recv, &request, receive_pool, index) }?;
             }
         }
         let private = sys::rpma_conn_private_data {
@@ -181,11 +147,11 @@ impl Connection {
                 completions: CompletionQueue::new(completions, queues.sends + queues.receives)?,
                 events: api::descriptor(|fd| sys::rpma_conn_get_event_fd(raw.get(), fd))?,
                 raw,
-                mailboxes,
+                pools,
                 next_message: 0,
                 queue_pair,
                 awaited: 0,
-                stirred: false,
+                was_notified: false,
                 ended: None,
                 is_flushed: false,
                 is_established: false,
@@ -243,7 +209,7 @@ impl Connection {
     pub fn take_end(&mut self) -> Option<Option<Error>> {
         // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
         let cause_of_flush = || {
-            let is_iwarp = self.mailboxes.outbox.registration.peer.device.link == LinkKind::Iwarp;
+            let is_iwarp = self.pools.send_pool.registration.peer.device.link == LinkKind::Iwarp;
             (!is_iwarp).then(|| completions::failure_of(sys::IBV_WC_WR_FLUSH_ERR))
         };
         self.ended
@@ -260,47 +226,29 @@ impl Connection {
         } else {
             sys::RPMA_F_COMPLETION_ON_ERROR
         };
-        (
-            flags as c_int,
-            ptr::without_provenance(ticket.unwrap_or(0) as usize),
-        )
+        let context = ptr::without_provenance(ticket.unwrap_or(0) as usize);
+        (flags as c_int, context)
     }
 
     /// Posts the work that needs no workspace.
     #[inline]
     pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let (flags, context) = self.signal(ticket);
+        let raw = self.get();
         let status = match work {
             Work::Send(message) => {
-                let (outbox, index) = (&mut self.mailboxes.outbox, self.next_message);
-                self.next_message = (index + 1) % outbox.count;
-                outbox.write(index, message);
-                // SAFETY: the buffer lies in the outbox, which outlives the queue pair.
-                unsafe {
-                    sys::rpma_send(
-                        self.raw.get(),
-                        outbox.registration.get(),
-                        index * outbox.size,
-                        message.len(),
-                        flags,
-                        context,
-                    )
-                }
+                let (send_pool, index) = (&mut self.pools.send_pool, self.next_message);
+                self.next_message = (index + 1) % send_pool.count;
+                send_pool.write(index, message);
+                let (memory, offset) = (send_pool.registration.get(), index * send_pool.size);
+                // SAFETY: the buffer lies in the pool, which outlives the queue pair.
+                unsafe { sys::rpma_send(raw, memory, offset, message.len(), flags, context) }
             }
             // SAFETY: a write of no bytes refers to no memory.
             Work::Probe => unsafe {
-                sys::rpma_write(
-                    self.get(),
-                    ptr::null_mut(),
-                    0,
-                    ptr::null(),
-                    0,
-                    0,
-                    flags,
-                    context,
-                )
+                sys::rpma_write(raw, ptr::null_mut(), 0, ptr::null(), 0, 0, flags, context)
             },
-            Work::Write { .. } | Work::Read { .. } | Work::Flush(_) => sys::RPMA_E_NOSUPP,
+            Work::Write { .. } | Work::Read { .. } | Work::ReadBack(_) => sys::RPMA_E_NOSUPP,
         };
         api::check(status, "cannot post a work request")
     }
@@ -313,35 +261,20 @@ impl Connection {
         mut on_event: impl FnMut(Event<'_>),
     ) -> Result<usize> {
         // With shared receives, most of these queues have nothing to expect.
-        if self.mailboxes.inbox.is_none() && self.awaited == 0 && !self.stirred {
+        if self.pools.receive_pool.is_none() && self.awaited == 0 && !self.was_notified {
             return Ok(0);
         }
-        self.stirred = false;
+        self.was_notified = false;
         self.completions.drain(batch, |completion| {
-            match (
-                completion.status,
-                completions::receive_index(completion),
-                &self.mailboxes.inbox,
-            ) {
-                (sys::IBV_WC_SUCCESS, Some(index), Some(inbox)) => {
+            let index = completions::receive_index(completion);
+            match (completion.status, index, &self.pools.receive_pool) {
+                (sys::IBV_WC_SUCCESS, Some(index), Some(receive_pool)) => {
                     // SAFETY: that is what this completion is.
-                    on_event(unsafe { completions::received(completion, inbox, index) });
-                    let (registration, context) = (
-                        inbox.registration.get(),
-                        completions::receive_context(index),
-                    );
-                    // SAFETY: the index is one that we posted, in the inbox, which outlives the
-                    // queue pair.
-                    let status = unsafe {
-                        sys::rpma_recv(
-                            self.raw.get(),
-                            registration,
-                            index * inbox.size,
-                            inbox.size,
-                            context,
-                        )
-                    };
-                    if let Err(cause) = api::check(status, "cannot post a receive") {
+                    on_event(unsafe { completions::received(completion, receive_pool, index) });
+                    // SAFETY: the pool outlives the queue pair.
+                    let posted =
+                        unsafe { post_receive(sys::rpma_recv, &self.raw, receive_pool, index) };
+                    if let Err(cause) = posted {
                         self.end(Some(cause));
                     }
                 }

@@ -9,8 +9,7 @@ use super::{
     peer::Peer,
 };
 use crate::{
-    error::{Context, Result, ensure, failure},
-    patience::GoOn,
+    error::{CancelCheck, Context, Result, ensure, failure},
     protocol::{BackingKind, Range, Region},
     transport::Buffers,
     workspace::{Mapping, Memory, chunks},
@@ -36,16 +35,11 @@ impl Registration {
             "cannot register {length} bytes of {what} with {}",
             peer.name()
         );
+        let (start, length) = (start.as_ptr().cast(), length as usize);
         // SAFETY: the caller vouches for the memory, and the peer is kept.
         let raw = unsafe {
             Owned::new(what, sys::rpma_mr_dereg, |region| {
-                sys::rpma_mr_reg(
-                    peer.raw.get(),
-                    start.as_ptr().cast(),
-                    length as usize,
-                    usage as i32,
-                    region,
-                )
+                sys::rpma_mr_reg(peer.raw.get(), start, length, usage as i32, region)
             })
         };
         Ok(Self {
@@ -56,16 +50,9 @@ impl Registration {
 
     pub fn of_buffers(peer: &Rc<Peer>, buffers: &Buffers) -> Result<Self> {
         let usage = sys::RPMA_MR_USAGE_WRITE_SRC | sys::RPMA_MR_USAGE_READ_DST;
+        let what = "fio's buffers (iodepth x bs)";
         // SAFETY: the link keeps the buffers, and drops the registration first.
-        unsafe {
-            Self::new(
-                peer,
-                "fio's buffers (iodepth x bs)",
-                buffers.start,
-                buffers.length as u64,
-                usage,
-            )
-        }
+        unsafe { Self::new(peer, what, buffers.start, buffers.length as u64, usage) }
     }
 
     #[inline]
@@ -86,7 +73,7 @@ impl Slice {
         peer: &Rc<Peer>,
         memory: &Rc<Memory>,
         range: Range,
-        go_on: GoOn<'_>,
+        check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
         let is_fsdax = memory.backing.kind == BackingKind::Fsdax;
         ensure!(
@@ -101,34 +88,24 @@ impl Slice {
             false => sys::RPMA_MR_USAGE_FLUSH_TYPE_VISIBILITY,
         };
         let usage = sys::RPMA_MR_USAGE_WRITE_DST | sys::RPMA_MR_USAGE_READ_SRC | flush;
+        let (what, start) = ("workspace (size)", memory.at(range));
         // SAFETY: the slice keeps the memory, and drops the registration first.
-        let registration = unsafe {
-            Registration::new(
-                peer,
-                "workspace (size)",
-                memory.at(range),
-                range.length,
-                usage,
-            )
-        }?;
+        let registration = unsafe { Registration::new(peer, what, start, range.length, usage) }?;
         let slice = Self {
             region: region_of(&registration)?,
             registration,
             _memory: Rc::clone(memory),
         };
         if is_fsdax {
-            slice.prefetch(go_on)?;
+            slice.prefetch(check_cancel)?;
         }
         Ok(slice)
     }
 
     /// Takes the card's page faults before any I/O is charged for them.
-    fn prefetch(&self, go_on: GoOn<'_>) -> Result<()> {
-        for Range { offset, length } in chunks(Range {
-            offset: 0,
-            length: self.region.length,
-        }) {
-            go_on()?;
+    fn prefetch(&self, check_cancel: CancelCheck<'_>) -> Result<()> {
+        for Range { offset, length } in chunks(Range::new(0, self.region.length)) {
+            check_cancel()?;
             // SAFETY: the chunk lies within the registration, and is far below librpma's 4 GiB.
             let status = unsafe {
                 sys::rpma_mr_advise(
@@ -166,49 +143,36 @@ fn region_of(registration: &Registration) -> Result<Region> {
 
 /// The server's memory, as a client addresses it.
 pub fn remote(region: Region) -> api::Outcome<Owned<sys::rpma_mr_remote>> {
-    let descriptor = region.descriptor(false);
+    let (what, descriptor) = (
+        "cannot use the server's workspace",
+        region.descriptor(false),
+    );
+    let (start, length) = (descriptor.as_ptr().cast(), descriptor.len());
     // SAFETY: the descriptor outlives the call, and the result refers to nothing.
     unsafe {
-        Owned::new(
-            "cannot use the server's workspace",
-            sys::rpma_mr_remote_delete,
-            |remote| {
-                sys::rpma_mr_remote_from_descriptor(
-                    descriptor.as_ptr().cast(),
-                    descriptor.len(),
-                    remote,
-                )
-            },
-        )
+        Owned::new(what, sys::rpma_mr_remote_delete, |remote| {
+            sys::rpma_mr_remote_from_descriptor(start, length, remote)
+        })
     }
 }
 
 /// Equal buffers for messages, in one registration.
-pub struct Mailbox {
+pub struct MessagePool {
     pub registration: Registration,
     mapping: Mapping,
     pub count: usize,
     pub size: usize,
 }
 
-impl Mailbox {
+impl MessagePool {
     pub fn new(peer: &Rc<Peer>, count: u32, size: usize) -> Result<Self> {
-        let whole = Range {
-            offset: 0,
-            length: u64::from(count) * size as u64,
-        };
-        let mapping = Mapping::private(whole.length).context("cannot get memory for messages")?;
+        let length = u64::from(count) * size as u64;
+        let mapping = Mapping::private(length).context("cannot get memory for messages")?;
+        let start = mapping.at(mapping.whole());
         let usage = sys::RPMA_MR_USAGE_SEND | sys::RPMA_MR_USAGE_RECV | sys::RPMA_MR_USAGE_READ_DST;
-        // SAFETY: the mailbox keeps the mapping, and drops the registration first.
-        let registration = unsafe {
-            Registration::new(
-                peer,
-                "message buffers",
-                mapping.at(whole),
-                whole.length,
-                usage,
-            )
-        }?;
+        // SAFETY: the pool keeps the mapping, and drops the registration first.
+        let registration =
+            unsafe { Registration::new(peer, "message buffers", start, length, usage) }?;
         Ok(Self {
             registration,
             mapping,
@@ -219,12 +183,8 @@ impl Mailbox {
 
     #[inline]
     fn at(&self, index: usize) -> *mut u8 {
-        self.mapping
-            .at(Range {
-                offset: (index * self.size) as u64,
-                length: self.size as u64,
-            })
-            .as_ptr()
+        let buffer = Range::new((index * self.size) as u64, self.size as u64);
+        self.mapping.at(buffer).as_ptr()
     }
 
     /// # Safety
@@ -238,7 +198,7 @@ impl Mailbox {
     #[inline]
     pub fn write(&mut self, index: usize, message: &[u8]) {
         assert!(message.len() <= self.size);
-        // SAFETY: `at` has checked the buffer, the message fits, and nobody borrows the mailbox.
+        // SAFETY: `at` has checked the buffer, the message fits, and nobody borrows the pool.
         unsafe {
             self.at(index)
                 .copy_from_nonoverlapping(message.as_ptr(), message.len())

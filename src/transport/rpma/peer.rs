@@ -20,6 +20,7 @@ use crate::{
     transport::{Device, Queues},
 };
 
+const CANNOT_OPEN: &str = "cannot open the RDMA device";
 const LINK_LAYER_ETHERNET: u8 = 2;
 
 pub struct Peer {
@@ -37,7 +38,7 @@ pub fn device_at(local: SocketAddr) -> Outcome<OpenDevice> {
     let (host, _held) = (host_text(local), api::lock());
     // SAFETY: `host` outlives the call. The context is librdmacm's, and lives as long as the
     // process.
-    api::obtain("cannot open the RDMA device", |context| unsafe {
+    api::obtain(CANNOT_OPEN, |context| unsafe {
         sys::rpma_utils_get_ibv_context(host.as_ptr(), sys::RPMA_UTIL_IBV_CONTEXT_LOCAL, context)
     })
     .map(OpenDevice)
@@ -59,13 +60,9 @@ impl Peer {
         // SAFETY: a live context points to its device, whose name is terminated.
         let (name, transport) = unsafe {
             let device = &*(*context).device;
-            (
-                CStr::from_ptr(device.name.as_ptr())
-                    .to_string_lossy()
-                    .into_owned(),
-                device.transport_type,
-            )
+            (CStr::from_ptr(device.name.as_ptr()), device.transport_type)
         };
+        let name = name.to_string_lossy().into_owned();
 
         let facts =
             rdma::Device::read(&system, &name).context(format_args!("cannot examine {name}"))?;
@@ -85,11 +82,9 @@ impl Peer {
         };
         // SAFETY: the context outlives the peer.
         let raw = unsafe {
-            Owned::new(
-                "cannot open the RDMA device",
-                sys::rpma_peer_delete,
-                |peer| sys::rpma_peer_new(context, peer),
-            )
+            Owned::new(CANNOT_OPEN, sys::rpma_peer_delete, |peer| {
+                sys::rpma_peer_new(context, peer)
+            })
         }?;
         Ok(Rc::new(Self {
             raw,
@@ -112,11 +107,8 @@ impl Peer {
     }
 
     pub fn check_queues(&self, queues: Queues) -> Result<()> {
-        self.check(
-            "work requests in a queue",
-            queues.sends.max(queues.receives),
-            self.limits.max_qp_wr,
-        )?;
+        let longest = queues.sends.max(queues.receives);
+        self.check("work requests in a queue", longest, self.limits.max_qp_wr)?;
         self.check_completions(queues.sends + queues.receives)
     }
 
@@ -128,20 +120,14 @@ impl Peer {
              instead",
             self.name()
         );
-        self.check(
-            "receives in a shared queue",
-            receives,
-            self.limits.max_srq_wr,
-        )?;
+        let limit = self.limits.max_srq_wr;
+        self.check("receives in a shared queue", receives, limit)?;
         self.check_completions(receives)
     }
 
     fn check_completions(&self, entries: u32) -> Result<()> {
-        self.check(
-            "entries in a completion queue",
-            entries,
-            self.limits.max_cqe,
-        )
+        let limit = self.limits.max_cqe;
+        self.check("entries in a completion queue", entries, limit)
     }
 
     fn check(&self, what: &str, needed: u32, limit: i32) -> Result<()> {

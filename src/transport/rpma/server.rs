@@ -12,27 +12,30 @@ use librpma_sys as sys;
 use rustix::event::EventfdFlags;
 
 use super::{
-    Connections, address,
+    address,
     api::{self, Outcome, Owned},
     completions::SharedReceives,
-    connection::{self, Connection, Mailboxes},
+    connection::{self, Connection, MessagePools},
+    connections::Connections,
     failure::Call,
-    memory::{Mailbox, Slice},
+    memory::{MessagePool, Slice},
     peer::Peer,
 };
 use crate::{
-    error::{Context, Kind, Result, failure},
-    pacer::LONGEST_PAUSE,
-    patience::GoOn,
+    error::{CancelCheck, Context, Error, Kind, Result, failure},
+    polling::LONGEST_PAUSE,
     protocol::{MAX_ANSWER, MAX_REQUEST, Range, Region},
-    transport::{Device, Event, Listener, Queues, Seat, Transport, Work},
+    transport::{
+        ConnectionId, Device, Event, Listener, Queues, Transport, Work,
+        poll_set::{PollSet, Waitable},
+    },
     workspace::Memory,
 };
 
 /// A client that is turned away keeps its connection until it has the greeting, within these
 /// limits.
-const TIME_TO_HEAR: Duration = Duration::from_secs(2);
-const MOST_TURNED_AWAY: usize = 64;
+const REJECTION_LINGER: Duration = Duration::from_secs(2);
+const MOST_REJECTED: usize = 64;
 
 /// An address of this host, with its device.
 pub struct RpmaAddress {
@@ -41,8 +44,8 @@ pub struct RpmaAddress {
 }
 
 impl RpmaAddress {
-    pub fn find(host: &str, port: u16, go_on: GoOn<'_>) -> Result<Self> {
-        let (address, peer) = address::for_server(host, port, go_on)?;
+    pub fn find(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Self> {
+        let (address, peer) = address::for_server(host, port, check_cancel)?;
         Ok(Self { address, peer })
     }
 
@@ -53,23 +56,23 @@ impl RpmaAddress {
 
 /// A client that is not accepted yet.
 struct Pending {
-    // First, so that the queue pair is gone before the mailboxes.
+    // First, so that the queue pair is gone before the pools.
     request: Owned<sys::rpma_conn_req>,
-    mailboxes: Mailboxes,
+    pools: MessagePools,
     hello: Vec<u8>,
 }
 
 pub struct RpmaListener {
     // In the order in which they must go: queue pairs before the memory that they use.
     connections: Connections,
-    turned_away: VecDeque<(Connection, Instant)>,
+    rejected: VecDeque<(Connection, Instant)>,
     endpoint: Owned<sys::rpma_ep>,
     slices: Vec<Slice>,
     peer: Rc<Peer>,
     address: SocketAddr,
-    door: RawFd,
-    knocked: bool,
-    /// A client that there is no room for keeps the door readable, so it goes unwatched for a while.
+    endpoint_fd: RawFd,
+    has_request: bool,
+    /// A client that there is no room for keeps the endpoint readable, so it goes unwatched for a while.
     lacked_room: Option<Instant>,
     queues: Queues,
 }
@@ -81,34 +84,31 @@ impl RpmaListener {
         memory: &Rc<Memory>,
         slices: &[Range],
         queues: Queues,
-        go_on: GoOn<'_>,
+        check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
         let RpmaAddress { address, peer } = place;
         peer.check_queues(queues)?;
-        let seats = slices.len();
-        let shared = (seats > 1)
-            .then(|| SharedReceives::new(&peer, queues.receives * seats as u32))
+        let count = slices.len();
+        let shared = (count > 1)
+            .then(|| SharedReceives::new(&peer, queues.receives * count as u32))
             .transpose()?;
         try_queues(&peer, address, queues, shared.as_ref())?;
         let slices = slices
             .iter()
-            .map(|&slice| Slice::register(&peer, memory, slice, go_on))
+            .map(|&slice| Slice::register(&peer, memory, slice, check_cancel))
             .collect::<Result<_>>()?;
 
         let (host, port) = (api::host_text(address), api::port_text(address));
+        let what = format!("cannot listen on {address}");
         // SAFETY: the strings outlive the call, and the listener keeps the peer.
         let endpoint = unsafe {
-            Owned::new(
-                format_args!("cannot listen on {address}"),
-                sys::rpma_ep_shutdown,
-                |endpoint| {
-                    sys::rpma_ep_listen(peer.raw.get(), host.as_ptr(), port.as_ptr(), endpoint)
-                },
-            )
+            Owned::new(what, sys::rpma_ep_shutdown, |endpoint| {
+                sys::rpma_ep_listen(peer.raw.get(), host.as_ptr(), port.as_ptr(), endpoint)
+            })
         };
         let endpoint = endpoint.map_err(|failure| match (failure.call, failure.errno) {
             (_, Some(libc::EADDRINUSE)) => failure!(
-                EADDRINUSE,
+                Kind::PortInUse,
                 "port={} is in use on {}; stop the other server, or choose another port",
                 address.port(),
                 address.ip()
@@ -119,17 +119,17 @@ impl RpmaListener {
             _ => failure.error,
         })?;
         // SAFETY: the endpoint is live.
-        let door = api::descriptor(|fd| unsafe { sys::rpma_ep_get_fd(endpoint.get(), fd) })?;
-        let connections = Connections::new(seats, shared);
+        let endpoint_fd = api::descriptor(|fd| unsafe { sys::rpma_ep_get_fd(endpoint.get(), fd) })?;
+        let connections = Connections::new(count, shared);
         Ok(Self {
             connections,
-            turned_away: VecDeque::new(),
+            rejected: VecDeque::new(),
             endpoint,
             slices,
             peer,
             address,
-            door,
-            knocked: false,
+            endpoint_fd,
+            has_request: false,
             lacked_room: None,
             queues,
         })
@@ -140,11 +140,9 @@ impl RpmaListener {
         queues: Queues,
         shares_receives: bool,
     ) -> Outcome<Owned<sys::rpma_conn_req>> {
-        self.knocked = false;
-        let config = connection::configure(
-            queues,
-            self.connections.shared.as_ref().filter(|_| shares_receives),
-        )?;
+        self.has_request = false;
+        let shared = self.connections.shared.as_ref();
+        let config = connection::configure(queues, shared.filter(|_| shares_receives))?;
         // SAFETY: the endpoint and the configuration are live, and the listener outlives the
         // request.
         unsafe {
@@ -182,10 +180,10 @@ impl RpmaListener {
             }
         };
         let own_receives = self.connections.shared.is_none();
-        let mailboxes = Mailboxes {
-            outbox: Mailbox::new(&self.peer, queues.sends, MAX_ANSWER)?,
-            inbox: own_receives
-                .then(|| Mailbox::new(&self.peer, queues.receives, MAX_REQUEST))
+        let pools = MessagePools {
+            send_pool: MessagePool::new(&self.peer, queues.sends, MAX_ANSWER)?,
+            receive_pool: own_receives
+                .then(|| MessagePool::new(&self.peer, queues.receives, MAX_REQUEST))
                 .transpose()?,
         };
         // SAFETY: the request is live.
@@ -196,26 +194,26 @@ impl RpmaListener {
         }?;
         Ok(Some(Pending {
             request,
-            mailboxes,
+            pools,
             hello,
         }))
     }
 
-    fn try_turn_away(&mut self, greeting: &[u8]) -> Result<()> {
+    fn try_reject(&mut self, greeting: &[u8]) -> Result<()> {
         let queues = Queues {
             sends: 1,
             receives: 1,
         };
         let request = self.next_request(queues, false)?;
-        let mailboxes = Mailboxes {
-            outbox: Mailbox::new(&self.peer, 1, 1)?,
-            inbox: None,
+        let pools = MessagePools {
+            send_pool: MessagePool::new(&self.peer, 1, 1)?,
+            receive_pool: None,
         };
-        let connection = Connection::start(request, mailboxes, queues, greeting)?;
-        if self.turned_away.len() == MOST_TURNED_AWAY {
-            self.turned_away.pop_front();
+        let connection = Connection::start(request, pools, queues, greeting)?;
+        if self.rejected.len() == MOST_REJECTED {
+            self.rejected.pop_front();
         }
-        self.turned_away.push_back((connection, Instant::now()));
+        self.rejected.push_back((connection, Instant::now()));
         Ok(())
     }
 }
@@ -255,39 +253,24 @@ fn try_queues(
     }
 }
 
-impl Transport for RpmaListener {
-    #[inline]
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        self.connections.seat(seat)?.post(work, ticket)
-    }
-
-    #[inline]
-    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
-        self.connections.poll(on_event)
-    }
-
-    fn wait(&mut self, limit: Duration) -> Result<()> {
+impl Waitable for RpmaListener {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
         self.lacked_room
             .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
-        let door = self.lacked_room.is_none().then_some(self.door);
-        let (mut heard, mut knocked) = (None, false);
-        let others = self
-            .turned_away
-            .iter()
-            .map(|(connection, _)| connection.events);
-        self.connections
-            .wait(limit, others.chain(door), |readable| {
-                match readable == self.door {
-                    true => knocked = true,
-                    false => heard = Some(readable),
-                }
-            })?;
-        self.turned_away.retain(|(connection, since)| {
-            Some(connection.events) != heard && since.elapsed() < TIME_TO_HEAR
+        let endpoint_fd = self.lacked_room.is_none().then_some(self.endpoint_fd);
+        let rejected = self.rejected.iter().map(|(it, _)| it.events);
+        rejected.chain(endpoint_fd).for_each(|it| set.add(&it));
+        self.connections.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
+        self.connections.take_events(set)?;
+        self.rejected.retain(|(connection, since)| {
+            !set.is_readable(&connection.events) && since.elapsed() < REJECTION_LINGER
         });
-        if knocked && !self.knocked {
+        if set.is_readable(&self.endpoint_fd) && !self.has_request {
             check_room().inspect_err(|_| self.lacked_room = Some(Instant::now()))?;
-            self.knocked = true;
+            self.has_request = true;
         }
         Ok(())
     }
@@ -295,35 +278,44 @@ impl Transport for RpmaListener {
     fn relax(&self) {
         self.peer.relax();
     }
+}
 
-    fn disconnect(&mut self, seat: Seat) {
-        self.connections.disconnect(seat);
+impl Transport for RpmaListener {
+    #[inline]
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        self.connections.get(id)?.post(work, ticket)
+    }
+
+    #[inline]
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        self.connections.poll(on_event)
+    }
+
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.connections.disconnect(id);
     }
 }
 
 impl Listener for RpmaListener {
-    fn has_visitor(&self) -> bool {
-        self.knocked
+    fn has_request(&self) -> bool {
+        self.has_request
     }
 
-    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
-        let prepared = self
-            .prepare()
-            .map_err(|cause| cause.of_kind(Kind::NeverStarted))?;
-        let Some(Pending {
-            request,
-            mailboxes,
-            hello,
-        }) = prepared
-        else {
+    fn accept(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool> {
+        let never_started = |cause: Error| cause.of_kind(Kind::NeverStarted);
+        let Some(pending) = self.prepare().map_err(never_started)? else {
             return Ok(false);
         };
-        let greeting = greet(&hello, self.slices[seat].region);
-        match Connection::start(request, mailboxes, self.queues, &greeting) {
-            Ok(connection) => self.connections.seats[seat] = Some(connection),
+        let greeting = greet(&pending.hello, self.slices[id].region);
+        match Connection::start(pending.request, pending.pools, self.queues, &greeting) {
+            Ok(connection) => self.connections.by_id[id] = Some(connection),
             Err(failure) => match (failure.call, failure.errno) {
                 (Call::Accept, Some(libc::ENOMEM)) => {
-                    return Err(failure.error.of_kind(Kind::NeverStarted));
+                    return Err(never_started(failure.error));
                 }
                 (Call::Accept, _) => {
                     log::warn!("a client was lost while it connected: {}", failure.error)
@@ -332,11 +324,11 @@ impl Listener for RpmaListener {
                 _ => return Err(failure.error),
             },
         }
-        Ok(self.connections.seats[seat].is_some())
+        Ok(self.connections.by_id[id].is_some())
     }
 
-    fn turn_away(&mut self, greeting: &[u8]) {
-        if let Err(cause) = self.try_turn_away(greeting) {
+    fn reject(&mut self, greeting: &[u8]) {
+        if let Err(cause) = self.try_reject(greeting) {
             log::warn!("a client was turned away without being told why: {cause}");
         }
     }

@@ -3,14 +3,15 @@
 
 use std::{ops, os::fd::OwnedFd};
 
+use bytes::Buf;
+
 use super::{
     ring::{self, Broken, Consumer, Producer},
     socket,
 };
 use crate::{
     error::{Error, Result, failure},
-    protocol::Fields,
-    transport::{Event, withdrawal},
+    transport::{Event, poll_set::PollSet, withdrawal},
     workspace::Mapping,
 };
 
@@ -27,14 +28,14 @@ pub enum End {
 pub struct Parts {
     pub rings: Mapping,
     pub ring_slots: u32,
-    pub own_bell: OwnedFd,
-    pub peer_bell: OwnedFd,
+    pub own_doorbell: OwnedFd,
+    pub peer_doorbell: OwnedFd,
     pub peer_sleeps: bool,
 }
 
 pub struct Channel {
-    pub socket: OwnedFd,
-    pub parts: Parts,
+    socket: OwnedFd,
+    parts: Parts,
     producer: Producer,
     consumer: Consumer,
     outgoing: ops::Range<usize>,
@@ -76,10 +77,8 @@ impl Channel {
     }
 
     pub fn send_immediate(&mut self, value: u32, length: u32) -> Result<()> {
-        self.push(
-            IMMEDIATE,
-            &(u64::from(length) << 32 | u64::from(value)).to_le_bytes(),
-        )
+        let both = u64::from(length) << 32 | u64::from(value);
+        self.push(IMMEDIATE, &both.to_le_bytes())
     }
 
     #[inline]
@@ -88,7 +87,7 @@ impl Channel {
         self.producer.push(words, tag, message).map_err(explain)?;
         if self.parts.peer_sleeps && self.producer.must_wake(words) {
             // This fails only if the count is at its limit, and then the peer wakes anyway.
-            _ = rustix::io::write(&self.parts.peer_bell, &1u64.to_ne_bytes());
+            _ = rustix::io::write(&self.parts.peer_doorbell, &1u64.to_ne_bytes());
         }
         Ok(())
     }
@@ -100,52 +99,51 @@ impl Channel {
         buffer: &mut [u8; ring::SLOT_BYTES],
         mut on_event: impl FnMut(Event<'_>),
     ) -> (usize, bool) {
-        let finished = self
-            .finished
-            .take()
-            .map(|ticket| on_event(Event::Finished(ticket)));
+        let finished = self.finished.take();
+        finished.inspect(|&ticket| on_event(Event::Finished(ticket)));
         let words = &self.parts.rings.words()[self.incoming.clone()];
         let drained = self.consumer.drain(words, buffer, |tag, message| {
-            let mut fields = Fields(message);
-            on_event(match (tag, fields.u32(), fields.u32()) {
-                (IMMEDIATE, Some(value), Some(length)) => Event::Immediate { value, length },
-                _ => Event::Message(message),
-            });
+            let mut fields = message;
+            on_event(
+                match (tag, fields.try_get_u32_le(), fields.try_get_u32_le()) {
+                    (IMMEDIATE, Ok(value), Ok(length)) => Event::Immediate { value, length },
+                    _ => Event::Message(message),
+                },
+            );
         });
         let ended = self.peer_has_gone || drained.is_err();
         if ended {
-            let cause = drained.err().map(explain);
-            on_event(Event::Ended(
-                cause.or_else(|| self.peer_has_withdrawn.then(withdrawal)),
-            ));
+            let withdrawn = || self.peer_has_withdrawn.then(withdrawal);
+            on_event(Event::Ended(drained.err().map(explain).or_else(withdrawn)));
         }
-        (
-            finished.iter().len() + drained.unwrap_or(0) + usize::from(ended),
-            ended,
-        )
+        let events = finished.iter().len() + drained.unwrap_or(0) + usize::from(ended);
+        (events, ended)
     }
 
-    /// The socket has become readable, which it does only as the peer leaves.
-    pub fn note_departure(&mut self) {
-        self.peer_has_withdrawn |= socket::has_withdrawn(&self.socket);
-        self.peer_has_gone = true;
+    pub fn watch(&self, set: &mut PollSet) {
+        set.add(&self.socket);
+        set.add(&self.parts.own_doorbell);
     }
 
     pub fn may_sleep(&self) -> bool {
-        self.finished.is_none()
-            && self
-                .consumer
-                .may_sleep(&self.parts.rings.words()[self.incoming.clone()])
+        let words = &self.parts.rings.words()[self.incoming.clone()];
+        self.finished.is_none() && self.consumer.may_sleep(words)
     }
 
-    pub fn awake(&self) {
-        self.consumer
-            .awake(&self.parts.rings.words()[self.incoming.clone()]);
-    }
-
-    pub fn silence_bell(&self) {
-        // An error means that it is silent already.
-        _ = rustix::io::read(&self.parts.own_bell, &mut [0; 8]);
+    pub fn take_events(&mut self, set: &PollSet, has_slept: bool) {
+        // The socket becomes readable only as the peer leaves.
+        if set.is_readable(&self.socket) {
+            self.peer_has_withdrawn |= socket::has_withdrawn(&self.socket);
+            self.peer_has_gone = true;
+        }
+        if set.is_readable(&self.parts.own_doorbell) {
+            // An error means that the count is zero already.
+            _ = rustix::io::read(&self.parts.own_doorbell, &mut [0; 8]);
+        }
+        if has_slept {
+            self.consumer
+                .awake(&self.parts.rings.words()[self.incoming.clone()]);
+        }
     }
 }
 
@@ -153,9 +151,9 @@ impl Channel {
 fn explain(broken: Broken) -> Error {
     match broken {
         Broken::Full => failure!(
-            EPROTO,
+            Kind::Protocol,
             "the other end has stopped taking messages from its shm ring"
         ),
-        Broken::Corrupt => failure!(EPROTO, "the other end corrupted its shm ring"),
+        Broken::Corrupt => failure!(Kind::Protocol, "the other end corrupted its shm ring"),
     }
 }

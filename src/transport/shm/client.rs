@@ -2,7 +2,6 @@
 
 use std::{
     arch::asm,
-    iter,
     os::fd::{AsFd, AsRawFd, OwnedFd},
     ptr::NonNull,
     time::Duration,
@@ -11,16 +10,18 @@ use std::{
 use rustix::fs::{FileType, SealFlags};
 
 use super::{
-    Channels,
     channel::{Channel, End, Parts, rings_size},
-    handshake::{Knock, Offer, WITHDRAWAL},
+    channels::{self, Channels},
+    handshake::{ConnectRequest, Offer, WITHDRAWAL},
     socket,
 };
 use crate::{
-    error::{Context, Error, Result, ensure, failure, try_again},
-    patience::GoOn,
+    error::{CancelCheck, Context, Error, Result, ensure, failure},
     protocol::{Greeting, Range},
-    transport::{Buffers, Device, Event, Link, SERVER, Seat, Transport, Work, watch},
+    transport::{
+        Buffers, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
+        poll_set::{self, PollSet, Waitable},
+    },
     workspace::Mapping,
 };
 
@@ -43,7 +44,7 @@ impl ShmLink {
         port: u16,
         hello: &[u8],
         sleeps: bool,
-        go_on: GoOn<'_>,
+        check_cancel: CancelCheck<'_>,
     ) -> Result<(Self, Greeting)> {
         let socket = socket::connect(port)?;
         ensure!(
@@ -52,44 +53,85 @@ impl ShmLink {
             "the shm server on port={port} belongs to another user; run both ends as one user, or \
              choose another port"
         );
-        let mut channels = Channels::new(1);
-        let joined = knock(&socket, port, Knock { sleeps, hello }, go_on).and_then(
-            |(packet, descriptors)| {
-                let unusable = |cause: Error| {
-                    cause.within(format_args!("cannot use the shm server on port={port}"))
-                };
-                let offer =
-                    Offer::decode(&packet).map_err(|cause| unusable(cause).advise(CHECK_SERVER))?;
-                let greeting = Greeting::decode(offer.greeting)?;
-                Ok((
-                    Shared::map(offer, &greeting, descriptors).map_err(unusable)?,
-                    greeting,
-                ))
-            },
-        );
+        let handshake = || {
+            let (packet, descriptors) = exchange_packets(
+                &socket,
+                port,
+                ConnectRequest { sleeps, hello },
+                check_cancel,
+            )?;
+            let unusable = |cause: Error| {
+                cause.within(format_args!("cannot use the shm server on port={port}"))
+            };
+            let offer = Offer::decode(&packet).map_err(|it| unusable(it).advise(CHECK_SERVER))?;
+            let greeting = Greeting::decode(offer.greeting)?;
+            let mapped = Self::map(offer, &greeting, descriptors).map_err(unusable);
+            mapped.map(|mapped| (mapped, greeting))
+        };
         // If this cannot be sent, the server has gone, or keeps the slice for nobody.
-        let (shared, greeting) =
-            joined.inspect_err(|_| _ = socket::send(&socket, WITHDRAWAL, &[]))?;
-        channels.seats[SERVER] = Some(Channel::new(End::Client, socket, shared.parts));
+        let withdraw = |_: &Error| _ = socket::send(&socket, WITHDRAWAL, &[]);
+        let ((mut link, parts), greeting) = handshake().inspect_err(withdraw)?;
+        link.channels.by_id[SERVER] = Some(Channel::new(End::Client, socket, parts));
+        Ok((link, greeting))
+    }
+
+    /// Checks and maps what the server has offered.
+    fn map(
+        offer: Offer<'_>,
+        greeting: &Greeting,
+        descriptors: Vec<OwnedFd>,
+    ) -> Result<(Self, Parts)> {
+        let count = descriptors.len();
+        let [rings, workspace, own_doorbell, peer_doorbell] = <[OwnedFd; 4]>::try_from(descriptors)
+            .map_err(|_| {
+                failure!(
+                    Kind::Protocol,
+                    "{count} of its 4 descriptors came; {CHECK_SERVER}"
+                )
+            })?;
+        ensure!(
+            greeting.region.length == offer.slice.length
+                && u32::from(greeting.slots) < offer.ring_slots,
+            Kind::Protocol,
+            "its greeting contradicts its handshake; {CHECK_SERVER}"
+        );
+        let whole_rings = Range::new(0, rings_size(offer.ring_slots));
+        ensure!(
+            is_sealed(&rings),
+            Kind::Protocol,
+            "its rings are not sealed against shrinking; {CHECK_SERVER}"
+        );
+        check_will_hold(&rings, whole_rings)?;
+        check_will_hold(&workspace, offer.slice)?;
+        for doorbell in [&own_doorbell, &peer_doorbell] {
+            rustix::io::ioctl_fionbio(doorbell, true).context("cannot use its eventfd")?;
+        }
+
+        let rings = Mapping::shared(rings.as_fd(), whole_rings).context("cannot map its rings")?;
+        rings.fault_in(whole_rings, &|| Ok(()))?;
+        let mapped = offer.slice.aligned(offer.alignment.into());
+        let workspace =
+            Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
+
+        let parts = Parts {
+            rings,
+            ring_slots: offer.ring_slots,
+            own_doorbell,
+            peer_doorbell,
+            peer_sleeps: offer.sleeps,
+        };
         let link = Self {
-            channels,
-            workspace: shared.workspace,
-            slice: shared.slice,
+            channels: Channels::new(1),
+            workspace,
+            slice: Range::new(offer.slice.offset - mapped.offset, offer.slice.length),
             buffers: None,
         };
-        Ok((link, greeting))
+        Ok((link, parts))
     }
 
     #[inline]
     fn in_slice(&self, range: Range) -> NonNull<u8> {
-        assert!(
-            range.fits_in(self.slice.length),
-            "{range} is outside the slice"
-        );
-        self.workspace.at(Range {
-            offset: self.slice.offset + range.offset,
-            ..range
-        })
+        self.workspace.at(range.inside(self.slice))
     }
 
     /// The two ends of a copy, both checked.
@@ -104,87 +146,27 @@ impl ShmLink {
 }
 
 /// Sends the client's packet, and waits for the server's.
-fn knock(
+fn exchange_packets(
     socket: &OwnedFd,
     port: u16,
-    knock: Knock<'_>,
-    go_on: GoOn<'_>,
+    request: ConnectRequest<'_>,
+    check_cancel: CancelCheck<'_>,
 ) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
     let gone = || {
-        try_again!("the shm server on port={port} closed during the handshake; see its messages")
+        failure!(
+            Kind::TryAgain,
+            "the shm server on port={port} closed during the handshake; see its messages"
+        )
     };
-    match socket::send(socket, &knock.encode(), &[]) {
+    match socket::send(socket, &request.encode(), &[]) {
         Err(cause) if socket::is_hang_up(cause) => return Err(gone()),
         sent => sent.context("cannot send the shm handshake")?,
     }
-    watch::until_readable(socket.as_raw_fd(), go_on)?;
+    poll_set::until_readable(socket.as_raw_fd(), check_cancel)?;
     match socket::receive(socket) {
         Ok((packet, _)) if packet.is_empty() => Err(gone()),
         Err(cause) if socket::is_hang_up(cause) => Err(gone()),
         received => received.context("cannot receive the shm server's memory"),
-    }
-}
-
-/// What the server has offered, checked and mapped.
-struct Shared {
-    parts: Parts,
-    workspace: Mapping,
-    slice: Range,
-}
-
-impl Shared {
-    fn map(offer: Offer<'_>, greeting: &Greeting, descriptors: Vec<OwnedFd>) -> Result<Self> {
-        let [rings, workspace, own_bell, peer_bell] = <[OwnedFd; 4]>::try_from(descriptors)
-            .map_err(|got| {
-                failure!(
-                    EPROTO,
-                    "{} of its 4 descriptors came; {CHECK_SERVER}",
-                    got.len()
-                )
-            })?;
-        ensure!(
-            greeting.region.length == offer.slice.length
-                && u32::from(greeting.slots) < offer.ring_slots,
-            EPROTO,
-            "its greeting contradicts its handshake; {CHECK_SERVER}"
-        );
-        let whole_rings = Range {
-            offset: 0,
-            length: rings_size(offer.ring_slots),
-        };
-        ensure!(
-            is_sealed(&rings),
-            EPROTO,
-            "its rings are not sealed against shrinking; {CHECK_SERVER}"
-        );
-        check_will_hold(&rings, whole_rings)?;
-        check_will_hold(&workspace, offer.slice)?;
-        for bell in [&own_bell, &peer_bell] {
-            rustix::io::ioctl_fionbio(bell, true).context("cannot use its eventfd")?;
-        }
-
-        let rings = Mapping::shared(rings.as_fd(), whole_rings).context("cannot map its rings")?;
-        rings.fault_in(whole_rings, &|| Ok(()))?;
-        let mapped = offer.to_map();
-        let workspace =
-            Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
-
-        let parts = Parts {
-            rings,
-            ring_slots: offer.ring_slots,
-            own_bell,
-            peer_bell,
-            peer_sleeps: offer.sleeps,
-        };
-        let slice = Range {
-            offset: offer.slice.offset - mapped.offset,
-            ..offer.slice
-        };
-        Ok(Self {
-            parts,
-            workspace,
-            slice,
-        })
     }
 }
 
@@ -205,15 +187,26 @@ fn check_will_hold(file: &OwnedFd, part: Range) -> Result<()> {
     };
     ensure!(
         holds,
-        EPROTO,
+        Kind::Protocol,
         "its memory is smaller than it says, or not sealed against shrinking; {CHECK_SERVER}"
     );
     Ok(())
 }
 
+impl Waitable for ShmLink {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.channels.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
+        self.channels.take_events(set, sleep);
+        Ok(())
+    }
+}
+
 impl Transport for ShmLink {
     #[inline(always)]
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         match work {
             Work::Write { buffer, range, .. } => {
                 let (local, remote) = self.locate(buffer, range);
@@ -225,18 +218,14 @@ impl Transport for ShmLink {
                 // SAFETY: as for a write.
                 unsafe { remote.copy_to_nonoverlapping(local, range.length as usize) };
             }
-            Work::Flush(_) | Work::Send(_) | Work::Probe => {}
+            Work::ReadBack(_) | Work::Send(_) | Work::Probe => {}
         }
-        self.channels.post(seat, work, ticket)
+        self.channels.post(id, work, ticket)
     }
 
     #[inline]
-    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
         Ok(self.channels.poll(on_event))
-    }
-
-    fn wait(&mut self, limit: Duration) -> Result<()> {
-        self.channels.wait(limit, iter::empty()).map(drop)
     }
 
     /// The cache misses then overlap with fio's work on the rest of the batch.
@@ -251,18 +240,18 @@ impl Transport for ShmLink {
         }
     }
 
-    fn disconnect(&mut self, seat: Seat) {
-        self.channels.seats[seat] = None;
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.channels.by_id[id] = None;
     }
 }
 
 impl Link for ShmLink {
     fn device(&self) -> Device {
-        super::device()
+        channels::device()
     }
 
-    fn register(&mut self, buffers: Buffers, go_on: GoOn<'_>) -> Result<()> {
+    fn register(&mut self, buffers: Buffers, check_cancel: CancelCheck<'_>) -> Result<()> {
         self.buffers = Some(buffers);
-        self.workspace.fault_in(self.slice, go_on)
+        self.workspace.fault_in(self.slice, check_cancel)
     }
 }

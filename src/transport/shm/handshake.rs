@@ -1,10 +1,12 @@
 //! The two packets with which `shm` ends meet: bytes in, values out.
 #![forbid(unsafe_code)]
 
+use bytes::Buf;
+
 use crate::{
     error::{Result, ensure, failure},
     limits::MAX_DEPTH,
-    protocol::{Fields, Range},
+    range::Range,
     workspace::PAGE,
 };
 
@@ -24,27 +26,23 @@ pub const fn ring_slots_for(request_slots: u32) -> u32 {
 
 /// The client's packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Knock<'a> {
+pub struct ConnectRequest<'a> {
     /// Whether this end ever sleeps, and so may need waking.
     pub sleeps: bool,
     pub hello: &'a [u8],
 }
 
-impl<'a> Knock<'a> {
+impl<'a> ConnectRequest<'a> {
     pub fn encode(self) -> Vec<u8> {
         [&MAGIC[..], &[VERSION, self.sleeps.into()], self.hello].concat()
     }
 
     pub fn decode(packet: &'a [u8]) -> Option<Self> {
-        let mut fields = Fields(packet);
+        let mut fields = packet.strip_prefix(&MAGIC)?;
         // A later client must also speak version 1, which the offer then names.
-        if fields.bytes()? != MAGIC || fields.u8()? < VERSION {
-            return None;
-        }
-        Some(Self {
-            sleeps: fields.u8()? != 0,
-            hello: fields.0,
-        })
+        let (version, sleeps) = (fields.try_get_u8().ok()?, fields.try_get_u8().ok()? != 0);
+        let hello = fields;
+        (version >= VERSION).then_some(Self { sleeps, hello })
     }
 }
 
@@ -85,43 +83,32 @@ impl<'a> Offer<'a> {
     }
 
     pub fn decode(packet: &'a [u8]) -> Result<Self> {
-        let offer = Self::take(Fields(packet))
-            .ok_or_else(|| failure!(EPROTO, "its handshake is cut short or of an unknown kind"))?;
+        let offer = Self::take(packet).ok_or_else(|| {
+            failure!(
+                Kind::Protocol,
+                "its handshake is cut short or of an unknown kind"
+            )
+        })?;
         ensure!(
             offer.ring_slots.is_power_of_two()
                 && offer.ring_slots <= ring_slots_for(MAX_DEPTH)
                 && offer.alignment.is_power_of_two()
                 && u64::from(offer.alignment) >= PAGE
                 && offer.slice.fits_in(i64::MAX as u64 / 2),
-            EPROTO,
+            Kind::Protocol,
             "its handshake has impossible sizes"
         );
         Ok(offer)
     }
 
-    fn take(mut fields: Fields<'a>) -> Option<Self> {
-        if fields.bytes()? != MAGIC || fields.u8()? != VERSION {
-            return None;
-        }
+    fn take(packet: &'a [u8]) -> Option<Self> {
+        let mut fields = packet.strip_prefix(&MAGIC)?.strip_prefix(&[VERSION])?;
         Some(Self {
-            sleeps: fields.u8()? != 0,
-            ring_slots: fields.u32()?,
-            slice: Range {
-                offset: fields.u64()?,
-                length: fields.u64()?,
-            },
-            alignment: fields.u32()?,
-            greeting: fields.0,
+            sleeps: fields.try_get_u8().ok()? != 0,
+            ring_slots: fields.try_get_u32_le().ok()?,
+            slice: Range::new(fields.try_get_u64_le().ok()?, fields.try_get_u64_le().ok()?),
+            alignment: fields.try_get_u32_le().ok()?,
+            greeting: fields,
         })
-    }
-
-    /// The part of the file to map, so that it covers the slice.
-    pub fn to_map(self) -> Range {
-        let alignment = u64::from(self.alignment);
-        let offset = self.slice.offset / alignment * alignment;
-        Range {
-            offset,
-            length: self.slice.end().next_multiple_of(alignment) - offset,
-        }
     }
 }

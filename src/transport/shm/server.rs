@@ -11,37 +11,35 @@ use std::{
 use rustix::{event::EventfdFlags, io::Errno};
 
 use super::{
-    Channels,
     channel::{Channel, End, Parts, rings_size},
-    handshake::{Knock, Offer, ring_slots_for},
+    channels::Channels,
+    handshake::{ConnectRequest, Offer, ring_slots_for},
     socket,
 };
 use crate::{
     error::{Context, Kind, Result},
-    pacer::LONGEST_PAUSE,
+    polling::LONGEST_PAUSE,
     protocol::{Range, Region},
-    transport::{Event, Listener, Queues, Seat, Transport, Work},
+    transport::{
+        ConnectionId, Event, Listener, Queues, Transport, Work,
+        poll_set::{PollSet, Waitable},
+    },
     workspace::{Mapping, Memory},
 };
 
-/// So many may be connected and not yet have knocked. One more pushes out the oldest.
-const MOST_SILENT: usize = 64;
+/// So many may be connected and not yet have sent their packet. One more pushes out the oldest.
+const MOST_HANDSHAKING: usize = 64;
 
 const LEFT: &str = "a client left during its handshake";
 
-struct Visitor {
-    socket: OwnedFd,
-    sleeps: bool,
-    hello: Vec<u8>,
-}
-
 pub struct ShmListener {
     channels: Channels,
-    door: OwnedFd,
-    /// A client that cannot be accepted keeps the door readable, so it goes unwatched for a while.
+    listener: OwnedFd,
+    /// A client that cannot be accepted keeps the listener readable, so it goes unwatched for a while.
     accept_failed: Option<Instant>,
-    silent: VecDeque<OwnedFd>,
-    visitor: Option<Visitor>,
+    handshaking: VecDeque<OwnedFd>,
+    /// A client that waits to be accepted: its socket, whether it sleeps, and its hello.
+    pending: Option<(OwnedFd, bool, Vec<u8>)>,
     memory: Rc<Memory>,
     slices: Vec<Range>,
     ring_slots: u32,
@@ -59,10 +57,10 @@ impl ShmListener {
     ) -> Result<Self> {
         Ok(Self {
             channels: Channels::new(slices.len()),
-            door: socket::listen(port)?,
+            listener: socket::listen(port)?,
             accept_failed: None,
-            silent: VecDeque::new(),
-            visitor: None,
+            handshaking: VecDeque::new(),
+            pending: None,
             memory,
             slices,
             ring_slots: ring_slots_for(queues.receives),
@@ -70,9 +68,9 @@ impl ShmListener {
         })
     }
 
-    fn accept(&mut self) -> Result<()> {
-        match socket::accept(&self.door) {
-            Ok(socket) if socket::is_same_user(&socket)? => self.silent.push_back(socket),
+    fn accept_socket(&mut self) -> Result<()> {
+        match socket::accept(&self.listener) {
+            Ok(socket) if socket::is_same_user(&socket)? => self.handshaking.push_back(socket),
             Ok(_) => log::warn!("turned away another user's process"),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
             Err(cause) => {
@@ -83,36 +81,32 @@ impl ShmListener {
         Ok(())
     }
 
-    /// Finds a socket that has knocked, or else takes in one more. Waits for none.
-    fn find_visitor(&mut self) -> Result<()> {
-        self.hear_knocks()?;
-        if self.visitor.is_none() {
-            self.accept()?;
-            self.hear_knocks()?;
+    /// Finds a socket whose packet has come, or else takes in one more. Waits for none.
+    fn find_request(&mut self) -> Result<()> {
+        self.read_requests()?;
+        if self.pending.is_none() {
+            self.accept_socket()?;
+            self.read_requests()?;
         }
         Ok(())
     }
 
-    fn hear_knocks(&mut self) -> Result<()> {
-        if self.silent.len() > MOST_SILENT {
-            self.silent.pop_front();
+    fn read_requests(&mut self) -> Result<()> {
+        if self.handshaking.len() > MOST_HANDSHAKING {
+            self.handshaking.pop_front();
         }
-        for _ in 0..self.silent.len() {
-            let Some(socket) = self.silent.pop_front() else {
+        for _ in 0..self.handshaking.len() {
+            let Some(socket) = self.handshaking.pop_front() else {
                 break;
             };
             match socket::receive(&socket) {
-                Err(Errno::AGAIN) => self.silent.push_back(socket),
+                Err(Errno::AGAIN) => self.handshaking.push_back(socket),
                 Err(cause) if socket::is_hang_up(cause) => log::info!("{LEFT}"),
                 Err(cause) => return Err(cause).context("cannot receive a client's handshake"),
                 Ok((packet, _)) if packet.is_empty() => log::info!("{LEFT}"),
-                Ok((packet, _)) => match Knock::decode(&packet) {
-                    Some(Knock { sleeps, hello }) => {
-                        self.visitor = Some(Visitor {
-                            socket,
-                            sleeps,
-                            hello: hello.to_vec(),
-                        });
+                Ok((packet, _)) => match ConnectRequest::decode(&packet) {
+                    Some(ConnectRequest { sleeps, hello }) => {
+                        self.pending = Some((socket, sleeps, hello.to_vec()));
                         break;
                     }
                     None => log::warn!("turned away a process that sent no shm handshake"),
@@ -124,15 +118,10 @@ impl ShmListener {
 
     fn make_offer(
         &mut self,
-        seat: Seat,
+        id: ConnectionId,
         greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
     ) -> Result<bool> {
-        let Some(Visitor {
-            socket,
-            sleeps,
-            hello,
-        }) = self.visitor.take()
-        else {
+        let Some((socket, sleeps, hello)) = self.pending.take() else {
             return Ok(false);
         };
         let (workspace, start, alignment) = self
@@ -141,41 +130,30 @@ impl ShmListener {
             .expect("an shm workspace is shared");
         let (rings, rings_file) =
             Mapping::sealed(rings_size(self.ring_slots)).context("cannot make the shm rings")?;
-        rings.fault_in(
-            Range {
-                offset: 0,
-                length: rings.length(),
-            },
-            &|| Ok(()),
-        )?;
-        let bell = || {
+        rings.fault_in(rings.whole(), &|| Ok(()))?;
+        let doorbell = || {
             rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
                 .context("cannot make an eventfd")
         };
-        let (own_bell, peer_bell) = (bell()?, bell()?);
+        let (own_doorbell, peer_doorbell) = (doorbell()?, doorbell()?);
 
-        let Range { offset, length } = self.slices[seat];
+        let Range { offset, length } = self.slices[id];
+        let region = Region {
+            length,
+            ..Region::default()
+        };
         let offer = Offer {
             sleeps: self.sleeps,
             ring_slots: self.ring_slots,
-            slice: Range {
-                offset: start + offset,
-                length,
-            },
+            slice: Range::new(start + offset, length),
             alignment: alignment as u32,
-            greeting: &greet(
-                &hello,
-                Region {
-                    length,
-                    ..Region::default()
-                },
-            ),
+            greeting: &greet(&hello, region),
         };
         let descriptors = [
             rings_file.as_fd(),
             workspace,
-            peer_bell.as_fd(),
-            own_bell.as_fd(),
+            peer_doorbell.as_fd(),
+            own_doorbell.as_fd(),
         ];
         match socket::send(&socket, &offer.encode(), &descriptors) {
             Err(cause) if socket::is_hang_up(cause) => {
@@ -187,57 +165,73 @@ impl ShmListener {
         let parts = Parts {
             rings,
             ring_slots: self.ring_slots,
-            own_bell,
-            peer_bell,
+            own_doorbell,
+            peer_doorbell,
             peer_sleeps: sleeps,
         };
-        self.channels.seats[seat] = Some(Channel::new(End::Server, socket, parts));
+        self.channels.by_id[id] = Some(Channel::new(End::Server, socket, parts));
         Ok(true)
+    }
+}
+
+impl Waitable for ShmListener {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.accept_failed
+            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
+        let listener = self.accept_failed.is_none().then_some(&self.listener);
+        self.handshaking
+            .iter()
+            .chain(listener)
+            .for_each(|it| set.add(it));
+        self.channels.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
+        self.channels.take_events(set, sleep);
+        let is_readable = |socket| set.is_readable(socket);
+        let has_news = is_readable(&self.listener) || self.handshaking.iter().any(is_readable);
+        if has_news && self.pending.is_none() {
+            self.find_request()
+                .map_err(|cause| cause.of_kind(Kind::NeverStarted))?;
+        }
+        Ok(())
     }
 }
 
 impl Transport for ShmListener {
     #[inline]
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        self.channels.post(seat, work, ticket)
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        self.channels.post(id, work, ticket)
     }
 
     #[inline]
-    fn poll(&mut self, on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
         Ok(self.channels.poll(on_event))
     }
 
-    fn wait(&mut self, limit: Duration) -> Result<()> {
-        self.accept_failed
-            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
-        let door = self.accept_failed.is_none().then_some(&self.door);
-        let knocked = self.channels.wait(limit, self.silent.iter().chain(door))?;
-        if knocked && self.visitor.is_none() {
-            self.find_visitor()
-                .map_err(|cause| cause.of_kind(Kind::NeverStarted))?;
-        }
-        Ok(())
-    }
-
-    fn disconnect(&mut self, seat: Seat) {
-        self.channels.seats[seat] = None;
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.channels.by_id[id] = None;
     }
 }
 
 impl Listener for ShmListener {
-    fn has_visitor(&self) -> bool {
-        self.visitor.is_some()
+    fn has_request(&self) -> bool {
+        self.pending.is_some()
     }
 
-    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
-        self.make_offer(seat, greet)
+    fn accept(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool> {
+        self.make_offer(id, greet)
             .map_err(|cause| cause.of_kind(Kind::NeverStarted))
     }
 
-    fn turn_away(&mut self, greeting: &[u8]) {
-        if let Some(visitor) = self.visitor.take() {
+    fn reject(&mut self, greeting: &[u8]) {
+        if let Some((socket, ..)) = self.pending.take() {
             // If this fails, the client has left by itself.
-            _ = socket::send(&visitor.socket, &Offer::of_nothing(greeting).encode(), &[]);
+            _ = socket::send(&socket, &Offer::of_nothing(greeting).encode(), &[]);
         }
     }
 }

@@ -17,7 +17,7 @@ use rustix::{
 };
 
 use super::handshake::{LONGEST_PACKET, WITHDRAWAL};
-use crate::error::{Context, Result, failure, try_again};
+use crate::error::{Context, Result, failure};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const MOST_DESCRIPTORS: usize = 4;
@@ -26,17 +26,15 @@ const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS));
 fn open(port: u16) -> Result<(OwnedFd, SocketAddrUnix)> {
     let name = SocketAddrUnix::new_abstract_name(format!("fiorpma/{port}").as_bytes());
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
-    Ok((
-        socket.context("cannot open a socket")?,
-        name.context("cannot name a socket")?,
-    ))
+    let socket = socket.context("cannot open a socket")?;
+    Ok((socket, name.context("cannot name a socket")?))
 }
 
 pub fn listen(port: u16) -> Result<OwnedFd> {
     let (socket, name) = open(port)?;
     match net::bind(&socket, &name).and_then(|()| net::listen(&socket, libc::SOMAXCONN)) {
         Err(Errno::ADDRINUSE) => Err(failure!(
-            EADDRINUSE,
+            Kind::PortInUse,
             "port={port} is in use by another shm server; stop it, or choose another port"
         )),
         outcome => outcome
@@ -52,9 +50,10 @@ pub fn accept(listener: &OwnedFd) -> rustix::io::Result<OwnedFd> {
 pub fn connect(port: u16) -> Result<OwnedFd> {
     let (socket, name) = open(port)?;
     match net::connect(&socket, &name) {
-        Err(Errno::CONNREFUSED | Errno::AGAIN) => {
-            Err(try_again!("no shm server is listening on port={port}"))
-        }
+        Err(Errno::CONNREFUSED | Errno::AGAIN) => Err(failure!(
+            Kind::TryAgain,
+            "no shm server is listening on port={port}"
+        )),
         outcome => outcome
             .context(format_args!("cannot connect to port={port}"))
             .map(|()| socket),
@@ -82,13 +81,8 @@ pub fn send(
     if !descriptors.is_empty() {
         assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
     }
-    net::sendmsg(
-        socket,
-        &[IoSlice::new(packet)],
-        &mut control,
-        SendFlags::NOSIGNAL,
-    )
-    .map(drop)
+    let packet = [IoSlice::new(packet)];
+    net::sendmsg(socket, &packet, &mut control, SendFlags::NOSIGNAL).map(drop)
 }
 
 /// Whether the last packet of a peer that is leaving is a withdrawal.
@@ -107,12 +101,8 @@ pub fn receive(socket: &OwnedFd) -> rustix::io::Result<(Vec<u8>, Vec<OwnedFd>)> 
     let mut packet = vec![0; LONGEST_PACKET];
     let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = net::recvmsg(
-        socket,
-        &mut [IoSliceMut::new(&mut packet)],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
+    let parts = &mut [IoSliceMut::new(&mut packet)];
+    let received = net::recvmsg(socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC)?;
     packet.truncate(received.bytes);
     let descriptors = control.drain().filter_map(|message| match message {
         RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),

@@ -3,14 +3,14 @@
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::{Action, Client},
-    pacer::Clock,
     protocol::{Features, Greeting, Region, Request},
 };
 
 use super::{
     Verdict, draw,
-    puppet::{Act, Puppet},
+    mock::{Act, Mock},
     settings::{self, OFFERS, SLICE},
+    turn::{self, Turn},
 };
 
 /// Whatever is no hello makes a classic client. Nothing is agreed that either end did not offer.
@@ -20,9 +20,9 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let sound = settings::hello(Some(Features(input.arbitrary()?)));
     let hello = draw::damaged(input, sound)?;
 
-    let puppet = Puppet::default();
-    puppet.server(settings, std::slice::from_ref(&hello));
-    let [Act::Greeted(0, greeting)] = &puppet.acts()[..] else {
+    let mock = Mock::default();
+    mock.server(settings, std::slice::from_ref(&hello));
+    let [Act::Greeted(0, greeting)] = &mock.acts()[..] else {
         panic!("the server did not just greet");
     };
     let offered = match hello[..] {
@@ -60,21 +60,21 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     if settings.check_writes_to(&greeting).is_err() {
         return Ok(Verdict::Client { refused: true });
     }
-    let puppet = Puppet::default();
-    let mut client = Client::new(puppet.clone(), settings, greeting.within(offer));
+    let mock = Mock::default();
+    let mut client = Client::new(mock.clone(), settings, greeting.within(offer));
     for io in 0..settings.depth {
         let range = settings::range(draw::number(input, SLICE)?, input.arbitrary::<u8>()?.into());
         let queued = client.queue(io, Action::Write { buffer: 0, range });
         let is_sound = range.length > 0 && draw::lies_in(range, length);
         assert_eq!(queued.is_ok(), is_sound, "{range}");
-        client.commit(puppet.now()).unwrap();
+        turn::commit(&mut client, &mock).unwrap();
     }
     client.close();
-    client.step(&puppet).unwrap();
+    client.turn(&mock).unwrap();
 
     let features = offer.unwrap_or_default() & greeting.features();
     let mut receives_used = 0;
-    for act in puppet.acts() {
+    for act in mock.acts() {
         match act {
             Act::Wrote(range, immediate) => {
                 assert!(draw::lies_in(range, length));

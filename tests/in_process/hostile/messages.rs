@@ -5,15 +5,15 @@ use std::{iter, time::Duration};
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::{Action, Client, Persist},
-    pacer::Clock,
     protocol::{Answer, Features, Range, Request, Wire, immediate_for, range_of_immediate},
     transport::SERVER,
 };
 
 use super::{
     Verdict, draw,
-    puppet::{Act, Cue, Puppet},
+    mock::{Act, Input, Mock},
     settings::{self, OFFERS, SLICE},
+    turn::{self, Turn},
 };
 
 const MOST_MOVES: usize = 48;
@@ -29,17 +29,17 @@ struct Account {
 }
 
 impl Account {
-    /// The ranges that `cue` asks for, within the client's slice, and its context.
-    fn hear(&mut self, cue: &Cue) -> Option<(Vec<Range>, u64)> {
+    /// The ranges that `event` asks for, within the client's slice, and its context.
+    fn hear(&mut self, event: &Input) -> Option<(Vec<Range>, u64)> {
         let mut ranges = Vec::new();
-        let request = match *cue {
+        let request = match *event {
             _ if self.has_left || self.has_offended => return None,
-            Cue::Finished(_) => return None,
-            Cue::Ended => Some(Request::Goodbye),
-            Cue::Message(ref bytes) => {
+            Input::Finished(_) => return None,
+            Input::Ended => Some(Request::Goodbye),
+            Input::Message(ref bytes) => {
                 Request::decode(self.features.wire(), bytes, &mut ranges).ok()
             }
-            Cue::Immediate { value, length } => {
+            Input::Immediate { value, length } => {
                 ranges.extend(range_of_immediate(value, length));
                 (self.features.has_immediates() && length > 0)
                     .then_some(Request::Flush { context: None })
@@ -63,27 +63,27 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
         .map(|_| input.choose(&OFFERS).copied())
         .collect::<Result<Vec<_>>>()?;
     let hellos: Vec<_> = offers.iter().copied().map(settings::hello).collect();
-    let puppet = Puppet::default();
-    let mut server = puppet.server(settings::server(offers.len() as u16), &hellos);
+    let mock = Mock::default();
+    let mut server = mock.server(settings::server(offers.len() as u16), &hellos);
 
     for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
-        let seat = input.choose_index(offers.len())?;
-        let wire = offers[seat].unwrap_or_default().wire();
+        let id = input.choose_index(offers.len())?;
+        let wire = offers[id].unwrap_or_default().wire();
         match input.int_in_range(0..=31)? {
-            0..=11 => _ = server.step(&puppet).unwrap(),
-            12..=23 => puppet.cue(seat, Cue::Message(draw::request(input, wire)?)),
-            24..=26 => puppet.cue(seat, immediate(input)?),
-            27 | 28 => drop(puppet.finish_work()),
-            29 => puppet.pass(Duration::from_secs(input.int_in_range(0..=6)?)),
-            30 => puppet.cue(seat, Cue::Finished(draw::number(input, 8)?)),
-            _ => puppet.cue(seat, Cue::Ended),
+            0..=11 => server.turn(&mock).unwrap(),
+            12..=23 => mock.inject(id, Input::Message(draw::request(input, wire)?)),
+            24..=26 => mock.inject(id, immediate(input)?),
+            27 | 28 => drop(mock.finish_work()),
+            29 => mock.pass(Duration::from_secs(input.int_in_range(0..=6)?)),
+            30 => mock.inject(id, Input::Finished(draw::number(input, 8)?)),
+            _ => mock.inject(id, Input::Ended),
         }
     }
-    server.step(&puppet).unwrap();
-    for seat in 0..offers.len() {
-        puppet.cue(seat, Cue::Ended);
+    server.turn(&mock).unwrap();
+    for id in 0..offers.len() {
+        mock.inject(id, Input::Ended);
     }
-    server.step(&puppet).unwrap();
+    server.turn(&mock).unwrap();
     assert!(server.is_finished());
 
     let mut accounts: Vec<_> = offers
@@ -93,7 +93,7 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
             ..Account::default()
         })
         .collect();
-    audit(&mut accounts, puppet.acts());
+    audit(&mut accounts, mock.acts());
     let offenders = accounts.iter().filter(|account| account.has_offended);
     let (offenders, failures) = (offenders.count(), iter::from_fn(|| server.take_failure()));
     assert!(failures.inspect(draw::assert_printable).count() >= offenders);
@@ -107,38 +107,38 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
     let mut is_fenced = true;
     while let Some(act) = acts.next() {
         match act {
-            Act::Heard(seat, cue) => {
-                let Some((ranges, context)) = accounts[seat].hear(&cue) else {
+            Act::Heard(id, event) => {
+                let Some((ranges, context)) = accounts[id].hear(&event) else {
                     continue;
                 };
                 // The server may have given this client up for a reason of its own.
                 if matches!(acts.peek(), Some(Act::Flushed(_))) {
                     for Range { offset, length } in ranges {
-                        let expected = settings::range(seat as u64 * SLICE + offset, length);
+                        let expected = settings::range(id as u64 * SLICE + offset, length);
                         assert_eq!(acts.next(), Some(Act::Flushed(expected)));
                     }
-                    accounts[seat].flushed.push(context);
+                    accounts[id].flushed.push(context);
                     is_fenced = false;
                 }
             }
             Act::Flushed(range) => panic!("no sound request named {range}"),
             Act::Fenced => is_fenced = true,
-            Act::Sent(seat, bytes) => {
+            Act::Sent(id, bytes) => {
                 if let Answer::Persisted { context, .. } = Answer::decode(&bytes).unwrap() {
-                    let account = &accounts[seat];
+                    let account = &accounts[id];
                     assert!(is_fenced && account.flushed.contains(&context));
                     assert!(!account.has_offended);
                 }
             }
-            Act::Disconnected(seat) => accounts[seat].has_left = true,
+            Act::Disconnected(id) => accounts[id].has_left = true,
             Act::Greeted(..) | Act::Wrote(..) | Act::Read(_) => {}
         }
     }
 }
 
-fn immediate(input: &mut Unstructured<'_>) -> Result<Cue> {
+fn immediate(input: &mut Unstructured<'_>) -> Result<Input> {
     let range = draw::range(input)?;
-    Ok(Cue::Immediate {
+    Ok(Input::Immediate {
         value: immediate_for(range.offset).unwrap_or(range.offset as u32),
         length: range.length as u32,
     })
@@ -149,15 +149,15 @@ fn immediate(input: &mut Unstructured<'_>) -> Result<Cue> {
 pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let greeting = settings::greeting(*input.choose(&OFFERS)?);
     let settings = settings::client(Persist::Write);
-    let puppet = Puppet::default();
-    let mut client = Client::new(puppet.clone(), settings, greeting);
+    let mock = Mock::default();
+    let mut client = Client::new(mock.clone(), settings, greeting);
     let mut book = Book::default();
-    let (mut issued, mut done, mut cued) = (0, 0, 0);
+    let (mut issued, mut done, mut injected) = (0, 0, 0);
 
     for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
         let mut outcome = Ok(());
         match input.int_in_range(0..=31)? {
-            0..=7 => outcome = client.step(&puppet),
+            0..=7 => outcome = client.turn(&mock),
             8..=15 if issued - done < settings.depth => {
                 // No two touch, so each range of a request is one write.
                 let range = settings::range(u64::from(issued) * 256, 64);
@@ -165,17 +165,17 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
                 client.queue(issued, write).unwrap();
                 issued += 1;
             }
-            8..=21 => outcome = client.commit(puppet.now()),
-            22..=27 if cued < book.requests.len() as u64 => {
-                cued += 1;
-                puppet.cue(SERVER, Cue::Message(draw::answer(input, cued)?));
+            8..=21 => outcome = turn::commit(&mut client, &mock),
+            22..=27 if injected < book.requests.len() as u64 => {
+                injected += 1;
+                mock.inject(SERVER, Input::Message(draw::answer(input, injected)?));
             }
-            22..=28 => drop(puppet.finish_work()),
-            29 => puppet.cue(SERVER, Cue::Message(draw::answer(input, cued + 1)?)),
-            30 => puppet.cue(SERVER, Cue::Finished(draw::number(input, 8)?)),
-            _ => puppet.cue(SERVER, immediate(input)?),
+            22..=28 => drop(mock.finish_work()),
+            29 => mock.inject(SERVER, Input::Message(draw::answer(input, injected + 1)?)),
+            30 => mock.inject(SERVER, Input::Finished(draw::number(input, 8)?)),
+            _ => mock.inject(SERVER, immediate(input)?),
         }
-        for act in puppet.acts() {
+        for act in mock.acts() {
             book.enter(greeting.features().wire(), act);
         }
         while let Some(io) = client.take_done() {
@@ -211,7 +211,7 @@ impl Book {
                 Request::decode(wire, &bytes, &mut ranges).unwrap();
                 self.requests.push(ranges.len());
             }
-            Act::Heard(_, Cue::Message(bytes)) => match Answer::decode(&bytes) {
+            Act::Heard(_, Input::Message(bytes)) => match Answer::decode(&bytes) {
                 Ok(Answer::Persisted { context, bytes })
                     if (self.answered + 1..=self.requests.len()).contains(&(context as usize)) =>
                 {
@@ -223,7 +223,7 @@ impl Book {
                 }
                 _ => self.is_offended = true,
             },
-            Act::Heard(_, Cue::Immediate { .. }) => self.is_offended = true,
+            Act::Heard(_, Input::Immediate { .. }) => self.is_offended = true,
             _ => {}
         }
     }

@@ -5,9 +5,10 @@ pub mod allocations;
 mod draw;
 mod greetings;
 mod messages;
-pub mod puppet;
+pub mod mock;
 pub mod settings;
 pub mod shm;
+pub mod turn;
 
 use arbitrary::Unstructured;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fiorpma::{
     client::{self, Method, Persist},
-    pacer::Polling,
+    polling::Polling,
     protocol::{Backing, Features, Greeting, Hello, Range, Region},
     server,
 };

@@ -6,8 +6,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::fs::FileExt,
     },
-    sync::atomic::AtomicU8,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicU8, AtomicU64, Ordering},
     thread,
     time::Duration,
 };
@@ -16,19 +15,19 @@ use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::{Action, Client, Persist},
     error,
-    pacer::Clock,
+    error::Kind,
     protocol::{Greeting, Range},
-    server::{self, Medium, Server},
+    server::{self, Server},
     transport::{
         Buffers, Link,
         shm::{
             ShmLink, ShmListener,
-            handshake::{Knock, Offer},
+            handshake::{ConnectRequest, Offer},
             ring::{self, Producer},
             socket,
         },
     },
-    workspace::{Mapping, PAGE, Sharing, Workspace},
+    workspace::{Mapping, PAGE, Sharing, Storage, Workspace},
 };
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags},
@@ -37,8 +36,9 @@ use rustix::{
 
 use super::{
     Verdict, draw,
-    puppet::{Act, Puppet},
+    mock::{Act, Mock},
     settings::{self, OFFERS, SLICE},
+    turn::{self, Turn},
 };
 
 const MOST_MOVES: usize = 16;
@@ -46,16 +46,16 @@ const MOST_MOVES: usize = 16;
 /// Listens on the first port that is free, so a test only ever connects to its own listener.
 pub fn on_free_port<T>(mut listen: impl FnMut(u16) -> error::Result<T>) -> (u16, T) {
     let mut attempts = (23000..24000).filter_map(|port| match listen(port) {
-        Err(taken) if taken.errno == libc::EADDRINUSE => None,
+        Err(taken) if taken.kind == Kind::PortInUse => None,
         outcome => Some((port, outcome.unwrap())),
     });
     attempts.next().expect("a port is free")
 }
 
 /// A server on `shm` and DRAM, and its port.
-pub fn server<M: Medium>(
+pub fn server<M: Storage>(
     settings: server::Settings,
-    medium: impl FnOnce(Workspace) -> M,
+    storage: impl FnOnce(Workspace) -> M,
 ) -> (u16, Server<ShmListener, M>) {
     let size = settings.workspace_size;
     let workspace = Workspace::in_dram(size, Sharing::Shared, &|| Ok(())).unwrap();
@@ -64,7 +64,7 @@ pub fn server<M: Medium>(
         let sleeps = settings.polling.sleeps();
         ShmListener::listen(port, memory, slices, settings.queues(), sleeps)
     });
-    (port, Server::new(listener, medium(workspace), settings))
+    (port, Server::new(listener, storage(workspace), settings))
 }
 
 /// Gives `link` buffers that are full of ones.
@@ -75,24 +75,24 @@ pub fn register(link: &mut ShmLink, length: u64) {
 
 /// The server flushes nothing outside the client's slice, and its memory cannot be resized.
 pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
-    let puppet = Puppet::default();
+    let mock = Mock::default();
     let settings = server::Settings {
         // The shortest sleeps, for a server that has nobody left to serve.
         io_timeout: Duration::from_millis(1),
         ..settings::server(2)
     };
-    let (port, mut server) = server(settings, |_| puppet.clone());
+    let (port, mut server) = server(settings, |_| mock.clone());
     let hello = &settings::hello(*input.choose(&OFFERS)?);
     let sleeps = input.arbitrary()?;
-    let knock = draw::damaged(input, Knock { sleeps, hello }.encode())?;
+    let request = draw::damaged(input, ConnectRequest { sleeps, hello }.encode())?;
     let peer = socket::connect(port).unwrap();
-    socket::send(&peer, &knock, &[]).unwrap();
-    server.step(&puppet).unwrap();
-    if Knock::decode(&knock).is_none() {
+    socket::send(&peer, &request, &[]).unwrap();
+    server.turn(&mock).unwrap();
+    if ConnectRequest::decode(&request).is_none() {
         assert!(socket::receive(&peer).unwrap().0.is_empty(), "it hangs up");
         return Ok(Verdict::Server { refused: true });
     }
-    server.step(&puppet).unwrap();
+    server.turn(&mock).unwrap();
 
     let (packet, descriptors) = socket::receive(&peer).unwrap();
     let offer = Offer::decode(&packet).unwrap();
@@ -110,7 +110,7 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
                 _ = producer.push(rings.words(), draw::number(input, 0)? as u32, &request);
             }
             2 => scribble(input, rings.words())?,
-            _ => _ = server.step(&puppet).unwrap(),
+            _ => server.turn(&mock).unwrap(),
         }
         if !server.has_clients() {
             break;
@@ -118,16 +118,16 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     }
     drop(peer);
     while server.has_clients() {
-        puppet.pass(Duration::from_secs(1));
-        server.step(&puppet).unwrap();
+        mock.pass(Duration::from_secs(1));
+        server.turn(&mock).unwrap();
     }
 
-    for act in puppet.acts() {
+    for act in mock.acts() {
         assert!(!matches!(act, Act::Flushed(range) if !draw::lies_in(range, SLICE)));
     }
     let failure = server.take_failure().inspect(draw::assert_printable);
     Ok(Verdict::Server {
-        refused: failure.is_some_and(|failure| failure.errno == libc::EPROTO),
+        refused: failure.is_some_and(|failure| failure.kind == Kind::Protocol),
     })
 }
 
@@ -151,26 +151,26 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let (_, workspace) = Mapping::sealed(FILE_SIZE).unwrap();
     let unsealed = rustix::fs::memfd_create("unsealed", MemfdFlags::CLOEXEC).unwrap();
     rustix::fs::ftruncate(&unsealed, FILE_SIZE).unwrap();
-    let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+    let doorbell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).unwrap();
     let mut descriptors = vec![
         rings_file.as_fd(),
         workspace.as_fd(),
-        bell.as_fd(),
-        bell.as_fd(),
+        doorbell.as_fd(),
+        doorbell.as_fd(),
     ];
     let fault = input.int_in_range(0..=23)?;
     match fault {
         20 | 21 => descriptors[fault - 20] = unsealed.as_fd(),
-        22 => descriptors[1] = bell.as_fd(),
+        22 => descriptors[1] = doorbell.as_fd(),
         23 => descriptors.truncate(input.int_in_range(0..=3)?),
         _ => {}
     }
 
-    let (port, door) = on_free_port(socket::listen);
+    let (port, listener) = on_free_port(socket::listen);
     let (connected, _peer) = thread::scope(|scope| {
         let peer = scope.spawn(|| {
-            wait_until_readable(&door);
-            let peer = socket::accept(&door).unwrap();
+            wait_until_readable(&listener);
+            let peer = socket::accept(&listener).unwrap();
             socket::send(&peer, &packet, &descriptors).unwrap();
             peer
         });
@@ -193,7 +193,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let mut client = Client::new(link, settings, greeting.within(offered));
     let answers = &rings.words()[ring::words_for(offer.ring_slots)..];
     let mut producer = Producer::new(offer.ring_slots);
-    let (clock, mut cued) = (Puppet::default(), 0);
+    let (clock, mut injected) = (Mock::default(), 0);
     let mut outcome = Ok(());
     for io in 0..input.int_in_range(0..=settings.depth)? {
         let range = match draw::one_in(input, 4)? {
@@ -201,15 +201,15 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
             false => draw::range(input)?,
         };
         _ = client.queue(io, Action::Write { buffer: 0, range });
-        outcome = outcome.and_then(|()| client.commit(clock.now()));
+        outcome = outcome.and_then(|()| turn::commit(&mut client, &clock));
         if draw::one_in(input, 3)? {
             scribble(input, rings.words())?;
-        } else if cued < client.counters().requests {
-            cued += 1;
+        } else if injected < client.counters().requests {
+            injected += 1;
             let tag = draw::number(input, 0)? as u32;
-            _ = producer.push(answers, tag, &draw::answer(input, cued)?);
+            _ = producer.push(answers, tag, &draw::answer(input, injected)?);
         }
-        outcome = outcome.and_then(|()| client.step(&clock));
+        outcome = outcome.and_then(|()| client.turn(&clock));
     }
 
     let mut bytes = vec![0; FILE_SIZE as usize];

@@ -1,19 +1,23 @@
 //! What an end is given in place of librpma, libpmem and a clock.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, slice, time::Duration};
 
 use fiorpma::{
     error::{Error, Result},
-    pacer::Clock,
+    polling::{Clock, Wait},
     protocol::{
-        Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request, Wire,
+        Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request, WITHDRAWAL,
+        Wire,
     },
-    server::Medium,
-    transport::{Event, Listener, Seat, Transport, Work},
+    transport::{
+        ConnectionId, Event, Listener, Transport, Work,
+        poll_set::{PollSet, Waitable},
+    },
+    workspace::Storage,
 };
 
 use crate::{
-    card::{CLIENT, Completion, CompletionQueue, Operation, QueuePair, SERVER, WorkRequest},
+    queue_pair::{CLIENT, Completion, CompletionQueue, Operation, QueuePair, SERVER, WorkRequest},
     situation::Situation::*,
     world::{Process, World, trace},
 };
@@ -51,23 +55,23 @@ impl World {
         }
     }
 
-    fn seat_count(&self, who: Who) -> usize {
+    fn slice_count(&self, who: Who) -> usize {
         match who {
             Who::Client(_) => 1,
-            Who::Server => self.seats.len(),
+            Who::Server => self.slices.len(),
         }
     }
 
-    /// The job whose connection `who` has in that seat.
-    fn job_at(&self, who: Who, seat: Seat) -> Option<usize> {
+    /// The job whose connection `who` has in that slice.
+    fn job_at(&self, who: Who, slice: ConnectionId) -> Option<usize> {
         match who {
             Who::Client(job) => self.connections[job].ends[CLIENT].is_open.then_some(job),
-            Who::Server => self.seats[seat],
+            Who::Server => self.slices[slice],
         }
     }
 
     fn queue_pairs(&self, who: Who) -> impl Iterator<Item = &QueuePair> {
-        let jobs = (0..self.seat_count(who)).filter_map(move |seat| self.job_at(who, seat));
+        let jobs = (0..self.slice_count(who)).filter_map(move |slice| self.job_at(who, slice));
         jobs.map(move |job| &self.connections[job].ends[who.end()])
     }
 
@@ -85,14 +89,14 @@ impl World {
     pub fn has_reason_to_wake(&self, who: Who) -> bool {
         self.any_queue(who, |queue| queue.has_event)
             || self.queue_pairs(who).any(|own| own.hang_up_has_come)
-            || who == Who::Server && !self.door.is_empty()
+            || who == Who::Server && !self.backlog.is_empty()
     }
 
     /// The second half of a wait. Only a sleep takes a queue's event, which arms the queue again.
     pub fn end_wait(&mut self, who: Who, has_slept: bool) {
         self.process(who).asleep_until = None;
-        for seat in 0..self.seat_count(who) {
-            if let Some(job) = self.job_at(who, seat) {
+        for slice in 0..self.slice_count(who) {
+            if let Some(job) = self.job_at(who, slice) {
                 let own = &mut self.connections[job].ends[who.end()];
                 own.completions.has_event &= !has_slept;
                 if own.hang_up_has_come {
@@ -101,7 +105,7 @@ impl World {
             }
         }
         if who == Who::Server {
-            self.knock_was_seen = !self.door.is_empty();
+            self.request_was_seen = !self.backlog.is_empty();
             if let Some(shared) = &mut self.shared {
                 shared.has_event &= !has_slept;
             }
@@ -120,7 +124,7 @@ impl World {
 
     fn operation(&mut self, job: usize, end: usize, work: Work<'_>) -> Operation {
         let connection = &mut self.connections[job];
-        let cells = |range| self.memory.cells(connection.seat, range);
+        let cells = |range| self.memory.cells(connection.slice, range);
         match work {
             Work::Write {
                 buffer,
@@ -140,9 +144,9 @@ impl World {
                 buffer,
                 cells: cells(range),
             },
-            Work::Flush(range) => {
+            Work::ReadBack(range) => {
                 assert!(!cells(range).is_empty() && self.plan.server.direct_write_to_pmem);
-                Operation::Flush
+                Operation::ReadBack
             }
             Work::Send(bytes) => {
                 let longest = [MAX_REQUEST, MAX_ANSWER][end];
@@ -161,10 +165,12 @@ impl World {
 
     fn note_request(&mut self, job: usize, bytes: &[u8]) {
         let Some(Ok(greeting)) = self.connections[job].greeting else {
-            unreachable!("only a client that was admitted posts");
+            unreachable!("only a client that was accepted posts");
         };
         let (wire, mut ranges) = (greeting.features().wire(), Vec::new());
-        Request::decode(wire, bytes, &mut ranges).unwrap();
+        if bytes != WITHDRAWAL {
+            Request::decode(wire, bytes, &mut ranges).unwrap();
+        }
         self.connections[job].has_said_goodbye = ranges.is_empty();
         let is_classic = wire == Wire::Classic && !ranges.is_empty();
         self.situations.note_if(is_classic, ClassicRequest);
@@ -175,19 +181,46 @@ impl World {
 }
 
 impl Host<'_> {
+    /// Follows each step or commit of `end`, which must have submitted all that it posted.
+    pub fn wait(self, end: &mut impl Waitable, wait: Wait) -> Result<()> {
+        let mut world = self.world.borrow_mut();
+        for slice in 0..world.slice_count(self.who) {
+            if let Some(job) = world.job_at(self.who, slice).filter(|_| world.has_power) {
+                let own = &world.connections[job].ends[self.who.end()];
+                assert!(
+                    own.unsubmitted.is_empty(),
+                    "{:?} left work unsubmitted",
+                    self.who
+                );
+            }
+        }
+        for (job, connection) in world.connections.iter_mut().enumerate() {
+            if [Who::Server, Who::Client(job)].contains(&self.who) {
+                connection.ends[self.who.end()].has_submitted = false;
+            }
+        }
+        drop(world);
+        PollSet::default().wait(slice::from_mut(end), wait)
+    }
+
     /// Hands over what `queue` held when the call began.
     fn drain(
         &self,
         queue: impl Fn(&mut World) -> &mut CompletionQueue,
-        on_event: &mut impl FnMut(Seat, Event<'_>),
+        on_event: &mut impl FnMut(ConnectionId, Event<'_>),
     ) -> usize {
         let count = queue(&mut self.world.borrow_mut()).entries.len();
         for _ in 0..count {
             let mut world = self.world.borrow_mut();
             let (job, completion) = queue(&mut world).entries.pop_front().unwrap();
             trace!(world, "{:?} polled for job {job}: {completion:?}", self.who);
+            let is_withdrawal = matches!(&completion, Completion::Message(it) if it == WITHDRAWAL);
+            if is_withdrawal && world.slices.len() > 1 && world.slices.contains(&Some(job)) {
+                world.connections[job].has_withdrawn = true;
+                world.situations.note(ClientWithdrew);
+            }
             let connection = &mut world.connections[job];
-            let seat = [0, connection.seat][self.who.end()];
+            let slice = [0, connection.slice][self.who.end()];
             let own = &mut connection.ends[self.who.end()];
             let event = match completion {
                 Completion::Message(ref bytes) => Event::Message(bytes),
@@ -205,7 +238,7 @@ impl Host<'_> {
             let (is_open, used_receive) = (own.is_open, !matches!(event, Event::Finished(_)));
             drop(world);
             if is_open {
-                on_event(seat, event);
+                on_event(slice, event);
             }
             queue(&mut self.world.borrow_mut()).receives += u32::from(used_receive);
         }
@@ -213,14 +246,37 @@ impl Host<'_> {
     }
 }
 
+/// A simulated end has no descriptors. It sleeps by getting no turn until it has a reason to wake.
+impl Waitable for Host<'_> {
+    fn arm(&mut self, _: &mut PollSet, sleep: Duration) -> bool {
+        let (world, who) = (&mut *self.world.borrow_mut(), self.who);
+        world.enter(who);
+        if sleep.is_zero() {
+            world.end_wait(who, false);
+        } else {
+            trace!(world, "{who:?} sleeps");
+            world.process(who).asleep_until = Some(world.now + sleep);
+        }
+        false
+    }
+
+    fn take_events(&mut self, _: &PollSet, _: Duration) -> Result<()> {
+        Ok(())
+    }
+}
+
 impl Transport for Host<'_> {
-    fn post(&mut self, seat: Seat, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+    fn post(&mut self, slice: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let (world, who, end) = (&mut *self.world.borrow_mut(), self.who, self.who.end());
         if !world.enter(who) {
             return Ok(());
         }
-        trace!(world, "{who:?} posted on seat {seat}: {work:?}, {ticket:?}");
-        let job = (world.job_at(who, seat)).ok_or_else(|| error(libc::ENOTCONN, "it has ended"))?;
+        trace!(
+            world,
+            "{who:?} posted on slice {slice}: {work:?}, {ticket:?}"
+        );
+        let job =
+            (world.job_at(who, slice)).ok_or_else(|| error(libc::ENOTCONN, "it has ended"))?;
         world.process(who).empty_polls = 0;
         let operation = world.operation(job, end, work);
         let connection = &mut world.connections[job];
@@ -252,7 +308,7 @@ impl Transport for Host<'_> {
                 .situations
                 .note_if(is_short && end == CLIENT, ShortLastRun);
         }
-        own.unsent.push_back(WorkRequest {
+        own.unsubmitted.push(WorkRequest {
             operation,
             number: own.posted,
             ticket,
@@ -261,31 +317,46 @@ impl Transport for Host<'_> {
         Ok(())
     }
 
-    fn poll(&mut self, mut on_event: impl FnMut(Seat, Event<'_>)) -> Result<usize> {
+    fn submit(&mut self, slice: ConnectionId) -> Result<()> {
+        let (world, who) = (&mut *self.world.borrow_mut(), self.who);
+        if world.enter(who)
+            && let Some(job) = world.job_at(who, slice)
+        {
+            trace!(world, "{who:?} submitted on slice {slice}");
+            let own = &mut world.connections[job].ends[who.end()];
+            assert!(!own.has_submitted, "{who:?} submitted twice in one step");
+            own.has_submitted = true;
+            own.unsent.extend(own.unsubmitted.drain(..));
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
         let (who, end) = (self.who, self.who.end());
         if !self.world.borrow_mut().enter(who) {
             return Ok(0);
         }
         let mut total = 0;
         if self.world.borrow().has_something_to_poll(who) {
-            let seats = self.world.borrow().seat_count(who);
+            let slices = self.world.borrow().slice_count(who);
             let world = self.world;
-            let seated =
-                || (0..seats).filter_map(|seat| Some((seat, world.borrow().job_at(who, seat)?)));
-            for (_, job) in seated() {
+            let connected = || {
+                (0..slices).filter_map(|slice| Some((slice, world.borrow().job_at(who, slice)?)))
+            };
+            for (_, job) in connected() {
                 total += self.drain(
                     |world| &mut world.connections[job].ends[end].completions,
                     &mut on_event,
                 );
             }
-            if who == Who::Server && seats > 1 {
+            if who == Who::Server && slices > 1 {
                 total += self.drain(|world| world.shared.as_mut().unwrap(), &mut on_event);
             }
-            for (seat, job) in seated() {
+            for (slice, job) in connected() {
                 let ended = world.borrow_mut().connections[job].ends[end].ended.take();
                 if let Some(cause) = ended {
-                    self.disconnect(seat);
-                    on_event(seat, Event::Ended(cause));
+                    self.disconnect(slice);
+                    on_event(slice, Event::Ended(cause));
                     total += 1;
                 }
             }
@@ -296,54 +367,51 @@ impl Transport for Host<'_> {
         Ok(total)
     }
 
-    fn wait(&mut self, limit: Duration) -> Result<()> {
-        let (world, who) = (&mut *self.world.borrow_mut(), self.who);
-        world.enter(who);
-        if limit.is_zero() {
-            world.end_wait(who, false);
-        } else {
-            trace!(world, "{who:?} sleeps");
-            world.process(who).asleep_until = Some(world.now + limit);
-        }
-        Ok(())
-    }
-
-    fn disconnect(&mut self, seat: Seat) {
+    fn disconnect(&mut self, slice: ConnectionId) {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
         let is_alive = world.has_power || who != Who::Server;
-        let Some(job) = world.job_at(who, seat).filter(|_| is_alive) else {
+        let Some(job) = world.job_at(who, slice).filter(|_| is_alive) else {
             return;
         };
         trace!(world, "{who:?} disconnected job {job}");
         world.connections[job].close(who.end());
         if who == Who::Server {
-            world.seats[seat] = None;
+            world.slices[slice] = None;
         }
     }
 }
 
 impl Listener for Host<'_> {
-    fn has_visitor(&self) -> bool {
-        self.world.borrow().knock_was_seen
+    fn has_request(&self) -> bool {
+        self.world.borrow().request_was_seen
     }
 
-    fn admit(&mut self, seat: Seat, greet: impl FnOnce(&[u8], Region) -> Vec<u8>) -> Result<bool> {
+    fn accept(
+        &mut self,
+        slice: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool> {
         let world = &mut *self.world.borrow_mut();
-        world.knock_was_seen = false;
-        let job = world.door.pop_front().unwrap();
+        world.request_was_seen = false;
+        let job = world.backlog.pop_front().unwrap();
         if !world.connections[job].ends[CLIENT].is_open || !world.has_power {
             return Ok(false);
         }
-        trace!(world, "job {job} got seat {seat}");
-        assert!(world.seats[seat].replace(job).is_none(), "it was taken");
-        let mut admitted = world
-            .connections
-            .iter()
-            .filter(|other| other.was_admitted());
-        let is_reused = admitted.any(|other| other.seat == seat);
-        assert!(!is_reused || world.plan.server.keep_serving);
-        world.situations.note_if(is_reused, SeatReused);
-        world.memory.hand_over(seat);
+        trace!(world, "job {job} got slice {slice}");
+        assert!(world.slices[slice].replace(job).is_none(), "it was taken");
+        for other in &world.connections {
+            if other.was_accepted() && other.slice == slice {
+                assert!(
+                    !other.keeps_its_slice() || world.plan.server.keep_serving,
+                    "a used slice was given out again"
+                );
+                world.situations.note(match other.has_withdrawn {
+                    true => WithdrawnSliceReused,
+                    false => SliceReused,
+                });
+            }
+        }
+        world.memory.hand_over(slice);
 
         let offer = world.plan.jobs[job].offer;
         let hello = offer.map_or(Vec::new(), |features| Hello { features }.encode());
@@ -354,53 +422,53 @@ impl Listener for Host<'_> {
         let greeting = Greeting::decode(&greet(&hello, region)).unwrap();
         let connection = &mut world.connections[job];
         connection.greeting = Some(Ok(greeting.within(offer)));
-        (connection.seat, connection.admitted_at) = (seat, world.now);
+        (connection.slice, connection.accepted_at) = (slice, world.now);
         connection.ends[SERVER] = QueuePair::open(world.plan.server.queues());
         Ok(true)
     }
 
-    fn turn_away(&mut self, greeting: &[u8]) {
+    fn reject(&mut self, greeting: &[u8]) {
         let world = &mut *self.world.borrow_mut();
-        world.knock_was_seen = false;
-        let job = world.door.pop_front().unwrap();
-        world.situations.note(ClientTurnedAway);
+        world.request_was_seen = false;
+        let job = world.backlog.pop_front().unwrap();
+        world.situations.note(ClientRejected);
         world.connections[job].greeting = Some(Greeting::decode(greeting));
 
-        let (connections, knocked_at) = (&world.connections, world.connections[job].knocked_at);
+        let (connections, requested_at) = (&world.connections, world.connections[job].requested_at);
         let is_full = match world.plan.server.keep_serving {
-            true => world.seats.iter().all(|seat| {
-                seat.is_some_and(|other| {
+            true => world.slices.iter().all(|slice| {
+                slice.is_some_and(|other| {
                     connections[other]
                         .closed_at
-                        .is_none_or(|at| at >= knocked_at)
+                        .is_none_or(|at| at >= requested_at)
                 })
             }),
             false => {
                 connections
                     .iter()
-                    .filter(|other| other.was_admitted())
+                    .filter(|other| other.keeps_its_slice())
                     .count()
-                    == world.seats.len()
+                    == world.slices.len()
             }
         };
         assert!(
             is_full || !world.has_power,
-            "job {job} was turned away from a free seat"
+            "job {job} was turned away from a free slice"
         );
     }
 }
 
-impl Medium for Host<'_> {
+impl Storage for Host<'_> {
     fn flush(&mut self, range: Range) -> Result<()> {
         let world = &mut *self.world.borrow_mut();
         if !world.enter(self.who) {
             return Ok(());
         }
         trace!(world, "flush of {range}");
-        let (seat, cells) = world.memory.locate(range);
+        let (slice, cells) = world.memory.locate(range);
         if std::mem::take(&mut world.next_flush_fails) {
             world.situations.note(FlushFailed);
-            return Err(world.fail_seats(1 << seat));
+            return Err(world.fail_slices(1 << slice));
         }
         world.memory.flush(cells);
         Ok(())
@@ -412,7 +480,7 @@ impl Medium for Host<'_> {
             return Ok(());
         }
         trace!(world, "fence");
-        let seats = world.memory.unfenced_seats();
+        let slices = world.memory.unfenced_slices();
         if std::mem::take(&mut world.next_fence_fails) {
             world.situations.note(FenceFailed);
             world.memory.lose_unfenced();
@@ -420,25 +488,27 @@ impl Medium for Host<'_> {
             let owed = world.connections.iter().filter(|connection| {
                 connection.ends[SERVER].is_open && connection.ends[SERVER].was_filled
             });
-            let seats = owed.fold(seats, |seats, connection| seats | 1 << connection.seat);
-            return Err(world.fail_seats(seats));
+            let slices = owed.fold(slices, |slices, connection| slices | 1 << connection.slice);
+            return Err(world.fail_slices(slices));
         }
         world
             .situations
-            .note_if(seats.count_ones() > 1, FenceForSeveralClients);
+            .note_if(slices.count_ones() > 1, FenceForSeveralClients);
         world.memory.fence();
         Ok(())
     }
 }
 
 impl World {
-    /// `seats` are bits.
-    fn fail_seats(&mut self, seats: u32) -> Error {
-        self.medium_has_failed = true;
-        for seat in (0..self.seats.len()).filter(|seat| seats >> seat & 1 == 1) {
-            self.seats[seat].into_iter().for_each(|job| self.doom(job));
+    /// `slices` are bits.
+    fn fail_slices(&mut self, slices: u32) -> Error {
+        self.storage_has_failed = true;
+        for slice in (0..self.slices.len()).filter(|slice| slices >> slice & 1 == 1) {
+            self.slices[slice]
+                .into_iter()
+                .for_each(|job| self.mark_faulted(job));
         }
-        error(libc::EIO, "the medium failed")
+        error(libc::EIO, "the storage failed")
     }
 }
 

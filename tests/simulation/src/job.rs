@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use fiorpma::{
     client::{Action, Client, IoId, Persist},
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     limits::MAX_UNSYNCED_RANGES,
-    pacer::Clock,
+    polling::Clock,
 };
 
 use crate::{
-    card::{Buffer, CLIENT, QueuePair},
     host::Host,
     memory::{CELLS, Cells, Stamp},
     plan::{Ending, JobPlan, LONGEST_IO, Pattern},
+    queue_pair::{Buffer, CLIENT, QueuePair, SERVER},
+    rng::Draw,
     situation::Situation::*,
     world::{World, trace},
 };
@@ -21,7 +22,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Unborn,
-    Knocking,
+    Connecting,
     Submitting,
     Thinking {
         until: Duration,
@@ -103,8 +104,8 @@ impl<'a> Job<'a> {
         let is_killed = self.host.world.borrow().connections[self.index].is_killed;
         let outcome = match self.state {
             _ if is_killed => return self.drop_out(),
-            State::Unborn => return self.knock(),
-            State::Knocking => return self.start(),
+            State::Unborn => return self.connect(),
+            State::Connecting => return self.start(),
             State::Submitting | State::Thinking { .. } => self.submit(),
             State::Reaping { least } => self.reap(least),
             State::Closing => self.finish_closing(),
@@ -134,14 +135,14 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn knock(&mut self) {
-        self.enter(State::Knocking);
+    fn connect(&mut self) {
+        self.enter(State::Connecting);
         let world = &mut *self.host.world.borrow_mut();
         let connection = &mut world.connections[self.index];
         connection.ends[CLIENT] = QueuePair::open(self.plan.settings.queues());
         connection.buffers = vec![Buffer::default(); self.units.len()];
-        connection.knocked_at = world.now;
-        world.door.push_back(self.index);
+        connection.requested_at = world.now;
+        world.backlog.push_back(self.index);
     }
 
     fn start(&mut self) {
@@ -173,7 +174,8 @@ impl<'a> Job<'a> {
             situations.note_if(batch > 0, CloseWithIosUncommitted);
         } else if batch > 0 {
             let (now, before) = (self.host.now(), self.client().counters().work_requests);
-            self.client().commit(now)?;
+            let (host, wait) = (self.host, self.client().commit(now)?);
+            host.wait(self.client(), wait)?;
             if had_nothing_to_do && only_syncs {
                 let after = (self.client().counters().work_requests, self.client().done());
                 assert_eq!(
@@ -184,19 +186,19 @@ impl<'a> Job<'a> {
                 self.host.world.borrow_mut().situations.note(SyncOfNothing);
             }
         }
-        self.go_on();
+        self.choose_next_state();
         Ok(())
     }
 
-    fn go_on(&mut self) {
+    fn choose_next_state(&mut self) {
         let mut world = self.host.world.borrow_mut();
         let (has_more, in_flight) = (self.issued < self.plan.ios, self.in_flight());
         let must_reap = match has_more {
-            true => self.free.is_empty() || world.dice.one_in(8),
+            true => self.free.is_empty() || world.rng.one_in(8),
             false => self.plan.ending == Ending::Reap,
         };
-        let state = if self.plan.thinks && world.dice.one_in(12) {
-            let time = self.plan.settings.io_timeout / 16 * world.dice.within(1..=32);
+        let state = if self.plan.thinks && world.rng.one_in(12) {
+            let time = self.plan.settings.io_timeout / 16 * world.rng.u32(1..=32);
             State::Thinking {
                 until: world.now + time,
             }
@@ -214,6 +216,9 @@ impl<'a> Job<'a> {
                 .situations
                 .note_if(in_flight > 0, CloseWithIosInFlight);
             self.has_begun_closing = true;
+            if self.plan.ending == Ending::Withdraw {
+                self.client().withdraw();
+            }
             self.client().close();
             State::Closing
         };
@@ -228,14 +233,14 @@ impl<'a> Job<'a> {
             stamp,
             ..Buffer::default()
         };
-        if world.dice.within(1..=100) <= self.plan.sync_percent {
+        if world.rng.u32(1..=100) <= self.plan.sync_percent {
             self.units[buffer] = Some(Io::Sync(self.writes.len()));
             return Action::Sync;
         }
 
         let cells = self.draw_cells(world);
         let range = world.memory.range(&cells);
-        if world.dice.within(1..=100) <= self.plan.read_percent {
+        if world.rng.u32(1..=100) <= self.plan.read_percent {
             let mut oldest = [0; LONGEST_IO];
             oldest[..cells.len()].copy_from_slice(&self.completed[cells]);
             self.units[buffer] = Some(Io::Read(oldest));
@@ -243,7 +248,7 @@ impl<'a> Job<'a> {
         }
         let cells = world
             .memory
-            .cells(world.connections[self.index].seat, range);
+            .cells(world.connections[self.index].slice, range);
         let last_unreported = self.writes[self.persistent..].last();
         let overlaps = last_unreported.is_some_and(|(last, _)| last.contains(&cells.start));
         world.situations.note_if(overlaps, OverlappingWrites);
@@ -255,7 +260,7 @@ impl<'a> Job<'a> {
 
     /// Within the slice. A stride starts again when it reaches the end.
     fn draw_cells(&mut self, world: &mut World) -> Cells {
-        let length = world.dice.within(1..=self.plan.longest) as usize;
+        let length = world.rng.u32(1..=self.plan.longest) as usize;
         let mut stride = |gap| {
             let start = Some(self.cursor).filter(|start| start + length <= CELLS);
             self.cursor = start.unwrap_or(0) + length + gap;
@@ -264,18 +269,23 @@ impl<'a> Job<'a> {
         let start = match self.plan.pattern {
             Pattern::Forward { gap } => stride(gap),
             Pattern::Backward { gap } => CELLS - length - stride(gap),
-            Pattern::Random { cells } => world.dice.below(cells - length + 1),
+            Pattern::Random { cells } => world.rng.usize(..cells - length + 1),
         };
         start..start + length
     }
 
-    fn reap(&mut self, least: usize) -> Result<()> {
+    fn step(&mut self) -> Result<()> {
         let host = self.host;
+        let wait = self.client().step(&host)?;
+        host.wait(self.client(), wait)
+    }
+
+    fn reap(&mut self, least: usize) -> Result<()> {
         if self.client().done() < least {
-            return self.client().step(&host);
+            return self.step();
         }
         self.take_done();
-        self.go_on();
+        self.choose_next_state();
         Ok(())
     }
 
@@ -329,7 +339,7 @@ impl<'a> Job<'a> {
     fn finish_closing(&mut self) -> Result<()> {
         let host = self.host;
         if !self.client().is_closed() {
-            return self.client().step(&host);
+            return self.step();
         }
         self.take_done();
         self.enter(State::Closed);
@@ -346,10 +356,15 @@ impl<'a> Job<'a> {
             world.situations.note_if(has_merged, MergedWrites);
         }
         let connection = &mut world.connections[self.index];
-        if connection.doomed_since.is_none() {
+        if connection.faulted_since.is_none() {
             connection.closed_at = Some(world.now);
-            assert_eq!(
-                counters.finished_work_requests, connection.ends[CLIENT].posted,
+            // With `keep_serving`, the next client may take over between a goodbye and a withdrawal.
+            let was_replaced = self.plan.ending == Ending::Withdraw
+                && world.plan.server.keep_serving
+                && !connection.ends[SERVER].is_open;
+            assert!(
+                connection.ends[CLIENT].posted - counters.finished_work_requests
+                    <= was_replaced.into(),
                 "work requests were left unfinished by a clean close"
             );
         }
@@ -360,7 +375,7 @@ impl<'a> Job<'a> {
         let was_connected = self.client.is_some();
         self.enter(State::Dropped);
         let world = &mut *self.host.world.borrow_mut();
-        world.doom(self.index);
+        world.mark_faulted(self.index);
         let situation = match world.connections[self.index].is_killed {
             true => ClientKilled,
             false => ClientLeftWithoutClosing,
@@ -373,15 +388,15 @@ impl<'a> Job<'a> {
         self.enter(State::Failed);
         let world = &mut *self.host.world.borrow_mut();
         trace!(world, "job {} failed: {cause}", self.index);
-        let is_doomed = world.connections[self.index].doomed_since.is_some();
+        let is_faulted = world.connections[self.index].faulted_since.is_some();
         assert!(
-            is_doomed && cause.errno != libc::EPROTO,
+            is_faulted && cause.kind != Kind::Protocol,
             "job {} failed for no fault of the run's: {cause}",
             self.index
         );
         let situations = &mut world.situations;
-        situations.note_if(cause.errno == libc::ETIMEDOUT, ClientTimedOut);
-        situations.note_if(cause.errno == libc::EREMOTEIO, FailureExplained);
+        situations.note_if(cause.kind == Kind::TimedOut, ClientTimedOut);
+        situations.note_if(cause.kind == Kind::ServerFailed, FailureExplained);
 
         let mut unfinished: Vec<_> = self.client().unfinished().collect();
         unfinished.sort_unstable();

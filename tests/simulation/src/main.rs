@@ -2,11 +2,12 @@
 #![forbid(unsafe_code)]
 
 mod card;
-mod dice;
 mod host;
 mod job;
 mod memory;
 mod plan;
+mod queue_pair;
+mod rng;
 mod run;
 mod situation;
 mod world;

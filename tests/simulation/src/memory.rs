@@ -2,9 +2,7 @@
 
 use std::ops;
 
-use fiorpma::{protocol::Range, transport::Seat};
-
-use crate::plan::Plan;
+use fiorpma::{protocol::Range, server, transport::ConnectionId};
 
 /// In each slice. Every I/O covers whole cells.
 pub const CELLS: usize = 128;
@@ -31,11 +29,11 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(server: &server::Settings, cell_size: u64) -> Self {
         Self {
-            cells: vec![Cell::default(); CELLS * usize::from(plan.server.connections)],
-            cell_size: plan.cell_size,
-            slice_size: plan.server.slice_size(),
+            cells: vec![Cell::default(); CELLS * usize::from(server.connections)],
+            cell_size,
+            slice_size: server.slice_size(),
             unfenced: Vec::new(),
             fenced_bytes: 0,
         }
@@ -49,22 +47,22 @@ impl Memory {
         }
     }
 
-    /// The cells of the workspace that stand for `range` of that seat's slice.
-    pub fn cells(&self, seat: Seat, range: Range) -> Cells {
+    /// The cells of the workspace that stand for `range` of that slice's slice.
+    pub fn cells(&self, slice: ConnectionId, range: Range) -> Cells {
         let cells =
             (range.offset / self.cell_size) as usize..(range.end() / self.cell_size) as usize;
         assert!(
             self.range(&cells) == range && cells.end <= CELLS,
             "no I/O has the bounds of {range}"
         );
-        seat * CELLS + cells.start..seat * CELLS + cells.end
+        slice * CELLS + cells.start..slice * CELLS + cells.end
     }
 
-    /// The seat and cells of a range of the whole workspace.
-    pub fn locate(&self, range: Range) -> (Seat, Cells) {
-        let seat = (range.offset / self.slice_size) as usize;
+    /// The slice and cells of a range of the whole workspace.
+    pub fn locate(&self, range: Range) -> (ConnectionId, Cells) {
+        let slice = (range.offset / self.slice_size) as usize;
         let offset = range.offset % self.slice_size;
-        (seat, self.cells(seat, Range { offset, ..range }))
+        (slice, self.cells(slice, Range { offset, ..range }))
     }
 
     pub fn write(&mut self, cells: Cells, stamp: Stamp, needs_flush: bool) {
@@ -103,10 +101,10 @@ impl Memory {
         self.unfenced.clear();
     }
 
-    /// The seats that have something flushed and not fenced, as bits.
-    pub fn unfenced_seats(&self) -> u32 {
-        let seats = self.unfenced.iter().map(|(index, _)| index / CELLS);
-        seats.fold(0, |bits, seat| bits | 1 << seat)
+    /// The slices that have something flushed and not fenced, as bits.
+    pub fn unfenced_slices(&self) -> u32 {
+        let slices = self.unfenced.iter().map(|(index, _)| index / CELLS);
+        slices.fold(0, |bits, slice| bits | 1 << slice)
     }
 
     /// What APM's read does for an earlier write, on a server that is set up for it.
@@ -126,8 +124,8 @@ impl Memory {
     }
 
     /// A new client must not have its predecessor's writes flushed in its name.
-    pub fn hand_over(&mut self, seat: Seat) {
-        for cell in &mut self.cells[seat * CELLS..][..CELLS] {
+    pub fn hand_over(&mut self, slice: ConnectionId) {
+        for cell in &mut self.cells[slice * CELLS..][..CELLS] {
             cell.flushes_owed = 0;
         }
     }

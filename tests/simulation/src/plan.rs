@@ -5,13 +5,16 @@ use std::time::Duration;
 use fiorpma::{
     client::{self, Method, Persist},
     limits::MAX_UNSYNCED_RANGES,
-    pacer::Polling,
+    polling::Polling,
     protocol::{Backing, BackingKind, Features},
     server,
     workspace::PAGE,
 };
 
-use crate::{dice::Dice, memory::CELLS};
+use crate::{
+    memory::CELLS,
+    rng::{Draw, Rng},
+};
 
 /// In cells.
 pub const LONGEST_IO: usize = 8;
@@ -71,6 +74,8 @@ pub enum Ending {
     LeaveQueued,
     /// It dies.
     NeverClose,
+    /// It fails before its first I/O, and gives its slice back.
+    Withdraw,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,23 +94,23 @@ pub enum Fault {
 }
 
 impl Plan {
-    pub fn draw(dice: &mut Dice) -> Self {
-        let io_timeout = Duration::from_millis(dice.pick(&[160, 1600]));
-        let connections = dice.pick(&[1, 1, 1, 2, 2, 3]);
-        let keep_serving = dice.one_in(3);
+    pub fn draw(rng: &mut Rng) -> Self {
+        let io_timeout = Duration::from_millis(rng.pick(&[160, 1600]));
+        let connections = rng.pick(&[1, 1, 1, 2, 2, 3]);
+        let keep_serving = rng.one_in(3);
         let extra_jobs = match keep_serving {
-            true => dice.pick(&[0, 1, 1, 2]),
-            false => usize::from(dice.one_in(10)),
+            true => rng.pick(&[0, 1, 1, 2]),
+            false => usize::from(rng.one_in(4)),
         };
         let mut jobs = Vec::new();
         for index in 0..usize::from(connections) + extra_jobs {
-            let waits = index >= connections.into() && !dice.one_in(4);
-            let follows = waits.then(|| dice.below(index));
-            jobs.push(JobPlan::draw(dice, follows, io_timeout));
+            let waits = index >= connections.into() && !rng.one_in(4);
+            let follows = waits.then(|| rng.usize(..index));
+            jobs.push(JobPlan::draw(rng, follows, io_timeout));
         }
 
         // The largest has offsets that no immediate expresses, and runs that outgrow 32 bits.
-        let cell_size: u64 = dice.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
+        let cell_size: u64 = rng.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
         let slice_size = (cell_size * CELLS as u64).next_multiple_of(PAGE);
         let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
         let server = server::Settings {
@@ -115,19 +120,19 @@ impl Plan {
                 persistent: true,
                 ..Backing::default()
             },
-            direct_write_to_pmem: has_apm || dice.one_in(2),
-            slots: connections * dice.pick(&[1, 2, 3, 8, 32]) + dice.pick(&[0, connections - 1]),
+            direct_write_to_pmem: has_apm || rng.one_in(2),
+            slots: connections * rng.pick(&[1, 2, 3, 8, 32]) + rng.pick(&[0, connections - 1]),
             connections,
             keep_serving,
-            features: offer(dice),
-            cq_mod: cq_mod(dice),
-            polling: polling(dice),
+            features: offer(rng),
+            cq_mod: cq_mod(rng),
+            polling: polling(rng),
             io_timeout,
         };
 
         let length = 8 * jobs.iter().map(|job| job.ios + 4).sum::<u32>();
-        let mut faults: Vec<_> = (0..dice.pick(&[0, 0, 0, 1, 1, 2]))
-            .map(|_| (dice.within(0..=length), fault(dice, jobs.len(), io_timeout)))
+        let mut faults: Vec<_> = (0..rng.pick(&[0, 0, 0, 1, 1, 2]))
+            .map(|_| (rng.u32(0..=length), fault(rng, jobs.len(), io_timeout)))
             .collect();
         faults.sort_by_key(|&(moment, _)| u32::MAX - moment);
         Self {
@@ -135,23 +140,23 @@ impl Plan {
             cell_size,
             jobs,
             faults,
-            server_speed: speed(dice),
-            card_speed: 2 * speed(dice),
-            overlap_odds: dice.pick(&[2, 4, 32]),
-            acknowledge_odds: dice.pick(&[1, 1, 8]),
-            wakes_spuriously: dice.one_in(3),
+            server_speed: speed(rng),
+            card_speed: 2 * speed(rng),
+            overlap_odds: rng.pick(&[2, 4, 32]),
+            acknowledge_odds: rng.pick(&[1, 1, 8]),
+            wakes_spuriously: rng.one_in(3),
         }
     }
 }
 
 impl JobPlan {
-    fn draw(dice: &mut Dice, follows: Option<usize>, io_timeout: Duration) -> Self {
-        let is_deep = dice.one_in(60);
+    fn draw(rng: &mut Rng, follows: Option<usize>, io_timeout: Duration) -> Self {
+        let is_deep = rng.one_in(60);
         let depth = match is_deep {
-            true => dice.within(86..=200),
-            false => dice.pick(&[1, 1, 2, 3, 4, 7, 8, 10, 16, 32]),
+            true => rng.u32(86..=200),
+            false => rng.pick(&[1, 1, 2, 3, 4, 7, 8, 10, 16, 32]),
         };
-        let persist = dice.pick(&[
+        let persist = rng.pick(&[
             Persist::Write,
             Persist::Write,
             Persist::Write,
@@ -159,49 +164,57 @@ impl JobPlan {
             Persist::Fsync,
             Persist::Never,
         ]);
-        let (gap, cells) = (dice.pick(&[0, 0, 1, 5]), dice.pick(&[12, CELLS]));
-        let (submit_batch, reap_batch) = (dice.within(1..=depth), dice.within(1..=depth));
+        let (gap, cells) = (rng.pick(&[0, 0, 1, 5]), rng.pick(&[12, CELLS]));
+        let (submit_batch, reap_batch) = (rng.u32(1..=depth), rng.u32(1..=depth));
         let plan = Self {
             settings: client::Settings {
                 depth,
-                method: dice.pick(&[Method::Gpspm, Method::Gpspm, Method::Gpspm, Method::Apm]),
+                method: rng.pick(&[Method::Gpspm, Method::Gpspm, Method::Gpspm, Method::Apm]),
                 persist,
-                cq_mod: cq_mod(dice),
-                polling: polling(dice),
+                cq_mod: cq_mod(rng),
+                polling: polling(rng),
                 io_timeout,
             },
-            offer: offer(dice),
-            speed: speed(dice),
+            offer: offer(rng),
+            speed: speed(rng),
             follows,
-            ios: dice.within(0..=if is_deep { 300 } else { 40 }),
-            pattern: dice.pick(&[
+            ios: rng.u32(0..=if is_deep { 300 } else { 40 }),
+            pattern: rng.pick(&[
                 Pattern::Forward { gap },
                 Pattern::Backward { gap },
                 Pattern::Random { cells },
             ]),
-            longest: dice.pick(&[1, 3, LONGEST_IO as u32]),
-            read_percent: dice.pick(&[0, 0, 30]),
+            longest: rng.pick(&[1, 3, LONGEST_IO as u32]),
+            read_percent: rng.pick(&[0, 0, 30]),
             sync_percent: match persist {
-                Persist::Write => dice.pick(&[0, 0, 20]),
-                Persist::Fsync => dice.pick(&[0, 10, 40]),
+                Persist::Write => rng.pick(&[0, 0, 20]),
+                Persist::Fsync => rng.pick(&[0, 10, 40]),
                 Persist::Never => 0,
             },
-            submit_batch: dice.pick(&[1, submit_batch, depth]),
-            reap_batch: dice.pick(&[1, reap_batch]),
-            thinks: dice.one_in(10),
-            ending: match dice.below(12) {
+            submit_batch: rng.pick(&[1, submit_batch, depth]),
+            reap_batch: rng.pick(&[1, reap_batch]),
+            thinks: rng.one_in(10),
+            ending: match rng.usize(..12) {
                 0 => Ending::NeverClose,
                 1 | 2 => Ending::Commit,
                 3 | 4 => Ending::LeaveQueued,
                 _ => Ending::Reap,
             },
         };
-        if persist != Persist::Fsync || !dice.one_in(250) {
+        if rng.one_in(12) {
+            let (ios, ending) = (0, Ending::Withdraw);
+            return Self {
+                ios,
+                ending,
+                ..plan
+            };
+        }
+        if persist != Persist::Fsync || !rng.one_in(250) {
             return plan;
         }
         // Enough separate ranges, and no sync, to fill the record of what is unsynced.
         Self {
-            ios: MAX_UNSYNCED_RANGES as u32 + dice.within(1..=200),
+            ios: MAX_UNSYNCED_RANGES as u32 + rng.u32(1..=200),
             pattern: Pattern::Forward { gap: 1 },
             longest: 1,
             read_percent: 0,
@@ -212,22 +225,22 @@ impl JobPlan {
     }
 }
 
-fn offer(dice: &mut Dice) -> Option<Features> {
+fn offer(rng: &mut Rng) -> Option<Features> {
     let (lists, all) = (Features::offered(false), Features::offered(true));
-    dice.pick(&[None, Some(lists), Some(all), Some(all), Some(all)])
+    rng.pick(&[None, Some(lists), Some(all), Some(all), Some(all)])
 }
 
-fn cq_mod(dice: &mut Dice) -> u32 {
-    dice.pick(&[1, 2, 3, 5, 7, 16, 64])
+fn cq_mod(rng: &mut Rng) -> u32 {
+    rng.pick(&[1, 2, 3, 5, 7, 16, 64])
 }
 
-fn speed(dice: &mut Dice) -> u32 {
-    dice.pick(&[1, 4, 4, 16])
+fn speed(rng: &mut Rng) -> u32 {
+    rng.pick(&[1, 4, 4, 16])
 }
 
-fn polling(dice: &mut Dice) -> Polling {
+fn polling(rng: &mut Rng) -> Polling {
     let spin_time = Duration::from_micros(20);
-    dice.pick(&[
+    rng.pick(&[
         Polling::Spin,
         Polling::BLOCK_AT_ONCE,
         Polling::BLOCK_AT_ONCE,
@@ -235,10 +248,10 @@ fn polling(dice: &mut Dice) -> Polling {
     ])
 }
 
-fn fault(dice: &mut Dice, jobs: usize, io_timeout: Duration) -> Fault {
-    let (job, reported) = (dice.below(jobs), dice.one_in(2));
-    let pause = io_timeout / 16 * dice.within(1..=6);
-    dice.pick(&[
+fn fault(rng: &mut Rng, jobs: usize, io_timeout: Duration) -> Fault {
+    let (job, reported) = (rng.usize(..jobs), rng.one_in(2));
+    let pause = io_timeout / 16 * rng.u32(1..=6);
+    rng.pick(&[
         Fault::Kill(job),
         Fault::LinkDown { job, reported },
         Fault::LinkDown { job, reported },

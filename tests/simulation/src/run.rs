@@ -2,12 +2,13 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use fiorpma::{pacer::Polling, server::Server};
+use fiorpma::{error::Kind, polling::Polling, server::Server};
 
 use crate::{
-    card::SERVER,
     host::{Host, Who},
     job::{Job, State},
+    queue_pair::SERVER,
+    rng::Draw,
     situation::{Situation::*, Situations},
     world::{World, trace},
 };
@@ -37,6 +38,7 @@ struct Run<'a> {
     ready: Vec<(Option<Who>, u32)>,
     batch_bytes: u64,
     failures_reported: usize,
+    withdrawals_reported: usize,
 }
 
 impl<'a> Run<'a> {
@@ -52,6 +54,7 @@ impl<'a> Run<'a> {
             ready: Vec::new(),
             batch_bytes: 0,
             failures_reported: 0,
+            withdrawals_reported: 0,
         }
     }
 
@@ -99,7 +102,7 @@ impl<'a> Run<'a> {
             }
         }
         let total: u32 = self.ready.iter().map(|&(_, speed)| speed).sum();
-        let mut lot = world.dice.within(1..=total.max(1));
+        let mut lot = world.rng.u32(1..=total.max(1));
         self.ready.iter().find_map(|&(who, speed)| {
             lot = lot.saturating_sub(speed);
             (lot == 0).then_some(who)
@@ -113,7 +116,7 @@ impl<'a> Run<'a> {
                 .plan
                 .follows
                 .is_none_or(|other| self.jobs[other].is_over()),
-            State::Knocking => {
+            State::Connecting => {
                 world.connections[index].greeting.is_some() || self.server_is_gone(world)
             }
             State::Submitting => true,
@@ -124,14 +127,19 @@ impl<'a> Run<'a> {
 
     fn step_server(&mut self) {
         let (world, who) = (self.world, Who::Server);
-        let batch = self.server.step(&Host { world, who }).unwrap();
+        let host = Host { world, who };
+        let (batch, wait) = self.server.step(&host).unwrap();
+        host.wait(&mut self.server, wait).unwrap();
         self.batch_bytes += batch.map_or(0, |batch| batch.bytes);
         while let Some(cause) = self.server.take_failure() {
             let mut world = world.borrow_mut();
             trace!(world, "the server reports: {cause}");
-            assert_ne!(cause.errno, libc::EPROTO, "{cause}");
-            self.failures_reported += 1;
-            let has_timed_out = cause.errno == libc::ETIMEDOUT;
+            assert_ne!(cause.kind, Kind::Protocol, "{cause}");
+            match cause.kind {
+                Kind::NeverStarted => self.withdrawals_reported += 1,
+                _ => self.failures_reported += 1,
+            }
+            let has_timed_out = cause.kind == Kind::TimedOut;
             world.situations.note_if(has_timed_out, ServerTimedOut);
         }
     }
@@ -170,7 +178,7 @@ impl<'a> Run<'a> {
                 consider(until);
             }
             let connection = &world.connections[index];
-            match connection.doomed_since {
+            match connection.faulted_since {
                 _ if !job.is_waiting() => {}
                 None => assert!(
                     world.now < world.server_paused_until,
@@ -185,9 +193,9 @@ impl<'a> Run<'a> {
             // A client that has said goodbye, or was told of a failure, is given longer to leave.
             if let Some(since) = connection
                 .down_since
-                .filter(|_| server_is_running && !world.medium_has_failed)
+                .filter(|_| server_is_running && !world.storage_has_failed)
             {
-                let since = since.max(connection.admitted_at);
+                let since = since.max(connection.accepted_at);
                 assert!(
                     !connection.ends[SERVER].is_open
                         || connection.has_said_goodbye
@@ -207,12 +215,12 @@ impl<'a> Run<'a> {
         let count = |test: &dyn Fn(&Job<'_>, bool) -> bool| {
             let both = self.jobs.iter().zip(&world.connections);
             both.filter(|(job, connection)| {
-                connection.was_admitted() && test(job, connection.doomed_since.is_some())
+                connection.was_accepted() && test(job, connection.faulted_since.is_some())
             })
             .count()
         };
-        let admitted = count(&|_, _| true);
-        let may_fail = count(&|_, is_doomed| is_doomed);
+        let accepted = count(&|_, _| true);
+        let may_fail = count(&|_, is_faulted| is_faulted);
         // A classic client that has asked for nothing owes no goodbye.
         let must_fail = count(&|job, _| job.plan.offer.is_some() && !job.has_begun_closing);
         let is_mixed = must_fail > 0 && count(&|job, _| job.state == State::Closed) > 0;
@@ -230,7 +238,10 @@ impl<'a> Run<'a> {
             self.failures_reported >= must_fail,
             "the server took a lost client for one that had closed"
         );
-        let all_came = admitted == world.seats.len() && !world.plan.server.keep_serving;
+        let withdrawn = world.connections.iter().filter(|it| it.has_withdrawn);
+        assert_eq!(self.withdrawals_reported, withdrawn.count());
+        let all_came = accepted - self.withdrawals_reported == world.slices.len()
+            && !world.plan.server.keep_serving;
         assert_eq!(self.server.is_finished(), all_came);
 
         let counters = self.server.counters();
@@ -250,7 +261,7 @@ impl<'a> Run<'a> {
         // A request whose flush failed half-way counts for nothing.
         assert!(
             counters.bytes == world.memory.fenced_bytes
-                || counters.bytes < world.memory.fenced_bytes && world.medium_has_failed,
+                || counters.bytes < world.memory.fenced_bytes && world.storage_has_failed,
             "the server's bytes are not those that it fenced"
         );
         if may_fail == 0 {
@@ -271,14 +282,14 @@ impl<'a> Run<'a> {
 fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
     let process = *world.process(who);
     if let Some(until) = process.asleep_until {
-        let is_spurious = world.plan.wakes_spuriously && world.dice.one_in(16);
+        let is_spurious = world.plan.wakes_spuriously && world.rng.one_in(16);
         return is_spurious || world.now >= until || world.has_reason_to_wake(who);
     }
     // Enough for a spinning end to read the clock, and to find its `spin_time` spent.
-    let patience = if polling == Polling::Spin { 40 } else { 160 };
-    process.empty_polls < patience
+    let most_polls = if polling == Polling::Spin { 40 } else { 160 };
+    process.empty_polls < most_polls
         || world.has_something_to_poll(who)
-        || who == Who::Server && world.knock_was_seen
+        || who == Who::Server && world.request_was_seen
 }
 
 fn wake(world: &mut World, who: Who) {

@@ -3,10 +3,10 @@
 use std::{collections::VecDeque, time::Duration};
 
 use crate::{
-    card::{CompletionQueue, Connection},
-    dice::Dice,
     memory::{Memory, Stamp},
     plan::{Fault, Plan},
+    queue_pair::{CompletionQueue, Connection},
+    rng::Rng,
     situation::{Situation::*, Situations},
 };
 
@@ -28,7 +28,7 @@ pub struct Process {
 
 pub struct World {
     pub plan: Plan,
-    pub dice: Dice,
+    pub rng: Rng,
     pub is_traced: bool,
     pub now: Duration,
     moment: u32,
@@ -37,10 +37,10 @@ pub struct World {
     pub connections: Vec<Connection>,
     /// The server's receives, if it has several connections.
     pub shared: Option<CompletionQueue>,
-    /// Which job has each seat.
-    pub seats: Vec<Option<usize>>,
-    pub door: VecDeque<usize>,
-    pub knock_was_seen: bool,
+    /// Which job has each slice.
+    pub slices: Vec<Option<usize>>,
+    pub backlog: VecDeque<usize>,
+    pub request_was_seen: bool,
     /// The jobs', then the server's.
     pub processes: Vec<Process>,
     pub has_power: bool,
@@ -49,30 +49,30 @@ pub struct World {
     pub server_pauses: Duration,
     pub next_flush_fails: bool,
     pub next_fence_fails: bool,
-    pub medium_has_failed: bool,
+    pub storage_has_failed: bool,
     pub situations: Situations,
 }
 
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
-        let mut dice = Dice::new(seed);
-        let plan = Plan::draw(&mut dice);
-        let seats = plan.server.connections;
+        let mut rng = Rng::with_seed(seed);
+        let plan = Plan::draw(&mut rng);
+        let slices = plan.server.connections;
         Self {
-            dice,
+            rng,
             is_traced,
             now: Duration::ZERO,
             moment: 0,
             last_stamp: 0,
-            memory: Memory::new(&plan),
+            memory: Memory::new(&plan.server, plan.cell_size),
             connections: plan.jobs.iter().map(|_| Connection::default()).collect(),
-            shared: (seats > 1).then(|| CompletionQueue {
-                receives: plan.server.queues().receives * u32::from(seats),
+            shared: (slices > 1).then(|| CompletionQueue {
+                receives: plan.server.queues().receives * u32::from(slices),
                 ..CompletionQueue::default()
             }),
-            seats: vec![None; seats.into()],
-            door: VecDeque::new(),
-            knock_was_seen: false,
+            slices: vec![None; slices.into()],
+            backlog: VecDeque::new(),
+            request_was_seen: false,
             processes: vec![Process::default(); plan.jobs.len() + 1],
             has_power: true,
             server_is_stopped: false,
@@ -80,7 +80,7 @@ impl World {
             server_pauses: Duration::ZERO,
             next_flush_fails: false,
             next_fence_fails: false,
-            medium_has_failed: false,
+            storage_has_failed: false,
             situations: Situations::default(),
             plan,
         }
@@ -89,14 +89,6 @@ impl World {
     pub fn next_stamp(&mut self) -> Stamp {
         self.last_stamp += 1;
         self.last_stamp
-    }
-
-    /// The world does not stand still while an end runs: this comes before each of its calls.
-    pub fn meanwhile(&mut self) {
-        while self.dice.one_in(self.plan.overlap_odds) {
-            self.move_a_card();
-        }
-        self.pass_a_moment();
     }
 
     pub fn pass_a_moment(&mut self) {
@@ -108,8 +100,8 @@ impl World {
         }
     }
 
-    pub fn doom(&mut self, job: usize) {
-        self.connections[job].doomed_since.get_or_insert(self.now);
+    pub fn mark_faulted(&mut self, job: usize) {
+        self.connections[job].faulted_since.get_or_insert(self.now);
     }
 
     fn strike(&mut self, fault: Fault) {
@@ -119,7 +111,7 @@ impl World {
             Fault::LinkDown { job, reported } => {
                 self.connections[job].down_since.get_or_insert(self.now);
                 self.connections[job].reports_errors = reported;
-                self.doom(job);
+                self.mark_faulted(job);
             }
             Fault::PauseServer(time) => {
                 self.server_paused_until = self.now + time;
@@ -138,13 +130,13 @@ impl World {
                 self.situations
                     .note_if(self.memory.has_volatile_data(), CutLostArrivedBytes);
                 self.situations
-                    .note_if(self.memory.unfenced_seats() != 0, CutBetweenFlushAndFence);
+                    .note_if(self.memory.unfenced_slices() != 0, CutBetweenFlushAndFence);
             }
         }
     }
 
     fn stop_server(&mut self) {
         self.server_is_stopped = true;
-        (0..self.connections.len()).for_each(|job| self.doom(job));
+        (0..self.connections.len()).for_each(|job| self.mark_faulted(job));
     }
 }

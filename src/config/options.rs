@@ -1,5 +1,4 @@
 //! The engine's options, and how their values are read. All are text to fio.
-#![forbid(unsafe_code)]
 
 use std::{ffi::CStr, ops::RangeInclusive, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Waits during set-up, which the user or a deadline can end.
+//! Repeats an attempt to connect, until the user or a deadline ends it.
 
 use std::{
     cell::Cell,
@@ -7,12 +7,9 @@ use std::{
 };
 
 use crate::{
-    error::{Error, Kind, Result, failure, try_again},
-    pacer::LONGEST_PAUSE,
+    error::{CancelCheck, Error, Kind, Result, failure},
+    polling::LONGEST_PAUSE,
 };
-
-/// Asked between short waits. Its error ends the wait.
-pub type GoOn<'a> = &'a dyn Fn() -> Result<()>;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const SILENT_WAIT: Duration = Duration::from_secs(1);
@@ -22,27 +19,26 @@ const SILENT_WAIT: Duration = Duration::from_secs(1);
 pub fn retry<T>(
     port: u16,
     limit: Option<Duration>,
-    go_on: GoOn<'_>,
+    check_cancel: CancelCheck<'_>,
     on_delay: impl FnOnce(&Error),
-    mut attempt: impl FnMut(GoOn<'_>) -> Result<T>,
+    mut attempt: impl FnMut(CancelCheck<'_>) -> Result<T>,
 ) -> Result<T> {
     let start = Instant::now();
     let left = || limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
     let on_delay = Cell::new(Some(on_delay));
     let tell = |cause: &Error| {
-        if let Some(on_delay) = (start.elapsed() >= SILENT_WAIT)
-            .then(|| on_delay.take())
-            .flatten()
+        if start.elapsed() >= SILENT_WAIT
+            && let Some(on_delay) = on_delay.take()
         {
             on_delay(cause);
         }
     };
-    let mut cause = try_again!("no reply from port={port}");
+    let mut cause = failure!(Kind::TryAgain, "no reply from port={port}");
     let mut pause = FIRST_PAUSE;
     loop {
         // An attempt that the limit cuts short knows no better than the one before it.
         let within_limit = || {
-            go_on()?;
+            check_cancel()?;
             tell(&cause);
             if left().is_zero() {
                 Err(cause.clone())
@@ -57,10 +53,10 @@ pub fn retry<T>(
         tell(&cause);
         thread::sleep(pause.min(left()));
         pause = (pause * 2).min(LONGEST_PAUSE);
-        go_on()?;
+        check_cancel()?;
         if left().is_zero() {
             return Err(failure!(
-                ETIMEDOUT,
+                Kind::TimedOut,
                 "gave up after connect_timeout={}: {cause}; start the server, check serverip and \
                  port, or raise connect_timeout",
                 humantime::format_duration(limit.unwrap_or_default())

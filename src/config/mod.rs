@@ -1,16 +1,23 @@
 //! Options in, a validated [`Config`] out.
 #![forbid(unsafe_code)]
 
-use std::{ffi::CStr, net::SocketAddr, path::PathBuf, time::Duration};
+pub mod options;
 
+use std::{
+    ffi::{CStr, OsString},
+    net::SocketAddr,
+    path::PathBuf,
+    time::Duration,
+};
+
+use self::options::{OPTIONS, Side, Values, invalid};
 use crate::{
     client::{Method, Persist},
     error::{Result, ensure, failure},
     limits::{MAX_CONNECTIONS, MAX_CQ_MOD},
-    options::{OPTIONS, Side, Values, invalid},
-    pacer::Polling,
+    polling::Polling,
     protocol::Features,
-    transport::{Device, SendQueue},
+    transport::{Device, send_queue::SendQueue},
 };
 
 const DEFAULT_PORT: u32 = 7204;
@@ -62,7 +69,7 @@ pub struct Place {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub enum TransportKind {
     Rdma { host: String },
     Shm,
 }
@@ -96,7 +103,7 @@ pub enum ReportTarget {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub role: Role,
-    pub carrier: Carrier,
+    pub transport: TransportKind,
     /// This clone's own.
     pub port: u16,
     pub polling: Polling,
@@ -114,33 +121,28 @@ impl Config {
     pub fn parse(values: Values<'_>, place: Place) -> Result<Self> {
         values.refuse_garbled()?;
         let classic = place.classic_name;
-        let side =
-            implied("role", values, &SIDES, classic.map(|name| name.side))?.ok_or_else(|| {
-                failure!(
-                    EINVAL,
-                    "role is not set; give role=client or role=server, after ioengine="
-                )
-            })?;
+        let side = implied("role", values, &SIDES, classic.map(|name| name.side))?;
+        let remedy = "give role=client or role=server, after ioengine=";
+        let side = side.ok_or_else(|| failure!(EINVAL, "role is not set; {remedy}"))?;
         // Both are read on either side, so that a mistake in [global] never passes unseen.
         let (client, server) = (parse_client(values, classic)?, parse_server(values)?);
         let role = match side {
             Side::Client => Role::Client(client),
             Side::Server => Role::Server(server),
         };
-        let carrier = parse_carrier(values)?;
+        let transport = parse_transport(values)?;
         ensure!(
-            !(carrier == Carrier::Shm && side == Side::Client && client.method == Method::Apm),
+            !(transport == TransportKind::Shm
+                && side == Side::Client
+                && client.method == Method::Apm),
             EINVAL,
             "method=apm cannot work with transport=shm, which has no card to flush; use \
              method=gpspm or transport=rdma"
         );
 
         // The classic APM server had no completions to spin for.
-        let spins_by_default = classic
-            != Some(ClassicName {
-                side: Side::Server,
-                method: Method::Apm,
-            });
+        let spins_by_default =
+            !classic.is_some_and(|name| (name.side, name.method) == (Side::Server, Method::Apm));
         let spin_time = values.microseconds("spin_time")?.unwrap_or_default();
         let polling = match values
             .switch("busy_wait_polling")?
@@ -156,9 +158,16 @@ impl Config {
 
         let connect_timeout = (side == Side::Client).then_some(CLIENT_CONNECT_TIMEOUT);
         let io_timeout = values.timeout("io_timeout")?.unwrap_or(Some(IO_TIMEOUT));
+        let no_limit = || {
+            invalid(
+                "io_timeout",
+                "none",
+                "a time, as long as you like, such as 1h",
+            )
+        };
         Ok(Self {
             role,
-            carrier,
+            transport,
             port: parse_port(values, place, side == Side::Client && client.shared_port)?,
             polling,
             offers_fast_wire: values.choice("wire", &WIRES)?.unwrap_or(classic.is_none()),
@@ -166,13 +175,7 @@ impl Config {
             connect_timeout: values
                 .timeout("connect_timeout")?
                 .unwrap_or(connect_timeout),
-            io_timeout: io_timeout.ok_or_else(|| {
-                invalid(
-                    "io_timeout",
-                    "none",
-                    "a time, as long as you like, such as 1h",
-                )
-            })?,
+            io_timeout: io_timeout.ok_or_else(no_limit)?,
             announce: values.switch("announce")?,
             report: values
                 .text("report_file")
@@ -243,9 +246,9 @@ fn parse_server(values: Values<'_>) -> Result<ServerConfig> {
     })
 }
 
-fn parse_carrier(values: Values<'_>) -> Result<Carrier> {
+fn parse_transport(values: Values<'_>) -> Result<TransportKind> {
     if values.choice("transport", &[("rdma", false), ("shm", true)])? == Some(true) {
-        return Ok(Carrier::Shm);
+        return Ok(TransportKind::Shm);
     }
     let text = values.text("serverip").ok_or_else(|| {
         failure!(
@@ -269,7 +272,7 @@ fn parse_carrier(values: Values<'_>) -> Result<Carrier> {
             "an IPv4 or IPv6 address or a host name alone, and any port as port=",
         ));
     }
-    Ok(Carrier::Rdma {
+    Ok(TransportKind::Rdma {
         host: host.to_owned(),
     })
 }
@@ -298,15 +301,13 @@ fn report_target(text: &str, place: Place) -> ReportTarget {
     }
     let mut path = PathBuf::from(text);
     if place.has_clones {
-        let extension = path
-            .extension()
-            .map(|extension| format!(".{}", extension.display()));
-        let stem = path.file_stem().unwrap_or_default().display();
-        path.set_file_name(format!(
-            "{stem}.{}{}",
-            place.clone,
-            extension.unwrap_or_default()
-        ));
+        let mut extension = OsString::from(place.clone.to_string());
+        extension.extend(
+            path.extension()
+                .into_iter()
+                .flat_map(|old| [".".as_ref(), old]),
+        );
+        path.set_extension(extension);
     }
     ReportTarget::File(path)
 }
@@ -317,11 +318,7 @@ fn misplaced(values: Values<'_>, side: Side) -> Vec<String> {
         .filter(|spec| spec.only_for.is_some_and(|owner| owner != side));
     let names = others.filter_map(|spec| spec.name.to_str().ok());
     let set = names.filter(|name| values.text(name).is_some());
-    set.map(|name| {
-        format!(
-            "{name} does nothing on a {}; it belongs to the other end",
-            word(&SIDES, side)
-        )
-    })
-    .collect()
+    let side = word(&SIDES, side);
+    set.map(|name| format!("{name} does nothing on a {side}; it belongs to the other end"))
+        .collect()
 }

@@ -1,0 +1,156 @@
+//! The server's connections: which client gets which slice, and how each one ends.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{session::Session, settings::Settings};
+use crate::{
+    counters::Counters,
+    error::{Error, Kind},
+    protocol::{Greeting, Hello, Wire},
+    transport::{ConnectionId, Listener},
+};
+
+pub struct Connections<L> {
+    pub listener: L,
+    pub settings: Settings,
+    pub sessions: Vec<Option<Session>>,
+    /// The slices that a client has, or may have written to.
+    pub given_out: Vec<bool>,
+    pub withdrawals: u64,
+    /// Why clients failed, until the caller has asked.
+    pub failures: VecDeque<Error>,
+    pub counters: Counters,
+    /// Why the listener could not take a client, if it has taken none since.
+    last_obstacle: Option<Error>,
+}
+
+impl<L: Listener> Connections<L> {
+    pub fn new(listener: L, settings: Settings) -> Self {
+        Self {
+            listener,
+            settings,
+            sessions: (0..settings.connections).map(|_| None).collect(),
+            given_out: vec![false; settings.connections.into()],
+            withdrawals: 0,
+            failures: VecDeque::new(),
+            counters: Counters::default(),
+            last_obstacle: None,
+        }
+    }
+
+    pub fn accept_or_reject(&mut self, now: Duration) {
+        let settings = self.settings;
+        let Some(id) = self.free_slice() else {
+            log::warn!(
+                "turned a client away: all {} connections are given out",
+                settings.connections
+            );
+            self.counters.refused_clients += 1;
+            let greeting = Greeting::encode_full(settings.connections);
+            return self.listener.reject(&greeting);
+        };
+        self.close(id);
+
+        let mut session = None;
+        let accepted = self.listener.accept(id, |hello, region| {
+            let offered = Hello::decode(hello).map(|hello| hello.features);
+            let agreed = offered
+                .zip(settings.features)
+                .map(|(theirs, ours)| theirs & ours);
+            let greeting = Greeting {
+                slots: settings.credits(),
+                direct_write_to_pmem: settings.direct_write_to_pmem,
+                region,
+                backing: settings.backing,
+                agreed,
+            }
+            .long_if_needed();
+            let said_hello = offered.is_some();
+            session = Some(Session::new(id, &settings, &greeting, said_hello, now));
+            greeting.encode()
+        });
+        match (accepted, session) {
+            (Ok(true), Some(session)) => {
+                let wire = session.wire();
+                log::info!("client {id} connected, with the {} wire", wire.name());
+                self.give_out(id);
+                match wire {
+                    Wire::Fast => self.counters.fast_clients += 1,
+                    Wire::Classic => self.counters.classic_clients += 1,
+                }
+                self.sessions[id] = Some(session);
+            }
+            (Ok(_), _) => {}
+            (Err(cause), _) if cause.kind == Kind::NeverStarted => self.could_not_accept(cause),
+            (Err(cause), _) => {
+                self.give_out(id);
+                self.report(id, cause);
+            }
+        }
+    }
+
+    fn give_out(&mut self, id: ConnectionId) {
+        self.given_out[id] = true;
+        self.counters.clients += 1;
+        self.last_obstacle = None;
+    }
+
+    /// A server for one client fails. Any other may have room later, and as the client keeps
+    /// trying meanwhile, it tells of each obstacle only once.
+    pub fn could_not_accept(&mut self, cause: Error) {
+        if self.given_out == [false] && !self.settings.keep_serving {
+            self.give_out(0);
+            self.report(0, cause.of_kind(Kind::Failed));
+        } else if self.last_obstacle.replace(cause.clone()).as_ref() != Some(&cause) {
+            self.counters.refused_clients += 1;
+            self.failures.push_back(cause);
+        }
+    }
+
+    /// Without `keep_serving` a slice that a client may have written to is never given out again, so
+    /// no client overwrites another's data.
+    fn free_slice(&self) -> Option<ConnectionId> {
+        let mut slices = self.sessions.iter().zip(&self.given_out);
+        slices.position(
+            |(session, &is_given_out)| match self.settings.keep_serving {
+                true => !session.as_ref().is_some_and(Session::is_serving),
+                false => !is_given_out || session.as_ref().is_some_and(Session::has_withdrawn),
+            },
+        )
+    }
+
+    /// Probes quiet clients, and closes the connections of those that have gone.
+    pub fn check_liveness(&mut self, now: Duration) {
+        for id in 0..self.sessions.len() {
+            let Some(session) = &mut self.sessions[id] else {
+                continue;
+            };
+            session.watch(&mut self.listener, self.settings.io_timeout, now);
+            if session.is_over() {
+                self.close(id);
+            }
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId) {
+        let Some(session) = self.sessions[id].take() else {
+            return;
+        };
+        self.listener.disconnect(id);
+        self.given_out[id] = !session.has_withdrawn();
+        self.withdrawals += u64::from(session.has_withdrawn());
+        session.add_to(&mut self.counters);
+        match session.into_failure() {
+            Some(cause) => self.report(id, cause),
+            None => log::info!("client {id} left"),
+        }
+    }
+
+    fn report(&mut self, id: ConnectionId, cause: Error) {
+        self.counters.failed_clients += 1;
+        self.failures.push_back(match self.settings.connections {
+            1 => cause,
+            _ => cause.within(format_args!("slice {id}")),
+        });
+    }
+}

@@ -1,0 +1,185 @@
+//! A transport, a storage and a clock that the test works by hand, and that record what an end does.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::Rc,
+    time::Duration,
+};
+
+use fiorpma::{
+    error::Result,
+    polling::Clock,
+    protocol::{Range, Region},
+    server::{self, Server},
+    transport::{
+        ConnectionId, Event, Listener, Transport, Work,
+        poll_set::{PollSet, Waitable},
+    },
+    workspace::Storage,
+};
+
+use super::{settings::SLICE, turn::Turn};
+
+/// An [`Event`] that owns its bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    Message(Vec<u8>),
+    Immediate { value: u32, length: u32 },
+    Finished(u64),
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Act {
+    Greeted(ConnectionId, Vec<u8>),
+    Heard(ConnectionId, Input),
+    Sent(ConnectionId, Vec<u8>),
+    Wrote(Range, Option<u32>),
+    Read(Range),
+    Flushed(Range),
+    Fenced,
+    Disconnected(ConnectionId),
+}
+
+#[derive(Default)]
+pub struct State {
+    inputs: RefCell<VecDeque<(ConnectionId, Input)>>,
+    pending: RefCell<Option<Vec<u8>>>,
+    acts: RefCell<Vec<Act>>,
+    /// Of signalled work, in order.
+    tickets: RefCell<Vec<(ConnectionId, u64)>>,
+    now: Cell<Duration>,
+}
+
+#[derive(Clone, Default)]
+pub struct Mock(Rc<State>);
+
+pub type MockServer = Server<Mock, Mock>;
+
+impl Mock {
+    /// A server that has accepted a client for each of `hellos`.
+    pub fn server(&self, settings: server::Settings, hellos: &[Vec<u8>]) -> MockServer {
+        let mut server = Server::new(self.clone(), self.clone(), settings);
+        for hello in hellos {
+            self.0.pending.replace(Some(hello.clone()));
+            server.turn(self).unwrap();
+        }
+        server
+    }
+
+    /// The next poll hands this over.
+    pub fn inject(&self, id: ConnectionId, event: Input) {
+        self.0.inputs.borrow_mut().push_back((id, event));
+    }
+
+    /// Completes all signalled work, and returns its tickets.
+    pub fn finish_work(&self) -> Vec<u64> {
+        let tickets = self.0.tickets.take();
+        for &(id, ticket) in &tickets {
+            self.inject(id, Input::Finished(ticket));
+        }
+        tickets.into_iter().map(|(_, ticket)| ticket).collect()
+    }
+
+    pub fn pass(&self, time: Duration) {
+        self.0.now.update(|now| now + time);
+    }
+
+    /// What has happened since the last call.
+    pub fn acts(&self) -> Vec<Act> {
+        self.0.acts.take()
+    }
+
+    fn record(&self, act: Act) {
+        self.0.acts.borrow_mut().push(act);
+    }
+}
+
+impl Waitable for Mock {
+    fn arm(&mut self, _: &mut PollSet, sleep: Duration) -> bool {
+        self.pass(sleep);
+        false
+    }
+
+    fn take_events(&mut self, _: &PollSet, _: Duration) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Transport for Mock {
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        match work {
+            Work::Send(bytes) => self.record(Act::Sent(id, bytes.to_vec())),
+            Work::Write {
+                range, immediate, ..
+            } => self.record(Act::Wrote(range, immediate)),
+            Work::Read { range, .. } | Work::ReadBack(range) => self.record(Act::Read(range)),
+            Work::Probe => {}
+        }
+        let signalled = ticket.map(|ticket| (id, ticket));
+        self.0.tickets.borrow_mut().extend(signalled);
+        Ok(())
+    }
+
+    fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        let inputs = self.0.inputs.take();
+        for (id, event) in &inputs {
+            self.record(Act::Heard(*id, event.clone()));
+            let event = match *event {
+                Input::Message(ref bytes) => Event::Message(bytes),
+                Input::Immediate { value, length } => Event::Immediate { value, length },
+                Input::Finished(ticket) => Event::Finished(ticket),
+                Input::Ended => Event::Ended(None),
+            };
+            on_event(*id, event);
+        }
+        Ok(inputs.len())
+    }
+
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.record(Act::Disconnected(id));
+    }
+}
+
+impl Listener for Mock {
+    fn has_request(&self) -> bool {
+        self.0.pending.borrow().is_some()
+    }
+
+    fn accept(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool> {
+        let region = Region {
+            length: SLICE,
+            ..Region::default()
+        };
+        let hello = self.0.pending.take().expect("a client asks to connect");
+        self.record(Act::Greeted(id, greet(&hello, region)));
+        Ok(true)
+    }
+
+    fn reject(&mut self, _: &[u8]) {
+        self.0.pending.take();
+    }
+}
+
+impl Storage for Mock {
+    fn flush(&mut self, range: Range) -> Result<()> {
+        self.record(Act::Flushed(range));
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        self.record(Act::Fenced);
+        Ok(())
+    }
+}
+
+impl Clock for Mock {
+    fn now(&self) -> Duration {
+        self.0.now.get()
+    }
+}

@@ -1,0 +1,107 @@
+//! One thread waits for two `shm` connections in one poll.
+
+use std::{
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use fiorpma::{
+    client::{self, Action, Client, Persist},
+    polling::{Clock, Polling, Wait},
+    transport::{poll_set::PollSet, shm::ShmLink},
+};
+
+use crate::{
+    allocation::RealClock,
+    hostile::{
+        mock::Mock,
+        settings::{self, OFFERS, range},
+        shm,
+        turn::Turn,
+    },
+};
+
+/// A blocking client with one write in flight. Its server answers when it is told to.
+fn client_of_a_held_server<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    clock: &Mock,
+) -> (Client<ShmLink>, mpsc::Sender<()>) {
+    let ((tell_port, port), (release, released)) = (mpsc::channel(), mpsc::channel());
+    scope.spawn(move || {
+        let (port, mut server) = shm::server(settings::server(1), |workspace| workspace);
+        let clock = RealClock(Instant::now());
+        tell_port.send(port).unwrap();
+        while !server.has_clients() {
+            server.turn(&clock).unwrap();
+        }
+        // The client stays connected until the test drops the sender.
+        for () in released {
+            server.turn(&clock).unwrap();
+        }
+    });
+    let hello = settings::hello(OFFERS[2]);
+    let (mut link, greeting) =
+        ShmLink::connect(port.recv().unwrap(), &hello, true, &|| Ok(())).unwrap();
+    shm::register(&mut link, 8);
+    let settings = client::Settings {
+        polling: Polling::BLOCK_AT_ONCE,
+        ..settings::client(Persist::Write)
+    };
+    let mut client = Client::new(link, settings, greeting);
+    let (buffer, range) = (0, range(0, 8));
+    client.queue(0, Action::Write { buffer, range }).unwrap();
+    _ = client.commit(clock.now()).unwrap();
+    (client, release)
+}
+
+fn step_all(clients: &mut [Client<ShmLink>], clock: &Mock) -> Wait {
+    clients
+        .iter_mut()
+        .map(|it| it.step(clock).unwrap())
+        .min()
+        .unwrap()
+}
+
+#[test]
+fn either_of_two_servers_ends_one_sleep() {
+    for first in 0..2 {
+        thread::scope(|scope| {
+            let (clock, mut set) = (Mock::default(), PollSet::new(2));
+            let (mut clients, releases): (Vec<_>, Vec<_>) = (0..2)
+                .map(|_| client_of_a_held_server(scope, &clock))
+                .unzip();
+            assert!(matches!(step_all(&mut clients, &clock), Wait::Sleep(_)));
+
+            releases[first].send(()).unwrap();
+            while clients[first].done() == 0 {
+                let wait = step_all(&mut clients, &clock);
+                set.wait(&mut clients, wait).unwrap();
+            }
+            assert_eq!(clients[1 - first].done(), 0);
+
+            // Only the poll can find a closed socket, so this shows that it watches each connection.
+            let (closed, other) = (first, 1 - first);
+            let mut releases = Vec::from_iter(releases.into_iter().map(Some));
+            releases[closed] = None;
+            let deadline = Instant::now() + Duration::from_secs(60);
+            while let Ok(wait) = clients[closed].step(&clock) {
+                assert!(Instant::now() < deadline, "the poll missed a connection");
+                let wait = wait.min(clients[other].step(&clock).unwrap());
+                set.wait(&mut clients, wait).unwrap();
+            }
+        });
+    }
+}
+
+#[test]
+fn a_connection_that_a_busy_one_keeps_awake_still_gets_its_event_checks() {
+    thread::scope(|scope| {
+        let clock = Mock::default();
+        let (mut client, _release) = client_of_a_held_server(scope, &clock);
+        assert!(matches!(client.step(&clock), Ok(Wait::Sleep(_))));
+        clock.pass(Duration::from_secs(1));
+        assert_eq!(client.step(&clock), Ok(Wait::CheckEvents));
+        assert_eq!(client.counters().sleeps, 0);
+    });
+}
