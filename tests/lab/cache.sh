@@ -31,5 +31,16 @@ private_apt() {
     -o APT::Sandbox::User="$(id -un)" -o Acquire::Retries=3 -o Acquire::Languages=none "${@:2}"
 }
 
+# suite_apt SUITE PROGRAM ARGUMENT...: private_apt for another Debian, from this one's mirror and with nothing installed.
+suite_apt() {
+  local mirror
+  # shellcheck disable=SC2016 # apt expands it
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | awk 'NR == 1')
+  [[ $mirror ]] || { echo "The lab needs Debian 12, and apt's sources have no 'bookworm'"; exit 2; }
+  # A mirror's copy of testing may be older than its week of validity. Its signature is still checked.
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no] $mirror $1 main" > "$built/sources.list"
+  private_apt "$2" -o Dir::Etc::sourcelist="$built/sources.list" -o Dir::Etc::sourceparts=- -o Dir::State::status=/dev/null "${@:3}"
+}
+
 # need GROUP...: install what is missing from these groups of tests/lab/packages.
 need() { "$lab/install-packages" "$@"; }
