@@ -115,7 +115,7 @@ impl<T: Transport> Client<T> {
             Event::Finished(ticket) => {
                 self.send_queue.finish(ticket)?;
                 self.ledger.transfers_finished(ticket);
-                if self.settings.method == Method::Apm {
+                if self.settings.method != Method::Gpspm {
                     self.ledger.requests_answered(ticket);
                 }
                 Ok(())
@@ -124,7 +124,7 @@ impl<T: Transport> Client<T> {
                 Answer::Failure(reason) => {
                     Err(failure!(Kind::ServerFailed, "the server failed: {reason}"))
                 }
-                _ if self.settings.method == Method::Apm => {
+                _ if self.settings.method != Method::Gpspm => {
                     Err(from_server(ledger::unasked_answer()))
                 }
                 Answer::Persisted { context, bytes } => {

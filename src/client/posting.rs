@@ -131,11 +131,15 @@ impl<T: Transport> Client<T> {
                     .post(&mut self.transport, Work::Send(request), false)?;
                 number
             }
-            Method::Apm => {
+            method @ (Method::Apm | Method::Flush) => {
                 let range = ranges.next().expect("a write that is due has a range");
                 drop(ranges);
-                self.send_queue
-                    .post(&mut self.transport, Work::ReadBack(range), true)?
+                let persistent = self.server.backing.persistent;
+                let work = match method {
+                    Method::Flush => Work::Flush { range, persistent },
+                    _ => Work::ReadBack(range),
+                };
+                self.send_queue.post(&mut self.transport, work, true)?
             }
         };
         self.request_sent(mark, count);

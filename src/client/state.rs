@@ -78,7 +78,7 @@ impl<T> Client<T> {
                 most_requests.min(server.slots.into()),
                 server.features().wire().ranges_per_request(),
             ),
-            Method::Apm => (most_requests, 1),
+            Method::Apm | Method::Flush => (most_requests, 1),
         };
         let most_ranges = match settings.persist {
             Persist::Fsync => MAX_UNSYNCED_RANGES,

@@ -253,14 +253,14 @@ impl<L: Listener> Engine for ServerJob<L> {
         } = self.options;
         let slots = self.workload.slots;
         let is_software_rdma = endpoint.device.software && endpoint.device.name.is_some();
-        let settings = Settings {
+        let mut settings = Settings {
             workspace_size: window.length,
             backing: workspace.memory().backing.or_behind(is_software_rdma),
             direct_write_to_pmem,
             slots,
             connections,
             keep_serving,
-            features: self.config.offer(&endpoint.device),
+            features: None,
             cq_mod: self.config.cq_mod_at((slots / connections).into()),
             polling: self.config.polling,
             io_timeout: self.config.io_timeout,
@@ -272,9 +272,11 @@ impl<L: Listener> Engine for ServerJob<L> {
             window.length
         );
         let listener = (endpoint.listen)(job, workspace.memory(), &settings)?;
+        let device = listener.device();
+        settings.features = self.config.offer(&device);
 
         let conditions = Conditions {
-            device: endpoint.device,
+            device,
             backing: settings.backing,
             direct_write_to_pmem,
             workspace: window,

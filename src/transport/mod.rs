@@ -33,6 +33,12 @@ pub enum Work<'a> {
     },
     /// APM's small RDMA READ, which pushes the earlier writes to this range out of the peer's card.
     ReadBack(Range),
+    /// The RDMA FLUSH of the earlier writes to this range: of the persistent type, or else of the
+    /// global one, which only makes them visible.
+    Flush {
+        range: Range,
+        persistent: bool,
+    },
     /// The bytes are copied.
     Send(&'a [u8]),
     /// Finishes only if the link to the peer works. The peer's software sees nothing.
@@ -53,6 +59,15 @@ pub enum Event<'a> {
     Ended(Option<Error>),
 }
 
+/// The tail of the gathered work that the device did not take.
+#[derive(Debug)]
+pub struct Refused {
+    pub work_requests: u64,
+    /// How many of them had a ticket.
+    pub signalled: u64,
+    pub cause: Error,
+}
+
 /// No call sleeps: see [`poll_set`].
 pub trait Transport: Waitable {
     /// Gathers work behind all earlier work on that connection. Work with a ticket is signalled.
@@ -62,7 +77,7 @@ pub trait Transport: Waitable {
     /// Hands the device all that was posted on that connection, none of which need start sooner.
     /// A transport that starts each work request as it is posted has nothing left to do.
     #[inline]
-    fn submit(&mut self, _id: ConnectionId) -> Result<()> {
+    fn submit(&mut self, _id: ConnectionId) -> std::result::Result<(), Refused> {
         Ok(())
     }
 
@@ -80,6 +95,8 @@ pub trait Transport: Waitable {
 /// The server's side of a transport. If it cannot set up a connection, `take_events` or
 /// `accept` fails with [`Kind::NeverStarted`], and the listener is as good as before.
 pub trait Listener: Transport {
+    fn device(&self) -> Device;
+
     /// Whether the last wait found a client that asks to connect.
     fn has_request(&self) -> bool;
 
@@ -119,6 +136,9 @@ pub struct Device {
     pub mtu: Option<u32>,
     pub numa_node: Option<u32>,
     pub has_immediates: bool,
+    /// On a client, its queue pair can post FLUSH. On a server, its workspace takes the FLUSH that
+    /// its persistence calls for, which is known only once it listens.
+    pub has_flush: bool,
     pub longest_transfer: Option<u64>,
 }
 

@@ -76,13 +76,20 @@ impl SendQueue {
         Ok(ticket)
     }
 
-    /// Hands the device what was posted since the last call, if anything was.
+    /// Hands the device what was posted since the last call, if anything was. What the device
+    /// refuses no longer counts as posted, and the connection is then of no further use.
     #[inline]
     pub fn submit(&mut self, transport: &mut impl Transport) -> Result<()> {
         if std::mem::replace(&mut self.submitted, self.posted) == self.posted {
             return Ok(());
         }
-        transport.submit(self.id)
+        transport.submit(self.id).map_err(|refused| {
+            self.posted -= refused.work_requests;
+            self.submitted = self.posted;
+            self.last_signalled = self.last_signalled.min(self.posted);
+            self.signals -= refused.signalled;
+            refused.cause
+        })
     }
 
     pub fn finish(&mut self, ticket: u64) -> Result<()> {

@@ -9,6 +9,8 @@ use crate::verdict::{Caveat, Verdict};
 pub enum Method {
     Gpspm,
     Apm,
+    /// The RDMA FLUSH operation.
+    Flush,
 }
 
 /// How the server reaches a workspace.

@@ -116,7 +116,9 @@ impl Transport for RpmaLink {
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let connection = self.connections.get(id)?;
         let (local, buffer, range) = match work {
-            Work::Send(_) | Work::Probe => return connection.post(work, ticket),
+            Work::Send(_) | Work::Probe | Work::Flush { .. } => {
+                return connection.post(work, ticket);
+            }
             Work::Write { buffer, range, .. } | Work::Read { buffer, range } => {
                 let (registration, buffers) = self
                     .buffers

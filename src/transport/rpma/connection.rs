@@ -248,7 +248,9 @@ impl Connection {
             Work::Probe => unsafe {
                 sys::rpma_write(raw, ptr::null_mut(), 0, ptr::null(), 0, 0, flags, context)
             },
-            Work::Write { .. } | Work::Read { .. } | Work::ReadBack(_) => sys::RPMA_E_NOSUPP,
+            Work::Write { .. } | Work::Read { .. } | Work::ReadBack(_) | Work::Flush { .. } => {
+                sys::RPMA_E_NOSUPP
+            }
         };
         api::check(status, "cannot post a work request")
     }

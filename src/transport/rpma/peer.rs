@@ -77,6 +77,7 @@ impl Peer {
                 .then(|| 128 << port.active_mtu),
             numa_node: facts.numa_node,
             has_immediates: transport == sys::IBV_TRANSPORT_IB,
+            has_flush: false,
             longest_transfer: Some(port.max_msg_sz.into()).filter(|&bytes| bytes > 0),
             name: Some(name),
         };

@@ -297,6 +297,10 @@ impl Transport for RpmaListener {
 }
 
 impl Listener for RpmaListener {
+    fn device(&self) -> Device {
+        self.peer.device.clone()
+    }
+
     fn has_request(&self) -> bool {
         self.has_request
     }

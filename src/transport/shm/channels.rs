@@ -48,7 +48,9 @@ impl Channels {
                 ..
             } => channel.send_immediate(value, range.length as u32)?,
             Work::Write { .. } | Work::Read { .. } | Work::Probe => {}
-            Work::ReadBack(_) => return Err(failure!(EOPNOTSUPP, "shm has no card to flush")),
+            Work::ReadBack(_) | Work::Flush { .. } => {
+                return Err(failure!(EOPNOTSUPP, "shm has no card to flush"));
+            }
         }
         channel.finished = ticket.or(channel.finished);
         Ok(())

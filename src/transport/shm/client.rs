@@ -215,7 +215,7 @@ impl Transport for ShmLink {
                 // SAFETY: as for a write.
                 unsafe { remote.copy_to_nonoverlapping(local, range.length as usize) };
             }
-            Work::ReadBack(_) | Work::Send(_) | Work::Probe => {}
+            Work::ReadBack(_) | Work::Flush { .. } | Work::Send(_) | Work::Probe => {}
         }
         self.channels.post(id, work, ticket)
     }

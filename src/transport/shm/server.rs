@@ -12,7 +12,7 @@ use rustix::{event::EventfdFlags, io::Errno};
 
 use super::{
     channel::{Channel, End, Parts, rings_size},
-    channels::Channels,
+    channels::{self, Channels},
     handshake::{ConnectRequest, Offer, ring_slots_for},
     socket,
 };
@@ -21,7 +21,7 @@ use crate::{
     polling::LONGEST_PAUSE,
     protocol::{Range, Region},
     transport::{
-        ConnectionId, Event, Listener, Queues, Transport, Work,
+        ConnectionId, Device, Event, Listener, Queues, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
     workspace::{Mapping, Memory},
@@ -215,6 +215,10 @@ impl Transport for ShmListener {
 }
 
 impl Listener for ShmListener {
+    fn device(&self) -> Device {
+        channels::device()
+    }
+
     fn has_request(&self) -> bool {
         self.pending.is_some()
     }

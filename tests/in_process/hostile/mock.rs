@@ -13,7 +13,7 @@ use fiorpma::{
     protocol::{Range, Region},
     server::{self, Server},
     transport::{
-        ConnectionId, Event, Listener, Transport, Work,
+        ConnectionId, Device, Event, Listener, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
     workspace::Storage,
@@ -115,6 +115,7 @@ impl Transport for Mock {
                 range, immediate, ..
             } => self.record(Act::Wrote(range, immediate)),
             Work::Read { range, .. } | Work::ReadBack(range) => self.record(Act::Read(range)),
+            Work::Flush { .. } => unreachable!("no client of this mock has method=flush"),
             Work::Probe => {}
         }
         let signalled = ticket.map(|ticket| (id, ticket));
@@ -143,6 +144,10 @@ impl Transport for Mock {
 }
 
 impl Listener for Mock {
+    fn device(&self) -> Device {
+        Device::default()
+    }
+
     fn has_request(&self) -> bool {
         self.0.pending.borrow().is_some()
     }

@@ -10,7 +10,7 @@ use fiorpma::{
         Wire,
     },
     transport::{
-        ConnectionId, Event, Listener, Transport, Work,
+        ConnectionId, Device, Event, Listener, Refused, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
     workspace::Storage,
@@ -148,6 +148,7 @@ impl World {
                 assert!(!cells(range).is_empty() && self.plan.server.direct_write_to_pmem);
                 Operation::ReadBack
             }
+            Work::Flush { .. } => unreachable!("no plan has method=flush"),
             Work::Send(bytes) => {
                 let longest = [MAX_REQUEST, MAX_ANSWER][end];
                 assert!(bytes.len() <= longest, "a message outgrew its receive");
@@ -317,7 +318,7 @@ impl Transport for Host<'_> {
         Ok(())
     }
 
-    fn submit(&mut self, slice: ConnectionId) -> Result<()> {
+    fn submit(&mut self, slice: ConnectionId) -> std::result::Result<(), Refused> {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
         if world.enter(who)
             && let Some(job) = world.job_at(who, slice)
@@ -382,6 +383,10 @@ impl Transport for Host<'_> {
 }
 
 impl Listener for Host<'_> {
+    fn device(&self) -> Device {
+        Device::default()
+    }
+
     fn has_request(&self) -> bool {
         self.world.borrow().request_was_seen
     }
