@@ -14,3 +14,6 @@ pub const MAX_CQ_MOD: u32 = 4096;
 
 /// With `persist=fsync`, this many separate ranges are flushed without waiting for a sync.
 pub const MAX_UNSYNCED_RANGES: usize = 4096;
+
+/// No card takes more inline.
+pub const MAX_INLINE_SIZE: u32 = 4096;

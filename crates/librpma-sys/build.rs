@@ -1,23 +1,28 @@
 use std::{env, error::Error, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    cc::Build::new().file("src/log.c").compile("rpma_log");
-    let library = pkg_config::Config::new()
+    let mut log = cc::Build::new();
+    let mut installed = pkg_config::Config::new();
+    if let Ok(library) = installed
         .atleast_version("1.2")
+        .cargo_metadata(false)
         .probe("librpma")
-        .map_err(|cause| format!("install librpma-dev 1.2 or later: {cause}"))?;
-    println!("cargo::rustc-link-lib=ibverbs");
-    println!("cargo::rustc-env=LIBRPMA_VERSION={}", library.version);
-    println!("cargo::rerun-if-changed=src/log.c");
+    {
+        println!("cargo::rustc-env=LIBRPMA_VERSION={}", library.version);
+        log.includes(library.include_paths)
+            .define("COMPARE_WITH_HEADER", None);
+    }
+    log.file("src/log.c")
+        .flag("-Wno-unused-const-variable")
+        .compile("rpma_log");
+    println!("cargo::rerun-if-changed=src");
 
-    let includes = library.include_paths.iter();
     bindgen::builder()
-        .header_contents("bindings.h", "#include <librpma.h>")
-        .clang_args(includes.map(|path| format!("-I{}", path.display())))
+        .header("src/declarations.h")
         .allowlist_item("rpma_.*|RPMA_.*")
-        .allowlist_function("ibv_(query_device|query_port|wc_status_str)")
-        .allowlist_type("ibv_(port_attr|wc_flags)|ib_uverbs_advise_mr_(advice|flag)")
-        .prepend_enum_name(false)
+        .dynamic_library_name("Librpma")
+        .dynamic_link_require_all(true)
+        .wrap_unsafe_ops(true)
         .generate_comments(false)
         .derive_default(true)
         .generate()?

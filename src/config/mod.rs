@@ -2,15 +2,18 @@
 #![forbid(unsafe_code)]
 
 pub mod options;
+pub mod rdma;
 
 use std::{
     ffi::{CStr, OsString},
-    net::SocketAddr,
     path::PathBuf,
     time::Duration,
 };
 
-use self::options::{OPTIONS, Side, Values, invalid};
+use self::{
+    options::{OPTIONS, Side, Values, invalid},
+    rdma::RdmaConfig,
+};
 use crate::{
     client::{Method, Persist},
     error::{Result, ensure, failure},
@@ -104,6 +107,7 @@ pub enum ReportTarget {
 pub struct Config {
     pub role: Role,
     pub transport: TransportKind,
+    pub rdma: RdmaConfig,
     /// This clone's own.
     pub port: u16,
     pub polling: Polling,
@@ -156,6 +160,18 @@ impl Config {
             notes.push("spin_time does nothing without busy_wait_polling=0".to_owned());
         }
 
+        let is_client = side == Side::Client;
+        let uses_flush = is_client && client.method == Method::Flush;
+        let mut rdma = RdmaConfig::parse(values, classic.is_some(), is_client, uses_flush)?;
+        if transport == TransportKind::Shm {
+            rdma = RdmaConfig::default();
+            let set = rdma::NAMES
+                .into_iter()
+                .filter(|name| values.text(name).is_some());
+            notes.extend(set.map(|name| format!("{name} does nothing with transport=shm")));
+        }
+        check_ordering(&rdma, role)?;
+
         let connect_timeout = (side == Side::Client).then_some(CLIENT_CONNECT_TIMEOUT);
         let io_timeout = values.timeout("io_timeout")?.unwrap_or(Some(IO_TIMEOUT));
         let no_limit = || {
@@ -168,6 +184,7 @@ impl Config {
         Ok(Self {
             role,
             transport,
+            rdma,
             port: parse_port(values, place, side == Side::Client && client.shared_port)?,
             polling,
             offers_fast_wire: values.choice("wire", &WIRES)?.unwrap_or(classic.is_none()),
@@ -200,6 +217,22 @@ impl Config {
             Role::Server(_) => Side::Server,
         }
     }
+}
+
+/// APM's read proves that the writes ahead of it have arrived only if PCIe keeps them in order.
+fn check_ordering(rdma: &RdmaConfig, role: Role) -> Result<()> {
+    let option = match role {
+        Role::Client(client) if client.method == Method::Apm => "method=apm",
+        Role::Server(server) if server.direct_write_to_pmem => "direct_write_to_pmem=1",
+        _ => return Ok(()),
+    };
+    ensure!(
+        !rdma.tuning.relaxed_ordering,
+        EINVAL,
+        "relaxed_ordering=1 cannot work with {option}: APM's persistence rests on the order that \
+         it relaxes; drop one of the two"
+    );
+    Ok(())
 }
 
 /// An option that a classic engine name may have settled already.
@@ -250,31 +283,14 @@ fn parse_transport(values: Values<'_>) -> Result<TransportKind> {
     if values.choice("transport", &[("rdma", false), ("shm", true)])? == Some(true) {
         return Ok(TransportKind::Shm);
     }
-    let text = values.text("serverip").ok_or_else(|| {
+    let host = rdma::host(values, "serverip")?.ok_or_else(|| {
         failure!(
             EINVAL,
             "serverip is not set, and transport=rdma needs it; give the address of the server's \
              RDMA interface on both ends, or set transport=shm to run on one host without RDMA"
         )
     })?;
-    let bracketed = text
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'));
-    let host = bracketed.unwrap_or(&text).trim();
-    let has_port = host.parse::<SocketAddr>().is_ok() || host.matches(':').count() == 1;
-    let is_plain = host
-        .chars()
-        .all(|letter| letter.is_alphanumeric() || ".:-_%".contains(letter));
-    if host.is_empty() || has_port || !is_plain {
-        return Err(invalid(
-            "serverip",
-            &text,
-            "an IPv4 or IPv6 address or a host name alone, and any port as port=",
-        ));
-    }
-    Ok(TransportKind::Rdma {
-        host: host.to_owned(),
-    })
+    Ok(TransportKind::Rdma { host })
 }
 
 fn parse_port(values: Values<'_>, place: Place, shared: bool) -> Result<u16> {

@@ -10,7 +10,7 @@ use super::{
     workload::ClientWorkload,
 };
 use crate::{
-    client::{Action, Client, Settings},
+    client::{Action, Client, Method, Persist, Settings},
     config::Config,
     counters::Counters,
     error::{Error, Result, ensure, failure},
@@ -202,6 +202,20 @@ impl<L: Link> Engine for ClientJob<L> {
             let note = format!(
                 "iodepth={depth} is above the {slots} request slots that the server gives this \
                  client, so requests wait for a slot; raise iodepth on the server"
+            );
+            console::note(job, note);
+        }
+        let Settings {
+            method, persist, ..
+        } = self.settings;
+        let flushes = self.workload.writes && method != Method::Gpspm && persist != Persist::Never;
+        let limit = self.conditions.device.reads_in_flight;
+        if let Some(limit) =
+            limit.filter(|&limit| depth > limit && (self.workload.reads || flushes))
+        {
+            let note = format!(
+                "iodepth={depth} is above the {limit} reads and flushes that the cards allow in \
+                 flight, so on the wire those run at a depth of {limit}"
             );
             console::note(job, note);
         }

@@ -1,6 +1,7 @@
 //! Builds a job's end on its transport. No other file of this module names one.
 
 use fio_abi::Job;
+use record::{Method, RdmaApi};
 
 use super::{
     client::ClientJob,
@@ -18,21 +19,31 @@ use crate::{
     retry,
     transport::{
         Device, Link,
-        rpma::{RpmaAddress, RpmaLink, RpmaListener},
+        rdma::{Backend, Librpma, RdmaAddress, RdmaLink, RdmaListener, Route, Verbs},
         shm::{self, ShmLink, ShmListener},
     },
     workspace::Sharing,
 };
 
 pub fn end(job: &Job, config: &Config) -> Result<Box<dyn End>> {
+    // The classic engines ran on librpma, so their figures compare best with that.
+    let classic = || Librpma::is_installed().then_some(RdmaApi::Librpma);
+    let is_rdma = config.transport != TransportKind::Shm;
+    match config.rdma.api.or_else(|| is_rdma.then(classic)?) {
+        Some(RdmaApi::Librpma) => end_on::<Librpma>(job, config),
+        _ => end_on::<Verbs>(job, config),
+    }
+}
+
+fn end_on<B: Backend>(job: &Job, config: &Config) -> Result<Box<dyn End>> {
     match config.role {
-        Role::Client(options) => client(job, config, options),
-        Role::Server(options) => server(job, config, options),
+        Role::Client(options) => client::<B>(job, config, options),
+        Role::Server(options) => server::<B>(job, config, options),
     }
 }
 
 /// Connects now, because fio needs the workspace's size before it plans any I/O.
-fn client(job: &Job, config: &Config, options: ClientConfig) -> Result<Box<dyn End>> {
+fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_client(job, options.persist)?;
     let settings = Settings {
         depth: workload.depth,
@@ -49,7 +60,15 @@ fn client(job: &Job, config: &Config, options: ClientConfig) -> Result<Box<dyn E
     let (port, sleeps) = (config.port, config.polling.sleeps());
     match &config.transport {
         TransportKind::Rdma { host } => connect(job, config, workload, settings, |check_cancel| {
-            RpmaLink::connect(host, port, settings.queues(), hello, check_cancel)
+            let route = Route {
+                host,
+                port,
+                source: config.rdma.source.as_deref(),
+                tuning: config.rdma.tuning,
+                queues: settings.queues(),
+                needs_flush: options.method == Method::Flush,
+            };
+            RdmaLink::<B>::connect(route, hello, check_cancel)
         }),
         TransportKind::Shm => connect(job, config, workload, settings, |check_cancel| {
             ShmLink::connect(port, &hello(&shm::device()), sleeps, check_cancel)
@@ -80,18 +99,19 @@ fn connect<L: Link + 'static>(
 }
 
 /// Listens only later, when fio has picked the workspace.
-fn server(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
+fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_server(job, options.connections)?;
     let port = config.port;
     Ok(match &config.transport {
         TransportKind::Rdma { host } => {
-            let address = RpmaAddress::find(host, port, &|| end::check_stop(job))?;
+            let address =
+                RdmaAddress::<B>::find(host, port, config.rdma.tuning, &|| end::check_stop(job))?;
             let endpoint = Endpoint {
-                device: address.device().clone(),
+                device: address.device(),
                 sharing: Sharing::Private,
                 listen: Box::new(move |job, memory, settings| {
                     let (slices, queues) = (settings.slices(), settings.queues());
-                    RpmaListener::listen(address, &memory, &slices, queues, &|| {
+                    RdmaListener::listen(address, &memory, &slices, queues, &|| {
                         end::check_stop(job)
                     })
                 }),

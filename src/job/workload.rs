@@ -62,6 +62,7 @@ fn checked_depth(depth: u64) -> Result<u32> {
 pub struct ClientWorkload {
     pub depth: u32,
     pub replays: bool,
+    pub reads: bool,
     pub writes: bool,
     /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
@@ -121,6 +122,7 @@ pub fn prepare_client(job: &Job, persist: Persist) -> Result<ClientWorkload> {
 
     // Least and most for reads, then for writes. A replayed log may hold either.
     let replays = job.option(c"read_iolog").text().is_some();
+    let verifies = job.option(c"verify").get() != 0 && job.option(c"do_verify").get() != 0;
     let sizes: Vec<u64> = job.option(c"bsrange").values().collect();
     let used = [c"read", c"write"]
         .into_iter()
@@ -130,6 +132,7 @@ pub fn prepare_client(job: &Job, persist: Persist) -> Result<ClientWorkload> {
     let workload = ClientWorkload {
         depth: checked_depth(job.option(c"iodepth").get())?,
         replays,
+        reads: replays || does(c"read") || verifies,
         writes: replays || does(c"write"),
         smallest_block: largest(0).unwrap_or(1),
         largest_block: largest(1).unwrap_or(1),

@@ -94,6 +94,31 @@ impl Conditions {
         if self.backing.flushes_skipped == Some(true) {
             line += "; CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1)";
         }
+        if let Some(api) = self.device.api {
+            let (device, tuning) = (&self.device, config.rdma.tuning);
+            let settings = [
+                (
+                    "inline_size",
+                    device.inline_size.map(|size| size.to_string()),
+                ),
+                (
+                    "reads_in_flight",
+                    device.reads_in_flight.map(|reads| reads.to_string()),
+                ),
+                ("tos", tuning.tos.map(|tos| tos.to_string())),
+                ("sourceip", config.rdma.source.clone()),
+                (
+                    "relaxed_ordering",
+                    tuning.relaxed_ordering.then(|| "1".into()),
+                ),
+            ];
+            line += &format!("; rdma_api={}", api.name());
+            line.extend(
+                settings
+                    .into_iter()
+                    .filter_map(|(name, value)| Some(format!(" {name}={}", value?))),
+            );
+        }
         line
     }
 

@@ -11,7 +11,7 @@ use crate::{
     counters::Counters,
     polling::Polling,
     protocol::Wire,
-    transport::rpma,
+    transport::rdma::Librpma,
 };
 
 /// What is known of a job from its start.
@@ -51,7 +51,7 @@ pub fn record(
         versions: Versions {
             fiorpma: env!("CARGO_PKG_VERSION").into(),
             fio: job.fio_version.clone(),
-            librpma: Some(rpma::VERSION.into()),
+            librpma: Librpma::VERSION.map(String::from),
             kernel: Some(names.release().to_string_lossy().into()),
         },
         link: conditions.map(|Conditions { device, .. }| Link {
@@ -60,6 +60,9 @@ pub fn record(
             kind: Some(device.link.clone()),
             software: device.software,
             mtu: device.mtu,
+            api: device.api,
+            inline_size: device.inline_size,
+            reads_in_flight: device.reads_in_flight,
         }),
         numa: conditions.map_or_else(Numa::default, |conditions| Numa {
             card: conditions.device.numa_node,
@@ -169,6 +172,13 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         direct_write_to_pmem: server.map(|server| server.direct_write_to_pmem.into()),
         connections: server.map(|server| server.connections),
         keep_serving: server.map(|server| server.keep_serving.into()),
+        rdma_api: conditions
+            .and_then(|conditions| conditions.device.api)
+            .or(config.rdma.api),
+        inline_size: config.rdma.tuning.inline_size,
+        tos: config.rdma.tuning.tos,
+        sourceip: config.rdma.source.clone(),
+        relaxed_ordering: config.rdma.tuning.relaxed_ordering.then_some(1),
         announce: config.announce.map(u8::from),
     }
 }

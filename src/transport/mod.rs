@@ -1,13 +1,13 @@
 //! What the client and the server need of a link, in the terms of a reliable queue pair.
 
 pub mod poll_set;
-pub mod rpma;
+pub mod rdma;
 pub mod send_queue;
 pub mod shm;
 
 use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8};
 
-use record::LinkKind;
+use record::{LinkKind, RdmaApi};
 
 use self::poll_set::Waitable;
 use crate::{
@@ -131,7 +131,13 @@ pub struct Queues {
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     pub name: Option<String>,
+    pub port: Option<u8>,
     pub link: LinkKind,
+    pub api: Option<RdmaApi>,
+    /// The most bytes that are posted inline.
+    pub inline_size: Option<u32>,
+    /// How many reads and flushes a client may have in flight.
+    pub reads_in_flight: Option<u32>,
     pub software: bool,
     pub mtu: Option<u32>,
     pub numa_node: Option<u32>,

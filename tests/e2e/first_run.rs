@@ -54,7 +54,7 @@ fn enghelp_lists_every_option_on_shm() {
         .program("fio")
         .arg(format!("--enghelp={}", library().display()))
         .run();
-    let options = "role transport serverip port busy_wait_polling spin_time wire cq_mod connect_timeout \
+    let options = "role transport serverip port rdma_api inline_size tos sourceip relaxed_ordering busy_wait_polling spin_time wire cq_mod connect_timeout \
         io_timeout announce report_file method persist shared_port direct_write_to_pmem connections keep_serving";
     for option in options.split_whitespace() {
         let listed = |line: &str| line.split([' ', ':']).next() == Some(option);

@@ -7,6 +7,7 @@ use fiorpma::{
     config::{
         ClassicName, ClientConfig, Config, Place, ReportTarget, Role, ServerConfig, TransportKind,
         options::{Side, Values},
+        rdma::RdmaConfig,
     },
     error::Result,
     polling::Polling,
@@ -48,6 +49,10 @@ fn defaults() {
         cq_mod: None,
         connect_timeout: Some(Duration::from_secs(30)),
         io_timeout: Duration::from_secs(10),
+        rdma: RdmaConfig {
+            api: Some(record::RdmaApi::Verbs),
+            ..RdmaConfig::default()
+        },
         announce: None,
         report: None,
         notes: Vec::new(),

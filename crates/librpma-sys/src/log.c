@@ -1,13 +1,14 @@
 /* librpma's log callback is variadic, which stable Rust cannot define. */
-#include <librpma.h>
+#include "declarations.h"
 #include <stdarg.h>
+#include <stdio.h>
 
-typedef void sink_fn(enum rpma_log_level level, const char *text);
+typedef void sink_fn(rpma_log_level_t level, const char *text);
 
 static sink_fn *sink;
 
-static void forward(enum rpma_log_level level, const char *file, const int line,
-		    const char *function, const char *format, ...)
+static void forward(rpma_log_level_t level, const char *file, int line, const char *function,
+		    const char *format, ...)
 {
 	char text[512];
 	va_list arguments;
@@ -19,8 +20,8 @@ static void forward(enum rpma_log_level level, const char *file, const int line,
 	sink(level, text);
 }
 
-int librpma_sys_log_to(sink_fn *function)
+logger *librpma_sys_logger(sink_fn *function)
 {
 	sink = function;
-	return rpma_log_set_function(forward);
+	return forward;
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
-use crate::link::LinkKind;
+use crate::link::{LinkKind, RdmaApi};
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;
@@ -62,6 +62,12 @@ pub struct Link {
     pub kind: Option<LinkKind>,
     pub software: bool,
     pub mtu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api: Option<RdmaApi>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inline_size: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reads_in_flight: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -135,6 +141,17 @@ pub struct Options {
     /// `None` where the job left it to the default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub announce: Option<u8>,
+    // Of `rdma`, and all but the first only where the job has set them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rdma_api: Option<RdmaApi>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inline_size: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tos: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sourceip: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relaxed_ordering: Option<u8>,
 }
 
 /// The optional ones are a server's.

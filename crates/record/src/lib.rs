@@ -12,5 +12,5 @@ pub use format::{
     Counters, FORMAT, Hardware, Job, Link, Numa, Options, ParseError, Record, VERSION, Versions,
     Workspace,
 };
-pub use link::LinkKind;
+pub use link::{LinkKind, RdmaApi};
 pub use verdict::{Caveat, Verdict};

@@ -2,9 +2,8 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    io,
+    fmt, io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket},
-    rc::Rc,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
 };
@@ -15,62 +14,127 @@ use platform::{
 };
 
 use super::{
+    card::Card,
     failure::{Call, Failure},
-    peer::{self, Peer},
 };
 use crate::{
-    error::{CancelCheck, Context, Error, Kind, Result, failure, try_again},
+    error::{CancelCheck, Context, Error, Kind, Result, ensure, failure, try_again},
     polling::LONGEST_PAUSE,
 };
 
-/// The address to listen on, and its device.
+const CANNOT_OPEN: &str = "cannot open the RDMA device";
+
+/// The address to listen on, and its card.
 pub fn for_server(
     host: &str,
     port: u16,
     check_cancel: CancelCheck<'_>,
-) -> Result<(SocketAddr, Rc<Peer>)> {
-    let addresses = resolve(host, port, check_cancel)?;
-    for address in addresses {
-        if let Some(peer) = peer_at(address)? {
-            return Ok((address, peer));
-        }
-    }
-    let cause = "no RDMA device of this host has that address";
-    Err(no_device(host, cause)?)
+) -> Result<(SocketAddr, Card)> {
+    own(
+        Named {
+            option: "serverip",
+            host,
+        },
+        port,
+        |_| true,
+        check_cancel,
+    )
 }
 
-/// The address to connect to, and the device that leads there. A route may yet come.
-pub fn for_client(host: &str, addresses: Vec<SocketAddr>) -> Result<(SocketAddr, Rc<Peer>)> {
-    let mut obstacle = try_again!("serverip={host}: there is no route to it");
-    for address in addresses {
-        let Some(source) = source_for(address)? else {
+/// The addresses to connect from and to, and the card between them. A route may yet come.
+pub fn for_client(
+    host: &str,
+    port: u16,
+    source: Option<&str>,
+    check_cancel: CancelCheck<'_>,
+) -> Result<(SocketAddr, SocketAddr, Card)> {
+    let server = Named {
+        option: "serverip",
+        host,
+    };
+    let targets = resolve(server, port, check_cancel)?;
+    if let Some(host) = source {
+        let target_for =
+            |source: &SocketAddr| targets.iter().find(|it| it.is_ipv4() == source.is_ipv4());
+        let name = Named {
+            option: "sourceip",
+            host,
+        };
+        let (source, card) = own(name, 0, |source| target_for(source).is_some(), check_cancel)?;
+        return Ok((
+            source,
+            *target_for(&source).expect("it was chosen so"),
+            card,
+        ));
+    }
+    let mut obstacle = try_again!("{server}: there is no route to it");
+    for target in targets {
+        let Some(source) = source_for(target)? else {
             continue;
         };
-        if let Some(peer) = peer_at(source)? {
-            return Ok((address, peer));
+        if let Some(card) = card_at(source)? {
+            return Ok((source, target, card));
         }
         let cause = format!(
             "it is reached from {}, which has no RDMA device",
             source.ip()
         );
-        obstacle = no_device(host, &cause)?;
-        if source.ip() != address.ip() && !address.ip().is_loopback() {
+        obstacle = no_device(server, &cause)?;
+        if source.ip() != target.ip() && !target.ip().is_loopback() {
             obstacle.kind = Kind::TryAgain;
         }
     }
     Err(obstacle)
 }
 
+/// A host as an option gives it.
+#[derive(Clone, Copy)]
+struct Named<'a> {
+    option: &'static str,
+    host: &'a str,
+}
+
+impl fmt::Display for Named<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}={}", self.option, self.host)
+    }
+}
+
+/// The first address of this name that a card of this host has, among those of a fitting family.
+fn own(
+    name: Named<'_>,
+    port: u16,
+    fits: impl Fn(&SocketAddr) -> bool,
+    check_cancel: CancelCheck<'_>,
+) -> Result<(SocketAddr, Card)> {
+    let addresses = Vec::from_iter(resolve(name, port, check_cancel)?.into_iter().filter(fits));
+    ensure!(
+        !addresses.is_empty(),
+        EINVAL,
+        "{name} and serverip are not both IPv4 or both IPv6; give addresses of one family"
+    );
+    for address in addresses {
+        if let Some(card) = card_at(address)? {
+            return Ok((address, card));
+        }
+    }
+    Err(no_device(
+        name,
+        "no RDMA device of this host has that address",
+    )?)
+}
+
 /// `None` if no device has this address. A device that cannot be opened is an error.
-fn peer_at(local: SocketAddr) -> Result<Option<Rc<Peer>>> {
+fn card_at(local: SocketAddr) -> Result<Option<Card>> {
     if local.ip().is_loopback() {
         return Ok(None);
     }
-    match peer::device_at(local) {
-        Ok(device) => Peer::open(device, local.ip()).map(Some),
-        Err(failure) if failure.lacks_descriptors() => Err(failure.error),
-        Err(failure) => check_host(local.ip(), failure).map(|()| None),
-    }
+    Card::at(local).or_else(|failure| match failure.call {
+        Call::CreateId | Call::BindAddress if !failure.lacks_descriptors() => {
+            check_host(local.ip(), failure).map(|()| None)
+        }
+        _ => Err(failure.during(CANNOT_OPEN)),
+    })
 }
 
 /// librdmacm's `failure` does not tell a wrong address from a host that lacks something.
@@ -95,7 +159,7 @@ fn check_host(ip: IpAddr, failure: Failure) -> Result<()> {
     Err(obstacles
         .next()
         .or(no_provider)
-        .map_or(failure.error, |obstacle| {
+        .map_or(failure.during(CANNOT_OPEN), |obstacle| {
             let error = match obstacle {
                 Obstacle::Denied { .. } => failure!(EACCES, "{obstacle}"),
                 _ => failure!(ENODEV, "{obstacle}"),
@@ -146,30 +210,30 @@ fn source_for(target: SocketAddr) -> Result<Option<SocketAddr>> {
     }
 }
 
-pub fn resolve(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<SocketAddr>> {
+fn resolve(name: Named<'_>, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<SocketAddr>> {
     let has_devices = !devices()?.is_empty();
-    let addresses = match host.parse() {
+    let addresses = match name.host.parse() {
         Ok(address) => vec![SocketAddr::new(address, port)],
-        Err(_) if has_devices => look_up(host, port, check_cancel)?,
+        Err(_) if has_devices => look_up(name, port, check_cancel)?,
         Err(_) => Vec::new(),
     };
     if addresses
         .iter()
         .any(|address| address.ip().is_unspecified())
     {
-        return Err(no_device(host, "a wildcard address names no RDMA device")?);
+        return Err(no_device(name, "a wildcard address names no RDMA device")?);
     }
     if !has_devices {
-        return Err(no_device(host, "this host has no RDMA device")?);
+        return Err(no_device(name, "this host has no RDMA device")?);
     }
     Ok(addresses)
 }
 
 /// In a thread of its own, because the resolver cannot be interrupted.
-fn look_up(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<SocketAddr>> {
+fn look_up(name: Named<'_>, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<SocketAddr>> {
     let (sender, receiver) = mpsc::channel();
-    let name = host.to_owned();
-    let resolver = move || sender.send((name, port).to_socket_addrs());
+    let host = name.host.to_owned();
+    let resolver = move || sender.send((host, port).to_socket_addrs());
     thread::Builder::new()
         .spawn(resolver)
         .context("cannot start a thread to look the name up")
@@ -181,27 +245,27 @@ fn look_up(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<S
         }
     };
     match found.map(Vec::from_iter) {
-        Ok(addresses) if addresses.is_empty() => Err(try_again!("serverip={host} has no address")),
+        Ok(addresses) if addresses.is_empty() => Err(try_again!("{name} has no address")),
         Ok(addresses) => Ok(addresses),
         // A resolver that cannot open its files calls the name unknown.
         Err(_) if limits::descriptors_are_short() => {
-            Err(rustix::io::Errno::MFILE).context(format_args!("cannot look up serverip={host}"))
+            Err(rustix::io::Errno::MFILE).context(format_args!("cannot look up {name}"))
         }
         Err(cause) => Err(try_again!(
-            "serverip={host}: {cause}; check the name, or give an address"
+            "{name}: {cause}; check the name, or give an address"
         )),
     }
 }
 
 /// The error for an address that names no device, unless the devices cannot even be listed.
-fn no_device(host: &str, cause: &str) -> Result<Error> {
+fn no_device(name: Named<'_>, cause: &str) -> Result<Error> {
     let usable: Vec<_> = device_addresses()?
         .iter()
         .map(|(_, address)| format!("{} ({})", address.ip, address.interface))
         .collect();
     Ok(failure!(
         ENODEV,
-        "serverip={host}: {cause}. Usable addresses on this host: {}. To add Soft-RoCE to an \
+        "{name}: {cause}. Usable addresses on this host: {}. To add Soft-RoCE to an \
          interface, run `rdma link add rxe0 type rxe netdev IFACE`; to run on one host without \
          RDMA, set transport=shm",
         if usable.is_empty() {

@@ -1,0 +1,95 @@
+//! The options that only `transport=rdma` has.
+
+use std::net::SocketAddr;
+
+use record::RdmaApi;
+
+use super::options::{Values, invalid};
+use crate::{
+    error::{Result, failure},
+    limits::MAX_INLINE_SIZE,
+    transport::rdma::Tuning,
+};
+
+pub const APIS: [(&str, RdmaApi); 2] = [("verbs", RdmaApi::Verbs), ("librpma", RdmaApi::Librpma)];
+pub const NAMES: [&str; 5] = [
+    "rdma_api",
+    "inline_size",
+    "tos",
+    "sourceip",
+    "relaxed_ordering",
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RdmaConfig {
+    /// `None` under a classic name, which takes librpma where that is installed.
+    pub api: Option<RdmaApi>,
+    pub tuning: Tuning,
+    pub source: Option<String>,
+}
+
+impl RdmaConfig {
+    pub fn parse(
+        values: Values<'_>,
+        is_classic: bool,
+        is_client: bool,
+        uses_flush: bool,
+    ) -> Result<Self> {
+        let tuning = Tuning {
+            inline_size: values.number("inline_size", 0..=MAX_INLINE_SIZE)?,
+            tos: values
+                .number("tos", 0..=u8::MAX.into())?
+                .map(|tos| tos as u8),
+            relaxed_ordering: values.switch("relaxed_ordering")?.unwrap_or(false),
+        };
+        let source = host(values, "sourceip")?.filter(|_| is_client);
+        let beyond_librpma = [
+            (
+                "inline_size",
+                tuning.inline_size.is_some_and(|size| size > 0),
+            ),
+            ("tos", tuning.tos.is_some()),
+            ("sourceip", source.is_some()),
+            ("relaxed_ordering", tuning.relaxed_ordering),
+            ("method", uses_flush),
+        ];
+        let beyond_librpma = beyond_librpma.into_iter().find(|&(_, is_set)| is_set);
+        let api = match (values.choice("rdma_api", &APIS)?, beyond_librpma) {
+            (Some(RdmaApi::Librpma), Some((name, _))) => {
+                return Err(failure!(
+                    EINVAL,
+                    "{name}={} cannot work with rdma_api=librpma, which has no way to do that; drop \
+                     the option, or use rdma_api=verbs",
+                    values.text(name).unwrap_or_default()
+                ));
+            }
+            (None, None) if is_classic => None,
+            (given, _) => given.or(Some(RdmaApi::Verbs)),
+        };
+        Ok(Self {
+            api,
+            tuning,
+            source,
+        })
+    }
+}
+
+/// An option that names a host, without any brackets.
+pub fn host(values: Values<'_>, name: &str) -> Result<Option<String>> {
+    let Some(text) = values.text(name) else {
+        return Ok(None);
+    };
+    let bracketed = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    let host = bracketed.unwrap_or(&text).trim();
+    let has_port = host.parse::<SocketAddr>().is_ok() || host.matches(':').count() == 1;
+    let is_plain = host
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || ".:-_%".contains(letter));
+    if host.is_empty() || has_port || !is_plain {
+        let expected = "an IPv4 or IPv6 address or a host name alone, and any port as port=";
+        return Err(invalid(name, &text, expected));
+    }
+    Ok(Some(host.to_owned()))
+}

@@ -1,0 +1,241 @@
+//! The client's end of `rdma`.
+
+use std::{rc::Rc, time::Duration};
+
+use verbs_sys::flush;
+
+use super::{
+    address,
+    backend::{
+        Backend, ConnectionEvent, Operation, QueuePair, Registration, Shape, Tuning, WorkRequest,
+    },
+    connection::Connection,
+    connections::Connections,
+    failure::Call,
+    memory::{self, Domain, MessagePool, Registered},
+};
+use crate::{
+    error::{CancelCheck, Kind, Result, ensure, failure, try_again},
+    protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range},
+    transport::{
+        Buffers, ConnectionId, Device, Event, Link, Queues, Refused, SERVER, Transport, Work,
+        poll_set::{self, PollSet, Waitable},
+    },
+};
+
+const READ_BACK_SIZE: u64 = 8;
+
+/// Where a client connects, and with what.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub host: &'a str,
+    pub port: u16,
+    pub source: Option<&'a str>,
+    pub tuning: Tuning,
+    pub queues: Queues,
+    pub needs_flush: bool,
+}
+
+pub struct RdmaLink<B: Backend> {
+    // First, so that the queue pair is gone before any memory that it uses.
+    connections: Connections<B>,
+    buffers: Option<Registered<B, Buffers>>,
+    /// Where APM's read-backs land.
+    read_back_sink: MessagePool<B>,
+    workspace_size: u64,
+    device: Device,
+    domain: Rc<Domain<B>>,
+}
+
+impl<B: Backend> RdmaLink<B> {
+    /// One attempt. Its error says whether to try again.
+    pub fn connect(
+        route: Route<'_>,
+        hello: impl FnOnce(&Device) -> Vec<u8>,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<(Self, Greeting)> {
+        let Route {
+            host, port, queues, ..
+        } = route;
+        let (domain, queue_pair) = resolve::<B>(route, check_cancel)?;
+        let read_back_sink = MessagePool::new(&domain, 1, READ_BACK_SIZE as usize)?;
+        let mut connection =
+            Connection::new(&domain, queue_pair, queues, MAX_REQUEST, Some(MAX_ANSWER))?;
+        let mut device = Device {
+            has_flush: route.needs_flush,
+            ..domain.device()
+        };
+
+        let rejected = || {
+            try_again!(
+                "no server is listening on serverip={host} port={port}, or it cannot take a client"
+            )
+        };
+        let started = connection.queue.raw.start(&hello(&device));
+        started.map_err(|failure| match (failure.call, failure.errno) {
+            // siw answers at once, where others send an event.
+            (Call::Connect, Some(libc::ECONNREFUSED)) => rejected(),
+            _ => failure.during("cannot connect"),
+        })?;
+        poll_set::until_readable(connection.events(), check_cancel)?;
+        match connection.next_event()? {
+            ConnectionEvent::Established => {}
+            ConnectionEvent::Rejected => return Err(rejected()),
+            _ => return Err(try_again!("serverip={host} port={port} is unreachable")),
+        }
+
+        let queue_pair = &mut connection.queue.raw;
+        let greeting = queue_pair.peer_data();
+        let greeting = Greeting::decode(
+            &greeting.map_err(|failure| failure.during("cannot read the greeting"))?,
+        )?;
+        let usable = queue_pair.set_remote(greeting.region);
+        usable.map_err(|failure| failure.during("cannot use the server's workspace"))?;
+        let own_limit = domain.card.limits.max_qp_init_rd_atom.try_into().ok();
+        device.reads_in_flight = queue_pair.reads_in_flight().or(own_limit);
+        device.inline_size = Some(queue_pair.inline_size());
+        let mut connections = Connections::new(1, None);
+        connections.by_id[SERVER] = Some(connection);
+        let link = Self {
+            connections,
+            buffers: None,
+            read_back_sink,
+            workspace_size: greeting.region.length,
+            device,
+            domain,
+        };
+        Ok((link, greeting))
+    }
+}
+
+/// Finds the card and the route, and makes the queue pair. Nothing is sent to the server yet.
+fn resolve<B: Backend>(
+    route: Route<'_>,
+    check_cancel: CancelCheck<'_>,
+) -> Result<(Rc<Domain<B>>, B::QueuePair)> {
+    let Route {
+        queues,
+        needs_flush,
+        ..
+    } = route;
+    let (source, target, card) =
+        address::for_client(route.host, route.port, route.source, check_cancel)?;
+    card.check_queues(queues)?;
+    ensure!(
+        !needs_flush || card.capabilities & (flush::DEVICE_GLOBAL | flush::DEVICE_PERSISTENT) != 0,
+        EOPNOTSUPP,
+        "method=flush cannot work: the client's card, {}, or its kernel has no FLUSH operation; \
+         use method=gpspm or method=apm",
+        card.name()
+    );
+    let domain = Domain::<B>::open(card, route.tuning)?;
+    let shape = Shape {
+        queues,
+        shared_receives: None,
+        needs_flush,
+    };
+    let queue_pair = domain.backend.resolve(source, target, &shape, check_cancel);
+    let queue_pair = queue_pair.map_err(|failure| match (failure.call, failure.errno) {
+        (Call::Resolve, _) if !failure.lacks_descriptors() => failure
+            .during(format_args!("cannot reach {target}"))
+            .of_kind(Kind::TryAgain),
+        (Call::CreateQueuePair, Some(libc::EOPNOTSUPP)) if needs_flush => failure!(
+            EOPNOTSUPP,
+            "method=flush cannot work: the client's rdma-core has no FLUSH operation for {}; \
+             install release 45 or later, or use method=gpspm or method=apm",
+            domain.card.name()
+        ),
+        _ => failure.during(format_args!("cannot reach {target}")),
+    })?;
+    Ok((domain, queue_pair))
+}
+
+impl<B: Backend> Waitable for RdmaLink<B> {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.connections.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
+        self.connections.take_events(set)
+    }
+
+    fn relax(&self) {
+        self.domain.card.relax();
+    }
+}
+
+impl<B: Backend> Transport for RdmaLink<B> {
+    #[inline(always)]
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        let connection = self.connections.get(id)?;
+        let in_buffers = |buffer, range: Range| {
+            let buffers = self
+                .buffers
+                .as_ref()
+                .expect("buffers are registered before any I/O");
+            assert!(
+                buffers.memory.holds(buffer, range.length),
+                "an I/O lies outside the buffers"
+            );
+            Some((buffers.registration.key(), buffer))
+        };
+        let (operation, local, remote) = match work {
+            Work::Send(_) | Work::Probe => {
+                connection.post(work, ticket);
+                return Ok(());
+            }
+            Work::Write {
+                buffer,
+                range,
+                immediate,
+            } => (
+                Operation::Write { immediate },
+                in_buffers(buffer, range),
+                range,
+            ),
+            Work::Read { buffer, range } => (Operation::Read, in_buffers(buffer, range), range),
+            // Not rpma_flush, which reads past a region's end and may assume a newer server.
+            Work::ReadBack(Range { offset, length }) => {
+                let start = Range::new(offset, length.min(READ_BACK_SIZE));
+                (Operation::Read, Some((self.read_back_sink.key(), 0)), start)
+            }
+            Work::Flush { range, persistent } => (Operation::Flush { persistent }, None, range),
+        };
+        assert!(remote.fits_in(self.workspace_size) && remote.length <= u32::MAX.into());
+        // SAFETY: both ranges are checked, and the local memory outlives the queue pair.
+        unsafe {
+            connection.gather(WorkRequest {
+                operation,
+                local,
+                remote,
+                ticket,
+            })
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
+        self.connections.submit(id)
+    }
+
+    #[inline]
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        self.connections.poll(on_event)
+    }
+
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.connections.disconnect(id);
+    }
+}
+
+impl<B: Backend> Link for RdmaLink<B> {
+    fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    fn register(&mut self, buffers: Buffers, _: CancelCheck<'_>) -> Result<()> {
+        self.buffers = Some(memory::register_buffers(&self.domain, buffers)?);
+        Ok(())
+    }
+}

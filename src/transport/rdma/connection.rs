@@ -1,0 +1,206 @@
+//! One queue pair, from its request to its end.
+
+use std::{os::fd::RawFd, rc::Rc};
+
+use verbs_sys::IBV_WC_WR_FLUSH_ERR;
+
+use super::{
+    backend::{Backend, ConnectionEvent, Operation, QueuePair, WorkRequest},
+    completions::{self, Batch, Queue, Status},
+    failure::Outcome,
+    memory::{Domain, MessagePool},
+};
+use crate::{
+    error::{Error, Result, failure},
+    protocol::Range,
+    transport::{Event, Queues, Refused, Work, poll_set::PollSet, withdrawal},
+};
+
+pub struct Connection<B: Backend> {
+    // First, so that the queue pair is gone before any memory that it uses.
+    pub queue: Queue<B, B::QueuePair>,
+    /// One buffer for each place in the send queue, so that the next is always free.
+    messages: MessagePool<B>,
+    next_message: usize,
+    /// Posted, and not submitted yet.
+    gathered: Vec<WorkRequest<B::Key>>,
+    /// Completions that were asked for and have not come.
+    awaited: u32,
+    /// The completion queue has raised an event since it was last polled.
+    was_notified: bool,
+    is_established: bool,
+    pub end: End,
+}
+
+/// What is known of a connection's end.
+#[derive(Default)]
+pub struct End {
+    /// Once it has ended: the failure, if it was no plain disconnect.
+    cause: Option<Option<Error>>,
+    /// The queue pair has stopped, and thrown work away.
+    is_flushed: bool,
+}
+
+impl End {
+    /// Keeps the first cause, which is the real one.
+    fn note(&mut self, cause: Option<Error>) {
+        self.cause = Some(self.cause.take().flatten().or(cause));
+    }
+
+    #[cold]
+    pub fn note_failed(&mut self, status: Status) {
+        match status {
+            IBV_WC_WR_FLUSH_ERR => self.is_flushed = true,
+            status => self.note(Some(completions::failure_of(status))),
+        }
+    }
+}
+
+impl<B: Backend> Connection<B> {
+    /// Gets the buffers for messages of these sizes, and posts the receives unless they are shared.
+    pub fn new(
+        domain: &Rc<Domain<B>>,
+        queue_pair: B::QueuePair,
+        queues: Queues,
+        send_size: usize,
+        receive_size: Option<usize>,
+    ) -> Result<Self> {
+        let messages = MessagePool::new(domain, queues.sends, send_size)?;
+        let receives = receive_size.map(|size| MessagePool::new(domain, queues.receives, size));
+        Ok(Self {
+            queue: Queue::new(
+                queue_pair,
+                receives.transpose()?,
+                queues.sends + queues.receives,
+            )?,
+            messages,
+            next_message: 0,
+            gathered: Vec::with_capacity(queues.sends as usize),
+            awaited: 0,
+            was_notified: false,
+            is_established: false,
+            end: End::default(),
+        })
+    }
+
+    pub fn events(&self) -> RawFd {
+        self.queue.raw.event_descriptor()
+    }
+
+    /// Takes the event that made [`Self::events`] readable.
+    pub fn next_event(&mut self) -> Result<ConnectionEvent> {
+        let event = self.queue.raw.next_event();
+        self.is_established |= matches!(event, Ok(ConnectionEvent::Established));
+        event.map_err(|failure| failure.during("an unexpected connection event came"))
+    }
+
+    pub fn take_events(&mut self, set: &PollSet) -> Result<()> {
+        match set.is_readable(&self.events()).then(|| self.next_event()) {
+            None | Some(Ok(ConnectionEvent::Established)) => {}
+            Some(Ok(ConnectionEvent::Rejected)) if !self.is_established => {
+                self.end.note(Some(withdrawal()))
+            }
+            Some(Ok(ConnectionEvent::Disconnected | ConnectionEvent::Rejected)) => {
+                self.end.note(None)
+            }
+            Some(Ok(ConnectionEvent::Lost)) => {
+                let cause = failure!(EHOSTUNREACH, "it was lost; check the link and the device");
+                self.end.note(Some(cause));
+            }
+            Some(Err(cause)) => self.end.note(Some(cause)),
+        }
+        self.was_notified |= self.queue.rearm(set)?;
+        Ok(())
+    }
+
+    /// `Some` once it has ended, with the failure if that was no plain disconnect.
+    #[inline]
+    pub fn take_end(&mut self) -> Option<Option<Error>> {
+        // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
+        let cause_of_flush = || {
+            let is_iwarp = self.messages.registered.domain.card.is_iwarp();
+            (!is_iwarp).then(|| completions::failure_of(IBV_WC_WR_FLUSH_ERR))
+        };
+        let cause = self.end.cause.take();
+        cause.or_else(|| self.end.is_flushed.then(cause_of_flush))
+    }
+
+    /// Gathers the work that needs no workspace.
+    #[inline]
+    pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) {
+        let (operation, local, length) = match work {
+            Work::Send(message) => {
+                let index = self.next_message;
+                self.next_message = (index + 1) % self.messages.count;
+                self.messages.write(index, message);
+                let local = (self.messages.key(), index * self.messages.size);
+                (Operation::Send, Some(local), message.len() as u64)
+            }
+            Work::Probe => (Operation::Write { immediate: None }, None, 0),
+            _ => unreachable!("only a client reaches its peer's memory"),
+        };
+        let remote = Range::new(0, length);
+        // SAFETY: a message lies in its pool, which outlives the queue pair.
+        unsafe {
+            self.gather(WorkRequest {
+                operation,
+                local,
+                remote,
+                ticket,
+            })
+        }
+    }
+
+    /// # Safety
+    /// As for [`QueuePair::post_sends`].
+    #[inline]
+    pub unsafe fn gather(&mut self, work: WorkRequest<B::Key>) {
+        self.awaited += u32::from(work.ticket.is_some());
+        self.gathered.push(work);
+    }
+
+    #[inline]
+    pub fn submit(&mut self) -> std::result::Result<(), Refused> {
+        let mut posted = 0;
+        // SAFETY: whoever gathered the work has vouched for it.
+        let outcome: Outcome<()> =
+            unsafe { self.queue.raw.post_sends(&self.gathered, &mut posted) };
+        let outcome = outcome.map_err(|failure| {
+            let refused = &self.gathered[posted..];
+            Refused {
+                work_requests: refused.len() as u64,
+                signalled: refused.iter().filter(|work| work.ticket.is_some()).count() as u64,
+                cause: failure.during("cannot post a work request"),
+            }
+        });
+        self.gathered.clear();
+        outcome
+    }
+
+    /// Hands over what this connection's own completion queue holds.
+    #[inline]
+    pub fn poll(&mut self, batch: &mut Batch, mut on_event: impl FnMut(Event<'_>)) -> usize {
+        // With shared receives, most of these queues have nothing to expect.
+        if self.queue.receives.is_none() && self.awaited == 0 && !self.was_notified {
+            return 0;
+        }
+        self.was_notified = false;
+        let drained = self.queue.drain(batch, false, |_, event| match event {
+            Ok(event) => {
+                let is_finish = matches!(event, Event::Finished(_));
+                self.awaited = self.awaited.saturating_sub(is_finish.into());
+                on_event(event);
+            }
+            Err(status) => self.end.note_failed(status),
+        });
+        drained
+            .map_err(|cause| self.end.note(Some(cause)))
+            .unwrap_or(0)
+    }
+}
+
+impl<B: Backend> Drop for Connection<B> {
+    fn drop(&mut self) {
+        self.queue.raw.disconnect();
+    }
+}

@@ -1,0 +1,176 @@
+//! A protection domain, and the memory that its card may use.
+
+use std::{ptr::NonNull, rc::Rc, slice};
+
+use super::{
+    backend::{Access, Backend, Registration, Tuning},
+    card::Card,
+};
+use crate::{
+    error::{CancelCheck, Context, Result, ensure},
+    protocol::{BackingKind, Range, Region},
+    transport::{Buffers, Device},
+    workspace::{Mapping, Memory, chunks},
+};
+
+pub struct Domain<B> {
+    pub backend: B,
+    pub card: Card,
+}
+
+impl<B: Backend> Domain<B> {
+    pub fn open(card: Card, tuning: Tuning) -> Result<Rc<Self>> {
+        let backend = B::open(&card, tuning);
+        let backend = backend
+            .map_err(|failure| failure.during(format_args!("cannot open {}", card.name())))?;
+        Ok(Rc::new(Self { backend, card }))
+    }
+
+    pub fn device(&self) -> Device {
+        Device {
+            api: Some(B::API),
+            ..self.card.device.clone()
+        }
+    }
+}
+
+/// A registration, with the owner of its memory. It is dropped after the queue pairs that use it.
+pub struct Registered<B: Backend, M> {
+    // In the order in which they must go.
+    pub registration: B::Registration,
+    pub domain: Rc<Domain<B>>,
+    pub memory: M,
+}
+
+impl<B: Backend, M> Registered<B, M> {
+    /// # Safety
+    /// `memory` must keep the `length` bytes at `start`.
+    unsafe fn new(
+        domain: &Rc<Domain<B>>,
+        memory: M,
+        (start, length): (NonNull<u8>, u64),
+        access: Access,
+    ) -> Result<Self> {
+        let bytes = NonNull::slice_from_raw_parts(start, length as usize);
+        // SAFETY: the caller vouches for the memory, which is dropped after the registration.
+        let registration =
+            unsafe { domain.backend.register(bytes, access) }.map_err(|failure| {
+                let what = match access {
+                    Access::Messages => "message buffers",
+                    Access::Buffers => "fio's buffers (iodepth x bs)",
+                    Access::Workspace { .. } => "workspace (size)",
+                };
+                failure.during(format_args!(
+                    "cannot register {length} bytes of {what} with {}",
+                    domain.card.name()
+                ))
+            })?;
+        Ok(Self {
+            registration,
+            domain: Rc::clone(domain),
+            memory,
+        })
+    }
+}
+
+pub fn register_buffers<B: Backend>(
+    domain: &Rc<Domain<B>>,
+    buffers: Buffers,
+) -> Result<Registered<B, Buffers>> {
+    let bytes = (buffers.start, buffers.length as u64);
+    // SAFETY: those are the buffers' own bytes.
+    unsafe { Registered::new(domain, buffers, bytes, Access::Buffers) }
+}
+
+/// One client's part of the workspace, under a key of its own.
+pub struct Slice<B: Backend> {
+    pub registered: Registered<B, Rc<Memory>>,
+    pub region: Region,
+}
+
+impl<B: Backend> Slice<B> {
+    pub fn register(
+        domain: &Rc<Domain<B>>,
+        memory: &Rc<Memory>,
+        range: Range,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<Self> {
+        let is_fsdax = memory.backing.kind == BackingKind::Fsdax;
+        ensure!(
+            !is_fsdax || domain.card.has_on_demand_paging,
+            EOPNOTSUPP,
+            "filename is on fsdax, which a card can use only with on-demand paging, and {} has \
+             none; use a device DAX instead (`ndctl create-namespace --mode=devdax`)",
+            domain.card.name()
+        );
+        let persistent = memory.backing.persistent && !memory.backing.kind.is_staged();
+        let (bytes, access) = (
+            (memory.at(range), range.length),
+            Access::Workspace { persistent },
+        );
+        // SAFETY: `at` has checked that the range lies in the memory.
+        let registered = unsafe { Registered::new(domain, Rc::clone(memory), bytes, access) }?;
+        let region = registered.registration.region();
+        let region = region.map_err(|failure| failure.during("cannot describe the workspace"))?;
+        // This takes the card's page faults before any I/O is charged for them.
+        for chunk in chunks(Range::new(0, range.length)).filter(|_| is_fsdax) {
+            check_cancel()?;
+            if let Err(failure) = registered.registration.prefetch(chunk) {
+                let cause = failure.during("the card cannot prefetch the workspace");
+                log::warn!("{cause}; the first write to each page will be slow, so use ramp_time");
+                break;
+            }
+        }
+        Ok(Self { registered, region })
+    }
+}
+
+/// Equal buffers for messages, in one registration.
+pub struct MessagePool<B: Backend> {
+    pub registered: Registered<B, Mapping>,
+    pub count: usize,
+    pub size: usize,
+}
+
+impl<B: Backend> MessagePool<B> {
+    pub fn new(domain: &Rc<Domain<B>>, count: u32, size: usize) -> Result<Self> {
+        let length = u64::from(count) * size as u64;
+        let mapping = Mapping::private(length).context("cannot get memory for messages")?;
+        let bytes = (mapping.at(mapping.whole()), length);
+        Ok(Self {
+            // SAFETY: those are the mapping's own bytes.
+            registered: unsafe { Registered::new(domain, mapping, bytes, Access::Messages) }?,
+            count: count as usize,
+            size,
+        })
+    }
+
+    #[inline]
+    pub fn key(&self) -> B::Key {
+        self.registered.registration.key()
+    }
+
+    #[inline]
+    fn at(&self, index: usize) -> *mut u8 {
+        let buffer = Range::new((index * self.size) as u64, self.size as u64);
+        self.registered.memory.at(buffer).as_ptr()
+    }
+
+    /// # Safety
+    /// No work request may have the buffer while the result is in use.
+    #[inline]
+    pub unsafe fn read(&self, index: usize, length: usize) -> &[u8] {
+        // SAFETY: `at` has checked the buffer, and the caller vouches that it stays as it is.
+        unsafe { slice::from_raw_parts(self.at(index), length.min(self.size)) }
+    }
+
+    #[inline]
+    pub fn write(&mut self, index: usize, message: &[u8]) {
+        assert!(message.len() <= self.size);
+        // SAFETY: `at` has checked the buffer, the message fits, and nobody borrows the pool.
+        unsafe {
+            self.at(index)
+                .copy_from_nonoverlapping(message.as_ptr(), message.len())
+        };
+    }
+}

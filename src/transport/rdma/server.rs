@@ -1,0 +1,333 @@
+//! The server's end of `rdma`.
+
+use std::{
+    collections::VecDeque,
+    net::SocketAddr,
+    os::fd::RawFd,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use rustix::event::EventfdFlags;
+
+use super::{
+    address,
+    backend::{Backend, QueuePair, Registration, Shape, Tuning},
+    completions::{self, SharedReceives},
+    connection::Connection,
+    connections::Connections,
+    failure::{Call, Failure},
+    memory::{Domain, Slice},
+};
+use crate::{
+    error::{CancelCheck, Context, Error, Kind, Result, failure},
+    polling::LONGEST_PAUSE,
+    protocol::{MAX_ANSWER, MAX_REQUEST, Range, Region},
+    transport::{
+        ConnectionId, Device, Event, Listener, Queues, Refused, Transport, Work,
+        poll_set::{PollSet, Waitable},
+    },
+    workspace::Memory,
+};
+
+/// A client that is turned away keeps its connection until it has the greeting, within these
+/// limits.
+const REJECTION_LINGER: Duration = Duration::from_secs(2);
+const MOST_REJECTED: usize = 64;
+
+const CANNOT_TAKE: &str = "cannot take a client's connection";
+
+/// An address of this host, with its device.
+pub struct RdmaAddress<B> {
+    address: SocketAddr,
+    domain: Rc<Domain<B>>,
+}
+
+impl<B: Backend> RdmaAddress<B> {
+    pub fn find(
+        host: &str,
+        port: u16,
+        tuning: Tuning,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<Self> {
+        let (address, card) = address::for_server(host, port, check_cancel)?;
+        let domain = Domain::open(card, tuning)?;
+        Ok(Self { address, domain })
+    }
+
+    pub fn device(&self) -> Device {
+        self.domain.device()
+    }
+
+    /// Makes one connection's queues and drops them, since a card may refuse sizes that are within
+    /// the limits that it reports. Returns the inline size that it has granted, or `None` if there
+    /// is no telling, for want of a route to its own address.
+    fn try_queues(&self, shape: &Shape<'_, B>) -> Result<Option<u32>> {
+        let Self { address, domain } = self;
+        let what = format!(
+            "cannot make a connection's queues on {}, for {} sends and {} receives",
+            domain.card.name(),
+            shape.queues.sends,
+            shape.queues.receives
+        );
+        match domain
+            .backend
+            .resolve(*address, *address, shape, &|| Ok(()))
+        {
+            Ok(queue_pair) => Ok(Some(queue_pair.inline_size())),
+            Err(failure) if failure.call == Call::Resolve && !failure.lacks_descriptors() => {
+                log::info!("{}", failure.during(what));
+                Ok(None)
+            }
+            Err(failure) => Err(failure.during(what)),
+        }
+    }
+
+    fn listen(&self) -> Result<(B::Endpoint, RawFd)> {
+        let (address, endpoint) = (self.address, self.domain.backend.listen(self.address));
+        let what = format!("cannot listen on {address}");
+        endpoint.map_err(|failure| match (failure.call, failure.errno) {
+            (_, Some(libc::EADDRINUSE)) => failure!(
+                Kind::PortInUse,
+                "port={} is in use on {}; stop the other server, or choose another port",
+                address.port(),
+                address.ip()
+            ),
+            (Call::BindAddress, _) if !failure.lacks_descriptors() => failure
+                .during(what)
+                .advise("check serverip and port; ports below 1024 are root's"),
+            _ => failure.during(what),
+        })
+    }
+}
+
+pub struct RdmaListener<B: Backend> {
+    // In the order in which they must go: queue pairs before the memory that they use.
+    connections: Connections<B>,
+    rejected: VecDeque<(Connection<B>, Instant)>,
+    endpoint: B::Endpoint,
+    slices: Vec<Slice<B>>,
+    place: RdmaAddress<B>,
+    device: Device,
+    endpoint_fd: RawFd,
+    has_request: bool,
+    /// A client that there is no room for keeps the endpoint readable, so it goes unwatched for a while.
+    lacked_room: Option<Instant>,
+    queues: Queues,
+}
+
+impl<B: Backend> RdmaListener<B> {
+    /// `queues` are each connection's. With more than one slice, their receives are pooled.
+    pub fn listen(
+        place: RdmaAddress<B>,
+        memory: &Rc<Memory>,
+        slices: &[Range],
+        queues: Queues,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<Self> {
+        let (domain, count) = (&place.domain, slices.len());
+        domain.card.check_queues(queues)?;
+        let shared = (count > 1)
+            .then(|| completions::shared_receives(domain, queues.receives * count as u32));
+        let shared = shared.transpose()?;
+        let inline_size = place.try_queues(&shape(queues, shared.as_ref()))?;
+        let slices: Vec<_> = slices
+            .iter()
+            .map(|&slice| Slice::register(domain, memory, slice, check_cancel))
+            .collect::<Result<_>>()?;
+        let device = Device {
+            inline_size,
+            reads_in_flight: domain.card.limits.max_qp_rd_atom.try_into().ok(),
+            has_flush: slices
+                .iter()
+                .all(|slice| slice.registered.registration.takes_flush()),
+            ..domain.device()
+        };
+        let (endpoint, endpoint_fd) = place.listen()?;
+        Ok(Self {
+            connections: Connections::new(count, shared),
+            rejected: VecDeque::new(),
+            endpoint,
+            slices,
+            place,
+            device,
+            endpoint_fd,
+            has_request: false,
+            lacked_room: None,
+            queues,
+        })
+    }
+
+    /// A connection that is ready to be accepted, and its hello. `None` if no client is there
+    /// after all.
+    fn prepare(&mut self) -> Result<Option<(Connection<B>, Vec<u8>)>> {
+        self.has_request = false;
+        let (domain, shared) = (&self.place.domain, self.connections.shared.as_ref());
+        let shape = shape(self.queues, shared);
+        let queue_pair = match domain.backend.take_request(&self.endpoint, &shape) {
+            Ok(queue_pair) => queue_pair,
+            Err(failure) => return self.excuse(failure, &shape).map(|()| None),
+        };
+        let hello = queue_pair
+            .peer_data()
+            .map_err(|failure| failure.during(CANNOT_TAKE))?;
+        let receive_size = shared.is_none().then_some(MAX_REQUEST);
+        let connection =
+            Connection::new(domain, queue_pair, self.queues, MAX_ANSWER, receive_size)?;
+        Ok(Some((connection, hello)))
+    }
+
+    /// Passes over a failure to take a request that only means that no client is there.
+    fn excuse(&self, failure: Failure, shape: &Shape<'_, B>) -> Result<()> {
+        let (cause, error) = ((failure.call, failure.errno), failure.during(CANNOT_TAKE));
+        match cause {
+            // The event was of another sort, such as a change of address.
+            (Call::TakeEvent, None | Some(libc::EAGAIN)) => {}
+            // A request that its client has withdrawn gets the errno of queues that are too large.
+            (Call::CreateQueuePair, Some(libc::EINVAL)) => match self.place.try_queues(shape)? {
+                Some(_) => log::warn!("a client gave up while it connected"),
+                None => log::warn!("a client gave up while it connected, or else: {error}"),
+            },
+            _ => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn try_reject(&mut self, greeting: &[u8]) -> Result<()> {
+        self.has_request = false;
+        let (domain, queues) = (
+            &self.place.domain,
+            Queues {
+                sends: 1,
+                receives: 1,
+            },
+        );
+        let explain = |failure: Failure| failure.during(CANNOT_TAKE);
+        let queue_pair = domain
+            .backend
+            .take_request(&self.endpoint, &shape(queues, None));
+        let mut connection =
+            Connection::new(domain, queue_pair.map_err(explain)?, queues, 1, None)?;
+        connection.queue.raw.start(greeting).map_err(explain)?;
+        if self.rejected.len() == MOST_REJECTED {
+            self.rejected.pop_front();
+        }
+        self.rejected.push_back((connection, Instant::now()));
+        Ok(())
+    }
+}
+
+fn shape<B: Backend>(queues: Queues, shared: Option<&SharedReceives<B>>) -> Shape<'_, B> {
+    Shape {
+        queues,
+        shared_receives: shared.map(|shared| &shared.raw),
+        needs_flush: false,
+    }
+}
+
+/// A connection takes two descriptors. Without them a request would be dropped, and librpma may
+/// even hang up on a client that is writing already.
+fn check_room() -> Result<()> {
+    let spare = || rustix::event::eventfd(0, EventfdFlags::CLOEXEC);
+    let both = spare().and_then(|first| Ok((first, spare()?)));
+    both.map(drop)
+        .context("cannot accept a client")
+        .map_err(|cause| cause.of_kind(Kind::NeverStarted))
+}
+
+impl<B: Backend> Waitable for RdmaListener<B> {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.lacked_room
+            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
+        let endpoint_fd = self.lacked_room.is_none().then_some(self.endpoint_fd);
+        let rejected = self.rejected.iter().map(|(it, _)| it.events());
+        rejected.chain(endpoint_fd).for_each(|it| set.add(&it));
+        self.connections.arm(set, sleep)
+    }
+
+    fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
+        self.connections.take_events(set)?;
+        self.rejected.retain(|(connection, since)| {
+            !set.is_readable(&connection.events()) && since.elapsed() < REJECTION_LINGER
+        });
+        if set.is_readable(&self.endpoint_fd) && !self.has_request {
+            check_room().inspect_err(|_| self.lacked_room = Some(Instant::now()))?;
+            self.has_request = true;
+        }
+        Ok(())
+    }
+
+    fn relax(&self) {
+        self.place.domain.card.relax();
+    }
+}
+
+impl<B: Backend> Transport for RdmaListener<B> {
+    #[inline]
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        self.connections
+            .get(id)
+            .map(|connection| connection.post(work, ticket))
+    }
+
+    #[inline]
+    fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
+        self.connections.submit(id)
+    }
+
+    #[inline]
+    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        self.connections.poll(on_event)
+    }
+
+    fn disconnect(&mut self, id: ConnectionId) {
+        self.connections.disconnect(id);
+    }
+}
+
+impl<B: Backend> Listener for RdmaListener<B> {
+    fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    fn has_request(&self) -> bool {
+        self.has_request
+    }
+
+    fn accept(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+    ) -> Result<bool> {
+        let never_started = |cause: Error| cause.of_kind(Kind::NeverStarted);
+        let Some((mut connection, hello)) = self.prepare().map_err(never_started)? else {
+            return Ok(false);
+        };
+        let Err(failure) = connection
+            .queue
+            .raw
+            .start(&greet(&hello, self.slices[id].region))
+        else {
+            self.connections.by_id[id] = Some(connection);
+            return Ok(true);
+        };
+        match (
+            (failure.call, failure.errno),
+            failure.during("cannot accept"),
+        ) {
+            ((Call::Accept, Some(libc::ENOMEM)), cause) => Err(never_started(cause)),
+            ((Call::Accept, _), cause) => {
+                log::warn!("a client was lost while it connected: {cause}");
+                Ok(false)
+            }
+            // The client may have had the greeting.
+            (_, cause) => Err(cause),
+        }
+    }
+
+    fn reject(&mut self, greeting: &[u8]) {
+        if let Err(cause) = self.try_reject(greeting) {
+            log::warn!("a client was turned away without being told why: {cause}");
+        }
+    }
+}
