@@ -140,6 +140,11 @@ macro_rules! failure {
     };
 }
 
+/// An [`Error`] of the kind [`Kind::TryAgain`], from a format string.
+macro_rules! try_again {
+    ($($message:tt)+) => { $crate::error::failure!(Kind::TryAgain, $($message)+) };
+}
+
 /// Returns a [`failure!`] unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($failure:tt)+) => {
@@ -149,5 +154,4 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use ensure;
-pub(crate) use failure;
+pub(crate) use {ensure, failure, try_again};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    error::{CancelCheck, Error, Kind, Result, failure},
+    error::{CancelCheck, Error, Kind, Result, failure, try_again},
     polling::LONGEST_PAUSE,
 };
 
@@ -33,7 +33,7 @@ pub fn retry<T>(
             on_delay(cause);
         }
     };
-    let mut cause = failure!(Kind::TryAgain, "no reply from port={port}");
+    let mut cause = try_again!("no reply from port={port}");
     let mut pause = FIRST_PAUSE;
     loop {
         // An attempt that the limit cuts short knows no better than the one before it.

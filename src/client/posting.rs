@@ -1,123 +1,20 @@
 //! Turns the client's committed I/Os into work requests, as far as room and credits allow.
 
-use std::collections::VecDeque;
-
 use super::{
-    ledger::{Covered, IoId, Ledger},
-    ranges::Unflushed,
-    settings::{Method, Persist, Settings},
+    ledger::{Covered, IoId},
+    settings::{Method, Persist},
+    state::{Action, Client, Phase},
 };
 use crate::{
-    counters::Counters,
     error::Result,
     limits::MAX_UNSYNCED_RANGES,
-    protocol::{Encoder, Greeting, Range, WITHDRAWAL, Wire, immediate_for},
-    transport::{SERVER, Transport, Work, send_queue::SendQueue},
+    protocol::{Range, WITHDRAWAL, Wire, immediate_for},
+    transport::{SERVER, Transport, Work},
 };
 
-/// `buffer` is an offset into the memory that the transport has registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Write {
-        buffer: usize,
-        range: Range,
-    },
-    Read {
-        buffer: usize,
-        range: Range,
-    },
-    /// Done when every earlier write is persistent.
-    Sync,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    Running,
-    /// Flushing what is left, before the goodbye.
-    Draining,
-    SayingGoodbye,
-    Closed,
-}
-
-pub struct Sender<T> {
-    pub transport: T,
-    pub settings: Settings,
-    pub server: Greeting,
-    pub phase: Phase,
-    pub withdraws: bool,
-    /// I/Os that are not posted yet. The first `committed` of them lack only room.
-    pub staged: VecDeque<(IoId, Action)>,
-    pub committed: usize,
-    /// Writes so far; how many of them must be flushed; how many a request has named.
-    pub writes: u64,
-    pub due: u64,
-    pub requested: u64,
-    pub send_queue: SendQueue,
-    pub ledger: Ledger,
-    pub counters: Counters,
-    unflushed: Unflushed,
-    ranges_per_request: usize,
-    /// How many requests may be out.
-    credits: usize,
-    encoder: Encoder,
-}
-
-impl<T: Transport> Sender<T> {
-    pub fn new(transport: T, settings: Settings, server: Greeting) -> Self {
-        let depth = settings.depth as usize;
-        let most_requests = settings.most_requests() as usize;
-        let (credits, ranges_per_request) = match settings.method {
-            Method::Gpspm => (
-                most_requests.min(server.slots.into()),
-                server.features().wire().ranges_per_request(),
-            ),
-            Method::Apm => (most_requests, 1),
-        };
-        let most_ranges = match settings.persist {
-            Persist::Fsync => MAX_UNSYNCED_RANGES,
-            Persist::Write | Persist::Never => depth,
-        };
-        Self {
-            transport,
-            settings,
-            server,
-            phase: Phase::Running,
-            withdraws: false,
-            staged: VecDeque::with_capacity(depth),
-            committed: 0,
-            writes: 0,
-            due: 0,
-            requested: 0,
-            send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
-            ledger: Ledger::new(depth, credits),
-            counters: Counters::default(),
-            unflushed: Unflushed::with_capacity(most_ranges),
-            ranges_per_request,
-            credits,
-            encoder: Encoder::default(),
-        }
-    }
-
-    pub fn unfinished(&self) -> impl Iterator<Item = IoId> {
-        let staged = self.staged.iter().map(|&(io, _)| io);
-        self.ledger.unfinished().chain(staged)
-    }
-
-    pub fn is_drained(&self) -> bool {
-        self.unpersisted_writes() == 0 && self.unfinished().next().is_none()
-    }
-
-    pub fn unpersisted_writes(&self) -> u64 {
-        self.writes - self.ledger.persisted()
-    }
-
-    #[inline]
-    pub fn submit(&mut self) -> Result<()> {
-        self.send_queue.submit(&mut self.transport)
-    }
-
+impl<T: Transport> Client<T> {
     /// Unless `urgent`, writes that follow a request that is still out wait to share the next one.
-    pub fn post(&mut self, urgent: bool) -> Result<()> {
+    pub(super) fn post(&mut self, urgent: bool) -> Result<()> {
         while self.committed > 0 && self.post_io(self.staged[0])? {
             self.staged.pop_front();
             self.committed -= 1;

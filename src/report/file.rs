@@ -4,7 +4,7 @@ use std::{
     fs::{File, TryLockError},
     io::Read,
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::Path,
     time::SystemTime,
 };
 
@@ -15,21 +15,16 @@ use crate::error::{Context, Result, ensure};
 /// Claimed before the run, so that a bad path costs no night's work.
 pub struct ReportFile {
     file: File,
-    path: PathBuf,
+    name: String,
 }
 
 impl ReportFile {
     /// Replaces nothing but a record that was written before `fio_started`.
     pub fn claim(path: &Path, fio_started: SystemTime) -> Result<Self> {
-        let file = Self::open(path, fio_started).map_err(|error| {
-            error
-                .within(format_args!("report_file={}", path.display()))
-                .advise("give each job a path of its own, or -")
-        })?;
-        Ok(Self {
-            file,
-            path: path.to_owned(),
-        })
+        let name = format!("report_file={}", path.display());
+        let remedy = "give each job a path of its own, or -";
+        let file = Self::open(path, fio_started).map_err(|it| it.within(&name).advise(remedy))?;
+        Ok(Self { file, name })
     }
 
     fn open(path: &Path, fio_started: SystemTime) -> Result<File> {
@@ -80,9 +75,6 @@ impl ReportFile {
             .file
             .write_all_at(text.as_bytes(), 0)
             .and_then(|()| self.file.set_len(text.len() as u64));
-        written.context(format_args!(
-            "cannot write report_file={}",
-            self.path.display()
-        ))
+        written.context(format_args!("cannot write {}", self.name))
     }
 }

@@ -1,44 +1,16 @@
 //! The server's connections: which client gets which slice, and how each one ends.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-use super::{session::Session, settings::Settings};
+use super::{session::Session, state::Server};
 use crate::{
-    counters::Counters,
     error::{Error, Kind},
     protocol::{Greeting, Hello, Wire},
     transport::{ConnectionId, Listener},
 };
 
-pub struct Connections<L> {
-    pub listener: L,
-    pub settings: Settings,
-    pub sessions: Vec<Option<Session>>,
-    /// The slices that a client has, or may have written to.
-    pub given_out: Vec<bool>,
-    pub withdrawals: u64,
-    /// Why clients failed, until the caller has asked.
-    pub failures: VecDeque<Error>,
-    pub counters: Counters,
-    /// Why the listener could not take a client, if it has taken none since.
-    last_obstacle: Option<Error>,
-}
-
-impl<L: Listener> Connections<L> {
-    pub fn new(listener: L, settings: Settings) -> Self {
-        Self {
-            listener,
-            settings,
-            sessions: (0..settings.connections).map(|_| None).collect(),
-            given_out: vec![false; settings.connections.into()],
-            withdrawals: 0,
-            failures: VecDeque::new(),
-            counters: Counters::default(),
-            last_obstacle: None,
-        }
-    }
-
-    pub fn accept_or_reject(&mut self, now: Duration) {
+impl<L: Listener, M> Server<L, M> {
+    pub(super) fn accept_or_reject(&mut self, now: Duration) {
         let settings = self.settings;
         let Some(id) = self.free_slice() else {
             log::warn!(
@@ -97,7 +69,7 @@ impl<L: Listener> Connections<L> {
 
     /// A server for one client fails. Any other may have room later, and as the client keeps
     /// trying meanwhile, it tells of each obstacle only once.
-    pub fn could_not_accept(&mut self, cause: Error) {
+    pub(super) fn could_not_accept(&mut self, cause: Error) {
         if self.given_out == [false] && !self.settings.keep_serving {
             self.give_out(0);
             self.report(0, cause.of_kind(Kind::Failed));
@@ -120,7 +92,7 @@ impl<L: Listener> Connections<L> {
     }
 
     /// Probes quiet clients, and closes the connections of those that have gone.
-    pub fn check_liveness(&mut self, now: Duration) {
+    pub(super) fn check_liveness(&mut self, now: Duration) {
         for id in 0..self.sessions.len() {
             let Some(session) = &mut self.sessions[id] else {
                 continue;

@@ -86,8 +86,9 @@ impl PollSet {
     fn poll(&mut self, limit: Duration) -> Result<()> {
         let milliseconds = limit.min(LONGEST_PAUSE).as_millis() as i32;
         let count = self.watched.len() as libc::nfds_t;
+        let has_effect = count > 0 || milliseconds > 0;
         // SAFETY: the pointer and the count are those of one live Vec.
-        if count > 0 && unsafe { libc::poll(self.watched.as_mut_ptr(), count, milliseconds) } < 0 {
+        if has_effect && unsafe { libc::poll(self.watched.as_mut_ptr(), count, milliseconds) } < 0 {
             let cause = io::Error::last_os_error();
             if cause.kind() != io::ErrorKind::Interrupted {
                 return Err(cause).context("cannot wait for completions");

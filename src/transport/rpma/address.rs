@@ -19,7 +19,7 @@ use super::{
     peer::{self, Peer},
 };
 use crate::{
-    error::{CancelCheck, Context, Error, Kind, Result, failure},
+    error::{CancelCheck, Context, Error, Kind, Result, failure, try_again},
     polling::LONGEST_PAUSE,
 };
 
@@ -41,7 +41,7 @@ pub fn for_server(
 
 /// The address to connect to, and the device that leads there. A route may yet come.
 pub fn for_client(host: &str, addresses: Vec<SocketAddr>) -> Result<(SocketAddr, Rc<Peer>)> {
-    let mut obstacle = failure!(Kind::TryAgain, "serverip={host}: there is no route to it");
+    let mut obstacle = try_again!("serverip={host}: there is no route to it");
     for address in addresses {
         let Some(source) = source_for(address)? else {
             continue;
@@ -181,16 +181,13 @@ fn look_up(host: &str, port: u16, check_cancel: CancelCheck<'_>) -> Result<Vec<S
         }
     };
     match found.map(Vec::from_iter) {
-        Ok(addresses) if addresses.is_empty() => {
-            Err(failure!(Kind::TryAgain, "serverip={host} has no address"))
-        }
+        Ok(addresses) if addresses.is_empty() => Err(try_again!("serverip={host} has no address")),
         Ok(addresses) => Ok(addresses),
         // A resolver that cannot open its files calls the name unknown.
         Err(_) if limits::descriptors_are_short() => {
             Err(rustix::io::Errno::MFILE).context(format_args!("cannot look up serverip={host}"))
         }
-        Err(cause) => Err(failure!(
-            Kind::TryAgain,
+        Err(cause) => Err(try_again!(
             "serverip={host}: {cause}; check the name, or give an address"
         )),
     }

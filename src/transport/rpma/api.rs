@@ -43,7 +43,9 @@ pub fn lock() -> ReentrantMutexGuard<'static, ()> {
 }
 
 /// For where other threads may hold the lock through a slow address resolution, each in turn.
-pub fn lock_patiently(check_cancel: CancelCheck<'_>) -> Result<ReentrantMutexGuard<'static, ()>> {
+pub fn lock_unless_cancelled(
+    check_cancel: CancelCheck<'_>,
+) -> Result<ReentrantMutexGuard<'static, ()>> {
     loop {
         if let Some(_held) = LOCK.try_lock_for(LONGEST_PAUSE) {
             return check_cancel().map(|()| lock());

@@ -14,7 +14,7 @@ use super::{
     peer::Peer,
 };
 use crate::{
-    error::{CancelCheck, Kind, Result, failure},
+    error::{CancelCheck, Kind, Result, try_again},
     protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, Queues, SERVER, Transport, Work,
@@ -45,7 +45,7 @@ impl RpmaLink {
         check_cancel: CancelCheck<'_>,
     ) -> Result<(Self, Greeting)> {
         let addresses = address::resolve(host, port, check_cancel)?;
-        let held = api::lock_patiently(check_cancel)?;
+        let held = api::lock_unless_cancelled(check_cancel)?;
         let (address, peer) = address::for_client(host, addresses)?;
         peer.check_queues(queues)?;
         let read_back_sink = MessagePool::new(&peer, 1, READ_BACK_SIZE as usize)?;
@@ -63,8 +63,7 @@ impl RpmaLink {
         drop(held);
 
         let rejected = || {
-            failure!(
-                Kind::TryAgain,
+            try_again!(
                 "no server is listening on serverip={host} port={port}, or it cannot take a client"
             )
         };
@@ -79,10 +78,7 @@ impl RpmaLink {
             sys::RPMA_CONN_ESTABLISHED => {}
             sys::RPMA_CONN_REJECTED => return Err(rejected()),
             _ => {
-                return Err(failure!(
-                    Kind::TryAgain,
-                    "serverip={host} port={port} is unreachable"
-                ));
+                return Err(try_again!("serverip={host} port={port} is unreachable"));
             }
         }
         let greeting = Greeting::decode(&connection.peer_data()?)?;

@@ -17,7 +17,7 @@ use super::{
     completions::SharedReceives,
     connection::{self, Connection, MessagePools},
     connections::Connections,
-    failure::Call,
+    failure::{Call, Failure},
     memory::{MessagePool, Slice},
     peer::Peer,
 };
@@ -159,25 +159,7 @@ impl RpmaListener {
         let queues = self.queues;
         let request = match self.next_request(queues, true) {
             Ok(request) => request,
-            Err(failure) => {
-                return match (failure.call, failure.errno) {
-                    // Such as a change of address.
-                    (Call::TakeEvent, None | Some(libc::EAGAIN)) => Ok(None),
-                    // A request that its client has withdrawn gets the errno of queues that are too large.
-                    (Call::CreateQueuePair, Some(libc::EINVAL)) => {
-                        let shared = self.connections.shared.as_ref();
-                        match try_queues(&self.peer, self.address, queues, shared)? {
-                            true => log::warn!("a client gave up while it connected"),
-                            false => log::warn!(
-                                "a client gave up while it connected, or else: {}",
-                                failure.error
-                            ),
-                        }
-                        Ok(None)
-                    }
-                    _ => Err(failure.error),
-                };
-            }
+            Err(failure) => return self.excuse(failure).map(|()| None),
         };
         let own_receives = self.connections.shared.is_none();
         let pools = MessagePools {
@@ -197,6 +179,24 @@ impl RpmaListener {
             pools,
             hello,
         }))
+    }
+
+    /// Passes over a failure to take a request that only means that no client is there.
+    fn excuse(&self, Failure { call, errno, error }: Failure) -> Result<()> {
+        let shared = self.connections.shared.as_ref();
+        match (call, errno) {
+            // The event was of another sort, such as a change of address.
+            (Call::TakeEvent, None | Some(libc::EAGAIN)) => {}
+            // A request that its client has withdrawn gets the errno of queues that are too large.
+            (Call::CreateQueuePair, Some(libc::EINVAL)) => {
+                match try_queues(&self.peer, self.address, self.queues, shared)? {
+                    true => log::warn!("a client gave up while it connected"),
+                    false => log::warn!("a client gave up while it connected, or else: {error}"),
+                }
+            }
+            _ => return Err(error),
+        }
+        Ok(())
     }
 
     fn try_reject(&mut self, greeting: &[u8]) -> Result<()> {

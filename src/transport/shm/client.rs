@@ -16,7 +16,7 @@ use super::{
     socket,
 };
 use crate::{
-    error::{CancelCheck, Context, Error, Result, ensure, failure},
+    error::{CancelCheck, Context, Error, Result, ensure, failure, try_again},
     protocol::{Greeting, Range},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
@@ -153,10 +153,7 @@ fn exchange_packets(
     check_cancel: CancelCheck<'_>,
 ) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
     let gone = || {
-        failure!(
-            Kind::TryAgain,
-            "the shm server on port={port} closed during the handshake; see its messages"
-        )
+        try_again!("the shm server on port={port} closed during the handshake; see its messages")
     };
     match socket::send(socket, &request.encode(), &[]) {
         Err(cause) if socket::is_hang_up(cause) => return Err(gone()),

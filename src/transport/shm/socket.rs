@@ -17,7 +17,7 @@ use rustix::{
 };
 
 use super::handshake::{LONGEST_PACKET, WITHDRAWAL};
-use crate::error::{Context, Result, failure};
+use crate::error::{Context, Result, failure, try_again};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const MOST_DESCRIPTORS: usize = 4;
@@ -50,10 +50,9 @@ pub fn accept(listener: &OwnedFd) -> rustix::io::Result<OwnedFd> {
 pub fn connect(port: u16) -> Result<OwnedFd> {
     let (socket, name) = open(port)?;
     match net::connect(&socket, &name) {
-        Err(Errno::CONNREFUSED | Errno::AGAIN) => Err(failure!(
-            Kind::TryAgain,
-            "no shm server is listening on port={port}"
-        )),
+        Err(Errno::CONNREFUSED | Errno::AGAIN) => {
+            Err(try_again!("no shm server is listening on port={port}"))
+        }
         outcome => outcome
             .context(format_args!("cannot connect to port={port}"))
             .map(|()| socket),
