@@ -106,9 +106,9 @@ impl<T: Transport> Client<T> {
     /// The immediate for a write that has an idle connection to itself.
     fn immediate_for_lone(&self, range: Range) -> Option<u32> {
         let alone = self.committed == 1 && self.unpersisted_writes() == 0;
-        let is_agreed =
-            self.settings.method == Method::Gpspm && self.server.features().has_immediates();
-        (alone && is_agreed).then(|| immediate_for(range.offset))?
+        let is_gpspm = || self.settings.method == Method::Gpspm;
+        (alone && is_gpspm() && self.server.features().has_immediates())
+            .then(|| immediate_for(range.offset))?
     }
 
     fn wire(&self) -> Wire {
