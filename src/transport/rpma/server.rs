@@ -229,7 +229,8 @@ fn check_room() -> Result<()> {
 }
 
 /// Makes one connection's queues and drops them, since a card may refuse sizes that are within the
-/// limits that it reports. False if there is no telling, for want of a route to its own address.
+/// limits that it reports. False if there is no telling: the route to its own address is missing, or
+/// leads through another device, which then refuses the smallest queues too.
 fn try_queues(
     peer: &Peer,
     own: SocketAddr,
@@ -243,14 +244,23 @@ fn try_queues(
         queues.sends,
         queues.receives
     );
-    match connection::request(peer, own, &config, what) {
-        Ok(_) => Ok(true),
-        Err(failure) if failure.call == Call::Resolve && !failure.lacks_descriptors() => {
-            log::info!("{}", failure.error);
-            Ok(false)
+    let Err(failure) = connection::request(peer, own, &config, &what) else {
+        return Ok(true);
+    };
+    let blames_the_route = match (failure.call, failure.errno) {
+        (Call::Resolve, _) => !failure.lacks_descriptors(),
+        (Call::CreateQueuePair, Some(libc::EINVAL)) => {
+            let (sends, receives) = (1, 1);
+            let smallest = connection::configure(Queues { sends, receives }, None)?;
+            connection::request(peer, own, &smallest, &what).is_err()
         }
-        Err(failure) => Err(failure.error),
+        _ => false,
+    };
+    if !blames_the_route {
+        return Err(failure.error);
     }
+    log::info!("{}", failure.error);
+    Ok(false)
 }
 
 impl Waitable for RpmaListener {
