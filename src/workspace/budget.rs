@@ -99,7 +99,8 @@ fn shortage(size: u64, total: u64, available: u64) -> Error {
             "",
         ),
         false => (
-            format!("the workspaces of this fio need {total} bytes of DRAM in total"),
+            // A clone may not know of those that follow it.
+            format!("the workspaces of this fio need {total} bytes or more of DRAM in total"),
             " or numjobs",
         ),
     };
