@@ -1,4 +1,4 @@
-//! `fiorpma report`, on the stored samples. Every later release must open `results-v1*`: never
+//! `fiorpma report`, on the stored samples. Every later release must open `results-v*`: never
 //! regenerate them.
 
 mod common;
@@ -102,6 +102,25 @@ fn the_sample_of_version_1_from_rdma_and_a_device_dax_does_too() {
     let (caveats, _) = page.split_once("Bandwidth at its best").unwrap();
     assert!(caveats.contains("Soft-RoCE, not an RDMA card."));
     assert!(caveats.contains("APM's writes were not persistent."));
+}
+
+#[test]
+fn the_sample_of_version_2_does_too() {
+    let lab = Lab::new();
+    copy_stored(&lab, "results-v2", "results");
+    report(&lab, &["results"]).succeeded();
+    let rows = totals(&lab);
+    assert_eq!(column(&rows, "status"), ["ok"]);
+    assert_eq!(column(&rows, "block_size"), ["512"]);
+    // Read from the saved JSON, apart from this program.
+    for (name, expected) in [
+        ("ios", 4535.0),
+        ("bandwidth_mb_s", 11.5518),
+        ("mean_us", 43.229),
+        ("p99_us", 1105.92),
+    ] {
+        assert_figure(&rows[0], name, expected);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Records that the first release wrote.
+//! Stored records, which every later release must open.
 
 use std::{fs, path::Path};
 
@@ -19,6 +19,15 @@ fn a_stored_record_is_written_again_with_its_keys_order_and_types() {
         let again = Record::parse(&text).unwrap().to_string();
         assert_eq!(again.replace(NEW_KEYS, ""), text.trim());
     }
+}
+
+#[test]
+fn a_record_with_the_keys_for_medium_and_flushes_is_written_again_as_it_is() {
+    let text =
+        include_str!("../../cli/tests/results-v2/runs/blocking-bs512/1/target.report.0.json");
+    let record = Record::parse(text).unwrap();
+    assert_eq!(record.to_string(), text.trim());
+    assert_eq!(record.backing.unwrap().flushes_skipped, Some(false));
 }
 
 #[test]
