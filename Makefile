@@ -1,9 +1,9 @@
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client librpma_apm_server
 
-# Runs each test binary inside the guest. In every test target, T=NAME picks tests by name.
-GUEST_TEST := cargo --config 'target."cfg(unix)".runner=["tests/lab/guest"]' test
-GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=1
+# In every test target, T=NAME picks tests by name. Tests mostly wait for fio, so several run at a time.
+HOST_FLAGS := --test-threads=4
+GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=2
 
 # Tests that poll need every core, and apt runs one at a time.
 .NOTPARALLEL:
@@ -49,31 +49,36 @@ run: need-run plugin
 test: need-run-guest test-host test-guest
 
 test-host: need-run-memcheck plugin
-	cargo test --workspace -- $(T)
+	cargo test --workspace -- $(HOST_FLAGS) $(T)
 
 test-guest: need-run-guest plugin
-	LAB_HMEM=1 LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test e2e -- $(GUEST_FLAGS) $(T)
+	LAB_HMEM=1 tests/lab/guest-tests --workspace --test e2e -- $(GUEST_FLAGS) $(T)
 
 # A workspace of 6 GiB on RDMA: too slow under emulation for every run. test-host has it on shm.
 .PHONY: test-large
 test-large: need-run-guest plugin
-	LAB_MEMORY=8G LAB_TIMEOUT=$${LAB_TIMEOUT:-900} $(GUEST_TEST) --workspace --test large
+	LAB_MEMORY=8G tests/lab/guest-tests --workspace --test large
 
 # Random sets of fio's options: 500 on shm and 50 on RDMA, or those of SEEDS=FIRST..END on both.
 .PHONY: test-random
 test-random: need-run-guest plugin
 	SEEDS=$(or $(SEEDS),0..500) cargo test --test e2e random_jobs
-	LAB_TIMEOUT=$${LAB_TIMEOUT:-900} cargo --config 'target."cfg(unix)".runner=["tests/lab/guest", "env", "SEEDS=$(or $(SEEDS),0..50)"]' \
-		test --test e2e random_jobs
+	SEEDS=$(or $(SEEDS),0..50) tests/lab/guest-tests --test e2e -- random_jobs
 
-WITHOUT_CONDA = $(if $(shell command -v micromamba),,--skip fio_3_41)
+# The tests whose peer this machine cannot get. The runner counts them as ignored; under CI=true they run, and fail.
+UNAVAILABLE = $(strip $(if $(filter true,$(CI)),,\
+	$(shell command -v micromamba > /dev/null || echo fio_3_41) $(shell tests/lab/first-release --check || echo first_release)))
+COMPAT_TEST := cargo test --workspace --test compat --test releases --
+COMPAT_PICK = $(addprefix --skip ,$(UNAVAILABLE)) $(T)
 
 .PHONY: compat
-compat: need-run-guest-compat plugin
-	@command -v micromamba > /dev/null || echo 'fio 3.41 comes from conda-forge: without micromamba it goes untested.'
-	cargo test --workspace --test compat --test releases -- --ignored --skip on_rdma $(WITHOUT_CONDA) $(T)
-	builds=$$(tests/lab/fio-builds) && cargo --config "target.'cfg(unix)'.runner=['tests/lab/guest', 'env', 'LAB_FIO_BUILDS=$$builds']" \
-		test --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(WITHOUT_CONDA) $(T)
+compat: need-run-guest-compat all
+	LAB_FIO_BUILDS=$$(tests/lab/fio-builds) && \
+	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && \
+	export LAB_FIO_BUILDS LAB_FIRST_RELEASE && \
+	$(COMPAT_TEST) --ignored --skip on_rdma $(HOST_FLAGS) $(COMPAT_PICK) && \
+	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(COMPAT_PICK)
+	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
 .PHONY: bench bench-compare bench-micro bench-report test-bench

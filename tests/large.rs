@@ -4,7 +4,7 @@ use harness::{KIB, Lab, MIB};
 
 #[test]
 fn offsets_past_4_gib_work() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     // Each block holds its own offset, so a write that wrapped round would spoil `low`.
     let client = client.with("rw=randwrite size=256k iodepth=8");

@@ -62,7 +62,7 @@ const CHECKED: &str = "rw=randwrite verify=crc32c verify_state_save=0";
 #[test]
 #[ignore = "make compat"]
 fn our_client_runs_against_the_classic_gpspm_server_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for options in [
         "sync=1",
         "iodepth=32 iodepth_batch_submit=7 busy_wait_polling=0",
@@ -76,7 +76,7 @@ fn our_client_runs_against_the_classic_gpspm_server_on_rdma() {
 #[test]
 #[ignore = "make compat"]
 fn the_classic_gpspm_client_runs_against_our_server_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for (mode, work) in [
         ("busy_wait_polling=1", "rw=randwrite sync=1"),
         ("busy_wait_polling=0", "iodepth=8 iodepth_batch_submit=4"),
@@ -91,7 +91,7 @@ fn the_classic_gpspm_client_runs_against_our_server_on_rdma() {
 #[test]
 #[ignore = "make compat"]
 fn our_client_runs_against_the_classic_apm_server_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let run = against_classic_server(&lab, "apm", &format!("{CHECKED} iodepth=8"));
     assert_eq!(run.job("client").read(), 128 * KIB);
 }
@@ -99,7 +99,7 @@ fn our_client_runs_against_the_classic_apm_server_on_rdma() {
 #[test]
 #[ignore = "make compat"]
 fn the_classic_apm_client_runs_against_our_server_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let options = format!(
         "direct_write_to_pmem=1 filename={}",
         guest::device_dax().display()
@@ -124,7 +124,7 @@ fn example(name: &str) -> String {
 #[ignore = "make compat"]
 fn the_classic_examples_run_in_a_fio_without_the_classic_engines_on_rdma() {
     guest::require();
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for method in ["gpspm", "apm"] {
         let start = |role| {
             let fio = lab

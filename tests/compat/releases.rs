@@ -63,7 +63,7 @@ fn fio_3_39() {
 }
 
 #[test]
-#[ignore = "make compat, where micromamba is present"]
+#[ignore = "make compat, with micromamba for fio 3.41"]
 fn fio_3_41() {
     runs_forked_and_threaded("3.41");
 }
@@ -103,7 +103,7 @@ fn faults_in_fio_3_39_on_shm() {
 }
 
 #[test]
-#[ignore = "make compat, where micromamba is present"]
+#[ignore = "make compat, with micromamba for fio 3.41"]
 fn faults_in_fio_3_41_on_shm() {
     survives_inherited_options_and_a_killed_server("3.41");
 }

@@ -12,7 +12,7 @@ fn apm_is_refused_on_shm() {
 #[test]
 #[ignore = "needs the guest"]
 fn one_server_serves_either_method_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::device_dax();
     lab.in_both_modes(|mode| {
         let offset = by_mode(mode, "0", "2m");
@@ -58,7 +58,7 @@ fn one_server_serves_either_method_on_rdma() {
 #[test]
 #[ignore = "needs the guest"]
 fn apm_on_pmem_needs_direct_write_to_pmem_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     let server = server.set("filename", guest::device_dax().display());
     let series = lab.series(server, [client.with("method=apm")]);

@@ -68,6 +68,7 @@ fn routine_lines_come_back_from_a_remote_fio_to_whoever_asks_on_shm() {
         ("report_file=- announce=0", false),
     ] {
         let run = run_remotely(&lab, &host, options);
+        assert!(run.file("results").contains("client_stats"), "{run}");
         assert_eq!(
             run.file("results").contains("listening on"),
             come_back,

@@ -128,7 +128,7 @@ fn a_stopped_client_delays_no_other_and_one_too_many_is_told() {
 }
 
 #[test]
-fn fewer_slots_than_connections_are_refused() {
+fn fewer_slots_than_connections_are_refused_on_shm() {
     let lab = Lab::new();
     let server = lab.server(lab.port()).with("connections=8 iodepth=7");
     lab.fio([server])

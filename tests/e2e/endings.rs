@@ -116,6 +116,7 @@ fn a_server_outlasts_the_clients_that_are_stopped_with_it() {
         }
         let run = fio.finish();
         assert!(!run.stderr.contains("error"), "{run}");
+        assert!(run.job("client").written() > 0, "{run}");
         assert_eq!(run.job("client").written(), run.job("server").written());
         assert_eq!(run.job("client").written(), run.flushes().bytes());
         assert_heard_goodbye(&run, "server");
@@ -123,7 +124,7 @@ fn a_server_outlasts_the_clients_that_are_stopped_with_it() {
 }
 
 #[test]
-fn verification_after_fio_has_run_out_of_work_is_done_and_ends() {
+fn verification_after_fio_has_run_out_of_work_is_done_and_ends_on_shm() {
     let lab = Lab::new();
     let searching = "latency_target=1s latency_window=20ms size=1m io_size=1t norandommap";
     let (searching, replaying) = (format!("{searching} rw=randwrite"), trace(&lab, 10, ""));
@@ -158,19 +159,24 @@ fn fio_can_drain_its_queue_after_a_wait_has_committed_part_of_a_batch_on_shm() {
 
 #[test]
 fn fio_can_drain_its_queue_while_it_takes_completions_on_shm() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     // Latency grows with the depth, so fio overshoots the target and drains to step back.
     let client = (client.with("latency_target=20ms latency_window=20ms latency_run=1"))
         .with("bs=1m size=1m iodepth=512 iodepth_batch_complete=4 time_based runtime=1");
     let run = lab.fio([server, client]).run();
+    // Whether fio finds a depth that meets the target, and so its exit code, depends on the machine.
     assert!(!run.stderr.contains("got signal"), "{run}");
+    assert!(run.report("client").get("job.error").is_null(), "{run}");
+    let persisted = run.job("server").written();
+    assert!(persisted > 0, "{run}");
+    assert_eq!(run.report("client").counter("bytes"), persisted);
     assert_heard_goodbye(&run, "server");
 }
 
 #[test]
 fn a_signal_ends_a_job_within_its_ramp_time_while_the_server_does_not_answer() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let ([server, client], file) = pair_on_file(&lab, "client");
     let server = lab.fio([server]).with_slow_fences(Duration::from_secs(600));
     // The file is mapped, so it shows a write that nobody has asked to flush.

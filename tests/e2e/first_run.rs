@@ -17,7 +17,7 @@ fn one_command_line_runs_both_ends_on_shm() {
 
 #[test]
 fn make_run_picks_a_transport_and_says_which() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let script = lab.program(checkout().join("packaging/run-local"));
     let script = script.env("CARGO_TARGET_DIR", release_folder().parent().unwrap());
     let script = script.env("FIORPMA_PORT", lab.port().to_string());
@@ -101,7 +101,7 @@ fn forked_and_threaded_pairs_report_true_numbers() {
 }
 
 #[test]
-fn a_server_ignores_the_workload_that_it_inherits() {
+fn a_server_ignores_the_workload_that_it_inherits_on_shm() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let global = harness::Job::new("global")

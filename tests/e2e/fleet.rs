@@ -1,6 +1,6 @@
 //! Several pairs in two fios, so that one fault meets every way of running a job.
 
-use harness::{Fio, Job, Lab, Outcome, Process, guest, wait_until};
+use harness::{Fio, Job, KIB, Lab, Outcome, Process, guest, wait_until};
 use std::{fs, time::Duration};
 
 /// What the documentation promises, after a peer's death and after a signal.
@@ -83,6 +83,12 @@ impl<'a> Fleet<'a> {
             let knocks = |port| count(format!("@fiorpma/{port}")) + count(format!(":{port} ")) > 1;
             ports.clone().all(knocks).then_some(())
         });
+    }
+
+    /// Waits until every client has counted a write. With `depth` writes in flight, it issues no more till then.
+    #[track_caller]
+    pub fn wait_for_answers(&self, recording_servers: &Process, depth: u64) {
+        recording_servers.wait_for_servers_to_persist(depth * 4 * KIB, self.size());
     }
 
     /// Every job must report `cause` within `limit`, and carry an error in fio's JSON.

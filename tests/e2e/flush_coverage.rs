@@ -94,7 +94,7 @@ fn no_write_completes_before_its_fence() {
 /// Past 1 GiB an immediate cannot express an odd offset.
 #[test]
 fn a_lone_write_falls_back_from_the_immediate() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     let client = client.traced().with("offset=1g bs=4097 size=16388");
     let series = lab.series(server.with("size=1025m"), [client]).succeeded();

@@ -48,7 +48,7 @@ fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
 }
 
 fn stays_level(options: &str) {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let port = lab.port();
     // More failed clients than slots would show receives that a dead client took with it.
     let server = lab.server(port).with("keep_serving=1 iodepth=8");

@@ -10,6 +10,7 @@ mod classic_names;
 mod clean_output;
 mod connections;
 mod endings;
+mod examples;
 mod first_run;
 mod fleet;
 mod flush_coverage;

@@ -62,7 +62,7 @@ fn eadr_skips_the_flushes_of_dram_in_the_guest() {
 #[test]
 #[ignore = "needs the guest"]
 fn soft_reserved_memory_is_served_at_any_offset_and_is_not_persistent_in_the_guest() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::soft_reserved_dax("device_dax");
     // The window starts and ends inside a page, and crosses one of the device's 2 MiB.
     let (start, length) = (4 * MIB - 1000, 128 * KIB + 1);
@@ -110,7 +110,7 @@ fn soft_reserved_memory_is_served_at_any_offset_and_is_not_persistent_in_the_gue
 #[test]
 #[ignore = "needs the guest"]
 fn a_device_that_is_system_ram_says_how_to_get_it_back_in_the_guest() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::soft_reserved_dax("kmem");
     let server = lab.server(lab.port()).set("filename", device.display());
     let run = lab.fio([server]).run();
@@ -124,7 +124,7 @@ fn a_device_that_is_system_ram_says_how_to_get_it_back_in_the_guest() {
 #[test]
 #[ignore = "needs the guest"]
 fn both_ends_give_one_verdict_on_the_nvdimm_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::device_dax();
     let (server, client) = lab.pair();
     let server = server
@@ -200,7 +200,7 @@ fn a_forced_file_must_be_on_tmpfs_from_linux_6_5_on_rdma() {
 #[test]
 #[ignore = "needs the guest"]
 fn dram_that_does_not_fit_in_total_is_refused_in_the_guest() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     guest::require();
     lab.shell(
         "cd /sys/fs; mount -t cgroup2 none cgroup; echo +memory > cgroup/cgroup.subtree_control
@@ -214,12 +214,12 @@ fn dram_that_does_not_fit_in_total_is_refused_in_the_guest() {
             .with(options);
         lab.fio([server]).under(["sh", "-ec", &script, "-"]).run()
     };
-    let total = format!("need {} bytes of DRAM in total", 6 * 64 * MIB);
-    let run = in_cgroup("true", "size=64m numjobs=6").failed_with(&[
-        "does not fit",
-        &total,
-        "bytes are available",
-    ]);
+    let run = in_cgroup("true", "size=64m numjobs=6");
+    let run = run.failed_with(&["does not fit", "bytes are available"]);
+    // Two fit. Whichever clone is first to find too many gives the total that it knows.
+    let total = |clones: u64| format!("need {} bytes or more of DRAM in total", clones * 64 * MIB);
+    let is_named = |clones| run.stderr.contains(&total(clones));
+    assert!((3..=6).any(is_named), "{run}");
     assert!(!run.stderr.contains("listening on"), "{run}");
     in_cgroup("true", "size=32m numjobs=3").succeeded();
     in_cgroup("fallocate -l 130M ballast", "size=80m").failed_with(&[

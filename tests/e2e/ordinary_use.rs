@@ -6,13 +6,13 @@ use harness::{Job, Json, KIB, Lab, MIB, guest};
 const VERIFY: &str = "verify=crc32c verify_state_save=0";
 
 #[test]
-fn servers_ignore_every_workload_option() {
+fn servers_ignore_every_workload_option_on_shm() {
     servers_ignore_every_workload(&Lab::new(), |fio| fio);
 }
 
 #[test]
-fn a_servers_runtime_cuts_no_client_off() {
-    let lab = Lab::new();
+fn a_servers_runtime_cuts_no_client_off_on_shm() {
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     let mut client = lab.fio([client.with("rate_iops=16")]).start();
     client.wait_for("waiting for the server");
@@ -71,13 +71,13 @@ fn sixteen_jobs_end_cleanly_forked_and_threaded() {
 #[test]
 #[ignore = "needs the guest"]
 fn four_clones_share_a_device_dax_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = format!("filename={}", guest::device_dax().display());
     run_clones(&lab, 4, "busy_wait_polling=0", &device);
 }
 
 #[test]
-fn a_cpuio_job_runs_beside_the_server_and_ends_with_it() {
+fn a_cpuio_job_runs_beside_the_server_and_ends_with_it_on_shm() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let load = Job::new("load").with("ioengine=cpuio cpuload=10 exit_on_io_done=1");

@@ -36,7 +36,7 @@ pub fn closing(fleet: &Fleet, fence: Duration, options: &str) -> (Process, Proce
 
 #[test]
 fn servers_notice_a_killed_client() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} iodepth=8"));
     let (servers, clients) = fleet.connected(fleet.servers("continue_on_error=all"), clients);
@@ -47,24 +47,27 @@ fn servers_notice_a_killed_client() {
 
 #[test]
 fn clients_notice_a_killed_server_and_count_only_what_it_flushed() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} iodepth=8"));
     let (servers, clients) = fleet.connected(fleet.servers("").recording_flushes(), clients);
-    servers.wait_for_servers_to("flush", fleet.size());
+    fleet.wait_for_answers(&servers, 8);
     servers.signal_all(Signal::KILL);
     let run = fleet.all_fail(clients, TO_NOTICE, &["error", "server"]);
-    let written: u64 = fleet.names().map(|name| run.job(name).written()).sum();
-    // The log ends in mid-batch, which `flushes` would refuse.
-    let log = servers.finish().file("flushes.log");
-    let lengths = log.lines().filter_map(|line| line.split(' ').nth(3));
-    let flushed: u64 = lengths.map(|length| length.parse::<u64>().unwrap()).sum();
-    assert!(written <= flushed, "{written} written, {flushed} flushed");
+    let mut written = Vec::from_iter(fleet.names().map(|name| run.job(name).written()));
+    // The log does not name the servers. If any pairing keeps each client within its server, this one does.
+    written.sort_unstable();
+    let persisted = servers.persisted();
+    let is_true = |(&written, &persisted)| 0 < written && written <= persisted;
+    assert!(
+        persisted.len() == fleet.size() && written.iter().zip(&persisted).all(is_true),
+        "{written:?} written, {persisted:?} persisted"
+    );
 }
 
 #[test]
 fn every_kind_of_client_notices_a_killed_server() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::new(&lab, &WORKLOADS);
     let clients = fleet.clients(&format!("{ENDLESS} busy_wait_polling=0"));
     let servers = fleet.servers("busy_wait_polling=0 thread");
@@ -75,7 +78,7 @@ fn every_kind_of_client_notices_a_killed_server() {
 
 #[test]
 fn clients_give_a_stopped_server_up_after_io_timeout() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} {IO_TIMEOUT}"));
     let (servers, clients) = fleet.connected(fleet.servers(""), clients);
@@ -87,14 +90,18 @@ fn clients_give_a_stopped_server_up_after_io_timeout() {
 
 #[test]
 fn a_client_that_is_stopped_beyond_io_timeout_goes_on() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} {IO_TIMEOUT} iodepth=4"));
-    let (servers, clients) = fleet.connected(fleet.servers(IO_TIMEOUT), clients);
+    let servers = fleet.servers(IO_TIMEOUT).recording_flushes();
+    let (servers, clients) = fleet.connected(servers, clients);
+    fleet.wait_for_answers(&servers, 4);
     clients.signal_all(Signal::STOP);
     // That nothing happens takes time to show.
     std::thread::sleep(JUST_AFTER_IO_TIMEOUT);
+    let most_so_far = *servers.persisted().last().unwrap();
     clients.signal_all(Signal::CONT);
+    servers.wait_for_servers_to_persist(most_so_far + 4 * 4 * KIB, fleet.size());
     let clients = clients.interrupt();
     let servers = servers.finish().succeeded();
     for name in fleet.names() {
@@ -105,7 +112,7 @@ fn a_client_that_is_stopped_beyond_io_timeout_goes_on() {
 
 #[test]
 fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
     servers.signal_all(Signal::STOP);
@@ -123,7 +130,7 @@ fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
 
 #[test]
 fn an_end_that_is_killed_while_connecting_can_be_replaced() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
     servers.signal_all(Signal::STOP);
@@ -148,7 +155,7 @@ fn an_end_that_is_killed_while_connecting_can_be_replaced() {
 
 #[test]
 fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let mut clients = fleet.clients("size=4k").start();
     clients.wait_for_count("waiting for the server", fleet.size());
@@ -160,7 +167,7 @@ fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
 
 #[test]
 fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for (signal, limit) in [
         (Signal::KILL, TO_NOTICE),
         (Signal::STOP, JUST_AFTER_IO_TIMEOUT),
@@ -179,7 +186,7 @@ fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
 
 #[test]
 fn a_server_outlasts_a_client_that_is_killed_or_stopped_while_closing() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fence = Duration::from_secs(2);
     let fleet = Fleet::every_way(&lab);
     let (servers, clients) = closing(&fleet, fence, "");

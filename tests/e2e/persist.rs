@@ -26,7 +26,7 @@ fn every_kind_of_sync_makes_all_earlier_writes_persistent() {
 
 #[test]
 fn a_sync_pays_for_the_fence_and_one_with_nothing_to_do_sends_nothing() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let fence = Duration::from_millis(100);
     let (server, client) = lab.pair();
     let clients = client.with("size=32k fsync=4").variants(&[
@@ -100,7 +100,7 @@ fn persist_never_moves_the_data_and_flushes_nothing() {
 }
 
 #[test]
-fn persist_never_with_a_sync_option_is_refused() {
+fn persist_never_with_a_sync_option_is_refused_on_shm() {
     let lab = Lab::new();
     let client = lab.client(lab.port()).with("persist=never fsync=4");
     lab.fio([client])
@@ -109,7 +109,7 @@ fn persist_never_with_a_sync_option_is_refused() {
 }
 
 #[test]
-fn a_job_that_fio_ends_by_itself_waits_for_a_slow_last_fence() {
+fn a_job_that_fio_ends_by_itself_waits_for_a_slow_last_fence_on_shm() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let trace = "fio version 2 iolog\nw add\nw open\nw write 0 4096\nw read 8192 4096\n";
@@ -121,7 +121,7 @@ fn a_job_that_fio_ends_by_itself_waits_for_a_slow_last_fence() {
 }
 
 #[test]
-fn a_log_for_which_fio_might_free_registered_buffers_is_refused() {
+fn a_log_for_which_fio_might_free_registered_buffers_is_refused_on_shm() {
     let lab = Lab::new();
     let trace = lab.file(
         "trace",

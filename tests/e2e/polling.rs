@@ -7,7 +7,7 @@ const LONG_SPIN: &str = "busy_wait_polling=0 spin_time=1000000";
 
 #[test]
 fn a_client_sleeps_only_once_it_has_spun_for_spin_time() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     let clients = client.with("size=32k").variants(&[
         ("polling", "busy_wait_polling=1"),
@@ -28,7 +28,7 @@ fn a_client_sleeps_only_once_it_has_spun_for_spin_time() {
 #[test]
 fn a_server_sleeps_between_writes_only_if_it_blocks() {
     const WRITES: u64 = 128;
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let count = |mode| {
         let (server, client) = lab.pair();
         let client = client.with("bs=1k thinktime=3ms busy_wait_polling=0");

@@ -145,8 +145,12 @@ fn run(lab: &Lab, seed: u64) {
     }
     let run = fio.finish_within(HANG);
 
-    let may_fail = matches!(ending, Ending::Failure(_) | Ending::Signal);
-    assert!(may_fail || run.code() == Some(0), "{run}");
+    let has_failed = run.job("client").count("error") != 0;
+    assert_eq!(has_failed, matches!(ending, Ending::Failure(_)), "{run}");
+    assert!(
+        has_failed || ending == Ending::Signal || run.code() == Some(0),
+        "{run}"
+    );
     assert!(!run.stderr.contains("got signal"), "{run}");
     let issued = replayed.unwrap_or_else(|| run.writes("client"));
     check_counts(&run, &issued);
@@ -165,6 +169,8 @@ fn check_counts(run: &Outcome, issued: &[Range<u64>]) {
         bytes > 0 && flushed == [bytes; 2],
         "{flushed:?} of {bytes} bytes after\n{run}"
     );
+    assert_eq!(client.counter("bytes"), bytes, "{run}");
+    // fio leaves out a ramp, and the last writes of a log.
     assert!(run.job("client").written() <= bytes, "{run}");
 }
 
@@ -190,7 +196,9 @@ fn random_jobs_lose_nothing_and_end() {
     let seeds = env::var("SEEDS").unwrap_or(in_ci.into());
     let (first, end) = seeds.split_once("..").expect("SEEDS=FIRST..END");
     let lab = Lab::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    assert!(!seeds.is_empty(), "SEEDS={seeds:?} holds no seed");
+    for seed in seeds {
         println!("seed {seed}");
         run(&lab, seed);
     }

@@ -61,7 +61,7 @@ fn a_later_run_verifies_what_an_earlier_one_wrote() {
 
 #[test]
 fn a_read_does_not_wait_for_the_answers_to_earlier_writes() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     // fio does not wait for the last I/Os of a trace, so a spare write follows the two that count.
     let trace =

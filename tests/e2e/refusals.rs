@@ -24,7 +24,7 @@ pub fn assert_refused(lab: &Lab, job: &Job, cases: &[Case]) -> Outcome {
 }
 
 #[test]
-fn bad_values_of_the_engines_options_are_refused() {
+fn bad_values_of_the_engines_options_are_refused_on_shm() {
     let lab = Lab::new();
     let client = lab.client(lab.port());
     #[rustfmt::skip]
@@ -54,7 +54,7 @@ fn bad_values_of_the_engines_options_are_refused() {
 }
 
 #[test]
-fn missing_options_and_a_port_beyond_the_last_are_refused() {
+fn missing_options_and_a_port_beyond_the_last_are_refused_on_shm() {
     let lab = Lab::new();
     let client = lab.client(lab.port()).without("serverip").without("role");
     #[rustfmt::skip]
@@ -70,7 +70,7 @@ fn missing_options_and_a_port_beyond_the_last_are_refused() {
 }
 
 #[test]
-fn workloads_that_cannot_work_and_all_beyond_a_limit_are_refused() {
+fn workloads_that_cannot_work_and_all_beyond_a_limit_are_refused_on_shm() {
     let lab = Lab::new();
     #[rustfmt::skip]
     assert_refused(&lab, &lab.client(lab.port()), &[
@@ -171,6 +171,7 @@ fn what_is_beyond_the_device_is_refused_on_rdma() {
     assert_refused(&lab, &client, &[
         ("iodepth=65535 bs=1", &["limit of rxe0", "lower iodepth"]),
         ("role=server iodepth=65535 bs=1", &["limit of rxe0", "lower iodepth"]),
+        ("role=server size=1000t", &["size=1099511627776000", "lower size"]),
         ("role=server serverip=192.0.2.2", &["serverip=192.0.2.2", "192.0.2.1 (d0)"]),
     ]);
     // Apart, because a failed server would end this client's wait for its own.

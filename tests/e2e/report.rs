@@ -25,15 +25,11 @@ fn a_report_holds_the_conditions_of_the_run() {
         );
         assert!(report.get("job.error").is_null());
         assert_eq!(report.text("versions.fiorpma"), env!("CARGO_PKG_VERSION"));
-        assert!(
-            run.json()
-                .text("fio version")
-                .ends_with(report.text("versions.fio"))
-        );
+        assert_eq!(run.json().text("fio version"), report.text("versions.fio"));
         assert!(report.text("versions.librpma").starts_with("1."));
         assert_eq!(report.text("versions.kernel"), kernel.trim());
         assert_eq!(report.text("machine.boot_id"), boot_id.trim());
-        assert!(cpu_info.contains(&format!(": {}", report.text("machine.cpu_model"))));
+        assert!(cpu_info.contains(&format!(": {}\n", report.text("machine.cpu_model"))));
 
         assert_eq!(report.text("link.transport"), lab.transport());
         assert!(report.flag("link.software"));
@@ -93,7 +89,7 @@ fn a_report_on_shm_counts_the_cpus_that_fio_has_and_not_the_jobs_or_the_hosts() 
 }
 
 #[test]
-fn a_dash_sends_the_report_through_fios_log_even_from_a_failed_job() {
+fn a_dash_sends_the_report_through_fios_log_even_from_a_failed_job_on_shm() {
     let lab = Lab::new();
     let client = lab
         .client(lab.port())

@@ -35,7 +35,7 @@ fn dram_starts_as_zeros_and_leaves_no_file() {
 }
 
 #[test]
-fn a_filename_that_cannot_hold_the_workspace_is_refused_and_left_as_it_is() {
+fn a_filename_that_cannot_hold_the_workspace_is_refused_and_left_as_it_is_on_shm() {
     let lab = Lab::new();
     let small = lab.file("small", [OLD; 64 * KIB as usize]);
     let empty = lab.file("empty", []);
@@ -66,7 +66,7 @@ fn a_filename_that_cannot_hold_the_workspace_is_refused_and_left_as_it_is() {
 }
 
 #[test]
-fn every_way_to_pick_the_workspace_leaves_the_rest_of_the_file_alone() {
+fn every_way_to_pick_the_workspace_leaves_the_rest_of_the_file_alone_on_shm() {
     // The server's options, the client's, and the KiB of a file of 256 that they come to.
     let cases = [
         ("offset=64k", "", 64..256),
@@ -106,7 +106,7 @@ fn every_way_to_pick_the_workspace_leaves_the_rest_of_the_file_alone() {
 }
 
 #[test]
-fn a_workspace_may_lie_past_4_gib_in_its_file_and_no_second_server_gets_it() {
+fn a_workspace_may_lie_past_4_gib_in_its_file_and_no_second_server_gets_it_on_shm() {
     let lab = Lab::new();
     let (path, offset) = (lab.path("sparse"), 5 * KIB * MIB);
     let file = fs::File::create_new(&path).unwrap();

@@ -32,7 +32,7 @@ fn stop_without_error(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
 
 #[test]
 fn an_end_that_waits_or_connects_stops() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for signal in [Signal::INT, Signal::TERM] {
         let fleet = Fleet::every_way(&lab);
         let mut clients = fleet.clients("connect_timeout=none").start();
@@ -51,7 +51,7 @@ fn an_end_that_waits_or_connects_stops() {
 
 #[test]
 fn a_running_client_stops_with_every_write_flushed_and_says_goodbye() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for (signal, persist) in [(Signal::INT, "write"), (Signal::TERM, "fsync")] {
         let fleet = Fleet::every_way(&lab);
         let clients = fleet.clients(&format!("{ENDLESS} iodepth=4 persist={persist} fsync=16"));
@@ -67,10 +67,14 @@ fn a_running_client_stops_with_every_write_flushed_and_says_goodbye() {
 
 #[test]
 fn a_server_stops_whether_its_client_is_busy_or_idle() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     for (signal, is_idle) in [(Signal::INT, false), (Signal::TERM, true)] {
         let fleet = Fleet::every_way(&lab);
-        let (servers, clients) = fleet.connected(fleet.servers(""), fleet.clients(ENDLESS));
+        let (servers, clients) = fleet.connected(
+            fleet.servers("").recording_flushes(),
+            fleet.clients(ENDLESS),
+        );
+        fleet.wait_for_answers(&servers, 1);
         if is_idle {
             clients.signal_all(Signal::STOP);
         }
@@ -78,14 +82,18 @@ fn a_server_stops_whether_its_client_is_busy_or_idle() {
         clients.signal_all(Signal::CONT);
         let clients = fleet.all_fail(clients, TO_NOTICE, &["error", "server"]);
         for name in fleet.names() {
-            assert!(clients.job(name).written() <= servers.job(name).written());
+            let [counted, persisted] = [&clients, &servers].map(|end| end.job(name).written());
+            assert!(
+                0 < counted && counted <= persisted,
+                "{name}: {counted} of {persisted}"
+            );
         }
     }
 }
 
 #[test]
 fn a_client_stops_while_its_server_does_not_answer() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (fleet, never) = (Fleet::every_way(&lab), Duration::from_secs(600));
     let clients = fleet.clients("io_timeout=1h iodepth=4");
     let (servers, clients) = fleet.connected(fleet.servers("").with_slow_fences(never), clients);

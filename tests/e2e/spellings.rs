@@ -40,7 +40,7 @@ fn case_blanks_comments_and_line_ends_change_nothing() {
 }
 
 #[test]
-fn every_form_of_a_time_means_what_it_says() {
+fn every_form_of_a_time_means_what_it_says_on_shm() {
     let lab = Lab::new();
     let forms = [
         ("2", 2.0),
@@ -70,7 +70,7 @@ fn every_form_of_a_time_means_what_it_says() {
 }
 
 #[test]
-fn a_value_that_fio_garbles_for_a_blank_before_its_equals_sign_is_refused() {
+fn a_value_that_fio_garbles_for_a_blank_before_its_equals_sign_is_refused_on_shm() {
     let lab = Lab::new();
     let lines = [
         ("io_timeout", " = 5"),
@@ -87,7 +87,7 @@ fn a_value_that_fio_garbles_for_a_blank_before_its_equals_sign_is_refused() {
 }
 
 #[test]
-fn an_option_of_the_other_end_gets_a_note() {
+fn an_option_of_the_other_end_gets_a_note_on_shm() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let pair = [

@@ -65,7 +65,7 @@ fn a_classic_server_gets_the_classic_wire() {
 
 #[test]
 fn writes_share_requests_and_answers_while_the_server_is_busy() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     let clients = client
         .with("rw=randwrite iodepth=32")

@@ -82,7 +82,7 @@ fn a_file_under_pmem_is_pmem_force_is_flushed_and_named_not_persistent_on_shm() 
 }
 
 #[test]
-fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch() {
+fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch_on_shm() {
     let lab = Lab::new();
     let file = lab.file("workspace", vec![OLD; MIB as usize]);
     let (server, client) = lab.pair();
@@ -102,7 +102,7 @@ fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch() {
 }
 
 #[test]
-fn clones_lie_one_after_another_in_a_file_unless_fio_spreads_them() {
+fn clones_lie_one_after_another_in_a_file_unless_fio_spreads_them_on_shm() {
     let lab = Lab::new();
     for (increment, gap) in [("", 128.0), ("offset_increment=50%", 384.0)] {
         let file = lab.file("workspace", vec![OLD; MIB as usize]);
@@ -143,7 +143,7 @@ fn what_would_never_reach_an_ordinary_file_is_refused() {
 }
 
 #[test]
-fn a_file_too_large_for_memory_is_refused() {
+fn a_file_too_large_for_memory_is_refused_on_shm() {
     let lab = Lab::new();
     let file = lab.path("sparse");
     File::create(&file).unwrap().set_len(8 * MIB * MIB).unwrap();
@@ -236,7 +236,7 @@ fn device_as_the_host_has_it() -> Vec<u8> {
 #[test]
 #[ignore = "needs the guest"]
 fn writes_to_device_dax_are_flushed_and_found_in_the_nvdimms_file_on_rdma() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::device_dax();
     let on_device = |server: Job| server.set("filename", device.display());
 
@@ -271,7 +271,7 @@ fn writes_to_device_dax_are_flushed_and_found_in_the_nvdimms_file_on_rdma() {
 #[test]
 #[ignore = "needs the guest"]
 fn fsdax_serves_shm_and_is_refused_by_soft_roce_in_the_guest() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let mount = Mount::fsdax(lab.path("pmem"));
     let file = mount.path().join("workspace");
     let series = serve_the_middle_of(&lab, &file, "transport=shm", false);

@@ -240,7 +240,7 @@ fn out_takes_only_the_name_of_a_page() {
 
 #[test]
 fn ctrl_c_ends_the_report_of_a_sweep_and_leaves_no_file() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let plan = plan(1000, briefly(), "");
     let mut sweep = sweep(&lab, lab.ports(2), &plan).arg("--local").start();
     sweep.wait_for("2/1000, ");

@@ -1,6 +1,6 @@
 //! A fio command line, not started yet.
 
-use crate::{Outcome, Process, fio_builds, flushes};
+use crate::{Outcome, Process, fio_release, flushes};
 use std::{
     ffi::{OsStr, OsString},
     fs,
@@ -34,7 +34,7 @@ impl Fio {
 
     /// Uses one of `tests/lab/fio-builds`, such as `3.39` or `classic`, in place of the installed fio.
     pub fn release(mut self, release: &str) -> Self {
-        self.program = fio_builds().join(format!("fio-{release}"));
+        self.program = fio_release(release);
         self
     }
 

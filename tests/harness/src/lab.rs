@@ -1,7 +1,8 @@
-//! What one test has to itself: the CPUs, a scratch folder and some ports.
+//! What one test has to itself: a scratch folder, some ports and, if it asks, the machine.
 
 use crate::{Fio, Job, guest, library, wait_until};
 use std::{
+    any::Any,
     fs,
     os::{
         linux::net::SocketAddrExt,
@@ -10,7 +11,7 @@ use std::{
     path::PathBuf,
     process::Command,
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Mutex, PoisonError, RwLock,
         atomic::{AtomicU32, Ordering},
     },
     thread,
@@ -30,25 +31,35 @@ pub fn by_mode<T>(mode: &str, polling: T, blocking: T) -> T {
     }
 }
 
-const FIRST_PORT: u16 = 20000;
-const PORT_BLOCKS: u16 = 9;
+const FIRST_PORT: u16 = 18000;
+const PORT_BLOCKS: u16 = 29;
 const PORTS_PER_BLOCK: u16 = 100;
 
-/// One test's share of the machine. A second `Lab` in the process waits until this one is dropped,
-/// because a pair that polls needs two cores.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+/// One test's share of the machine.
 pub struct Lab {
     scratch: TempDir,
     first_port: u16,
     ports_used: Mutex<u16>,
     runs: AtomicU32,
     _ports: UnixDatagram,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Box<dyn Any + Sync>,
 }
 
 impl Lab {
+    /// For a test that may run beside others, as most can: fio sleeps for most of a short run.
     pub fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        Self::holding(MACHINE.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// For a test that depends on time, spins for long, needs much memory or changes the guest.
+    /// No other `Lab` of this process exists while this one does.
+    pub fn alone() -> Self {
+        Self::holding(MACHINE.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn holding(turn: impl Any + Sync) -> Self {
         let (first_port, ports) = wait_until("a free block of ports", claim_ports);
         Self {
             scratch: TempDir::with_prefix("fiorpma-test-").unwrap(),
@@ -56,7 +67,7 @@ impl Lab {
             ports_used: Mutex::new(0),
             runs: AtomicU32::new(0),
             _ports: ports,
-            _turn: turn,
+            _turn: Box::new(turn),
         }
     }
 

@@ -36,12 +36,30 @@ pub fn library() -> PathBuf {
     release_folder().join("libfiorpma.so")
 }
 
-/// The folder that `tests/lab/fio-builds` prints. `make compat` hands it to the guest, which cannot build it.
+/// The folder that `tests/lab/fio-builds` prints.
 pub fn fio_builds() -> &'static Path {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let build = || output_of(&mut Command::new(checkout().join("tests/lab/fio-builds")));
-        let folder = env::var("LAB_FIO_BUILDS").unwrap_or_else(|_| build());
-        folder.trim_end().into()
-    });
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| built_by("fio-builds", "LAB_FIO_BUILDS"));
     &FOLDER
+}
+
+/// One of `fio_builds`, such as `3.39` or `classic`.
+#[track_caller]
+pub fn fio_release(release: &str) -> PathBuf {
+    let program = fio_builds().join(format!("fio-{release}"));
+    let hint = "conda-forge's releases need micromamba";
+    assert!(program.exists(), "there is no fio {release}: {hint}");
+    program
+}
+
+/// A path in the source tree of release 32d4b3d, in which `make` has run.
+pub fn first_release(path: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> =
+        LazyLock::new(|| built_by("first-release", "LAB_FIRST_RELEASE"));
+    FOLDER.join(path)
+}
+
+/// The folder that one of the lab's scripts prints. The guest cannot build, so it is told by `variable`.
+fn built_by(script: &str, variable: &str) -> PathBuf {
+    let build = |_| output_of(&mut Command::new(checkout().join("tests/lab").join(script)));
+    env::var(variable).unwrap_or_else(build).trim_end().into()
 }

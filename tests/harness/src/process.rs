@@ -3,24 +3,29 @@
 use crate::{Outcome, Signal, flushes};
 use rustix::process::{Pid, kill_process};
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    env,
     fs::{self, File},
     path::PathBuf,
     process::{Child, Command, Stdio},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
 
-/// Only a hang takes this long, even in the guest on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(240);
+/// Only a hang takes the default, even in the guest on a busy machine.
+static HANG: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = env::var("LAB_HANG").map_or(Ok(240), |text| text.parse());
+    Duration::from_secs(seconds.expect("LAB_HANG is a whole number of seconds"))
+});
 const LONGEST_FAIR_GAP: Duration = Duration::from_millis(30);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
 pub fn wait_until<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    match poll(PATIENCE, probe) {
+    match poll(*HANG, probe) {
         Some(value) => value,
-        None => panic!("waited {PATIENCE:?} in vain for {what}"),
+        None => panic!("waited {:?} in vain for {what}", *HANG),
     }
 }
 
@@ -114,7 +119,7 @@ impl Process {
     /// Waits until stderr has had this text `count` times.
     #[track_caller]
     pub fn wait_for_count(&mut self, text: &str, count: usize) {
-        let seen = poll(PATIENCE, || {
+        let seen = poll(*HANG, || {
             let ended = !self.is_running();
             let seen = self.stderr().matches(text).count() >= count;
             (seen || ended).then_some(seen)
@@ -146,7 +151,7 @@ impl Process {
     #[track_caller]
     pub fn wait_for_servers_to(&self, call: &str, servers: usize) {
         wait_until(call, || {
-            let log = fs::read_to_string(self.folder.join(flushes::LOG_FILE)).unwrap();
+            let log = self.flush_log();
             let calls = log.lines().filter_map(|line| line.split_once(' '));
             let threads: BTreeSet<_> = calls
                 .filter_map(|(thread, rest)| rest.starts_with(call).then_some(thread))
@@ -155,10 +160,38 @@ impl Process {
         });
     }
 
+    /// Under `Fio::recording_flushes`, the bytes that each server has flushed and fenced so far, least first.
+    pub fn persisted(&self) -> Vec<u64> {
+        let log = self.flush_log();
+        let (mut flushed, mut fenced) = (BTreeMap::<_, u64>::new(), BTreeMap::new());
+        for line in log.lines() {
+            match line.split(' ').collect::<Vec<_>>()[..] {
+                [thread, "flush", _, length, _] => {
+                    *flushed.entry(thread).or_default() += length.parse::<u64>().unwrap();
+                }
+                [thread, "fence"] => fenced.extend(flushed.get(thread).map(|&sum| (thread, sum))),
+                // The last line may be half written.
+                _ => {}
+            }
+        }
+        let mut bytes = Vec::from_iter(fenced.into_values());
+        bytes.sort_unstable();
+        bytes
+    }
+
+    /// Waits until so many servers have each `persisted` more than `bytes`.
+    #[track_caller]
+    pub fn wait_for_servers_to_persist(&self, bytes: u64, servers: usize) {
+        wait_until("the servers to persist writes", || {
+            let beyond = self.persisted().into_iter().filter(|&done| done > bytes);
+            (beyond.count() >= servers).then_some(())
+        });
+    }
+
     /// Waits for the end, of whatever kind.
     #[track_caller]
     pub fn finish(self) -> Outcome {
-        self.finish_within(PATIENCE)
+        self.finish_within(*HANG)
     }
 
     #[track_caller]
@@ -175,6 +208,10 @@ impl Process {
     pub fn interrupt(self) -> Outcome {
         self.signal(Signal::INT);
         self.finish()
+    }
+
+    fn flush_log(&self) -> String {
+        fs::read_to_string(self.folder.join(flushes::LOG_FILE)).unwrap()
     }
 
     fn so_far(&self) -> Outcome {

@@ -68,7 +68,7 @@ fn no_fio_or_no_plugin_stops_a_run_even_on_shm() {
 #[test]
 #[ignore = "needs the guest"]
 fn soft_roce_and_the_nvdimm_are_described() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::device_dax();
     guest::soft_reserved_dax("device_dax");
     let unprivileged = [

@@ -10,7 +10,7 @@ fn servers<const N: usize>(lab: &Lab) -> [FioServer; N] {
 
 #[test]
 fn several_client_hosts_are_reported_each_and_in_total() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let servers = servers::<3>(&lab);
     across(sweep(&lab, lab.ports(3), &plan(1, "400ms", "")), &servers)
         .run()
@@ -97,7 +97,7 @@ fn several_clients_on_shm_never_start_while_a_stranger_has_one_of_the_ports() {
 #[test]
 fn ctrl_c_on_shm_ends_the_jobs_on_other_hosts_too() {
     let lab = Lab::new();
-    let servers = servers::<2>(&lab);
+    let mut servers = servers::<2>(&lab);
     let port = lab.ports(2);
     let mut sweep = across(
         sweep(&lab, port, &plan(1, "1h", "load = 10\nrate = 100")),
@@ -123,4 +123,5 @@ fn ctrl_c_on_shm_ends_the_jobs_on_other_hosts_too() {
             .all(|server| server.process.pids().len() == 1)
             .then_some(())
     });
+    assert!(servers.iter_mut().all(|server| server.process.is_running()));
 }

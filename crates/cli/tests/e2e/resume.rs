@@ -6,7 +6,7 @@ use crate::common::*;
 
 #[test]
 fn ctrl_c_on_shm_leaves_no_fio_and_the_same_command_finishes_the_interleaved_rounds() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let port = lab.ports(2);
     let command = || sweep(&lab, port, &plan(2, "300ms", "block_size = [256, 512]")).arg("--local");
     let mut first = command().start();
@@ -32,6 +32,8 @@ fn ctrl_c_on_shm_leaves_no_fio_and_the_same_command_finishes_the_interleaved_rou
         saved(&lab, &rows[0], 1, "client-1.json"),
         rows.iter().map(|row| number(row, "runs") as usize).sum(),
     );
+
+    assert!((1..4).contains(&done), "{done} runs before the signal");
 
     let resumed = command().run().succeeded();
     let order: Vec<_> = resumed

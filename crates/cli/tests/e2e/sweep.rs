@@ -6,7 +6,7 @@ use crate::common::*;
 
 #[test]
 fn a_sweep_saves_every_run_and_reports_what_fio_measured() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let run = sweep(
         &lab,
         lab.ports(2),
@@ -45,7 +45,7 @@ fn a_sweep_saves_every_run_and_reports_what_fio_measured() {
 
 #[test]
 fn every_axis_reaches_fio_on_shm() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let axes = "block_size = 512\nthreads = 2\ndepth = 4\nbatch = 2\nread_percent = 25\npattern = 'sequential'\n\
                 rate = 2000\nload = 30\nwire = 'classic'";
     sweep(&lab, lab.ports(3), &plan(1, "100ms", axes))

@@ -75,7 +75,7 @@ fn a_workspace_on_shm_that_is_too_small_for_the_last_point_is_refused_before_the
 #[test]
 #[ignore = "needs the guest"]
 fn apm_on_pmem_runs_only_with_direct_writes() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::device_dax();
     let command = |methods| {
         sweep(&lab, lab.ports(2), &plan(1, briefly(), methods))

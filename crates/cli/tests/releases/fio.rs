@@ -1,15 +1,9 @@
-//! The command with other fio releases: `make compat`.
+//! The command with other fio releases.
 
-mod common;
+use std::fs;
 
-use std::{fs, path::PathBuf};
-
-use common::*;
-use harness::Lab;
-
-fn fio(release: &str) -> PathBuf {
-    harness::fio_builds().join(format!("fio-{release}"))
-}
+use crate::common::*;
+use harness::{Lab, fio_release as fio};
 
 /// A local fio as the client and a fio server as the target, and the other way round: both forms of
 /// fio's JSON.
@@ -33,12 +27,24 @@ fn sweeps_with(release: &str) {
 
 #[test]
 #[ignore = "needs other fio releases"]
-fn sweeps_with_debians_releases_on_shm() {
-    ["3.25", "3.33", "3.39"].into_iter().for_each(sweeps_with);
+fn sweeps_with_fio_3_25_on_shm() {
+    sweeps_with("3.25");
 }
 
 #[test]
-#[ignore = "needs other fio releases, and micromamba"]
+#[ignore = "needs other fio releases"]
+fn sweeps_with_fio_3_33_on_shm() {
+    sweeps_with("3.33");
+}
+
+#[test]
+#[ignore = "needs other fio releases"]
+fn sweeps_with_fio_3_39_on_shm() {
+    sweeps_with("3.39");
+}
+
+#[test]
+#[ignore = "make compat, with micromamba for fio 3.41"]
 fn sweeps_with_fio_3_41_on_shm() {
     sweeps_with("3.41");
 }

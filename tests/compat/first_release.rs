@@ -1,0 +1,122 @@
+//! Release 32d4b3d as a peer, and its job files.
+
+use crate::examples::{APM, SWEEP, gpspm_pairs_persist_what_they_write, job_file, run_pair};
+use harness::{Job, KIB, Lab, Outcome, first_release, guest};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Old {
+    Server,
+    Client,
+}
+
+fn in_old_plugin(job: Job) -> Job {
+    let plugin = first_release("target/release/libfiorpma.so");
+    job.set("ioengine", format!("external:{}", plugin.display()))
+}
+
+fn mixed_pair(lab: &Lab, old: Old) -> (Job, Job) {
+    let (server, client) = lab.pair();
+    match old {
+        Old::Server => (in_old_plugin(server), client),
+        Old::Client => (server, in_old_plugin(client)),
+    }
+}
+
+/// Both builds have one version number, but only a later one records the medium.
+fn is_old(run: &Outcome, job: &str) -> bool {
+    run.report(job).get("backing").get("medium").is_none()
+}
+
+fn every_form_of_request_is_flushed_and_read_back(old: Old) {
+    let lab = Lab::new();
+    let (server, client) = mixed_pair(&lab, old);
+    let client = client.traced().with("rw=randwrite do_verify=1");
+    let forms = [
+        ("immediate", "sync=1 busy_wait_polling=0"),
+        ("list", "iodepth=8 iodepth_batch=4"),
+        ("synced", "persist=fsync fsync=8"),
+        ("classic", "wire=classic iodepth=8 busy_wait_polling=0"),
+    ];
+    let series = lab.series(server, client.variants(&forms)).succeeded();
+    series.assert_flushed_what_was_written();
+    assert_eq!(is_old(&series.server, "server"), old == Old::Server);
+    for (name, _) in forms {
+        let (job, report) = (series.clients.job(name), series.clients.report(name));
+        assert_eq!([job.written(), job.read()], [128 * KIB; 2], "{name}");
+        assert_eq!(report.text("wire") == "classic", name == "classic");
+        assert_eq!(is_old(&series.clients, name), old == Old::Client);
+    }
+    let lone = series.clients.report("immediate");
+    assert_eq!(lone.counter("immediates"), 32);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn its_server_serves_our_client_on_both_wires() {
+    every_form_of_request_is_flushed_and_read_back(Old::Server);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn our_server_serves_its_client_on_both_wires() {
+    every_form_of_request_is_flushed_and_read_back(Old::Client);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn apm_works_in_both_directions_on_rdma() {
+    let lab = Lab::alone();
+    let device = guest::device_dax();
+    for old in [Old::Server, Old::Client] {
+        let (server, client) = mixed_pair(&lab, old);
+        let server = server.set("filename", device.display());
+        let client = client.with("method=apm iodepth=4 verify=crc32c verify_state_save=0");
+        let wires = [("fast", ""), ("classic", "wire=classic")];
+        let server = server.with("direct_write_to_pmem=1");
+        let series = lab.series(server, client.variants(&wires)).succeeded();
+        for (name, _) in wires {
+            let job = series.clients.job(name);
+            assert_eq!([job.written(), job.read()], [128 * KIB; 2], "{name}");
+            (series.clients).assert_said(name, &["method=apm", "not persistent"]);
+        }
+        assert_eq!(series.server.flushes().bytes(), 0);
+    }
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn its_server_takes_our_withdrawal_for_a_goodbye() {
+    let lab = Lab::new();
+    let (server, client) = mixed_pair(&lab, Old::Server);
+    let clients = client.variants(&[
+        ("fast", "size=2m"),
+        ("classic", "size=2m wire=classic"),
+        ("sound", ""),
+    ]);
+    let series = lab.series(server, clients);
+    let run = series.clients.failed_with(&[]);
+    for name in ["fast", "classic"] {
+        run.assert_said(name, &["error", "does not fit"]);
+    }
+    assert_eq!(run.job("sound").written(), 128 * KIB);
+    let report = series.server.report("server");
+    let counts = ["clients", "failed_clients", "bytes"].map(|name| report.counter(name));
+    assert_eq!(counts, [3, 0, 128 * KIB], "{}", series.server);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn its_job_files_run_on_shm() {
+    let (lab, folder) = (Lab::alone(), first_release("fio-jobs"));
+    gpspm_pairs_persist_what_they_write(&lab, &folder);
+    assert!(run_pair(&lab, &folder, SWEEP).0 > 0);
+    let local = job_file(&lab, &folder, "local", lab.port());
+    assert!(local.run().succeeded().job("client").written() > 0);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn its_apm_job_files_run_on_rdma() {
+    let (persisted, _) = run_pair(&Lab::alone(), &first_release("fio-jobs"), APM);
+    assert_eq!(persisted, 0);
+}
