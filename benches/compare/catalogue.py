@@ -2,7 +2,16 @@
 
 from dataclasses import replace
 
-from engines import BLOCKING, Classic, Connections, Cost, Libpmem, Null, Ours
+from engines import (
+    BLOCKING,
+    Classic,
+    Connections,
+    Cost,
+    FirstRelease,
+    Libpmem,
+    Null,
+    Ours,
+)
 from fio import Work
 from footprint import IdleServer, Memory
 from perftest import Perftest
@@ -13,6 +22,7 @@ LONE = Work(4096, depth=1)
 BATCH = Work(4096, depth=32, batch=16)
 SMALL_BATCH = Work(256, depth=32, batch=16)
 UNBATCHED = Work(4096, depth=32)
+RELEASE = "32d4b3d"
 
 
 def target(
@@ -126,6 +136,38 @@ def idle(transport: str, percent: float) -> Row:
     return Row(f"{transport}-idle", "footprint", title, runs, checks, "% of a CPU", 3)
 
 
+def beside_release(transport: str) -> list[Row]:
+    """No loss on any path that an I/O can take."""
+    ways: dict[str, tuple[str, Run]] = {
+        "4k-depth1": ("4 KiB, depth 1", Ours(LONE)),
+        "4k-batch": ("4 KiB, batch", Ours(BATCH)),
+        "256-batch": ("256 B, batch", Ours(SMALL_BATCH)),
+        "4k-depth32": ("4 KiB, depth 32, fio's default batch", Ours(UNBATCHED)),
+        "classic": (
+            "Classic wire, 256 B, batch",
+            Ours(SMALL_BATCH, both={"wire": "classic"}),
+        ),
+        "blocking": ("Blocking, 4 KiB, depth 1", Ours(LONE, both=BLOCKING)),
+        "read": (
+            "Reads, 4 KiB, batch",
+            Ours(replace(BATCH, direction="read"), server=BLOCKING),
+        ),
+    }
+    if transport == "rdma":
+        by_apm = Ours(BATCH, server=BLOCKING, client={"method": "apm"})
+        ways["apm"] = ("APM, 4 KiB, batch", by_apm)
+    return [
+        Row(
+            f"{transport}-release-{name}",
+            "release",
+            f"No loss: {title}",
+            {"ours": run, RELEASE: FirstRelease(run)},
+            [Check("ours", RELEASE, 1.0)],
+        )
+        for name, (title, run) in ways.items()
+    ]
+
+
 def all_rows(rdma_in_guest: bool) -> list[Row]:
     batch = target("4k-batch", "4 KiB, batch", BATCH, (1.6, 2.2), (0.75, 0.95))
     return [
@@ -141,10 +183,12 @@ def all_rows(rdma_in_guest: bool) -> list[Row]:
         depths("rdma"),
         memory("rdma"),
         idle("rdma", 15 if rdma_in_guest else 2),
+        *beside_release("rdma"),
         shm_batch(),
         shm_waiting(),
         connections("shm"),
         depths("shm"),
         memory("shm"),
         idle("shm", 2),
+        *beside_release("shm"),
     ]

@@ -127,6 +127,17 @@ class Libpmem:
 
 
 @dataclass(frozen=True)
+class FirstRelease:
+    """Another run, with release 32d4b3d at both ends."""
+
+    run: Run
+
+    def measure(self, rig: Rig) -> Figures:
+        assert rig.release, "the settings find it for every row that runs it"
+        return self.run.measure(replace(rig, plugin=rig.release))
+
+
+@dataclass(frozen=True)
 class Cost:
     """Another run's rate, as nanoseconds an I/O."""
 

@@ -26,6 +26,7 @@ class Rig:
     seconds: float
     scratch: Path
     ports: Iterator[int]
+    release: Path | None = None  # the plugin of release 32d4b3d
 
     @property
     def workspace(self) -> int:

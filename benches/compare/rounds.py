@@ -59,5 +59,6 @@ def measure_here(
                 settings.seconds,
                 Path(scratch),
                 ports,
+                settings.release,
             )
             yield row, measure_row(row, rig, row.rounds(settings.rounds))

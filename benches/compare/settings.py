@@ -4,11 +4,12 @@ import argparse
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from catalogue import all_rows
+from catalogue import RELEASE, all_rows
 from child import RunFailed
 from row import OURS, Row, matches
 
@@ -29,6 +30,7 @@ class Settings:
     port: int
     plugin: Path
     fio: Path
+    release: Path | None
     as_guest: bool
 
     def arguments_for(self, rows: list[Row]) -> list[str]:
@@ -38,6 +40,7 @@ class Settings:
             f"--rows={','.join(row.name for row in rows)}",
             f"--contenders={','.join(self.contenders)}",
             *(f"--{name}={getattr(self, name)}" for name in plain),
+            *([f"--release={self.release}"] if self.release else []),
             *(f"{name}={plugin}" for name, plugin in self.builds),
         ]
 
@@ -71,7 +74,7 @@ def build(text: str) -> tuple[str, Path]:
 
 def make_parser() -> argparse.ArgumentParser:
     listing = "".join(
-        f"\n  {row.name:17} {row.group:10} {', '.join(row.contenders())}"
+        f"\n  {row.name:23} {row.group:10} {', '.join(row.contenders())}"
         for row in all_rows(rdma_in_guest=True)
     )
     parser = argparse.ArgumentParser(
@@ -94,6 +97,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--port", type=within(int, 1, 65536 - PORT_COUNT), default=22000, help=f"the first of {PORT_COUNT} ports (default: %(default)s)")
     add("--plugin", type=file, default=str(target / "release/libfiorpma.so"), help="ours (default: the release build)")
     add("--fio", type=file, help="the fio of every contender (default: the lab's, which has the classic engines)")
+    add("--release", type=file, help=f"the plugin of release {RELEASE}, for the group 'release' (default: built from git's history)")
     add("--as-guest", action="store_true", help=argparse.SUPPRESS)
     # fmt: on
     return parser
@@ -101,10 +105,25 @@ def make_parser() -> argparse.ArgumentParser:
 
 def classic_fio() -> Path:
     # It may have to build fio and ask for a password, so it keeps the terminal.
-    done = subprocess.run([ROOT / "tests/lab/fio-builds"], stdout=subprocess.PIPE, text=True)
+    done = subprocess.run(
+        [ROOT / "tests/lab/fio-builds"], stdout=subprocess.PIPE, text=True
+    )
     if done.returncode:
-        raise RunFailed("tests/lab/fio-builds failed; name a fio of your own with --fio")
+        raise RunFailed(
+            "tests/lab/fio-builds failed; name a fio of your own with --fio"
+        )
     return Path(done.stdout.strip()) / "fio-classic"
+
+
+def first_release() -> Path | None:
+    """None in a checkout with no history."""
+    script = ROOT / "tests/lab/first-release"
+    if subprocess.run([script, "--check"]).returncode:
+        return None
+    done = subprocess.run([script], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise RunFailed("tests/lab/first-release failed; name a build with --release")
+    return Path(done.stdout.strip()) / "target/release/libfiorpma.so"
 
 
 def parse(arguments: list[str]) -> Settings:
@@ -130,6 +149,13 @@ def parse(arguments: list[str]) -> Settings:
     ]
     if not (rows := [row for row in rows if row.runs]):
         parser.error("--groups, --rows and --contenders together leave nothing to run")
+    release = given.release
+    if not release and (needy := [row for row in rows if RELEASE in row.runs]):
+        if not (release := first_release()):
+            lack = f"{len(needy)} rows need git's history, or --release"
+            if not (rows := [row for row in rows if row not in needy]):
+                parser.error(lack)
+            print(f"bench: skipped: {lack}", file=sys.stderr)
     for name, plugin in given.builds:
         if name in contenders or name.startswith(OURS):
             parser.error(f"the name '{name}' is taken; choose another for {plugin}")
@@ -148,5 +174,6 @@ def parse(arguments: list[str]) -> Settings:
         port=given.port,
         plugin=given.plugin,
         fio=given.fio or classic_fio(),
+        release=release,
         as_guest=given.as_guest,
     )

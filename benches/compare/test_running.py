@@ -17,7 +17,8 @@ from stats import Samples
 
 
 def settings_for(*arguments: str) -> Settings:
-    return parse([f"--plugin={__file__}", f"--fio={__file__}", *arguments])
+    files = [f"--{name}={__file__}" for name in ("plugin", "fio", "release")]
+    return parse([*files, *arguments])
 
 
 @dataclass
@@ -66,6 +67,14 @@ class Choosing(unittest.TestCase):
         host = settings_for(*self.AB, "--rounds=2")
         guest = parse([*host.arguments_for(host.rows), "--as-guest", "--serverip=x"])
         self.assertEqual((guest.rows, guest.rounds), (host.rows, 2))
+
+    def test_the_release_is_a_peer_on_both_transports(self) -> None:
+        host = settings_for("--groups=release")
+        self.assertEqual({row.on_rdma for row in host.rows}, {False, True})
+        for row in host.rows:
+            self.assertEqual(list(row.runs), ["ours", "32d4b3d"])
+            self.assertEqual(row.checks, [Check("ours", "32d4b3d", 1.0)])
+        self.assertIn(f"--release={host.release}", host.arguments_for(host.rows))
 
     def test_bad_arguments_are_named(self) -> None:
         for argument, text in (
