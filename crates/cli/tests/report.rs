@@ -259,10 +259,12 @@ fn a_browser_shows_it_whole_wide_and_narrow_with_users_text_as_text() {
     report(&lab, &["results", "other"]).succeeded();
     let rows = report_rows(&lab);
     assert!(
-        [&rows[1]["sweep"], &rows[1]["host"], &rows[1]["backing"]]
+        [&rows[1]["sweep"], &rows[1]["host"]]
             .iter()
             .all(|cell| cell.starts_with(&format!("'{ODD_TEXT}")))
     );
+    // A kind of memory that the command does not know is never quoted.
+    assert_eq!(rows[1]["backing"], "other");
 
     for seen in browse(&lab) {
         assert!(seen["heading"].as_str().unwrap().starts_with(ODD_TEXT));
