@@ -35,6 +35,10 @@ use crate::{
 const REJECTION_LINGER: Duration = Duration::from_secs(2);
 const MOST_REJECTED: usize = 64;
 
+const SMALLEST_QUEUES: Queues = Queues {
+    sends: 1,
+    receives: 1,
+};
 const CANNOT_TAKE: &str = "cannot take a client's connection";
 
 /// An address of this host, with its device.
@@ -61,7 +65,8 @@ impl<B: Backend> RdmaAddress<B> {
 
     /// Makes one connection's queues and drops them, since a card may refuse sizes that are within
     /// the limits that it reports. Returns the inline size that it has granted, or `None` if there
-    /// is no telling, for want of a route to its own address.
+    /// is no telling: the route to its own address is missing, or leads through another device,
+    /// which then refuses the smallest queues too.
     fn try_queues(&self, shape: &Shape<'_, B>) -> Result<Option<u32>> {
         let Self { address, domain } = self;
         let what = format!(
@@ -70,17 +75,26 @@ impl<B: Backend> RdmaAddress<B> {
             shape.queues.sends,
             shape.queues.receives
         );
-        match domain
-            .backend
-            .resolve(*address, *address, shape, &|| Ok(()))
-        {
-            Ok(queue_pair) => Ok(Some(queue_pair.inline_size())),
-            Err(failure) if failure.call == Call::Resolve && !failure.lacks_descriptors() => {
-                log::info!("{}", failure.during(what));
-                Ok(None)
-            }
-            Err(failure) => Err(failure.during(what)),
+        let make = |shape| {
+            domain
+                .backend
+                .resolve(*address, *address, shape, &|| Ok(()))
+        };
+        let failure = match make(shape) {
+            Ok(queue_pair) => return Ok(Some(queue_pair.inline_size())),
+            Err(failure) => failure,
+        };
+        let smallest = self::shape(SMALLEST_QUEUES, None);
+        let blames_the_route = match (failure.call, failure.errno) {
+            (Call::Resolve, _) => !failure.lacks_descriptors(),
+            (Call::CreateQueuePair, Some(libc::EINVAL)) => make(&smallest).is_err(),
+            _ => false,
+        };
+        if !blames_the_route {
+            return Err(failure.during(what));
         }
+        log::info!("{}", failure.during(what));
+        Ok(None)
     }
 
     fn listen(&self) -> Result<(B::Endpoint, RawFd)> {
@@ -195,13 +209,7 @@ impl<B: Backend> RdmaListener<B> {
 
     fn try_reject(&mut self, greeting: &[u8]) -> Result<()> {
         self.has_request = false;
-        let (domain, queues) = (
-            &self.place.domain,
-            Queues {
-                sends: 1,
-                receives: 1,
-            },
-        );
+        let (domain, queues) = (&self.place.domain, SMALLEST_QUEUES);
         let explain = |failure: Failure| failure.during(CANNOT_TAKE);
         let queue_pair = domain
             .backend
