@@ -6,7 +6,7 @@ use fiorpma::{
     transport::{
         Event, Listener, Queues, SERVER, Transport, Work,
         poll_set::PollSet,
-        rpma::{RpmaAddress, RpmaLink, RpmaListener},
+        rdma::{RdmaAddress, RdmaLink, RdmaListener, Route, Tuning, Verbs},
         shm::{ShmLink, ShmListener},
     },
     workspace::{Sharing, Workspace},
@@ -101,7 +101,15 @@ fn deadline() -> impl Fn() -> fiorpma::error::Result<()> {
 pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
     let hello = features.map_or(Vec::new(), |features| Hello { features }.encode());
     if guest::inside() {
-        let connected = RpmaLink::connect(guest::ADDRESS, port, QUEUES, |_| hello, &deadline());
+        let route = Route {
+            host: guest::ADDRESS,
+            port,
+            source: None,
+            tuning: Tuning::default(),
+            queues: QUEUES,
+            needs_flush: false,
+        };
+        let connected = RdmaLink::<Verbs>::connect(route, |_| hello, &deadline());
         Connected::boxed(connected.unwrap().0)
     } else {
         Connected::boxed(ShmLink::connect(port, &hello, true, &deadline()).unwrap().0)
@@ -125,8 +133,10 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Pee
         agreed: Some(Features::FAST),
     };
     if guest::inside() {
-        let address = RpmaAddress::find(guest::ADDRESS, port, &check_cancel).unwrap();
-        let listener = RpmaListener::listen(address, &memory, &slices, QUEUES, &check_cancel);
+        let address =
+            RdmaAddress::<Verbs>::find(guest::ADDRESS, port, Tuning::default(), &check_cancel)
+                .unwrap();
+        let listener = RdmaListener::listen(address, &memory, &slices, QUEUES, &check_cancel);
         accept(listener.unwrap(), sound, greet)
     } else {
         let listener = ShmListener::listen(port, memory, slices, QUEUES, true);
