@@ -17,3 +17,6 @@ pub const MAX_UNSYNCED_RANGES: usize = 4096;
 
 /// No card takes more inline.
 pub const MAX_INLINE_SIZE: u32 = 4096;
+
+/// Writes share a FLUSH up to this many bytes, since a card may hold it to its longest message.
+pub const MAX_MERGED_FLUSH: u64 = 1 << 30;

@@ -56,7 +56,8 @@ impl Ledger {
         }
     }
 
-    /// `mark` is the request's number or, for APM, the ticket of its read-back.
+    /// `mark` is the request's number or, where the server takes no part, the ticket of its
+    /// read-back or FLUSH.
     pub fn request_sent(&mut self, mark: u64, covered: Covered) {
         self.requests.push_back((mark, covered));
     }

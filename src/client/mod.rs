@@ -53,6 +53,14 @@ impl<T: Transport> Client<T> {
 
     /// Posts and submits the queued I/Os. It never asks for a sleep.
     pub fn commit(&mut self, now: Duration) -> Result<Wait> {
+        let gathered = self.gather(now);
+        // Even after a failure, since all that counts as posted must have reached the device.
+        let submitted = self.send_queue.submit(&mut self.transport);
+        gathered.and_then(|wait| submitted.map(|()| wait))
+    }
+
+    #[inline]
+    fn gather(&mut self, now: Duration) -> Result<Wait> {
         let is_batch = self.staged.len() - self.committed > 1;
         self.committed = self.staged.len();
         self.post(is_batch)?;
@@ -72,7 +80,6 @@ impl<T: Transport> Client<T> {
             self.post(false)?;
             self.check_deadlines(now)?;
         }
-        self.send_queue.submit(&mut self.transport)?;
         Ok(wait)
     }
 
@@ -84,8 +91,8 @@ impl<T: Transport> Client<T> {
         // would break the stream into single writes; two groups of like size keep both ends busy.
         let held = self.writes - self.requested;
         let in_flight = self.requested - self.ledger.persisted();
-        self.post(!found && held >= in_flight)?;
-        self.send_queue.submit(&mut self.transport)?;
+        let gathered = self.post(!found && held >= in_flight);
+        gathered.and(self.send_queue.submit(&mut self.transport))?;
         if found || self.done() > done || self.is_closed() {
             self.timer.found_work();
             return Ok(Wait::Nothing);

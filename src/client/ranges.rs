@@ -15,12 +15,20 @@ struct Entry {
 
 pub struct Unflushed {
     entries: VecDeque<Entry>,
+    longest: u64,
 }
 
 impl Unflushed {
     pub fn with_capacity(capacity: usize) -> Self {
         let entries = VecDeque::with_capacity(capacity);
-        Self { entries }
+        let longest = LONGEST;
+        Self { entries, longest }
+    }
+
+    /// Merges writes only into ranges of up to `longest` bytes.
+    #[must_use]
+    pub fn merging_up_to(self, longest: u64) -> Self {
+        Self { longest, ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -67,6 +75,6 @@ impl Unflushed {
             newest.offset.min(range.offset),
             newest.length + range.length,
         );
-        (touch && length <= LONGEST).then_some(Range { offset, length })
+        (touch && length <= self.longest).then_some(Range { offset, length })
     }
 }

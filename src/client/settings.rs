@@ -8,7 +8,7 @@ pub use record::Method;
 use crate::{
     error::{Result, ensure},
     polling::Polling,
-    protocol::Greeting,
+    protocol::{Greeting, Wire},
     transport::{Queues, send_queue::SendQueue},
 };
 
@@ -48,6 +48,33 @@ impl Settings {
 
     pub fn sends_requests(&self) -> bool {
         self.method == Method::Gpspm && self.persist != Persist::Never
+    }
+
+    /// Refuses a server that has not agreed to this job's method, whether or not the job writes.
+    pub fn check_agreement(&self, server: &Greeting) -> Result<()> {
+        if self.method != Method::Flush {
+            return Ok(());
+        }
+        ensure!(
+            server.backing.verdict(self.method, false).caveat != Some(Caveat::FlushOnFile),
+            EINVAL,
+            "method=flush cannot work: the server's workspace is an ordinary file, which only the \
+             server can save to; use method=gpspm"
+        );
+        ensure!(
+            server.features().wire() == Wire::Fast,
+            EOPNOTSUPP,
+            "method=flush cannot work: the server is a classic engine or has wire=classic, so it \
+             cannot agree on FLUSH; start a fiorpma server with wire=auto, or use another method"
+        );
+        ensure!(
+            server.features().has_flush(),
+            EOPNOTSUPP,
+            "method=flush cannot work: the server does not offer FLUSH, because its card or \
+             kernel lacks it for that workspace, it has rdma_api=librpma, or its fiorpma is \
+             older; run `fiorpma doctor` there, or use another method"
+        );
+        Ok(())
     }
 
     /// Refuses a server on which this job's writes would not be what the job calls them.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     counters::Counters,
-    limits::MAX_UNSYNCED_RANGES,
+    limits::{MAX_MERGED_FLUSH, MAX_UNSYNCED_RANGES},
     polling::PollTimer,
     protocol::{Encoder, Greeting, Range},
     transport::{SERVER, send_queue::SendQueue},
@@ -84,6 +84,10 @@ impl<T> Client<T> {
             Persist::Fsync => MAX_UNSYNCED_RANGES,
             Persist::Write | Persist::Never => depth,
         };
+        let mut unflushed = Unflushed::with_capacity(most_ranges);
+        if settings.method == Method::Flush {
+            unflushed = unflushed.merging_up_to(MAX_MERGED_FLUSH);
+        }
         Self {
             transport,
             settings,
@@ -98,7 +102,7 @@ impl<T> Client<T> {
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             ledger: Ledger::new(depth, credits),
             counters: Counters::default(),
-            unflushed: Unflushed::with_capacity(most_ranges),
+            unflushed,
             ranges_per_request,
             credits,
             encoder: Encoder::default(),

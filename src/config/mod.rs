@@ -28,7 +28,11 @@ const CLIENT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub const SIDES: [(&str, Side); 2] = [("client", Side::Client), ("server", Side::Server)];
-pub const METHODS: [(&str, Method); 2] = [("gpspm", Method::Gpspm), ("apm", Method::Apm)];
+pub const METHODS: [(&str, Method); 3] = [
+    ("gpspm", Method::Gpspm),
+    ("apm", Method::Apm),
+    ("flush", Method::Flush),
+];
 pub const PERSISTS: [(&str, Persist); 3] = [
     ("write", Persist::Write),
     ("fsync", Persist::Fsync),
@@ -135,14 +139,10 @@ impl Config {
             Side::Server => Role::Server(server),
         };
         let transport = parse_transport(values)?;
-        ensure!(
-            !(transport == TransportKind::Shm
-                && side == Side::Client
-                && client.method == Method::Apm),
-            EINVAL,
-            "method=apm cannot work with transport=shm, which has no card to flush; use \
-             method=gpspm or transport=rdma"
-        );
+        let offers_fast_wire = values.choice("wire", &WIRES)?.unwrap_or(classic.is_none());
+        if side == Side::Client {
+            check_method(client.method, &transport, offers_fast_wire)?;
+        }
 
         // The classic APM server had no completions to spin for.
         let spins_by_default =
@@ -187,7 +187,7 @@ impl Config {
             rdma,
             port: parse_port(values, place, side == Side::Client && client.shared_port)?,
             polling,
-            offers_fast_wire: values.choice("wire", &WIRES)?.unwrap_or(classic.is_none()),
+            offers_fast_wire,
             cq_mod: values.number("cq_mod", 1..=MAX_CQ_MOD)?,
             connect_timeout: values
                 .timeout("connect_timeout")?
@@ -203,8 +203,12 @@ impl Config {
 
     /// What this end offers the other. `None` under `wire=classic`.
     pub fn offer(&self, device: &Device) -> Option<Features> {
+        let flush = match self.role {
+            Role::Client(client) => client.method == Method::Flush,
+            Role::Server(_) => device.has_flush,
+        };
         self.offers_fast_wire
-            .then(|| Features::offered(device.has_immediates))
+            .then(|| Features::offered(device.has_immediates).with_flush(flush))
     }
 
     pub fn cq_mod_at(&self, depth: u32) -> u32 {
@@ -267,6 +271,23 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
             .unwrap_or(Persist::Write),
         shared_port: values.switch("shared_port")?.unwrap_or(false),
     })
+}
+
+fn check_method(method: Method, transport: &TransportKind, offers_fast_wire: bool) -> Result<()> {
+    ensure!(
+        method == Method::Gpspm || *transport != TransportKind::Shm,
+        EINVAL,
+        "method={} cannot work with transport=shm, which has no card to flush; use method=gpspm \
+         or transport=rdma",
+        word(&METHODS, method)
+    );
+    ensure!(
+        method != Method::Flush || offers_fast_wire,
+        EINVAL,
+        "method=flush cannot work: this client has wire=classic, on which the ends cannot agree \
+         on FLUSH; use wire=auto, or another method"
+    );
+    Ok(())
 }
 
 fn parse_server(values: Values<'_>) -> Result<ServerConfig> {

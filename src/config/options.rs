@@ -48,7 +48,7 @@ pub const OPTIONS: [Spec; 23] = [
     spec(c"io_timeout", BOTH, c"How long the other end may fail to answer (default 10s)"),
     spec(c"announce", BOTH, c"0: print only errors. 1: under fio --server, send routine lines to the fio client too"),
     spec(c"report_file", BOTH, c"Write the run's conditions and counters there as JSON; - for fio's log"),
-    spec(c"method", CLIENT, c"Client: gpspm (default) or apm"),
+    spec(c"method", CLIENT, c"Client: gpspm (default), apm, or flush: the RDMA FLUSH operation"),
     spec(c"persist", CLIENT, c"Client: write (default), fsync or never"),
     spec(c"sourceip", CLIENT, c"Client: the local address, and so the card, to connect from"),
     spec(c"shared_port", CLIENT, c"Client: 1 connects all clones to port (default 0)"),

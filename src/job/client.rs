@@ -156,6 +156,7 @@ impl<L: Link> Engine for ClientJob<L> {
     type Error = Error;
 
     fn attach(&mut self, job: &Job, buffers: fio_abi::Buffers) -> Result<()> {
+        self.settings.check_agreement(&self.server)?;
         if self.workload.writes {
             self.settings.check_writes_to(&self.server)?;
         }

@@ -272,7 +272,9 @@ impl<L: Listener> Engine for ServerJob<L> {
             window.length
         );
         let listener = (endpoint.listen)(job, workspace.memory(), &settings)?;
-        let device = listener.device();
+        let mut device = listener.device();
+        // A FLUSH would reach only the DRAM in front of an ordinary file.
+        device.has_flush &= !settings.backing.kind.is_staged();
         settings.features = self.config.offer(&device);
 
         let conditions = Conditions {

@@ -63,6 +63,8 @@ impl Features {
     pub const FAST: Self = Self(1);
     /// A write's immediate can be its request.
     pub const IMMEDIATE: Self = Self(2);
+    /// The client persists with RDMA FLUSH, which the server's workspace takes.
+    pub const FLUSH: Self = Self(4);
 
     /// What an end offers under `wire=auto`.
     pub fn offered(device_has_immediates: bool) -> Self {
@@ -70,6 +72,14 @@ impl Features {
             Self(Self::FAST.0 | Self::IMMEDIATE.0)
         } else {
             Self::FAST
+        }
+    }
+
+    #[must_use]
+    pub fn with_flush(self, is_offered: bool) -> Self {
+        match is_offered {
+            true => Self(self.0 | Self::FLUSH.0),
+            false => self,
         }
     }
 
@@ -88,6 +98,10 @@ impl Features {
     /// Only the fast wire has an answer for an immediate.
     pub fn has_immediates(self) -> bool {
         self.has(Self::FAST) && self.has(Self::IMMEDIATE)
+    }
+
+    pub fn has_flush(self) -> bool {
+        self.has(Self::FAST) && self.has(Self::FLUSH)
     }
 }
 

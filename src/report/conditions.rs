@@ -7,7 +7,7 @@ use record::{Caveat, LinkKind, Method, Verdict};
 use crate::{
     client::Persist,
     config::{Config, METHODS, PERSISTS, Role, TransportKind, WIRES, word},
-    protocol::{Backing, Range, Wire},
+    protocol::{Backing, Features, Range, Wire},
     transport::Device,
 };
 
@@ -51,6 +51,13 @@ impl Conditions {
         (is_server && config.transport != TransportKind::Shm && !is_refused).then_some(verdict)
     }
 
+    /// `None` unless this is a server that agrees to `method=flush`.
+    pub fn verdict_on_flush_clients(&self, config: &Config) -> Option<Verdict> {
+        let is_server = matches!(config.role, Role::Server(_));
+        let agrees = config.offer(&self.device).is_some_and(Features::has_flush);
+        (is_server && agrees).then(|| self.backing.verdict(Method::Flush, false))
+    }
+
     /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
     pub fn describe(&self, config: &Config) -> String {
         let Device { name, software, .. } = &self.device;
@@ -63,6 +70,7 @@ impl Conditions {
         };
         let verdict = self.verdict(config.role);
         let apm = self.verdict_on_apm_clients(config);
+        let flush = self.verdict_on_flush_clients(config);
         let (verb, how) = match config.role {
             Role::Client(client) => {
                 let method = word(&METHODS, client.method);
@@ -72,7 +80,12 @@ impl Conditions {
                 ("connected to", how)
             }
             Role::Server(_) => {
-                let methods = if apm.is_some() { "gpspm,apm" } else { "gpspm" };
+                let methods = [
+                    Some("gpspm"),
+                    apm.and(Some("apm")),
+                    flush.and(Some("flush")),
+                ];
+                let methods = Vec::from_iter(methods.into_iter().flatten()).join(",");
                 let wire = word(&WIRES, config.offers_fast_wire);
                 ("listening on", format!("method={methods} wire={wire}"))
             }
@@ -90,6 +103,9 @@ impl Conditions {
         );
         if apm.is_some_and(|apm| apm.persistent != verdict.persistent) {
             line += "; APM is not persistent";
+        }
+        if flush.is_some_and(|flush| !flush.persistent) {
+            line += "; FLUSH gives only visibility";
         }
         if self.backing.flushes_skipped == Some(true) {
             line += "; CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1)";

@@ -75,6 +75,7 @@ pub fn record(
             .map(String::from),
         options: options(config, conditions),
         counters: outcome.map(|(_, counted)| counters(config, counted)),
+        port_counters: None,
     }
 }
 
@@ -98,6 +99,9 @@ fn workspace(config: &Config, conditions: &Conditions) -> Workspace {
         apm_persistent: conditions
             .verdict_on_apm_clients(config)
             .map(|apm| apm.persistent),
+        flush_persistent: conditions
+            .verdict_on_flush_clients(config)
+            .map(|flush| flush.persistent),
     }
 }
 

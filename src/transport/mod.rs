@@ -75,7 +75,8 @@ pub trait Transport: Waitable {
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()>;
 
     /// Hands the device all that was posted on that connection, none of which need start sooner.
-    /// A transport that starts each work request as it is posted has nothing left to do.
+    /// A transport that starts each work request as it is posted has nothing left to do. If the
+    /// connection has ended since the work was gathered, all of it is refused.
     #[inline]
     fn submit(&mut self, _id: ConnectionId) -> std::result::Result<(), Refused> {
         Ok(())

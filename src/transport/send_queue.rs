@@ -77,7 +77,7 @@ impl SendQueue {
     }
 
     /// Hands the device what was posted since the last call, if anything was. What the device
-    /// refuses no longer counts as posted, and the connection is then of no further use.
+    /// refuses no longer counts as posted, and the queue never has room again.
     #[inline]
     pub fn submit(&mut self, transport: &mut impl Transport) -> Result<()> {
         if std::mem::replace(&mut self.submitted, self.posted) == self.posted {
@@ -88,6 +88,8 @@ impl SendQueue {
             self.submitted = self.posted;
             self.last_signalled = self.last_signalled.min(self.posted);
             self.signals -= refused.signalled;
+            // The completion of any later work would vouch for the work that was refused.
+            self.capacity = 0;
             refused.cause
         })
     }

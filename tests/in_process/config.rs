@@ -176,7 +176,35 @@ fn a_bad_value_is_named_with_what_would_do() {
     }
     assert_refused(client("role=a\nb"), r"role=a\nb is not valid");
     assert_refused(client("method=apm"), "cannot work with transport=shm");
+    assert_refused(client("method=flush"), "cannot work with transport=shm");
+    assert_refused(
+        client("transport=rdma|serverip=h|method=flush|wire=classic"),
+        "this client has wire=classic",
+    );
     assert_refused(parse_at(Place::default(), ""), "role is not set");
+}
+
+#[test]
+fn flush_is_offered_by_a_client_that_uses_it_and_a_server_that_takes_it() {
+    for (options, has_flush, expected) in [
+        ("method=flush", true, true),
+        ("method=gpspm", true, false),
+        ("method=apm", true, false),
+        ("role=server", true, true),
+        ("role=server|method=flush", false, false),
+        ("role=server|wire=classic", true, false),
+    ] {
+        let config = client(&format!("transport=rdma|serverip=h|{options}")).unwrap();
+        let offer = config.offer(&fiorpma::transport::Device {
+            has_flush,
+            ..Default::default()
+        });
+        assert_eq!(
+            offer.is_some_and(|it| it.has_flush()),
+            expected,
+            "{options}"
+        );
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod config;
+mod flush;
 mod guards;
 mod hostile;
 mod imports;

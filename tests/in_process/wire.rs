@@ -173,8 +173,33 @@ fn hello() {
 }
 
 #[test]
+fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
+    let features = Features::offered(true).with_flush(true);
+    assert_eq!(Hello { features }.encode(), hex("4652504d 01 07000000"));
+    assert_eq!(Features::offered(false).with_flush(true), Features(5));
+    assert_eq!(Features::offered(true).with_flush(false), Features(3));
+    let with_flush = (0..8).filter(|&bits| Features(bits).has_flush());
+    assert_eq!(Vec::from_iter(with_flush), [5, 7]);
+
+    // The byte at 40 says whether the memory is persistent, and so which type of FLUSH to post.
+    for (kind, persistent, usage, tail) in [
+        (BackingKind::Dram, false, "1f", "00 00 01"),
+        (BackingKind::DeviceDax, true, "2f", "02 01 02"),
+    ] {
+        let bytes = hex(&format!(
+            "8000 00 15 0807060504030201 0000000400000000 0d0c0b0a {usage} 000000 \
+             4652504d 01 07000000 00 {tail} 00 00 00"
+        ));
+        let greeting = greeting(kind, persistent, Some(features));
+        assert_eq!(greeting.encode(), bytes);
+        assert_eq!(Greeting::decode(&bytes), Ok(greeting));
+        assert!(!greeting.within(Some(Features(3))).features().has_flush());
+    }
+}
+
+#[test]
 fn features_are_read_bit_by_bit_whatever_else_a_later_release_offers() {
-    for unknown in [0, 4, 1 << 31, !3] {
+    for unknown in [0, 8, 1 << 31, !7] {
         for (known, wire, has_immediates) in [
             (0, Wire::Classic, false),
             (1, Wire::Fast, false),

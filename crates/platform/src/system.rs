@@ -2,6 +2,8 @@
 
 use std::{fs, io, path::PathBuf, str::FromStr};
 
+pub(crate) const RDMA_DEVICES: &str = "sys/class/infiniband";
+
 /// The root under which `sys` and `proc` lie. Tests describe hardware that they lack in a folder.
 pub struct System(pub PathBuf);
 

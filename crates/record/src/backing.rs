@@ -152,6 +152,8 @@ impl Backing {
         };
         let is_pmem = self.medium >= Some(Medium::UnnamedDomain);
         let caveat = match method {
+            Method::Flush if self.kind.is_staged() => Caveat::FlushOnFile,
+            Method::Flush if !self.persistent => Caveat::VisibilityOnly,
             _ if is_pmem && !self.persistent => Caveat::NoFlush,
             Method::Apm if self.kind.is_staged() => Caveat::ApmOnFile,
             Method::Apm if self.persistent && !direct_write_to_pmem => {

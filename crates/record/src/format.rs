@@ -1,7 +1,7 @@
 //! The record, as `docs/report-file.md` describes it. It is a stored format: fields are written in
 //! this order, a new one goes last and may be missing, and none changes.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub struct Record {
     #[serde(default)]
     pub options: Options,
     pub counters: Option<Counters>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port_counters: Option<PortCounters>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,6 +95,9 @@ pub struct Workspace {
     pub caveat: Option<String>,
     /// On a server that takes APM clients.
     pub apm_persistent: Option<bool>,
+    /// On a server that takes `method=flush` clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flush_persistent: Option<bool>,
 }
 
 impl Workspace {
@@ -172,6 +177,19 @@ pub struct Counters {
     pub clients: Option<u64>,
     pub failed_clients: Option<u64>,
     pub refused_clients: Option<u64>,
+}
+
+/// By how much the counters of the job's port rose over the job, for all users of the port.
+/// `None` stands for a rise that cannot be known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PortCounters {
+    pub port: u8,
+    pub sent_bytes: Option<u64>,
+    pub received_bytes: Option<u64>,
+    /// These two have the kernel's names and units.
+    pub counters: BTreeMap<String, Option<u64>>,
+    pub hw_counters: BTreeMap<String, Option<u64>>,
 }
 
 #[derive(Debug)]

@@ -9,8 +9,8 @@ mod verdict;
 
 pub use backing::{Backing, BackingKind, Medium, Method};
 pub use format::{
-    Counters, FORMAT, Hardware, Job, Link, Numa, Options, ParseError, Record, VERSION, Versions,
-    Workspace,
+    Counters, FORMAT, Hardware, Job, Link, Numa, Options, ParseError, PortCounters, Record,
+    VERSION, Versions, Workspace,
 };
 pub use link::{LinkKind, RdmaApi};
 pub use verdict::{Caveat, Verdict};

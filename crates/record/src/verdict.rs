@@ -23,6 +23,9 @@ pub enum Caveat {
     ApmOnFile,
     ApmWithoutDirectWrites,
     ApmOnSoftware,
+    FlushOnFile,
+    /// FLUSH is of the global type, since the workspace is not persistent.
+    VisibilityOnly,
 }
 
 impl fmt::Display for Caveat {
@@ -39,7 +42,8 @@ impl fmt::Display for Caveat {
             Self::RamDisk => "it lies on a RAM disk",
             Self::UnknownMedium => "sysfs shows it on no NVDIMM bus, so it may be volatile memory",
             Self::NoFlush => "PMEM_NO_FLUSH=1 turns the flushes off, and it has no eADR",
-            Self::ApmOnFile => "only the server can save to an ordinary file",
+            Self::ApmOnFile | Self::FlushOnFile => "only the server can save to an ordinary file",
+            Self::VisibilityOnly => "FLUSH gives only visibility on this workspace",
             Self::ApmWithoutDirectWrites => "APM needs direct_write_to_pmem=1",
             Self::ApmOnSoftware => {
                 "a software device writes through the CPU's cache, which APM does not flush"

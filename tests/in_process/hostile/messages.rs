@@ -131,7 +131,7 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
                 }
             }
             Act::Disconnected(id) => accounts[id].has_left = true,
-            Act::Greeted(..) | Act::Wrote(..) | Act::Read(_) => {}
+            Act::Greeted(..) | Act::Wrote(..) | Act::Read(_) | Act::PostedFlush(..) => {}
         }
     }
 }

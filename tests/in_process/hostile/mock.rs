@@ -37,6 +37,8 @@ pub enum Act {
     Sent(ConnectionId, Vec<u8>),
     Wrote(Range, Option<u32>),
     Read(Range),
+    /// An RDMA FLUSH, and whether it is of the persistent type.
+    PostedFlush(Range, bool),
     Flushed(Range),
     Fenced,
     Disconnected(ConnectionId),
@@ -115,7 +117,7 @@ impl Transport for Mock {
                 range, immediate, ..
             } => self.record(Act::Wrote(range, immediate)),
             Work::Read { range, .. } | Work::ReadBack(range) => self.record(Act::Read(range)),
-            Work::Flush { .. } => unreachable!("no client of this mock has method=flush"),
+            Work::Flush { range, persistent } => self.record(Act::PostedFlush(range, persistent)),
             Work::Probe => {}
         }
         let signalled = ticket.map(|ticket| (id, ticket));

@@ -1,15 +1,15 @@
 //! This host's RDMA devices, with their ports and addresses.
 
+mod counters;
 mod obstacle;
 
 use std::{fs, io, net::IpAddr};
 
+pub use counters::PortReading;
 pub use obstacle::Obstacle;
 pub use record::LinkKind;
 
-use crate::System;
-
-const DEVICES: &str = "sys/class/infiniband";
+use crate::{System, system::RDMA_DEVICES as DEVICES};
 
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
