@@ -1,7 +1,9 @@
 //! The cards, which work through their queue pairs in their own time.
 
+use fiorpma::{error::Error, transport::Refused};
+
 use crate::{
-    queue_pair::{CLIENT, Completion, Move, Operation, SERVER},
+    queue_pair::{CLIENT, Completion, Move, Operation, SERVER, WorkRequest},
     rng::Draw,
     situation::Situation::*,
     world::{World, trace},
@@ -51,6 +53,43 @@ impl World {
         }
     }
 
+    /// A doorbell. What the card takes of a list it carries out, even if it refuses the rest.
+    pub fn take_work(&mut self, job: usize, end: usize) -> Result<(), Refused> {
+        let own = &mut self.connections[job].ends[end];
+        assert!(!own.has_submitted, "end {end} submitted twice in one step");
+        own.has_submitted = true;
+        let count = match own.unsubmitted.len() {
+            _ if !own.is_open => 0,
+            gathered if own.refuses => self.rng.usize(..gathered),
+            gathered => gathered,
+        };
+        let signalled =
+            |list: &[WorkRequest]| list.iter().filter(|it| it.ticket.is_some()).count() as u64;
+        let rest = own.unsubmitted.split_off(count);
+        own.taken += count as u64;
+        own.taken_signalled += signalled(&own.unsubmitted);
+        own.unsent.extend(own.unsubmitted.drain(..));
+        if rest.is_empty() {
+            return Ok(());
+        }
+        self.situations.note(match own.is_open {
+            true => [ClientWorkRefused, ServerWorkRefused][end],
+            false => GatheredWorkOutlivedConnection,
+        });
+        self.situations.note_if(count > 0, ListTakenInPart);
+        self.situations
+            .note_if(signalled(&rest) > 0, SignalledWorkRefused);
+        if own.is_open {
+            self.mark_faulted(job);
+        }
+        trace!(self, "job {job}, end {end}: refused {rest:?}");
+        Err(Refused {
+            work_requests: rest.len() as u64,
+            signalled: signalled(&rest),
+            cause: Error::new(libc::ENOMEM, "the card refused work".into()),
+        })
+    }
+
     fn deliver(&mut self, job: usize, end: usize) {
         let connection = &mut self.connections[job];
         let mut request = connection.ends[end].unsent.pop_front().unwrap();
@@ -75,6 +114,23 @@ impl World {
                     self.memory.push_out(cells, stamp);
                 }
                 self.situations.note(ReadBack);
+                None
+            }
+            Operation::Flush { cells, persistent } => {
+                // Only the part of an earlier write that lies in the range is flushed.
+                for (written, stamp) in std::mem::take(&mut connection.unpushed) {
+                    let inside = written.start.max(cells.start)..written.end.min(cells.end);
+                    if *persistent && !inside.is_empty() {
+                        self.memory.push_out(inside.clone(), stamp);
+                    }
+                    if inside != written {
+                        connection.unpushed.push((written, stamp));
+                    }
+                }
+                self.situations.note(match persistent {
+                    true => PersistentFlush,
+                    false => GlobalFlush,
+                });
                 None
             }
             Operation::Send(bytes) => Some(Completion::Message(std::mem::take(bytes))),

@@ -6,8 +6,8 @@ use fiorpma::{
     error::{Error, Result},
     polling::{Clock, Wait},
     protocol::{
-        Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request, WITHDRAWAL,
-        Wire,
+        Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request,
+        WITHDRAWAL, Wire,
     },
     transport::{
         ConnectionId, Device, Event, Listener, Refused, Transport, Work,
@@ -21,6 +21,8 @@ use crate::{
     situation::Situation::*,
     world::{Process, World, trace},
 };
+
+const LONGEST_MESSAGE: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Who {
@@ -148,7 +150,18 @@ impl World {
                 assert!(!cells(range).is_empty() && self.plan.server.direct_write_to_pmem);
                 Operation::ReadBack
             }
-            Work::Flush { .. } => unreachable!("no plan has method=flush"),
+            Work::Flush { range, persistent } => {
+                let server = &self.plan.server;
+                let is_taken = server.features.is_some_and(Features::has_flush);
+                assert!(is_taken, "a FLUSH to a server that does not take it");
+                assert!(
+                    server.backing.persistent || !persistent,
+                    "a persistent FLUSH of DRAM, which a card refuses"
+                );
+                assert!(range.length <= LONGEST_MESSAGE, "a FLUSH of {range}");
+                let cells = cells(range);
+                Operation::Flush { cells, persistent }
+            }
             Work::Send(bytes) => {
                 let longest = [MAX_REQUEST, MAX_ANSWER][end];
                 assert!(bytes.len() <= longest, "a message outgrew its receive");
@@ -320,16 +333,15 @@ impl Transport for Host<'_> {
 
     fn submit(&mut self, slice: ConnectionId) -> std::result::Result<(), Refused> {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
-        if world.enter(who)
-            && let Some(job) = world.job_at(who, slice)
-        {
-            trace!(world, "{who:?} submitted on slice {slice}");
-            let own = &mut world.connections[job].ends[who.end()];
-            assert!(!own.has_submitted, "{who:?} submitted twice in one step");
-            own.has_submitted = true;
-            own.unsent.extend(own.unsubmitted.drain(..));
+        if !world.enter(who) {
+            return Ok(());
         }
-        Ok(())
+        trace!(world, "{who:?} submitted on slice {slice}");
+        let job = match who {
+            Who::Client(job) => job,
+            Who::Server => world.slices[slice].expect("a server submits what it has just posted"),
+        };
+        world.take_work(job, who.end())
     }
 
     fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{Action, Client, IoId, Persist},
+    client::{Action, Client, IoId, Method, Persist},
     error::{Error, Kind, Result},
     limits::MAX_UNSYNCED_RANGES,
     polling::Clock,
@@ -152,9 +152,18 @@ impl<'a> Job<'a> {
         let Some(Ok(greeting)) = greeting else {
             return self.enter(State::NeverAdmitted);
         };
+        if self.plan.settings.check_agreement(&greeting).is_err() {
+            self.withdraw();
+        }
         self.plan.settings.check_writes_to(&greeting).unwrap();
         self.client = Some(Client::new(self.host, self.plan.settings, greeting));
         self.enter(State::Submitting);
+    }
+
+    /// As a job does that cannot run on this server.
+    fn withdraw(&mut self) {
+        self.host.world.borrow_mut().situations.note(FlushNotAgreed);
+        (self.plan.ios, self.plan.ending) = (0, Ending::Withdraw);
     }
 
     /// Queues and commits one batch, then decides what to do next.
@@ -324,9 +333,17 @@ impl<'a> Job<'a> {
 
     /// The first `writes` are reported persistent, so they must survive a cut at this moment.
     fn check_persistent(&mut self, world: &mut World, writes: usize) {
+        let (method, server) = (self.plan.settings.method, world.plan.server);
+        let verdict = server.backing.verdict(method, server.direct_write_to_pmem);
         for (cells, stamp) in self.writes.iter().take(writes).skip(self.persistent) {
             assert!(
-                world.memory.would_survive(cells.clone(), *stamp),
+                world.memory.is_visible(cells.clone(), *stamp),
+                "a write was reported flushed before it arrived: cells {cells:?}, stamp {stamp}"
+            );
+            // The other methods do the same work on any memory.
+            let only_visible = method == Method::Flush && !verdict.persistent;
+            assert!(
+                only_visible || world.memory.would_survive(cells.clone(), *stamp),
                 "a write that was reported persistent would be lost: cells {cells:?}, stamp {stamp}"
             );
             world
@@ -415,7 +432,11 @@ impl<'a> Job<'a> {
         let world = &mut *self.host.world.borrow_mut();
         let connection = &world.connections[self.index];
         let own = &connection.ends[CLIENT];
-        assert_eq!(counters.work_requests, own.posted);
+        assert_eq!(
+            (counters.work_requests, counters.send_completions),
+            (own.taken, own.taken_signalled),
+            "the client's work requests, and the signalled ones"
+        );
         // A client that fails stops listening in the middle of a poll.
         assert!(
             counters.finished_work_requests == own.freed

@@ -107,7 +107,7 @@ impl Memory {
         slices.fold(0, |bits, slice| bits | 1 << slice)
     }
 
-    /// What APM's read does for an earlier write, on a server that is set up for it.
+    /// What a persistent FLUSH does for an earlier write, as does APM's read where it is set up.
     pub fn push_out(&mut self, cells: Cells, stamp: Stamp) {
         for cell in &mut self.cells[cells] {
             cell.durable = stamp.max(cell.durable);
@@ -117,6 +117,11 @@ impl Memory {
     /// Whether a cut now would leave this write, or one that came after it, in all of its cells.
     pub fn would_survive(&self, cells: Cells, stamp: Stamp) -> bool {
         self.cells[cells].iter().all(|cell| cell.durable >= stamp)
+    }
+
+    /// Whether this write, or one that came after it, has arrived in all of its cells.
+    pub fn is_visible(&self, cells: Cells, stamp: Stamp) -> bool {
+        self.read(cells).all(|arrived| arrived >= stamp)
     }
 
     pub fn has_volatile_data(&self) -> bool {

@@ -90,6 +90,11 @@ pub enum Fault {
     StopServer,
     FailFlush,
     FailFence,
+    /// The card at one end takes only a part of the next list of work, or none of it.
+    RefuseWork {
+        job: usize,
+        at_server: bool,
+    },
     PowerCut,
 }
 
@@ -113,18 +118,22 @@ impl Plan {
         let cell_size: u64 = rng.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
         let slice_size = (cell_size * CELLS as u64).next_multiple_of(PAGE);
         let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
+        let persistent = !rng.one_in(8);
         let server = server::Settings {
             workspace_size: slice_size * u64::from(connections),
             backing: Backing {
-                kind: BackingKind::DeviceDax,
-                persistent: true,
+                kind: match persistent {
+                    true => BackingKind::DeviceDax,
+                    false => BackingKind::Dram,
+                },
+                persistent,
                 ..Backing::default()
             },
             direct_write_to_pmem: has_apm || rng.one_in(2),
             slots: connections * rng.pick(&[1, 2, 3, 8, 32]) + rng.pick(&[0, connections - 1]),
             connections,
             keep_serving,
-            features: offer(rng),
+            features: offer(rng).map(|offer| offer.with_flush(!rng.one_in(8))),
             cq_mod: cq_mod(rng),
             polling: polling(rng),
             io_timeout,
@@ -166,16 +175,24 @@ impl JobPlan {
         ]);
         let (gap, cells) = (rng.pick(&[0, 0, 1, 5]), rng.pick(&[12, CELLS]));
         let (submit_batch, reap_batch) = (rng.u32(1..=depth), rng.u32(1..=depth));
+        let method = match rng.usize(..5) {
+            0 => Method::Apm,
+            1 => Method::Flush,
+            _ => Method::Gpspm,
+        };
         let plan = Self {
             settings: client::Settings {
                 depth,
-                method: rng.pick(&[Method::Gpspm, Method::Gpspm, Method::Gpspm, Method::Apm]),
+                method,
                 persist,
                 cq_mod: cq_mod(rng),
                 polling: polling(rng),
                 io_timeout,
             },
-            offer: offer(rng),
+            offer: match method {
+                Method::Flush => Some(Features::offered(rng.one_in(2)).with_flush(true)),
+                _ => offer(rng),
+            },
             speed: speed(rng),
             follows,
             ios: rng.u32(0..=if is_deep { 300 } else { 40 }),
@@ -259,6 +276,14 @@ fn fault(rng: &mut Rng, jobs: usize, io_timeout: Duration) -> Fault {
         Fault::StopServer,
         Fault::FailFlush,
         Fault::FailFence,
+        Fault::RefuseWork {
+            job,
+            at_server: false,
+        },
+        Fault::RefuseWork {
+            job,
+            at_server: true,
+        },
         Fault::PowerCut,
         Fault::PowerCut,
         Fault::PowerCut,

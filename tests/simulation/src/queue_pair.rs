@@ -30,6 +30,10 @@ pub enum Operation {
         cells: Cells,
     },
     ReadBack,
+    Flush {
+        cells: Cells,
+        persistent: bool,
+    },
     Send(Vec<u8>),
     Probe,
 }
@@ -67,6 +71,11 @@ pub struct QueuePair {
     pub places: u64,
     pub posted: u64,
     pub last_signalled: u64,
+    /// The work requests that the card has taken, and how many of them were signalled.
+    pub taken: u64,
+    pub taken_signalled: u64,
+    /// The card will take only a part of the next list.
+    pub refuses: bool,
     /// A place is free only once its own completion, or a later one, has been polled.
     pub freed: u64,
     /// By the last post, so that its owner may have more to send.
@@ -115,7 +124,7 @@ pub struct Connection {
     pub greeting: Option<fiorpma::error::Result<Greeting>>,
     pub buffers: Vec<Buffer>,
     pub writes_posted: u64,
-    /// Arrived, and not yet followed by APM's read-back.
+    /// Arrived, and not yet followed by APM's read-back, or by a FLUSH of their cells.
     pub unpushed: Vec<(Cells, Stamp)>,
     pub answers_arrived: u64,
     pub requests_acknowledged: u64,

@@ -7,7 +7,7 @@ use fiorpma::{error::Kind, polling::Polling, server::Server};
 use crate::{
     host::{Host, Who},
     job::{Job, State},
-    queue_pair::SERVER,
+    queue_pair::{QueuePair, SERVER},
     rng::Draw,
     situation::{Situation::*, Situations},
     world::{World, trace},
@@ -249,13 +249,19 @@ impl<'a> Run<'a> {
             .connections
             .iter()
             .map(|connection| &connection.ends[SERVER]);
-        let (posted, freed) = queue_pairs.fold((0, 0), |(posted, freed), own| {
-            (posted + own.posted, freed + own.freed)
-        });
+        let sum = |count: fn(&QueuePair) -> u64| queue_pairs.clone().map(count).sum::<u64>();
         assert_eq!(
-            (counters.work_requests, counters.finished_work_requests),
-            (posted, freed),
-            "the server's work requests, posted and finished"
+            [
+                counters.work_requests,
+                counters.send_completions,
+                counters.finished_work_requests
+            ],
+            [
+                sum(|it| it.taken),
+                sum(|it| it.taken_signalled),
+                sum(|it| it.freed)
+            ],
+            "the server's work requests: posted, signalled and finished"
         );
         assert_eq!(counters.bytes, self.batch_bytes);
         // A request whose flush failed half-way counts for nothing.

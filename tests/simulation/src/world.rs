@@ -2,10 +2,12 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use fiorpma::client::Method;
+
 use crate::{
     memory::{Memory, Stamp},
     plan::{Fault, Plan},
-    queue_pair::{CompletionQueue, Connection},
+    queue_pair::{CLIENT, CompletionQueue, Connection, SERVER},
     rng::Rng,
     situation::{Situation::*, Situations},
 };
@@ -124,7 +126,17 @@ impl World {
             }
             Fault::FailFlush => self.next_flush_fails = true,
             Fault::FailFence => self.next_fence_fails = true,
+            Fault::RefuseWork { job, at_server } => {
+                let end = if at_server { SERVER } else { CLIENT };
+                self.connections[job].ends[end].refuses = true;
+            }
             Fault::PowerCut => {
+                let mut jobs = self.plan.jobs.iter().zip(&self.connections);
+                let awaits_flush = jobs.any(|(job, connection)| {
+                    job.settings.method == Method::Flush && !connection.unpushed.is_empty()
+                });
+                self.situations
+                    .note_if(awaits_flush, CutBetweenWriteAndFlush);
                 self.has_power = false;
                 self.stop_server();
                 self.situations
