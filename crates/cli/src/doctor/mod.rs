@@ -2,6 +2,7 @@
 
 mod cpu;
 mod finding;
+mod libraries;
 mod limits;
 mod memory;
 mod rdma;
@@ -31,6 +32,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let system = System::real();
     let cards = rdma::cards(&system, &rdma::Tools::real()?)?;
     let mut findings = software::check(&options.fio)?;
+    findings.push(libraries::librpma());
     findings.extend(rdma::check(&cards));
     findings.push(memory::locked_memory(
         &system,

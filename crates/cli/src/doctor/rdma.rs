@@ -1,4 +1,4 @@
-//! RDMA devices: what they lack, their ports, addresses, MTU and on-demand paging.
+//! RDMA devices: what they lack, their ports, addresses, MTU, on-demand paging and FLUSH.
 
 use std::process::Command;
 
@@ -9,14 +9,23 @@ use platform::{
     rdma::{self, Address, Device, LinkKind, Obstacle, Port, PortState},
 };
 
-use super::finding::{Finding, Level};
+use super::{
+    finding::{Finding, Level},
+    libraries,
+};
 
 const LARGEST_MTU: u32 = 4096;
+
+/// In `device_cap_flags_ex`.
+const GLOBAL_FLUSH: u64 = 1 << 38;
+const PERSISTENT_FLUSH: u64 = 1 << 39;
+const FIRST_RDMA_CORE_WITH_FLUSH: u32 = 45;
 
 pub struct Card {
     pub device: Device,
     obstacles: Vec<Obstacle>,
     verbs: Verbs,
+    rdma_core: Option<u32>,
     ports: Vec<Port>,
 }
 
@@ -32,6 +41,7 @@ enum Verbs {
 pub struct Tools {
     addresses: Vec<Address>,
     describe: fn(&str) -> Verbs,
+    rdma_core: Option<u32>,
 }
 
 impl Tools {
@@ -50,6 +60,7 @@ impl Tools {
         Ok(Self {
             addresses,
             describe,
+            rdma_core: libraries::rdma_core(),
         })
     }
 }
@@ -72,6 +83,7 @@ pub fn cards(system: &System, tools: &Tools) -> Result<Vec<Card>> {
             device,
             obstacles,
             verbs,
+            rdma_core: tools.rdma_core,
         }
     };
     let devices = rdma::devices(system).context("cannot list this host's RDMA devices")?;
@@ -111,6 +123,7 @@ pub fn check(cards: &[Card]) -> Vec<Finding> {
             }
         }
         findings.extend(paging(card));
+        findings.extend(flush(card));
     }
     findings
 }
@@ -212,7 +225,7 @@ fn paging(Card { device, verbs, .. }: &Card) -> Option<Finding> {
         Verbs::NoTool => Finding::new(
             Level::Note,
             CHECK,
-            format!("the MTU and on-demand paging of {name} are unknown"),
+            format!("the MTU, on-demand paging and FLUSH of {name} are unknown"),
             "install ibv_devinfo: apt-get install ibverbs-utils",
         ),
         Verbs::Described(text) if text.split_whitespace().any(|word| word == "ODP_SUPPORT") => {
@@ -228,6 +241,42 @@ fn paging(Card { device, verbs, .. }: &Card) -> Option<Finding> {
             "serve device DAX",
         ),
     })
+}
+
+fn flush(card: &Card) -> Option<Finding> {
+    const CHECK: &str = "rdma flush";
+    let Verbs::Described(text) = &card.verbs else {
+        return None;
+    };
+    let flags = text.lines().find_map(|line| {
+        let digits = line.trim().strip_prefix("device_cap_flags_ex:")?.trim();
+        u64::from_str_radix(digits.strip_prefix("0x")?, 16).ok()
+    });
+    let name = &card.device.name;
+    let note = |message, remedy| Some(Finding::new(Level::Note, CHECK, message, remedy));
+    let other_method = "use method=gpspm or method=apm";
+    let Some(flags) = flags else {
+        let message = format!("ibv_devinfo does not say whether {name} has FLUSH");
+        return note(message, "upgrade ibverbs-utils");
+    };
+    let types = match (flags & GLOBAL_FLUSH != 0, flags & PERSISTENT_FLUSH != 0) {
+        (true, true) => "for visibility and for persistence",
+        (true, false) => "for visibility only",
+        (false, true) => "for persistence only",
+        (false, false) => {
+            let message = format!("{name} has no FLUSH operation, which method=flush needs");
+            return note(message, other_method);
+        }
+    };
+    let message = format!("{name} has FLUSH, {types}");
+    match card.rdma_core {
+        Some(release @ ..FIRST_RDMA_CORE_WITH_FLUSH) => note(
+            format!("{message}, but a client cannot post it with rdma-core {release}"),
+            "install rdma-core 45 or later",
+        ),
+        _ if flags & PERSISTENT_FLUSH == 0 => note(message, other_method),
+        _ => Some(Finding::ok(CHECK, message)),
+    }
 }
 
 #[cfg(test)]
@@ -273,6 +322,7 @@ mod tests {
                 &Tools {
                     addresses,
                     describe,
+                    rdma_core: None,
                 },
             )
             .unwrap(),
@@ -352,6 +402,40 @@ mod tests {
             &["mlx4_0 port 2 sends packets of 4096"],
         );
         assert_found(&findings, Level::Note, &["mlx4_0 has no on-demand paging"]);
+    }
+
+    #[test]
+    fn flush_takes_the_card_and_the_library() {
+        for (flags, release, level, words) in [
+            (
+                "0x1C001223C76",
+                56,
+                Level::Ok,
+                "for visibility and for persistence",
+            ),
+            (
+                "0x1C001223C76",
+                44,
+                Level::Note,
+                "cannot post it with rdma-core 44",
+            ),
+            ("0x4001223C76", 45, Level::Note, "for visibility only"),
+            ("0x10001223C76", 56, Level::Note, "rxe0 has no FLUSH"),
+            ("", 56, Level::Note, "does not say"),
+        ] {
+            let card = Card {
+                device: Device {
+                    name: "rxe0".into(),
+                    numa_node: None,
+                    software: true,
+                },
+                obstacles: Vec::new(),
+                verbs: Verbs::Described(format!("\tdevice_cap_flags_ex:\t\t{flags}\n")),
+                rdma_core: Some(release),
+                ports: Vec::new(),
+            };
+            assert_found(&check(&[card]), level, &[words]);
+        }
     }
 
     #[test]

@@ -109,8 +109,8 @@ impl StudyFile {
         vary(all, self.depth, |it, depth| it.depth = depth.0)?;
         vary(all, self.batch, |it, batch| it.batch = batch.0)?;
         vary(all, self.block_size, |it, size| it.block_size = size)?;
-        // APM gives the server nothing to wait for.
-        for point in all.iter_mut().filter(|it| it.method == Method::Apm) {
+        // APM and FLUSH give the server nothing to wait for.
+        for point in all.iter_mut().filter(|it| it.method != Method::Gpspm) {
             point.wait = Wait::Blocking;
         }
 
@@ -244,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn the_built_in_plans_have_the_same_studies_for_both_methods() {
+    fn the_built_in_plans_have_the_same_studies_for_every_method() {
         let [full, quick] = [false, true].map(|quick| parse(built_in(quick)).unwrap());
         let titles = |plan: &Plan| {
             plan.studies
@@ -254,7 +254,7 @@ mod tests {
         };
         assert_eq!(titles(&full), titles(&quick));
         for study in full.studies.iter().chain(&quick.studies) {
-            for variant in ["GPSPM polling", "GPSPM blocking", "APM"] {
+            for variant in ["GPSPM polling", "GPSPM blocking", "APM", "FLUSH"] {
                 assert!(
                     study.points.iter().any(|point| point.variant() == variant),
                     "{}: {variant}",
@@ -294,16 +294,16 @@ mod tests {
     }
 
     #[test]
-    fn axes_combine_and_apm_is_measured_once_whatever_the_wait() {
+    fn axes_combine_and_apm_and_flush_are_measured_once_whatever_the_wait() {
         let text = format!(
-            "{STUDY}method = ['GPSPM', 'apm']\nwait = ['polling', '50 µs']\nblock_size = [256, '4k', '4KiB']"
+            "{STUDY}method = ['GPSPM', 'apm', 'flush']\nwait = ['polling', '50 µs']\nblock_size = [256, '4k', '4KiB']"
         );
         let points: Vec<_> = parse(&text)
             .unwrap()
             .points()
             .map(|it| (it.variant(), it.block_size.0))
             .collect();
-        let expected = ["GPSPM polling", "GPSPM spinning 50 µs", "APM"]
+        let expected = ["GPSPM polling", "GPSPM spinning 50 µs", "APM", "FLUSH"]
             .map(|it| [(it.into(), 256), (it.into(), 4096)]);
         assert_eq!(points, expected.concat());
     }

@@ -5,7 +5,7 @@ mod point;
 mod study;
 
 pub use file::{parse, read};
-pub use point::{Against, Method, Pattern, Point, Setting, Show, Wait};
+pub use point::{Against, Method, Pattern, Point, Setting, Show, Wait, Wire};
 pub use study::{DAY_MS, Plan, Study};
 
 pub fn built_in(quick: bool) -> &'static str {

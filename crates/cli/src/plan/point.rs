@@ -50,7 +50,7 @@ macro_rules! words {
     };
 }
 
-words!(Method { Gpspm = "gpspm", Apm = "apm" });
+words!(Method { Gpspm = "gpspm", Apm = "apm", Flush = "flush" });
 words!(Pattern { Random = "random", Sequential = "sequential" });
 words!(Wire { Auto = "auto", Classic = "classic" });
 words!(Show { Latency = "latency", Bandwidth = "bandwidth" });
@@ -159,6 +159,7 @@ impl Point {
     pub fn variant(&self) -> String {
         match (self.method, self.wait) {
             (Method::Apm, _) => "APM".into(),
+            (Method::Flush, _) => "FLUSH".into(),
             (Method::Gpspm, Wait::Spin { micros }) => format!("GPSPM spinning {micros} µs"),
             (Method::Gpspm, wait) => format!("GPSPM {wait}"),
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::point::{Against, Point, Show};
+use super::point::{Against, Method, Point, Show};
 use crate::units::Size;
 
 pub const MAX_REPEATS: u32 = 1000;
@@ -39,6 +39,15 @@ impl Plan {
     /// Each point once, however many studies show it.
     pub fn points(&self) -> impl Iterator<Item = &Point> {
         self.studies.iter().flat_map(|study| &study.points).unique()
+    }
+
+    /// The same plan without the points of one method.
+    pub fn without(&self, method: Method) -> Self {
+        let mut plan = self.clone();
+        for study in &mut plan.studies {
+            study.points.retain(|point| point.method != method);
+        }
+        plan
     }
 
     /// How long the clients of one run work.

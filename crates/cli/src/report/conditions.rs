@@ -90,6 +90,13 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         "APM without --direct-write-to-pmem.",
         "Its writes may have stopped in the CPU's cache, while GPSPM paid for flushing them.",
     );
+    let mut points = dataset.measured_points().into_iter();
+    say(
+        points.any(|point| point.method == Method::Flush)
+            && site.verdict(Method::Flush, setup).caveat == Some(Caveat::VisibilityOnly),
+        "FLUSH gave only visibility.",
+        "It was of the global type, which may cost less than one that makes writes persistent.",
+    );
     let together = site.clients.iter().any(|client| client.is(&site.target));
     say(
         together && !shm,

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// These keep their colours in every chart of every report.
-const USUAL_VARIANTS: [&str; 3] = ["GPSPM polling", "GPSPM blocking", "APM"];
+const USUAL_VARIANTS: [&str; 4] = ["GPSPM polling", "GPSPM blocking", "APM", "FLUSH"];
 
 /// One sweep's part of a series, as the legend and the charts show it.
 struct Curve<'a> {

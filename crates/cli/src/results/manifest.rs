@@ -42,6 +42,15 @@ pub struct Setup {
     pub direct_write_to_pmem: bool,
     pub target_cpus: Option<String>,
     pub client_cpus: Option<String>,
+    // Older folders lack these. They are written even if not given, so that a resumed sweep that
+    // adds one differs.
+    pub rdma_api: Option<String>,
+    pub tos: Option<u8>,
+    /// One for each client, or none.
+    #[serde(default)]
+    pub sourceips: Vec<String>,
+    #[serde(default)]
+    pub relaxed_ordering: bool,
 }
 
 /// What the hosts said about themselves.
@@ -80,6 +89,7 @@ impl Site {
         let method = match method {
             Method::Gpspm => record::Method::Gpspm,
             Method::Apm => record::Method::Apm,
+            Method::Flush => record::Method::Flush,
         };
         let backing = self.backing.or_behind(self.link.software);
         backing.verdict(method, setup.direct_write_to_pmem)
@@ -118,6 +128,10 @@ impl Manifest {
         let clients = manifest.setup.clients.len();
         ensure!(
             clients > 0 && clients == manifest.site.clients.len(),
+            DAMAGED
+        );
+        ensure!(
+            [0, clients].contains(&manifest.setup.sourceips.len()),
             DAMAGED
         );
         manifest.plan.check().context(DAMAGED)?;

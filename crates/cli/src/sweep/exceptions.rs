@@ -5,7 +5,7 @@ use record::Caveat;
 
 use super::{options::CpuList, request::Sweep};
 use crate::{
-    plan::{Method, Point, Wait},
+    plan::{Method, Point, Wait, Wire},
     results::{Exception, Machine, Site},
     units::counted,
 };
@@ -19,10 +19,13 @@ struct CpuDemand<'a> {
 
 impl Sweep<'_> {
     pub fn exception(&self, point: &Point, site: &Site) -> Option<Exception> {
-        let apm = self
-            .why_no_apm(site)
-            .filter(|_| point.method == Method::Apm);
-        apm.map(|why| Exception::Impossible(why.into()))
+        let why_not = match point.method {
+            Method::Gpspm => None,
+            Method::Apm => self.why_no_apm(site),
+            Method::Flush => self.why_no_flush(point, site),
+        };
+        why_not
+            .map(|why| Exception::Impossible(why.into()))
             .or_else(|| self.oversubscription(point, site))
     }
 
@@ -32,8 +35,25 @@ impl Sweep<'_> {
             Some("APM needs an RDMA card to flush, and shm has none")
         } else if caveat == Some(Caveat::ApmOnFile) {
             Some("APM cannot make an ordinary file persistent")
+        } else if self.setup.relaxed_ordering {
+            Some("APM rests on the order that --relaxed-ordering gives up")
         } else if caveat == Some(Caveat::ApmWithoutDirectWrites) {
             Some("APM is persistent only on a target set up for it (--direct-write-to-pmem)")
+        } else {
+            None
+        }
+    }
+
+    /// Whether the hosts have FLUSH takes a trial as well: see [`Self::exceptions`].
+    fn why_no_flush(&self, point: &Point, site: &Site) -> Option<&'static str> {
+        if self.setup.address.is_none() {
+            Some("FLUSH is an operation of an RDMA card, and shm has none")
+        } else if site.verdict(Method::Flush, &self.setup).caveat == Some(Caveat::FlushOnFile) {
+            Some("FLUSH cannot make an ordinary file persistent")
+        } else if self.setup.rdma_api.as_deref() == Some("librpma") {
+            Some("FLUSH needs --rdma-api verbs")
+        } else if point.wire == Wire::Classic {
+            Some("the ends cannot agree on FLUSH with wire=classic")
         } else {
             None
         }
@@ -156,6 +176,11 @@ mod tests {
             ("--local --address a", "tmpfs", "impossible"),
             ("--local --address a", "devdax", "impossible"),
             (
+                "--local --address a --relaxed-ordering",
+                "dram",
+                "impossible",
+            ),
+            (
                 "--local --address a --direct-write-to-pmem",
                 "devdax",
                 "as planned",
@@ -167,6 +192,41 @@ mod tests {
             ),
         ] {
             assert_eq!(fate(arguments, kind, apm), expected, "{arguments} {kind}");
+        }
+    }
+
+    #[test]
+    fn flush_runs_only_where_it_can() {
+        for (arguments, kind, wire, expected) in [
+            ("", "dram", Wire::Auto, "impossible"),
+            ("--address a", "dram", Wire::Auto, "as planned"),
+            (
+                "--address a --relaxed-ordering",
+                "devdax",
+                Wire::Auto,
+                "as planned",
+            ),
+            ("--address a", "file", Wire::Auto, "impossible"),
+            ("--address a", "dram", Wire::Classic, "impossible"),
+            (
+                "--address a --rdma-api librpma",
+                "dram",
+                Wire::Auto,
+                "impossible",
+            ),
+        ] {
+            let point = Point {
+                method: Method::Flush,
+                wait: Wait::Blocking,
+                wire,
+                ..Point::default()
+            };
+            let arguments = format!("--local {arguments}");
+            assert_eq!(
+                fate(&arguments, kind, point),
+                expected,
+                "{arguments} {kind}"
+            );
         }
     }
 

@@ -80,6 +80,7 @@ impl Sweep<'_> {
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs());
         jobs.set("numjobs", point.threads)
             .set_some("cpus_allowed", self.options.client_cpus.as_ref());
+        jobs.set_some("sourceip", self.setup.sourceips.get(index as usize));
         jobs.set("method", point.method)
             .set("wire", point.wire)
             .set("busy_wait_polling", u8::from(poll));
@@ -132,6 +133,10 @@ impl Sweep<'_> {
         jobs.set("transport", if on_rdma { "rdma" } else { "shm" });
         jobs.set_some("serverip", self.options.address.as_ref())
             .set("port", u32::from(self.options.port) + ports_taken);
+        // Only what was given, since an older plugin has none of these.
+        jobs.set_some("rdma_api", self.setup.rdma_api.as_ref())
+            .set_some("tos", self.setup.tos)
+            .set_some("relaxed_ordering", self.setup.relaxed_ordering.then_some(1));
         jobs.set("report_file", "-");
         Ok(jobs)
     }

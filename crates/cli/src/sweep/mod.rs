@@ -27,14 +27,14 @@ use crate::{
     console::{print, tell},
     fio::Host,
     interrupt,
-    plan::Point,
+    plan::{Method, Point},
     report,
     results::{self, Exception, Lock, Manifest, Results},
     units::{Size, counted},
 };
 
 pub fn run(options: &Options) -> Result<()> {
-    let sweep = Sweep::new(options)?;
+    let mut sweep = Sweep::new(options)?;
     let Some(folder) = options.out.as_deref().filter(|_| !options.dry_run) else {
         return sweep.print_jobs();
     };
@@ -42,6 +42,10 @@ pub fn run(options: &Options) -> Result<()> {
     let lock = Lock::take(folder)?;
     let earlier = lock.earlier_sweep()?;
     if let Some(Results { manifest, .. }) = &earlier {
+        // A sweep that began with an older release's built-in plan goes on with it.
+        if options.has_built_in_plan() && manifest.plan == sweep.plan.without(Method::Flush) {
+            sweep.plan = manifest.plan.clone();
+        }
         resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
         resume::ensure_same(folder, "setup", &manifest.setup, &sweep.setup)?;
         if options.label.is_some() {
@@ -123,14 +127,13 @@ impl Sweep<'_> {
             resume::ensure_same(folder, "site", &results.manifest.site, &site)?;
             return Ok(results);
         }
-        let exception = |point: &Point| Some((point.id(0), self.exception(point, &site)?));
         let manifest = Manifest {
             format: results::FORMAT.into(),
             version: results::VERSION,
             label: self.options.label.clone(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             setup: self.setup.clone(),
-            exceptions: self.plan.points().filter_map(exception).collect(),
+            exceptions: self.exceptions(&site)?,
             site,
             plan: self.plan.clone(),
         };

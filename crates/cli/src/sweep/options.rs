@@ -15,7 +15,7 @@ use crate::{
     fio::{self, Fio, Host, Literal},
     plan::{self, Plan},
     results::Setup,
-    units::Size,
+    units::{Size, counted},
 };
 
 #[derive(clap::Args)]
@@ -68,6 +68,19 @@ pub struct Options {
     #[arg(long, value_name = "LIST", help_heading = "Hosts")]
     pub client_cpus: Option<CpuList>,
 
+    /// The library that drives the cards [default: the engine's, verbs]
+    #[arg(long, value_name = "API", value_parser = ["verbs", "librpma"], help_heading = "Fabric")]
+    rdma_api: Option<String>,
+    /// The type of service at both ends, 0 to 255; on RoCE its top six bits are the DSCP
+    #[arg(long, value_name = "N", help_heading = "Fabric")]
+    tos: Option<u8>,
+    /// The address that a client host connects from; give one for each, in their order
+    #[arg(long = "sourceip", value_name = "IP", help_heading = "Fabric")]
+    sourceips: Vec<Literal>,
+    /// Register memory with PCIe relaxed ordering, which leaves APM out
+    #[arg(long, conflicts_with = "direct_write_to_pmem", help_heading = "Fabric")]
+    relaxed_ordering: bool,
+
     /// The target's device DAX or existing file, which is overwritten [default: DRAM]
     #[arg(long, value_name = "PATH", help_heading = "Workspace")]
     workspace: Option<PathBuf>,
@@ -100,6 +113,10 @@ impl Options {
             .map_or_else(|| plan::parse(plan::built_in(self.quick)), plan::read)
     }
 
+    pub fn has_built_in_plan(&self) -> bool {
+        self.plan.is_none()
+    }
+
     pub fn setup(&self) -> Result<Setup> {
         ensure!(
             self.local || self.shm || self.address.is_some(),
@@ -108,6 +125,19 @@ impl Options {
         ensure!(
             self.clients.iter().all_unique(),
             "a --client is given twice: raise threads in the plan instead"
+        );
+        let (given, hosts) = (self.sourceips.len(), self.clients.len().max(1));
+        ensure!(
+            given == 0 || given == hosts,
+            "--sourceip is given {} for {}: give one for each, in the order of --client",
+            counted(given, "time"),
+            counted(hosts, "client host")
+        );
+        let has_fabric_flag =
+            self.rdma_api.is_some() || self.tos.is_some() || given > 0 || self.relaxed_ordering;
+        ensure!(
+            self.address.is_some() || !has_fabric_flag,
+            "--rdma-api, --tos, --sourceip and --relaxed-ordering do nothing on shm: give --address"
         );
         Ok(Setup {
             target: self.target.clone().unwrap_or(Host::Local),
@@ -122,6 +152,10 @@ impl Options {
             direct_write_to_pmem: self.direct_write_to_pmem,
             target_cpus: self.target_cpus.as_ref().map(CpuList::to_string),
             client_cpus: self.client_cpus.as_ref().map(CpuList::to_string),
+            rdma_api: self.rdma_api.clone(),
+            tos: self.tos,
+            sourceips: self.sourceips.iter().map(Literal::to_string).collect(),
+            relaxed_ordering: self.relaxed_ordering,
         })
     }
 

@@ -1,6 +1,6 @@
 //! Checks every host before the first run, and learns what it is.
 
-use std::thread;
+use std::{collections::BTreeMap, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -9,8 +9,8 @@ use record::{Backing, Link, Record, Versions, Workspace};
 use super::request::Sweep;
 use crate::{
     fio::{Host, probe},
-    plan::{Plan, Point, Wait},
-    results::{Machine, Site},
+    plan::{Method, Plan, Point, Wait},
+    results::{Exception, Machine, Site},
     units::Size,
 };
 
@@ -59,7 +59,10 @@ impl Sweep<'_> {
                 self.describe(index)
             );
         }
-        self.try_a_read(&site)?;
+        // Or a client host that cannot reach the target would wait out every run of the plan.
+        if let Some(error) = self.try_a_read(Method::Gpspm, &site)? {
+            bail!("nothing was run, because of\n  {error}");
+        }
         Ok(site)
     }
 
@@ -87,8 +90,35 @@ impl Sweep<'_> {
         Ok(records)
     }
 
-    /// Or a client host that cannot reach the target would wait out every run of the plan.
-    fn try_a_read(&self, site: &Site) -> Result<()> {
+    /// What becomes of each point that does not run as planned, by its id.
+    pub fn exceptions(&self, site: &Site) -> Result<BTreeMap<String, Exception>> {
+        let needs_flush = |point: &Point| {
+            point.method == Method::Flush
+                && !matches!(self.exception(point, site), Some(Exception::Impossible(_)))
+        };
+        let lack_of_flush = match self.plan.points().any(needs_flush) {
+            true => self.try_flush(site)?,
+            false => None,
+        };
+        let exception = |point: &Point| {
+            let lack = lack_of_flush.clone().filter(|_| needs_flush(point));
+            Some((point.id(0), lack.or_else(|| self.exception(point, site))?))
+        };
+        Ok(self.plan.points().filter_map(exception).collect())
+    }
+
+    /// Only a connection shows that both cards, kernels, libraries and plugins have FLUSH.
+    fn try_flush(&self, site: &Site) -> Result<Option<Exception>> {
+        Ok(self.try_a_read(Method::Flush, site)?.map(|error| {
+            Exception::Impossible(format!(
+                "FLUSH needs a card and a plugin that have it on every host, and a trial failed on \
+                 {error}"
+            ))
+        }))
+    }
+
+    /// Returns why the read failed, and on which host.
+    fn try_a_read(&self, method: Method, site: &Site) -> Result<Option<String>> {
         let trial = Sweep {
             options: self.options,
             setup: self.setup.clone(),
@@ -99,16 +129,14 @@ impl Sweep<'_> {
             },
         };
         let point = Point {
+            method,
             wait: Wait::Blocking,
             block_size: Size(self.plan.size.0.min(4096)),
             read_percent: 100,
             ..Point::default()
         };
         let (status, _) = trial.run_once(&point, &trial.jobs(&point, site)?)?;
-        if let Some(error) = status.error {
-            bail!("nothing was run, because of\n  {error}");
-        }
-        Ok(())
+        Ok(status.error)
     }
 
     /// For a dry run, which asks no host: the others are taken to be large, and a workspace to be

@@ -5,6 +5,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod doctor;
+mod fabric;
 mod hosts;
 mod resume;
 mod sweep;
