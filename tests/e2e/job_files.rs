@@ -4,6 +4,8 @@ use crate::examples::*;
 use harness::{Json, Lab, checkout};
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
+const FLUSH: (&str, &str) = ("flush-server", "flush-client");
+
 fn folder() -> PathBuf {
     checkout().join("fio-jobs")
 }
@@ -15,7 +17,7 @@ fn no_job_file_goes_untested_on_shm() {
     let present: BTreeSet<_> = names
         .filter_map(|name| Some(name.strip_suffix(".fio")?.to_owned()))
         .collect();
-    let pairs = GPSPM_PAIRS.into_iter().chain([SWEEP, APM]);
+    let pairs = GPSPM_PAIRS.into_iter().chain([SWEEP, APM, FLUSH]);
     // `local` is what `make run` runs, which has a test of its own.
     let tested = pairs
         .flat_map(|(server, client)| [server, client])
@@ -44,4 +46,11 @@ fn the_sweep_leaves_a_report_for_each_point() {
 #[ignore = "needs the guest"]
 fn the_apm_pair_leaves_the_server_idle_on_rdma() {
     assert_eq!(run_pair(&Lab::alone(), &folder(), APM).0, 0);
+}
+
+#[test]
+#[ignore = "needs a guest with FLUSH"]
+fn the_pair_for_the_flush_operation_leaves_the_server_idle() {
+    harness::native_flush::require();
+    assert_eq!(run_pair(&Lab::alone(), &folder(), FLUSH).0, 0);
 }

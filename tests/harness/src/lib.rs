@@ -17,6 +17,7 @@ pub mod guest;
 mod job;
 mod json;
 mod lab;
+pub mod native_flush;
 mod outcome;
 mod paths;
 mod process;
