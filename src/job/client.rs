@@ -17,7 +17,7 @@ use crate::{
     polling::Wait,
     protocol::{Greeting, Range},
     report::Conditions,
-    transport::{Buffers, Link, poll_set::PollSet},
+    transport::{Buffers, Device, Link, poll_set::PollSet},
     workspace,
 };
 
@@ -276,6 +276,10 @@ impl<L: Link> Engine for ClientJob<L> {
 }
 
 impl<L: Link> End for ClientJob<L> {
+    fn device(&self) -> Option<&Device> {
+        Some(&self.conditions.device)
+    }
+
     fn outcome(&self) -> Option<(Conditions, Counters)> {
         Some((self.conditions.clone(), self.client.counters()))
     }

@@ -10,6 +10,7 @@ use crate::{
     polling::Clock,
     protocol::Range,
     report::Conditions,
+    transport::Device,
 };
 
 /// After a signal or `exitall`, the I/Os in flight have this long to finish.
@@ -17,6 +18,9 @@ pub const TIME_TO_STOP: Duration = Duration::from_millis(500);
 
 /// A client or a server.
 pub trait End: Engine<Error = Error> {
+    /// As far as it is known when the job starts.
+    fn device(&self) -> Option<&Device>;
+
     /// `None` if the job never got as far as to measure anything.
     fn outcome(&self) -> Option<(Conditions, Counters)>;
 }

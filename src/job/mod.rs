@@ -13,6 +13,7 @@ mod workload;
 use std::time::SystemTime;
 
 use fio_abi::{EngineOption, Halt, Job, Plugin};
+use platform::{System, rdma::PortReading};
 use rustix::process::Signal;
 
 use self::{end::End, siblings::siblings};
@@ -33,6 +34,7 @@ pub struct Fiorpma {
     config: Option<Config>,
     report_file: Option<ReportFile>,
     outcome: Option<(Conditions, Counters)>,
+    port: Option<PortReading>,
 }
 
 impl Plugin for Fiorpma {
@@ -68,7 +70,12 @@ impl Plugin for Fiorpma {
         if let Some(ReportTarget::File(path)) = &config.report {
             self.report_file = Some(ReportFile::claim(path, siblings().loaded)?);
         }
-        Ok(setup::end(job, config)?)
+        let end = setup::end(job, config)?;
+        // Read here and in `conclude`, outside the time that fio measures, and only for a record.
+        let device = end.device().filter(|_| config.report.is_some());
+        let port = device.and_then(|device| device.name.as_deref().zip(device.port));
+        self.port = port.map(|(name, port)| PortReading::take(&System::real(), name, port));
+        Ok(end)
     }
 
     fn could_not_start(&mut self) {
@@ -95,7 +102,8 @@ impl Plugin for Fiorpma {
             started: self.started.unwrap_or(siblings().loaded),
         };
         let error = error.map(|error| &*error.message);
-        let record = report::record(&identity, config, self.outcome.as_ref(), error);
+        let (outcome, port) = (self.outcome.as_ref(), self.port.as_ref());
+        let record = report::record(&identity, config, outcome, port, error);
         match self.report_file.take() {
             Some(file) => file.write(&record)?,
             None if config.report == Some(ReportTarget::Log) => {

@@ -344,6 +344,10 @@ impl<L: Listener> Engine for ServerJob<L> {
 }
 
 impl<L: Listener> End for ServerJob<L> {
+    fn device(&self) -> Option<&Device> {
+        self.endpoint.as_ref().map(|endpoint| &endpoint.device)
+    }
+
     fn outcome(&self) -> Option<(Conditions, Counters)> {
         Some((self.conditions.clone()?, self.server.as_ref()?.counters()))
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use platform::System;
+use platform::{System, rdma::PortReading};
 use record::{FORMAT, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions, Workspace};
 
 use super::Conditions;
@@ -28,6 +28,7 @@ pub fn record(
     job: &Identity,
     config: &Config,
     outcome: Option<&(Conditions, Counters)>,
+    port: Option<&PortReading>,
     error: Option<&str>,
 ) -> Record {
     let (system, names) = (System::real(), rustix::system::uname());
@@ -75,7 +76,7 @@ pub fn record(
             .map(String::from),
         options: options(config, conditions),
         counters: outcome.map(|(_, counted)| counters(config, counted)),
-        port_counters: None,
+        port_counters: port.map(|at_start| at_start.rise(&system)),
     }
 }
 

@@ -120,3 +120,17 @@ fn its_apm_job_files_run_on_rdma() {
     let (persisted, _) = run_pair(&Lab::alone(), &first_release("fio-jobs"), APM);
     assert_eq!(persisted, 0);
 }
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d, in a guest with FLUSH"]
+fn its_server_is_refused_for_the_flush_operation_on_rdma() {
+    harness::native_flush::require();
+    let lab = Lab::new();
+    let (server, client) = mixed_pair(&lab, Old::Server);
+    let series = lab.series(server, [client.with("method=flush")]);
+    let words = ["the server does not offer FLUSH", "its fiorpma is older"];
+    assert_eq!(
+        series.clients.failed_with(&words).job("client").written(),
+        0
+    );
+}

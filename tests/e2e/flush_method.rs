@@ -60,7 +60,7 @@ fn the_flush_operation_gives_only_visibility_on_dram() {
 #[ignore = "needs a guest with FLUSH"]
 fn the_flush_operation_is_persistent_on_the_nvdimm() {
     native_flush::require();
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let device = guest::device_dax();
     lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();

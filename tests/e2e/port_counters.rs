@@ -4,7 +4,7 @@ use harness::Lab;
 
 #[test]
 fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (server, client) = lab.pair();
     // Each client sends as much, so a total in place of a rise would show in the second.
     let clients = client.variants(&[("first", ""), ("second", "")]);

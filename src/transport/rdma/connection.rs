@@ -165,16 +165,20 @@ impl<B: Backend> Connection<B> {
         // SAFETY: whoever gathered the work has vouched for it.
         let outcome: Outcome<()> =
             unsafe { self.queue.raw.post_sends(&self.gathered, &mut posted) };
-        let outcome = outcome.map_err(|failure| {
-            let refused = &self.gathered[posted..];
-            Refused {
-                work_requests: refused.len() as u64,
-                signalled: refused.iter().filter(|work| work.ticket.is_some()).count() as u64,
-                cause: failure.during("cannot post a work request"),
-            }
-        });
+        let outcome = outcome
+            .map_err(|failure| self.refused(posted, failure.during("cannot post a work request")));
         self.gathered.clear();
         outcome
+    }
+
+    /// The gathered work, from the request at `first` on.
+    pub fn refused(&self, first: usize, cause: Error) -> Refused {
+        let refused = &self.gathered[first..];
+        Refused {
+            work_requests: refused.len() as u64,
+            signalled: refused.iter().filter(|work| work.ticket.is_some()).count() as u64,
+            cause,
+        }
     }
 
     /// Hands over what this connection's own completion queue holds.

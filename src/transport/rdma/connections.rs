@@ -18,6 +18,8 @@ pub struct Connections<B: Backend> {
     /// and with them the shared receives that they stand for. It can also take seconds on a dead
     /// link, which should not hold up the news.
     closing: Vec<Connection<B>>,
+    /// What was gathered on the connection that ended last. Only a client polls before it submits.
+    abandoned: Option<Refused>,
     // After the connections, which use it.
     pub shared: Option<SharedReceives<B>>,
     batch: Box<Batch>,
@@ -28,6 +30,7 @@ impl<B: Backend> Connections<B> {
         Self {
             by_id: (0..count).map(|_| None).collect(),
             closing: Vec::new(),
+            abandoned: None,
             shared,
             batch: Box::default(),
         }
@@ -40,10 +43,12 @@ impl<B: Backend> Connections<B> {
             .ok_or_else(|| failure!(ENOTCONN, "the connection has ended"))
     }
 
-    /// What was gathered on a connection that has ended has gone with it.
     #[inline]
     pub fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
-        self.by_id[id].as_mut().map_or(Ok(()), Connection::submit)
+        match &mut self.by_id[id] {
+            Some(connection) => connection.submit(),
+            None => self.abandoned.take().map_or(Ok(()), Err),
+        }
     }
 
     /// A connection's end is reported last, because its goodbye may still be in a queue.
@@ -107,6 +112,8 @@ impl<B: Backend> Connections<B> {
     pub fn disconnect(&mut self, id: ConnectionId) {
         if let Some(connection) = self.by_id[id].take() {
             connection.queue.raw.disconnect();
+            let cause = failure!(ENOTCONN, "the connection has ended");
+            self.abandoned = Some(connection.refused(0, cause)).filter(|it| it.work_requests > 0);
             self.closing.push(connection);
         }
     }

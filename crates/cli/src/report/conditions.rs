@@ -7,7 +7,7 @@ use std::{
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use record::{Backing, BackingKind, Caveat, Link, LinkKind};
+use record::{Backing, BackingKind, Caveat, Link, LinkKind, RdmaApi};
 
 use super::dataset::Dataset;
 use crate::{
@@ -187,6 +187,19 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let clients = clients.map(|(it, host)| machine(it, host, &setup.client_cpus));
     let target_link = once(link(&site.link)).chain(setup.address.clone());
     let client_links = seen.client_links.iter().filter(|_| on_rdma).map(link);
+    let sources = zip(&setup.clients, &setup.sourceips);
+    let sources = sources.map(|(host, address)| format!("{host} connects from {address}"));
+    let client_links = client_links.unique().chain(sources);
+    let at_the_ends = |fact: fn(&Link) -> Option<String>| {
+        let [target, clients] = [&seen.target_links, &seen.client_links]
+            .map(|links| links.iter().filter_map(fact).unique().join(", "));
+        let ends = match target == clients {
+            true => vec![(clients, "")],
+            false => vec![(target, " on the target"), (clients, " on the clients")],
+        };
+        let known = ends.into_iter().filter(|(facts, _)| !facts.is_empty());
+        Vec::from_iter(known.map(|(facts, end)| facts + end))
+    };
     let (memory, verdict) = (backing_name(backing), backing.own_verdict());
     let memory = format!("{memory}, {verdict}; {} for each thread", plan.size);
     let place = |path| format!("{path}, from {}", Size(setup.offset));
@@ -205,6 +218,23 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         ("Clients", clients.collect()),
         ("Target's link", target_link.collect()),
         ("Clients' links", client_links.collect()),
+        ("RDMA API", at_the_ends(api)),
+        (
+            "Inline size",
+            at_the_ends(|it| Some(format!("{} bytes", it.inline_size?))),
+        ),
+        (
+            "Reads in flight",
+            at_the_ends(|it| Some(it.reads_in_flight?.to_string())),
+        ),
+        (
+            "Type of service",
+            Vec::from_iter(setup.tos.map(|tos| tos.to_string())),
+        ),
+        (
+            "Relaxed ordering",
+            yes_or_no(on_rdma.then_some(setup.relaxed_ordering)),
+        ),
         ("Wire protocol", seen.wires.iter().cloned().collect()),
         ("Workspace", workspace.collect()),
         ("CPU caches persistent (eADR)", yes_or_no(eadr)),
@@ -241,6 +271,12 @@ fn link(link: &Link) -> String {
         link.software.then(|| "in software".into()),
     ];
     parts.iter().flatten().join(", ")
+}
+
+/// A plugin that names no API had only librpma.
+fn api(link: &Link) -> Option<String> {
+    let api = link.api.unwrap_or(RdmaApi::Librpma);
+    (link.transport != "shm").then(|| api.name().into())
 }
 
 fn backing_name(backing: &Backing) -> &str {

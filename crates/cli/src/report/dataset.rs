@@ -28,6 +28,7 @@ pub struct Dataset {
 #[derive(Default)]
 pub struct Seen {
     pub client_links: IndexSet<Link>,
+    pub target_links: IndexSet<Link>,
     pub wires: BTreeSet<String>,
     pub target_numa: BTreeSet<(u32, u32)>,
 }
@@ -196,6 +197,8 @@ impl Seen {
             self.client_links.extend(record.link.clone());
             self.wires.extend(record.wire.clone());
         }
+        let target_links = run.target.records.iter().filter_map(|it| it.link.clone());
+        self.target_links.extend(target_links);
         let nodes = |record: &Record| record.numa.card.zip(record.numa.memory);
         self.target_numa
             .extend(run.target.records.iter().filter_map(nodes));

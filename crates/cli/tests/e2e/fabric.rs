@@ -8,7 +8,7 @@ use crate::common::*;
 #[ignore = "needs a guest with FLUSH"]
 fn a_sweep_measures_the_flush_operation_on_the_nvdimm() {
     native_flush::require();
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let plan = plan(1, briefly(), "method = 'flush'\nwire = ['auto', 'classic']");
     sweep(&lab, lab.ports(2), &plan)
         .args(["--local", "--yes", "--workspace"])
@@ -25,7 +25,7 @@ fn a_sweep_measures_the_flush_operation_on_the_nvdimm() {
 
 #[test]
 fn a_sweep_runs_flush_just_where_the_hosts_have_it() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let plan = plan(1, briefly(), "method = ['gpspm', 'flush']");
     let run = sweep(&lab, lab.ports(2), &plan)
         .arg("--local")
@@ -50,7 +50,7 @@ fn a_sweep_runs_flush_just_where_the_hosts_have_it() {
 #[test]
 #[ignore = "needs the guest"]
 fn the_doctor_finds_flush_just_where_the_host_has_it() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let run = fiorpma(&lab).args(["doctor", "--fio", "./no-fio"]).run();
     let (level, words) = match (
         native_flush::device_has_it(),
@@ -67,7 +67,7 @@ fn the_doctor_finds_flush_just_where_the_host_has_it() {
 #[test]
 #[ignore = "needs the guest"]
 fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let (port, plan) = (
         lab.ports(2),
         plan(1, briefly(), "method = ['gpspm', 'apm']"),
@@ -97,10 +97,10 @@ fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
     assert_eq!(options.sourceip.as_deref(), Some(guest::ADDRESS));
     let (inline_size, reads) = (link.inline_size.unwrap(), link.reads_in_flight.unwrap());
     for cell in [
-        "verbs".into(),
-        "104".into(),
+        "<div>verbs</div>".into(),
+        "<div>104</div>".into(),
         format!("{inline_size} bytes"),
-        format!("<div>{reads}</div>"),
+        format!("Reads in flight</th><td class=\"\"><div>{reads}"),
         format!("from {}", guest::ADDRESS),
     ] {
         assert!(page.contains(&cell), "no {cell} in {page}");
@@ -112,7 +112,7 @@ fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
 
 #[test]
 fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let dry_run = |flags: &str| {
         let plan = lab.file("plan.toml", plan(1, briefly(), ""));
         let command = fiorpma(&lab)
@@ -152,7 +152,7 @@ fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
 
 #[test]
 fn a_sweep_on_shm_that_began_before_the_built_in_plan_had_flush_is_the_same_sweep() {
-    let lab = Lab::new();
+    let lab = Lab::alone();
     let port = lab.ports(3).to_string();
     let command = || {
         let command = fiorpma(&lab).args(["sweep", "--local", "--port", &port, "--plugin"]);
