@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::{Markup, html};
 use record::{Backing, BackingKind, Caveat, Link, LinkKind, RdmaApi};
@@ -96,6 +97,13 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             && site.verdict(Method::Flush, setup).caveat == Some(Caveat::VisibilityOnly),
         "FLUSH gave only visibility.",
         "It was of the global type, which may cost less than one that makes writes persistent.",
+    );
+    let ends = [&dataset.seen.target_links, &dataset.seen.client_links];
+    let has_changed = |links: &IndexSet<Link>| !links.iter().filter_map(api).all_equal();
+    say(
+        ends.into_iter().any(has_changed),
+        "Some runs used librpma, and others verbs.",
+        "A host had another plugin, or got one before the sweep was resumed: their figures differ.",
     );
     let together = site.clients.iter().any(|client| client.is(&site.target));
     say(
