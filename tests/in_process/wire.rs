@@ -195,6 +195,13 @@ fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
         assert_eq!(Greeting::decode(&bytes), Ok(greeting));
         assert!(!greeting.within(Some(Features(3))).features().has_flush());
     }
+    let (kind, medium) = (BackingKind::DeviceDax, Some(record::Medium::Adr));
+    let with_every_fact = Greeting {
+        backing: Backing::new(kind, medium, false).or_behind(false),
+        ..greeting(kind, true, Some(features))
+    };
+    let tail = hex("4652504d 01 07000000 00 02 01 02 01 01 01");
+    assert_eq!(with_every_fact.encode()[28..], tail);
 }
 
 #[test]
