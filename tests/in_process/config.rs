@@ -49,15 +49,14 @@ fn defaults() {
         cq_mod: None,
         connect_timeout: Some(Duration::from_secs(30)),
         io_timeout: Duration::from_secs(10),
-        rdma: RdmaConfig {
-            api: Some(record::RdmaApi::Verbs),
-            ..RdmaConfig::default()
-        },
+        rdma: RdmaConfig::default(),
         announce: None,
         report: None,
         notes: Vec::new(),
     };
     assert_eq!(client("").unwrap(), expected);
+    let on_rdma = client("transport=rdma|serverip=h").unwrap();
+    assert_eq!(on_rdma.rdma.api, Some(record::RdmaApi::Verbs));
     let server = Config {
         role: Role::Server(ServerConfig {
             direct_write_to_pmem: false,

@@ -56,7 +56,10 @@ impl Visit<'_> for File {
 
     fn visit_item_mod(&mut self, item: &syn::ItemMod) {
         if !item.attrs.iter().any(|it| it.path().is_ident("cfg")) {
+            // What an inline module imports is not bound in its file.
+            let imports = self.imports.clone();
             visit::visit_item_mod(self, item);
+            self.imports = imports;
         }
     }
 }
