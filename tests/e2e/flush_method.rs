@@ -100,7 +100,7 @@ fn assert_refused_by(lab: &Lab, server: &str, words: &str) {
         series.server
     );
     let report = series.server.report("server");
-    assert!(report.get("backing.flush_persistent").is_null());
+    assert!(report.get("backing").get("flush_persistent").is_none());
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
         series.server.report("server"),
     ];
     if lab.transport() == "shm" {
-        assert!(reports.iter().all(|it| it.get("port_counters").is_null()));
+        assert!(reports.iter().all(|it| it.0.get("port_counters").is_none()));
         return;
     }
     assert!(reports.iter().all(|it| it.count("port_counters.port") == 1));
