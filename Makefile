@@ -52,7 +52,16 @@ test-host: need-run-memcheck plugin
 	cargo test --workspace -- $(HOST_FLAGS) $(T)
 
 test-guest: need-run-guest plugin
-	LAB_HMEM=1 tests/lab/guest-tests --workspace --test e2e -- $(GUEST_FLAGS) $(T)
+	tests/lab/guests default -- $(T)
+
+# The other back end, software iWARP, newer kernels and other Debians: the whole suite on each, or a short pass.
+# GUESTS='NAME...' picks some of tests/lab/guests.
+.PHONY: test-guests test-guests-short
+test-guests: need-run-guest plugin
+	tests/lab/guests $(GUESTS) -- $(T)
+
+test-guests-short: need-run-guest plugin
+	tests/lab/guests --short $(or $(GUESTS),iwarp-12 iwarp-13 debian-13 testing) -- $(T)
 
 # A workspace of 6 GiB on RDMA: too slow under emulation for every run. test-host has it on shm.
 .PHONY: test-large

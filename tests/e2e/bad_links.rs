@@ -61,7 +61,7 @@ impl Drop for Cable<'_> {
 
 #[test]
 #[ignore = "needs the guest"]
-fn both_ends_notice_a_dead_link_within_io_timeout_on_rdma() {
+fn both_ends_notice_a_dead_link_within_io_timeout_on_soft_roce() {
     let lab = Lab::alone();
     for is_silent in [false, true] {
         let cable = Cable::new(&lab);
@@ -80,7 +80,7 @@ fn both_ends_notice_a_dead_link_within_io_timeout_on_rdma() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_server_notices_that_an_idle_clients_link_is_down_on_rdma() {
+fn a_server_notices_that_an_idle_clients_link_is_down_on_soft_roce() {
     let lab = Lab::alone();
     let _cable = Cable::new(&lab);
     let fleet = Fleet::every_way(&lab);
@@ -93,7 +93,7 @@ fn a_server_notices_that_an_idle_clients_link_is_down_on_rdma() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_client_waits_for_its_route_and_loses_nothing_to_loss_and_delay_on_rdma() {
+fn a_client_waits_for_its_route_and_loses_nothing_to_loss_and_delay_on_soft_roce() {
     let lab = Lab::alone();
     let cable = Cable::new(&lab);
     cable.impair("delay 20ms loss 3%");

@@ -12,7 +12,7 @@ const CLIENTS: usize = 1000;
 /// Descriptors, mappings, pinned memory and, in the guest, the card's objects.
 fn holdings(lab: &Lab, pid: u32) -> String {
     let card = match guest::inside() {
-        true => "rdma resource show rxe0",
+        true => "rdma resource show",
         false => "",
     };
     lab.shell(&format!(

@@ -1,11 +1,14 @@
 //! Real fio with the release plugin: on `shm` on the host, and on `rdma` in the guest.
 //!
 //! A test named `..._on_shm` runs on the host alone. One named `..._on_rdma` or `..._in_the_guest`
-//! is `#[ignore]`d, and runs in the guest alone. `make test` runs them all.
+//! is `#[ignore]`d, and runs in the guest alone. `tests/lab/guests` has the words for tests that
+//! need a particular guest.
 
 mod apm;
+mod back_ends;
 mod bad_links;
 mod bad_peers;
+mod cards;
 mod classic_names;
 mod clean_output;
 mod connections;

@@ -124,7 +124,7 @@ fn a_card_that_cannot_prefetch_gets_a_note_on_rdma() {
     let (server, client) = lab.pair();
     let file = lab.file("workspace", vec![0; MIB as usize]);
     let fio = lab.fio([server.set("filename", file.display()), client]);
-    let run = fio.faking_fsdax().run().succeeded();
+    let run = fio.on_stand_in("paging").run().succeeded();
     assert_eq!(run.report("server").text("backing.kind"), "fsdax");
     assert!(
         run.stderr.contains("cannot prefetch the workspace"),

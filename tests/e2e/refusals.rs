@@ -162,7 +162,7 @@ fn an_address_with_no_rdma_device_is_refused_with_the_alternatives() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn what_is_beyond_the_device_is_refused_on_rdma() {
+fn what_is_beyond_the_device_is_refused_on_soft_roce() {
     guest::require();
     let lab = Lab::new();
     let (server, client) = lab.pair();

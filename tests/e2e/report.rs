@@ -1,6 +1,6 @@
 //! The `report_file` record.
 
-use harness::{Json, KIB, Lab, MIB};
+use harness::{Json, KIB, Lab, MIB, guest};
 use std::{fs, thread};
 
 #[test]
@@ -39,7 +39,7 @@ fn a_report_holds_the_conditions_of_the_run() {
                 report.text("link.kind"),
                 report.count("link.mtu"),
             );
-            assert_eq!(link, ("rxe0", "RoCE", 4096));
+            assert_eq!(link, (guest::device(), guest::link_kind(), 4096));
         }
         assert!(
             report.get("numa.card").is_null(),

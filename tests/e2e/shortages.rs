@@ -169,26 +169,3 @@ fn a_missing_node_or_provider_is_named_on_rdma() {
         run.assert_said("client", &pieces);
     }
 }
-
-#[test]
-#[ignore = "needs the guest"]
-fn queues_that_the_card_refuses_are_refused_at_the_start_on_rdma() {
-    guest::require();
-    let lab = Lab::new();
-    let (server, client) = lab.pair();
-    let server = server.with("connect_timeout=1");
-    let shared = server.clone().named("shared").set("port", lab.port());
-    let jobs = [
-        server,
-        shared.with("connections=2 iodepth=256"),
-        client.with("iodepth=128"),
-    ];
-    let run = lab.fio(jobs).with_small_queues().run().failed_with(&[]);
-    for job in ["server", "shared", "client"] {
-        run.assert_said(
-            job,
-            &["error: ", "the card refuses queues", "lower iodepth"],
-        );
-    }
-    assert!(!run.stderr.contains("listening on"), "{run}");
-}

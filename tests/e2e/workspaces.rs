@@ -267,10 +267,10 @@ fn writes_to_device_dax_are_flushed_and_found_in_the_nvdimms_file_on_rdma() {
     assert_eq!(runs(&device_as_the_host_has_it()), expected);
 }
 
-/// Soft-RoCE has no on-demand paging, which registering fsdax needs.
+/// Registering fsdax needs on-demand paging.
 #[test]
 #[ignore = "needs the guest"]
-fn fsdax_serves_shm_and_is_refused_by_soft_roce_in_the_guest() {
+fn fsdax_serves_shm_and_is_refused_by_a_device_without_paging() {
     let lab = Lab::alone();
     let mount = Mount::fsdax(lab.path("pmem"));
     let file = mount.path().join("workspace");
@@ -281,4 +281,17 @@ fn fsdax_serves_shm_and_is_refused_by_soft_roce_in_the_guest() {
     lab.fio([server])
         .run()
         .failed_with(&["on-demand paging", "device DAX"]);
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn fsdax_is_served_over_rdma_by_a_device_with_paging() {
+    let lab = Lab::alone();
+    let mount = Mount::fsdax(lab.path("pmem"));
+    let series = serve_the_middle_of(&lab, &mount.path().join("workspace"), "", false);
+    assert_eq!(backing(&series.clients, "writer"), ("fsdax".into(), true));
+    assert_eq!(
+        series.clients.report("writer").text("link.transport"),
+        "rdma"
+    );
 }

@@ -1,7 +1,7 @@
 use std::{env, error::Error, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for name in ["flush_log", "fake_fsdax", "small_queues"] {
+    for name in ["flush_log", "stand_in"] {
         let source = format!("src/{name}.c");
         let shim = PathBuf::from(env::var("OUT_DIR")?).join(format!("{name}.so"));
         let mut compile = cc::Build::new().get_compiler().to_command();

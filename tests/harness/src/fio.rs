@@ -80,14 +80,10 @@ impl Fio {
             .env("FLUSH_LOG_FENCE_DELAY_US", delay.as_micros().to_string())
     }
 
-    /// Passes any file off as fsdax, and Soft-RoCE as a card that can register it.
-    pub fn faking_fsdax(self) -> Self {
-        self.env("LD_PRELOAD", env!("FAKE_FSDAX_SHIM"))
-    }
-
-    /// Makes the card refuse a send queue of more than 100, far below what it reports.
-    pub fn with_small_queues(self) -> Self {
-        self.env("LD_PRELOAD", env!("SMALL_QUEUES_SHIM"))
+    /// Makes the guest's device behave as a card of `stand_in.c`, for `Outcome::asked_of_card`.
+    pub fn on_stand_in(self, card: &str) -> Self {
+        self.env("LD_PRELOAD", env!("STAND_IN_SHIM"))
+            .env("STAND_IN", card)
     }
 
     pub fn start(self) -> Process {

@@ -2,13 +2,13 @@
 
 use crate::output_of;
 use std::{
-    fs,
+    env, fs,
     path::{Path, PathBuf},
     process::Command,
     sync::LazyLock,
 };
 
-/// Soft-RoCE's addresses, on the interface `d0`.
+/// The RDMA device's addresses, on the interface `d0`.
 pub const ADDRESS: &str = "192.0.2.1";
 pub const IPV6_ADDRESS: &str = "2001:db8::1";
 
@@ -23,6 +23,28 @@ pub fn inside() -> bool {
 #[track_caller]
 pub fn require() {
     assert!(inside(), "this test runs in the guest: make test-guest");
+}
+
+pub fn is_iwarp() -> bool {
+    Path::new("/sys/class/infiniband/siw0").exists()
+}
+
+pub fn device() -> &'static str {
+    if is_iwarp() { "siw0" } else { "rxe0" }
+}
+
+pub fn link_kind() -> &'static str {
+    if is_iwarp() { "iWARP" } else { "RoCE" }
+}
+
+/// Debian testing has no librpma, and Debian 13's cannot connect on iWARP.
+pub fn librpma_works() -> bool {
+    require();
+    match &*env::var("LAB_DEBIAN").unwrap_or_default() {
+        "forky" => false,
+        "trixie" => !is_iwarp(),
+        _ => true,
+    }
 }
 
 /// The NVDIMM's region in sysfs. Soft-reserved memory takes a number from the same series.
@@ -53,7 +75,7 @@ pub const BROKEN_RDMA: [(&str, [&str; 2]); 4] = [
     ("rm /dev/infiniband/rdma_cm", ["/dev/infiniband/rdma_cm is missing", "modprobe rdma_ucm"]),
     ("rm /dev/infiniband/uverbs0", ["/dev/infiniband/uverbs0 is missing", "modprobe ib_uverbs"]),
     ("chmod 0 /dev/infiniband/uverbs0", ["may not open /dev/infiniband/uverbs0", "chmod"]),
-    ("mount -t tmpfs none /etc/libibverbs.d", ["no provider that can open rxe0", "ibverbs-providers"]),
+    ("mount -t tmpfs none /etc/libibverbs.d", ["no provider that can open ", "ibverbs-providers"]),
 ];
 
 /// A wrapper that runs `change` first, on the program's own mounts and copy of `/dev/infiniband`.

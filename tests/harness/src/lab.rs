@@ -3,7 +3,7 @@
 use crate::{Fio, Job, guest, library, wait_until};
 use std::{
     any::Any,
-    fs,
+    env, fs,
     os::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixDatagram},
@@ -168,10 +168,10 @@ impl Lab {
             .set("transport", self.transport())
             .set("port", port)
             .set("report_file", "{name}.json");
-        if guest::inside() {
-            job.set("serverip", guest::ADDRESS)
-        } else {
-            job
+        match (guest::inside(), env::var("LAB_RDMA_API")) {
+            (true, Ok(api)) => job.set("serverip", guest::ADDRESS).set("rdma_api", api),
+            (true, Err(_)) => job.set("serverip", guest::ADDRESS),
+            (false, _) => job,
         }
     }
 }

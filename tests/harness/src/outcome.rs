@@ -126,6 +126,16 @@ impl Outcome {
         FlushLog::parse(&self.file(flushes::LOG_FILE))
     }
 
+    /// The sum of what `Fio::on_stand_in` has logged under this name.
+    #[track_caller]
+    pub fn asked_of_card(&self, name: &str) -> u64 {
+        let log = self.file("card.log");
+        let counts = log
+            .lines()
+            .filter_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        counts.map(|count| count.parse::<u64>().unwrap()).sum()
+    }
+
     /// A text file in the run's folder.
     #[track_caller]
     pub fn file(&self, name: &str) -> String {

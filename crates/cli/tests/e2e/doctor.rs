@@ -87,7 +87,10 @@ fn soft_roce_and_the_nvdimm_are_described() {
     assert_found(&run, "ok", "rdma port", "rxe0 port 1 is ACTIVE");
     assert_found(&run, "ok", "rdma address", guest::ADDRESS);
     assert_found(&run, "ok", "rdma mtu", "4096");
-    assert_found(&run, "note", "rdma paging", "no on-demand paging");
+    match std::env::var("LAB_DEBIAN").as_deref() {
+        Ok("forky") => assert_found(&run, "ok", "rdma paging", "on-demand paging"),
+        _ => assert_found(&run, "note", "rdma paging", "no on-demand paging"),
+    }
     assert_found(&run, "warning", "locked memory", "64 KiB");
     assert_found(&run, "warning", "dax", device.to_str().unwrap());
     let unnamed = "(persistent, but the firmware names no persistence domain)";
