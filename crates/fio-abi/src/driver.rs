@@ -66,6 +66,8 @@ pub struct Driver<P: Plugin> {
     held: Vec<bool>,
     /// Units that are fio's again, since the engine has gone.
     leftovers: VecDeque<IoId>,
+    /// How many units fio waits for: those that are held, and the leftovers.
+    in_flight: usize,
     /// Units that `getevents` has counted and `event` has not handed over yet.
     promised: usize,
     /// fio's `done` flag is lowered until the next `getevents`: see [`Self::queue`].
@@ -93,6 +95,7 @@ impl<P: Plugin> Driver<P> {
             is_sound: true,
             held: Vec::new(),
             leftovers: VecDeque::new(),
+            in_flight: 0,
             promised: 0,
             owes_done: false,
             error: None,
@@ -168,10 +171,15 @@ impl<P: Plugin> Driver<P> {
         let Some(mut engine) = self.engine.take() else {
             return;
         };
-        while let Some(id) = engine.take_done(&self.job) {
-            if mem::take(&mut self.held[id as usize]) {
-                self.leftovers.push_back(id);
+        let take_done = || {
+            while let Some(id) = engine.take_done(&self.job) {
+                if mem::take(&mut self.held[id as usize]) {
+                    self.leftovers.push_back(id);
+                }
             }
+        };
+        if let Err(panic) = caught::<P, _>(take_done) {
+            self.fail(panic);
         }
         // One failed unit tells fio. A line for each of thousands would bury the cause.
         let mut errno = Some(self.errno());
@@ -268,6 +276,7 @@ impl<P: Plugin> Driver<P> {
             Some(Queued::Busy) | None => return Status::Busy,
         }
         self.held[id as usize] = true;
+        self.in_flight += 1;
         Status::Queued
     }
 
@@ -297,13 +306,18 @@ impl<P: Plugin> Driver<P> {
         let is_last = mem::take(&mut self.owes_done);
         if is_last {
             self.commit();
-            (least, most) = (self.held.iter().filter(|&&held| held).count(), usize::MAX);
+            (least, most) = (self.in_flight, usize::MAX);
         }
-        let done = self.call_or_abandon(|engine, job| engine.reap(job, least));
+        let in_flight = self.in_flight;
+        let done = self.call_or_abandon(|engine, job| {
+            let done = engine.reap(job, least)?;
+            assert!(done <= in_flight, "more units are done than were queued");
+            Ok(done)
+        });
         if is_last {
             self.job.raw.set(&self.job.host.layout.job_done, 1);
         }
-        self.promised = done.unwrap_or(self.leftovers.len()).min(most);
+        self.promised = done.unwrap_or(in_flight).min(most);
         self.promised.saturating_sub(earlier)
     }
 
@@ -312,10 +326,14 @@ impl<P: Plugin> Driver<P> {
         self.promised = self.promised.saturating_sub(1);
         let taken = self.attempt(|driver| {
             let engine = driver.engine.as_mut();
-            let id = engine.and_then(|engine| engine.take_done(&driver.job));
+            let id = engine.map(|it| {
+                it.take_done(&driver.job)
+                    .expect("a unit was counted as done")
+            });
             Ok(id.inspect(|&id| assert!(mem::take(&mut driver.held[id as usize]))))
         });
         let id = taken.flatten().or_else(|| self.leftovers.pop_front())?;
+        self.in_flight -= 1;
         Some(self.job.io(id).raw.start())
     }
 

@@ -9,7 +9,7 @@ fn job(name: &str) -> Job {
         .unwrap()
         .with_file_name("../examples/libdisk.so");
     let job = Job::new(name).set("ioengine", format!("external:{}", engine.display()));
-    job.with("rw=randwrite iodepth=4 verify=crc32c verify_state_save=0 iomem=mmap")
+    job.with("rw=randwrite iodepth=4 iodepth_batch_complete_max=8 verify=crc32c verify_state_save=0 iomem=mmap")
         .set("bug", name)
 }
 
@@ -31,6 +31,9 @@ fn a_wrong_use_of_a_safe_function_fails_the_job_and_crashes_nothing() {
         "number_into_pointer",
         "text_from_number",
         "foreign_unit",
+        "panic_on_handing_over",
+        "lost_unit",
+        "one_too_many",
     ];
     let run = lab.fio(bugs.map(job)).run();
     assert!(!run.stderr.contains("got signal"), "{run}");

@@ -87,11 +87,12 @@ impl Engine for Disk {
     }
 
     fn reap(&mut self, _: &Job, _: usize) -> Result<usize, Halt> {
-        Ok(self.done.len())
+        Ok(self.done.len() + usize::from(self.bug == "one_too_many"))
     }
 
     fn take_done(&mut self, _: &Job) -> Option<IoId> {
-        self.done.pop_front()
+        assert_ne!(self.bug, "panic_on_handing_over");
+        self.done.pop_front().filter(|_| self.bug != "lost_unit")
     }
 
     fn finish(&mut self, _: &Job) -> Result<(), Halt> {
