@@ -1,6 +1,6 @@
 //! When descriptors, memory or a part of the RDMA stack are missing, the error names what is.
 
-use std::{fs, thread};
+use std::{fmt::Display, fs, thread};
 
 use harness::{Fio, KIB, Lab, Outcome, Process, guest};
 
@@ -104,6 +104,18 @@ fn a_server_that_is_out_of_descriptors_says_so_and_loses_no_slice() {
     });
 }
 
+/// How often a process has gone to sleep, and its CPU time in hundredths of a second.
+fn sleeps_and_cpu_ticks(pid: impl Display) -> (u64, u64) {
+    let read = |name| fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();
+    let number = |text: &str| text.trim().parse::<u64>().unwrap();
+    let (status, stat) = (read("status"), read("stat"));
+    let mut lines = status.lines();
+    let sleeps = lines.find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let user_and_system = after_name.skip(11).take(2).map(number);
+    (number(sleeps.unwrap()), user_and_system.sum())
+}
+
 #[test]
 fn a_server_that_cannot_accept_sleeps_on_shm() {
     let lab = Lab::new();
@@ -114,17 +126,14 @@ fn a_server_that_cannot_accept_sleeps_on_shm() {
         .run()
         .failed_with(&["gave up"]);
     server.wait_for("cannot accept a client");
-    // One that spins never gives up its CPU.
-    let status = format!("/proc/{}/status", server.pids().last().unwrap());
-    let sleeps = || {
-        let status = fs::read_to_string(&status).unwrap();
-        let mut lines = status.lines();
-        let count = lines.find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-        count.unwrap().trim().parse::<u64>().unwrap()
-    };
-    let before = sleeps();
+    // One that spins gives up its CPU now and then too, but uses a great deal of it in between.
+    let job = *server.pids().last().unwrap();
+    let (sleeps_before, ticks_before) = sleeps_and_cpu_ticks(job);
     harness::wait_until("the server to sleep", || {
-        (sleeps() > before + 3).then_some(())
+        let (sleeps, ticks) = sleeps_and_cpu_ticks(job);
+        let (sleeps, ticks) = (sleeps - sleeps_before, ticks - ticks_before);
+        assert!(ticks < 20, "{ticks} ticks of CPU time for {sleeps} sleeps");
+        (sleeps > 3).then_some(())
     });
     assert_eq!(server.stderr().matches("cannot accept").count(), 1);
 }
