@@ -5,7 +5,6 @@
 
 pub mod client;
 pub mod config;
-pub mod counters;
 pub mod error;
 mod job;
 pub mod limits;

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use record::Counters;
+
 use super::{
     ledger::{IoId, Ledger},
     ranges::Unflushed,
@@ -9,7 +11,6 @@ use super::{
     stall::Stall,
 };
 use crate::{
-    counters::Counters,
     limits::MAX_UNSYNCED_RANGES,
     polling::PollTimer,
     protocol::{Encoder, Greeting, Range},

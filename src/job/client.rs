@@ -3,6 +3,7 @@
 use std::{slice, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
+use record::Counters;
 
 use super::{
     console,
@@ -12,7 +13,6 @@ use super::{
 use crate::{
     client::{Action, Client, Settings},
     config::Config,
-    counters::Counters,
     error::{Error, Result, ensure, failure},
     polling::Wait,
     protocol::{Greeting, Range},
@@ -63,7 +63,7 @@ impl<L: Link> ClientJob<L> {
                 device,
                 workspace: Range::new(0, server.region.length),
                 path: None,
-                wire: Some(server.features().wire()),
+                wire: Some(server.features().wire().name()),
                 depth: settings.depth,
                 cq_mod: settings.cq_mod,
                 memory_node: None,

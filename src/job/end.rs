@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fio_abi::{Engine, File, Job};
+use record::Counters;
 
 use crate::{
-    counters::Counters,
     error::{Error, Result},
     polling::Clock,
     protocol::Range,

@@ -13,6 +13,7 @@ mod workload;
 use std::time::SystemTime;
 
 use fio_abi::{EngineOption, Halt, Job, Plugin};
+use record::Counters;
 use rustix::process::Signal;
 
 use self::{end::End, siblings::siblings};
@@ -21,7 +22,6 @@ use crate::{
         ClassicName, Config, Place, ReportTarget,
         options::{self, Values},
     },
-    counters::Counters,
     error::{Context, Error},
     report::{self, Conditions, Identity, ReportFile},
 };

@@ -3,6 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
+use record::Counters;
 
 use super::{
     console,
@@ -13,7 +14,6 @@ use super::{
 };
 use crate::{
     config::{Config, ServerConfig, options::Side},
-    counters::Counters,
     error::{Error, Kind, Result, ensure, failure},
     polling::LONGEST_PAUSE,
     report::Conditions,
@@ -47,7 +47,6 @@ pub struct ServerJob<L> {
     /// fio's one unit, while it stands for a batch.
     in_flight: Option<(IoId, Batch)>,
     first_failure: Option<Error>,
-    has_had_client: bool,
     is_over: bool,
     poll_set: PollSet,
     // These are on the siblings' clock.
@@ -74,7 +73,6 @@ impl<L: Listener> ServerJob<L> {
             conditions: None,
             in_flight: None,
             first_failure: None,
-            has_had_client: false,
             is_over: false,
             poll_set: PollSet::new(options.connections.into()),
             created: siblings::now(),
@@ -131,7 +129,8 @@ impl<L: Listener> ServerJob<L> {
             // The sync is how fio will ask for `linger`.
             job.option(c"end_fsync")
                 .set(siblings().has_clients().into());
-            if !std::mem::replace(&mut self.has_had_client, true) {
+            // The job's run time starts with the first client that stays.
+            if clients == 0 {
                 self.running_since = siblings::now();
                 job.reset_statistics();
             }
@@ -158,8 +157,6 @@ impl<L: Listener> ServerJob<L> {
                 job,
                 format_args!("a client could not start, and has used up no slice: {cause}"),
             );
-            // The job's run time starts with the first client that stays.
-            self.has_had_client = self.server().clients() > 0;
         } else if self.options.keep_serving {
             console::warn(
                 job,
@@ -172,8 +169,7 @@ impl<L: Listener> ServerJob<L> {
                 "not every client ended well; see above"
             ));
         } else {
-            let counters = self.server().counters();
-            if counters.fast_clients + counters.classic_clients == 0 {
+            if self.server().wire().is_none() {
                 // It could not take its client, which would keep trying until connect_timeout.
                 siblings().announce_failure(Some(Side::Server));
             }
@@ -341,6 +337,8 @@ impl<L: Listener> Engine for ServerJob<L> {
 
 impl<L: Listener> End for ServerJob<L> {
     fn outcome(&self) -> Option<(Conditions, Counters)> {
-        Some((self.conditions.clone()?, self.server.as_ref()?.counters()))
+        let (server, mut conditions) = (self.server.as_ref()?, self.conditions.clone()?);
+        conditions.wire = server.wire();
+        Some((conditions, server.counters()))
     }
 }

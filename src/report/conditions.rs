@@ -7,7 +7,7 @@ use record::{Caveat, LinkKind, Method, Verdict};
 use crate::{
     client::Persist,
     config::{Config, METHODS, PERSISTS, Role, TransportKind, WIRES, word},
-    protocol::{Backing, Range, Wire},
+    protocol::{Backing, Range},
     transport::Device,
 };
 
@@ -21,8 +21,8 @@ pub struct Conditions {
     /// Within `path`, on a server that has one.
     pub workspace: Range,
     pub path: Option<PathBuf>,
-    /// A client's. A server's depends on who comes.
-    pub wire: Option<Wire>,
+    /// A server's depends on who has come.
+    pub wire: Option<&'static str>,
     pub depth: u32,
     pub cq_mod: u32,
     pub memory_node: Option<u32>,
@@ -67,7 +67,7 @@ impl Conditions {
             Role::Client(client) => {
                 let method = word(&METHODS, client.method);
                 let persist = word(&PERSISTS, client.persist);
-                let wire = self.wire.map_or("", Wire::name);
+                let wire = self.wire.unwrap_or_default();
                 let how = format!("method={method} wire={wire} persist={persist}");
                 ("connected to", how)
             }
@@ -85,7 +85,7 @@ impl Conditions {
         let mut line = format!(
             "{verb} {address}port {}: {link} {how} backing={} ({verdict}) size={}; {caveat}",
             config.port,
-            self.backing.kind.names().1,
+            self.backing.kind.name(),
             self.workspace.length
         );
         if apm.is_some_and(|apm| apm.persistent != verdict.persistent) {

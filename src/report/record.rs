@@ -3,14 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use platform::System;
-use record::{FORMAT, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions, Workspace};
+use record::{
+    Counters, FORMAT, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions, Workspace,
+};
 
 use super::Conditions;
 use crate::{
     config::{Config, METHODS, PERSISTS, Role, SIDES, TransportKind, WIRES, word},
-    counters::Counters,
     polling::Polling,
-    protocol::Wire,
     transport::rpma,
 };
 
@@ -67,11 +67,9 @@ pub fn record(
             cpu: conditions.cpu_node,
         }),
         backing: conditions.map(|conditions| workspace(config, conditions)),
-        wire: outcome
-            .and_then(|(conditions, counters)| wire_name(conditions, counters))
-            .map(String::from),
+        wire: conditions.and_then(|it| it.wire).map(String::from),
         options: options(config, conditions),
-        counters: outcome.map(|(_, counted)| counters(config, counted)),
+        counters: outcome.map(|&(_, counters)| counters),
     }
 }
 
@@ -98,43 +96,11 @@ fn workspace(config: &Config, conditions: &Conditions) -> Workspace {
     }
 }
 
-fn counters(config: &Config, counted: &Counters) -> record::Counters {
-    let on_server = |count| matches!(config.role, Role::Server(_)).then_some(count);
-    record::Counters {
-        requests: counted.requests,
-        ranges: counted.ranges,
-        bytes: counted.bytes,
-        immediates: counted.immediates,
-        answers: counted.answers,
-        fences: on_server(counted.fences),
-        work_requests: counted.work_requests,
-        finished_work_requests: counted.finished_work_requests,
-        send_completions: counted.send_completions,
-        empty_polls: counted.empty_polls,
-        sleeps: counted.sleeps,
-        clients: on_server(counted.clients),
-        failed_clients: on_server(counted.failed_clients),
-        refused_clients: on_server(counted.refused_clients),
-    }
-}
-
 fn transport_name(config: &Config) -> &'static str {
     match config.transport {
         TransportKind::Rdma { .. } => "rdma",
         TransportKind::Shm => "shm",
     }
-}
-
-fn wire_name(conditions: &Conditions, counters: &Counters) -> Option<&'static str> {
-    conditions
-        .wire
-        .map(Wire::name)
-        .or(match (counters.fast_clients, counters.classic_clients) {
-            (0, 0) => None,
-            (_, 0) => Some(Wire::Fast.name()),
-            (0, _) => Some(Wire::Classic.name()),
-            _ => Some("mixed"),
-        })
 }
 
 fn options(config: &Config, conditions: Option<&Conditions>) -> Options {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{session::Session, state::Server};
 use crate::{
     error::{Error, Kind},
-    protocol::{Greeting, Hello, Wire},
+    protocol::{Greeting, Hello},
     transport::{ConnectionId, Listener},
 };
 
@@ -17,7 +17,7 @@ impl<L: Listener, M> Server<L, M> {
                 "turned a client away: all {} connections are given out",
                 settings.connections
             );
-            self.counters.refused_clients += 1;
+            self.refused_clients += 1;
             let greeting = Greeting::encode_full(settings.connections);
             return self.listener.reject(&greeting);
         };
@@ -43,13 +43,11 @@ impl<L: Listener, M> Server<L, M> {
         });
         match (accepted, session) {
             (Ok(true), Some(session)) => {
-                let wire = session.wire();
-                log::info!("client {id} connected, with the {} wire", wire.name());
+                let wire = session.wire().name();
+                log::info!("client {id} connected, with the {wire} wire");
                 self.give_out(id);
-                match wire {
-                    Wire::Fast => self.counters.fast_clients += 1,
-                    Wire::Classic => self.counters.classic_clients += 1,
-                }
+                let is_mixed = self.wire.is_some_and(|earlier| earlier != wire);
+                self.wire = Some(if is_mixed { "mixed" } else { wire });
                 self.sessions[id] = Some(session);
             }
             (Ok(_), _) => {}
@@ -63,7 +61,7 @@ impl<L: Listener, M> Server<L, M> {
 
     fn give_out(&mut self, id: ConnectionId) {
         self.given_out[id] = true;
-        self.counters.clients += 1;
+        self.clients += 1;
         self.last_obstacle = None;
     }
 
@@ -74,7 +72,7 @@ impl<L: Listener, M> Server<L, M> {
             self.give_out(0);
             self.report(0, cause.of_kind(Kind::Failed));
         } else if self.last_obstacle.replace(cause.clone()).as_ref() != Some(&cause) {
-            self.counters.refused_clients += 1;
+            self.refused_clients += 1;
             self.failures.push_back(cause);
         }
     }
@@ -119,7 +117,7 @@ impl<L: Listener, M> Server<L, M> {
     }
 
     fn report(&mut self, id: ConnectionId, cause: Error) {
-        self.counters.failed_clients += 1;
+        self.failed_clients += 1;
         self.failures.push_back(match self.settings.connections {
             1 => cause,
             _ => cause.within(format_args!("slice {id}")),

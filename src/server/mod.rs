@@ -84,7 +84,7 @@ impl<L: Listener, M: Storage> Server<L, M> {
             return None;
         }
         batch.fenced = clock.now();
-        self.counters.fences += 1;
+        self.fences += 1;
         self.counters.bytes += batch.bytes;
         (batch.bytes > 0).then_some(batch)
     }

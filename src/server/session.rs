@@ -2,9 +2,10 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use record::Counters;
+
 use super::settings::Settings;
 use crate::{
-    counters::Counters,
     error::{Error, Kind, Result, ensure, failure},
     protocol::{Encoder, Features, Greeting, Range, Request, WITHDRAWAL, Wire, range_of_immediate},
     transport::{ConnectionId, Event, Transport, Work, send_queue::SendQueue, withdrawal},

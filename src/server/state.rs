@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use record::Counters;
+
 use super::{session::Session, settings::Settings};
 use crate::{
-    counters::Counters,
     error::Error,
     polling::PollTimer,
     protocol::{Encoder, MAX_RANGES, Range},
@@ -17,7 +18,13 @@ pub struct Server<L, M> {
     pub(super) sessions: Vec<Option<Session>>,
     /// The slices that a client has, or may have written to.
     pub(super) given_out: Vec<bool>,
+    pub(super) clients: u64,
     pub(super) withdrawals: u64,
+    pub(super) failed_clients: u64,
+    pub(super) refused_clients: u64,
+    pub(super) fences: u64,
+    /// The wire of the clients so far, or "mixed".
+    pub(super) wire: Option<&'static str>,
     /// Why clients failed, until the caller has asked.
     pub(super) failures: VecDeque<Error>,
     pub(super) counters: Counters,
@@ -37,7 +44,12 @@ impl<L, M> Server<L, M> {
             settings,
             sessions: (0..settings.connections).map(|_| None).collect(),
             given_out: vec![false; settings.connections.into()],
+            clients: 0,
             withdrawals: 0,
+            failed_clients: 0,
+            refused_clients: 0,
+            fences: 0,
+            wire: None,
             failures: VecDeque::new(),
             counters: Counters::default(),
             last_obstacle: None,
@@ -59,7 +71,11 @@ impl<L, M> Server<L, M> {
 
     /// How many clients have come so far, and not withdrawn.
     pub fn clients(&self) -> u64 {
-        self.counters.clients - self.withdrawals
+        self.clients - self.withdrawals
+    }
+
+    pub fn wire(&self) -> Option<&'static str> {
+        self.wire
     }
 
     pub fn sleeps(&self) -> u64 {
@@ -77,9 +93,16 @@ impl<L, M> Server<L, M> {
     }
 
     pub fn counters(&self) -> Counters {
-        let mut counters = self.counters;
+        let mut counters = Counters {
+            fences: Some(self.fences),
+            empty_polls: self.timer.empty_polls,
+            sleeps: self.timer.sleeps,
+            clients: Some(self.clients),
+            failed_clients: Some(self.failed_clients),
+            refused_clients: Some(self.refused_clients),
+            ..self.counters
+        };
         self.sessions().for_each(|it| it.add_to(&mut counters));
-        (counters.empty_polls, counters.sleeps) = (self.timer.empty_polls, self.timer.sleeps);
         counters
     }
 }

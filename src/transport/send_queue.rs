@@ -1,10 +1,9 @@
 //! Counts the places in a send queue, and signals every `cq_mod`-th work request.
 
+use record::Counters;
+
 use super::{ConnectionId, Transport, Work};
-use crate::{
-    counters::Counters,
-    error::{Result, ensure},
-};
+use crate::error::{Result, ensure};
 
 /// A ticket is the count of work requests posted so far, so a completion says exactly how many
 /// are finished, however long the unsignalled run before it was.

@@ -8,13 +8,13 @@ use std::{
 
 use fiorpma::{
     client::{self, Action, Client, Persist},
-    counters::Counters,
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Polling},
     protocol::Features,
     server,
     transport::{send_queue::SendQueue, shm::ShmLink},
 };
+use record::Counters;
 
 use crate::hostile::{
     allocations::{self, Allocated},

@@ -2,10 +2,10 @@
 
 use fiorpma::{
     client::Unflushed,
-    counters::Counters,
     error::Kind,
     transport::{SERVER, Work, send_queue::SendQueue},
 };
+use record::Counters;
 
 use crate::hostile::{mock::Mock, settings::range};
 

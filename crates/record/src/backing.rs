@@ -32,17 +32,17 @@ pub enum BackingKind {
 }
 
 impl BackingKind {
-    /// The name in a record, and the name for people.
-    pub fn names(self) -> (&'static str, &'static str) {
+    /// The name for people.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Dram => ("dram", "DRAM"),
-            Self::Pmem => ("pmem", "PMem, by the server's word"),
-            Self::DeviceDax => ("devdax", "device DAX"),
-            Self::Fsdax => ("fsdax", "fsdax"),
-            Self::File => ("file", "ordinary file"),
-            Self::Tmpfs => ("tmpfs", "file on tmpfs"),
-            Self::Forced => ("forced", "file under PMEM_IS_PMEM_FORCE"),
-            Self::Other => ("other", "a kind of memory that this release does not know"),
+            Self::Dram => "DRAM",
+            Self::Pmem => "PMem, by the server's word",
+            Self::DeviceDax => "device DAX",
+            Self::Fsdax => "fsdax",
+            Self::File => "ordinary file",
+            Self::Tmpfs => "file on tmpfs",
+            Self::Forced => "file under PMEM_IS_PMEM_FORCE",
+            Self::Other => "a kind of memory that this release does not know",
         }
     }
 
@@ -79,16 +79,19 @@ impl Medium {
         self < Self::Unknown
     }
 
-    fn caveat(self) -> Option<Caveat> {
+    /// Why it is not persistent, or not certainly.
+    fn doubt(self) -> Option<&'static str> {
         Some(match self {
-            Self::RamDisk => Caveat::RamDisk,
-            Self::SoftReserved => Caveat::SoftReserved,
-            Self::CxlRam => Caveat::CxlRam,
-            Self::VolatileRegion => Caveat::VolatileRegion,
-            Self::E820 => Caveat::E820,
-            Self::Unknown => Caveat::UnknownMedium,
-            Self::Virtio => Caveat::Virtio,
-            Self::UnnamedDomain => Caveat::UnnamedDomain,
+            Self::RamDisk => "it lies on a RAM disk",
+            Self::SoftReserved => "it is soft-reserved memory, which is volatile",
+            Self::CxlRam => "it is volatile CXL memory",
+            Self::VolatileRegion => "the firmware calls its region volatile",
+            Self::E820 => {
+                "it comes from the e820 map, which is how memmap= passes DRAM off as PMem"
+            }
+            Self::Unknown => "sysfs shows it on no NVDIMM bus, so it may be volatile memory",
+            Self::Virtio => "it is virtio-pmem, which needs a flush by the hypervisor as well",
+            Self::UnnamedDomain => "the firmware names no persistence domain",
             Self::Adr | Self::Eadr => return None,
         })
     }
@@ -163,7 +166,7 @@ impl Backing {
             _ => {
                 return Verdict {
                     persistent: self.persistent,
-                    caveat: self.medium.and_then(Medium::caveat),
+                    caveat: self.medium.and_then(Medium::doubt).map(Caveat::Medium),
                 };
             }
         };

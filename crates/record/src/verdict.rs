@@ -11,14 +11,8 @@ pub struct Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caveat {
-    UnnamedDomain,
-    VolatileRegion,
-    E820,
-    Virtio,
-    CxlRam,
-    SoftReserved,
-    RamDisk,
-    UnknownMedium,
+    /// What is wrong with the memory itself.
+    Medium(&'static str),
     NoFlush,
     ApmOnFile,
     ApmWithoutDirectWrites,
@@ -28,16 +22,7 @@ pub enum Caveat {
 impl fmt::Display for Caveat {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
-            Self::UnnamedDomain => "the firmware names no persistence domain",
-            Self::VolatileRegion => "the firmware calls its region volatile",
-            Self::E820 => {
-                "it comes from the e820 map, which is how memmap= passes DRAM off as PMem"
-            }
-            Self::Virtio => "it is virtio-pmem, which needs a flush by the hypervisor as well",
-            Self::CxlRam => "it is volatile CXL memory",
-            Self::SoftReserved => "it is soft-reserved memory, which is volatile",
-            Self::RamDisk => "it lies on a RAM disk",
-            Self::UnknownMedium => "sysfs shows it on no NVDIMM bus, so it may be volatile memory",
+            Self::Medium(doubt) => doubt,
             Self::NoFlush => "PMEM_NO_FLUSH=1 turns the flushes off, and it has no eADR",
             Self::ApmOnFile => "only the server can save to an ordinary file",
             Self::ApmWithoutDirectWrites => "APM needs direct_write_to_pmem=1",

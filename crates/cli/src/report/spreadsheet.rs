@@ -41,7 +41,7 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
                 text("client_hosts", &clients);
                 text("transport", &site.link.transport);
                 text("software_link", &software);
-                text("backing", &site.backing.kind.names().0);
+                text("backing", &serde_plain::to_string(&site.backing.kind)?);
                 text("persistent", &sweep.persists(point));
                 text("status", &measured.status());
                 text("runs", &figures.runs);
