@@ -62,10 +62,9 @@ impl ClassicName {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
     pub classic_name: Option<ClassicName>,
-    /// Among the clones of one job, and among all of fio's jobs; both from 0.
-    pub clone: u32,
+    /// Among the clones of one job, if it has any, and among all of fio's jobs; both from 0.
+    pub clone: Option<u32>,
     pub job: u32,
-    pub has_clones: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -284,7 +283,7 @@ fn parse_port(values: Values<'_>, place: Place, shared: bool) -> Result<u16> {
     let step = match place.classic_name {
         _ if shared => 0,
         Some(_) => place.job,
-        None => place.clone,
+        None => place.clone.unwrap_or(0),
     };
     u16::try_from(base + step).map_err(|_| {
         failure!(
@@ -300,8 +299,8 @@ fn report_target(text: &str, place: Place) -> ReportTarget {
         return ReportTarget::Log;
     }
     let mut path = PathBuf::from(text);
-    if place.has_clones {
-        let mut extension = OsString::from(place.clone.to_string());
+    if let Some(clone) = place.clone {
+        let mut extension = OsString::from(clone.to_string());
         extension.extend(
             path.extension()
                 .into_iter()

@@ -54,9 +54,8 @@ impl Plugin for Fiorpma {
         }
         let place = Place {
             classic_name: ClassicName::of(job.engine_name()),
-            clone: job.clone_number().unwrap_or(0),
+            clone: job.clone_number(),
             job: job.number(),
-            has_clones: job.clone_number().is_some(),
         };
         let config = Config::parse(Values(&|name| job.engine_option(name)), place)?;
         let config = self.config.insert(config);

@@ -25,13 +25,14 @@ pub fn find_source(job: &Job, file: &File) -> Result<(Option<Source>, u64)> {
         job.option(c"offset_increment").set(0);
         return Ok((None, DEFAULT_DRAM));
     }
-    let source = Source::open(&file.path())?;
+    let path = file.path();
+    let name = format!("filename={}", path.display());
+    let source = Source::open(&System::real(), &path).map_err(|error| error.within(&name))?;
     let (offset, size) = (job.option(c"offset").get(), source.size);
     ensure!(
         offset < size,
         ERANGE,
-        "offset={offset} is beyond filename={}, which has {size} bytes; lower offset",
-        source.path.display()
+        "offset={offset} is beyond {name}, which has {size} bytes; lower offset"
     );
     Ok((Some(source), size))
 }
@@ -53,22 +54,25 @@ pub fn open_workspace(
     let does_not_fit = |error: Error| error.within(format_args!("size={length} does not fit"));
     let claim = claim_dram(job, dram).map_err(does_not_fit)?;
     let check_cancel = || end::check_stop(job).and_then(|()| claim.check().map_err(does_not_fit));
-    let Some(source) = source else {
-        let workspace = Workspace::in_dram(length, sharing, &check_cancel)?;
-        return Ok((workspace.holding(claim), Range::new(0, length)));
+    let (mut workspace, window) = match source {
+        None => (
+            Workspace::in_dram(length, sharing, &check_cancel)?,
+            Range::new(0, length),
+        ),
+        Some(source) => {
+            let name = format!("filename={}", source.path.display());
+            let verdict = source.backing.own_verdict();
+            if let Some(caveat) = verdict.caveat.filter(|_| !verdict.persistent) {
+                console::note(job, format!("{name} is not taken as persistent: {caveat}"));
+            }
+            let ahead = length.saturating_mul(workspaces_ahead(job, &source)?.into());
+            let window = Range::new(offset.saturating_add(ahead), length);
+            let workspace = Workspace::in_source(source, window, sharing, &check_cancel);
+            (workspace.map_err(|error| error.within(name))?, window)
+        }
     };
-    let verdict = source.backing.own_verdict();
-    if let Some(caveat) = verdict.caveat.filter(|_| !verdict.persistent) {
-        let path = source.path.display();
-        console::note(
-            job,
-            format_args!("filename={path} is not taken as persistent: {caveat}"),
-        );
-    }
-    let ahead = length.saturating_mul(workspaces_ahead(job, &source)?.into());
-    let window = Range::new(offset.saturating_add(ahead), length);
-    let workspace = Workspace::in_source(source, window, sharing, &check_cancel)?;
-    Ok((workspace.holding(claim), window))
+    workspace.claim = Some(claim);
+    Ok((workspace, window))
 }
 
 fn claim_dram(job: &Job, dram: u64) -> Result<Claim> {

@@ -35,7 +35,8 @@ static SIBLINGS: OnceCell<Siblings> = OnceCell::new();
 /// Must be called before fio forks.
 pub fn share() -> Result<()> {
     let (page, _) = Mapping::sealed(PAGE).context("cannot get shared memory")?;
-    let [client_failed, server_failed, has_clients, rest @ ..] = page.into_words() else {
+    let words = Box::leak(Box::new(page)).words();
+    let [client_failed, server_failed, has_clients, rest @ ..] = words else {
         unreachable!("a page has more words than that");
     };
     SIBLINGS.get_or_init(|| Siblings {

@@ -1,7 +1,7 @@
 //! The owner of one memory mapping.
 
 use std::{
-    io, mem,
+    io,
     os::fd::{AsRawFd, BorrowedFd, OwnedFd},
     ptr::{self, NonNull},
     slice,
@@ -92,14 +92,6 @@ impl Mapping {
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: a mapping is page-aligned, any bits are an AtomicU64, and others may change one.
         unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.length / 8) }
-    }
-
-    /// Keeps the memory for as long as the process lives.
-    pub fn into_words(self) -> &'static [AtomicU64] {
-        let words = ptr::from_ref(self.words());
-        mem::forget(self);
-        // SAFETY: nothing is left that could unmap them.
-        unsafe { &*words }
     }
 
     /// For fresh DRAM, and a wish: the kernel may have none to give. Most systems give shared

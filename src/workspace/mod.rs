@@ -7,7 +7,7 @@ mod source;
 use std::{
     fs::File,
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, OwnedFd},
         unix::fs::FileExt,
     },
     ptr::NonNull,
@@ -48,15 +48,16 @@ pub struct Memory {
     mapping: Mapping,
     /// The workspace within the mapping.
     window: Range,
-    file: Option<MappedFile>,
+    pub file: Option<MappedFile>,
     pub backing: Backing,
 }
 
-struct MappedFile {
-    descriptor: OwnedFd,
+/// How another process can map the workspace.
+pub struct MappedFile {
+    pub descriptor: OwnedFd,
     /// Of the workspace.
-    offset: u64,
-    alignment: u64,
+    pub offset: u64,
+    pub alignment: u64,
 }
 
 impl Memory {
@@ -64,13 +65,6 @@ impl Memory {
     #[inline]
     pub fn at(&self, range: Range) -> NonNull<u8> {
         self.mapping.at(range.inside(self.window))
-    }
-
-    /// How another process can map the workspace: the file, the workspace's offset in it, and the
-    /// alignment that a mapping needs.
-    pub fn shared_file(&self) -> Option<(BorrowedFd<'_>, u64, u64)> {
-        let file = self.file.as_ref()?;
-        Some((file.descriptor.as_fd(), file.offset, file.alignment))
     }
 
     /// Maps only what `window` needs. libpmem's own call would map a whole device, and crashes on
@@ -133,7 +127,8 @@ pub struct Workspace {
     staged: Option<StagedFile>,
     numa_node: Option<u32>,
     _lock: Option<File>,
-    _claim: Option<Claim>,
+    /// Kept for as long as the memory.
+    pub claim: Option<Claim>,
 }
 
 impl Workspace {
@@ -145,21 +140,11 @@ impl Workspace {
             staged: None,
             numa_node: None,
             _lock: None,
-            _claim: None,
+            claim: None,
         })
     }
 
     pub fn in_source(
-        source: Source,
-        window: Range,
-        sharing: Sharing,
-        check_cancel: CancelCheck<'_>,
-    ) -> Result<Self> {
-        let name = format!("filename={}", source.path.display());
-        Self::open(source, window, sharing, check_cancel).map_err(|error| error.within(name))
-    }
-
-    fn open(
         source: Source,
         window: Range,
         sharing: Sharing,
@@ -197,17 +182,8 @@ impl Workspace {
             staged,
             numa_node,
             _lock: Some(lock),
-            _claim: None,
+            claim: None,
         })
-    }
-
-    /// Keeps `claim` for as long as the memory.
-    #[must_use]
-    pub fn holding(self, claim: Claim) -> Self {
-        Self {
-            _claim: Some(claim),
-            ..self
-        }
     }
 
     pub fn memory(&self) -> Rc<Memory> {

@@ -39,12 +39,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::inspect(&System::real(), path)
-            .map_err(|error| error.within(format_args!("filename={}", path.display())))
-    }
-
-    fn inspect(system: &System, path: &Path) -> Result<Self> {
+    pub fn open(system: &System, path: &Path) -> Result<Self> {
         let metadata = fs::metadata(path);
         let dax = match &metadata {
             Ok(node) if node.file_type().is_char_device() => {

@@ -186,9 +186,8 @@ fn an_option_that_does_nothing_gets_a_note() {
 
 const THIRD_CLONE: Place = Place {
     classic_name: None,
-    clone: 2,
+    clone: Some(2),
     job: 5,
-    has_clones: true,
 };
 
 #[test]

@@ -42,11 +42,8 @@ pub fn load<P: Plugin>(engines: &'static [&'static Ops]) {
     }
 }
 
-fn fill<P: Plugin>(
-    Host {
-        layout, engines, ..
-    }: &Host,
-) {
+fn fill<P: Plugin>(host: &Host) {
+    let layout = &host.layout;
     // One table for all names, so that fio carries options from [global] into any of them.
     let options = engine_options::table(layout, P::NAME, P::OPTIONS);
     let hooks = [
@@ -64,7 +61,7 @@ fn fill<P: Plugin>(
         (&layout.ops_io_u_free, io_u_free::<P> as _),
         (&layout.ops_cleanup, cleanup::<P> as _),
     ];
-    for ops in *engines {
+    for ops in host.engines {
         let table = ops.table();
         table.set(&layout.ops_name, ops.name.as_ptr());
         table.set(&layout.ops_version, layout.interface_version);
@@ -74,9 +71,9 @@ fn fill<P: Plugin>(
             Block::size_with(P::OPTIONS.len()) as u32,
         );
         table.set(&layout.ops_options, options);
-        hooks
-            .iter()
-            .for_each(|&(field, hook)| table.set(field, hook));
+        for (field, hook) in hooks {
+            table.set(field, hook);
+        }
     }
 }
 

@@ -124,10 +124,8 @@ impl ShmListener {
         let Some((socket, sleeps, hello)) = self.pending.take() else {
             return Ok(false);
         };
-        let (workspace, start, alignment) = self
-            .memory
-            .shared_file()
-            .expect("an shm workspace is shared");
+        let file = self.memory.file.as_ref();
+        let workspace = file.expect("an shm workspace is shared");
         let (rings, rings_file) =
             Mapping::sealed(rings_size(self.ring_slots)).context("cannot make the shm rings")?;
         rings.fault_in(rings.whole(), &|| Ok(()))?;
@@ -145,13 +143,13 @@ impl ShmListener {
         let offer = Offer {
             sleeps: self.sleeps,
             ring_slots: self.ring_slots,
-            slice: Range::new(start + offset, length),
-            alignment: alignment as u32,
+            slice: Range::new(workspace.offset + offset, length),
+            alignment: workspace.alignment as u32,
             greeting: &greet(&hello, region),
         };
         let descriptors = [
             rings_file.as_fd(),
-            workspace,
+            workspace.descriptor.as_fd(),
             peer_doorbell.as_fd(),
             own_doorbell.as_fd(),
         ];

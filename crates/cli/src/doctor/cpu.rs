@@ -3,23 +3,13 @@
 use itertools::Itertools;
 use platform::{DAX_DEVICES, System};
 
-use super::{
-    finding::{Finding, Level},
-    rdma::Card,
-};
+use super::finding::{Finding, Level};
 
 const NODES: &str = "sys/devices/system/node";
 const POLICIES: &str = "sys/devices/system/cpu/cpufreq";
 
-pub fn numa(system: &System, cards: &[Card]) -> Vec<Finding> {
-    let cards: Vec<_> = cards
-        .iter()
-        .filter_map(|card| Some((card.device.name.as_str(), card.device.numa_node?)))
-        .collect();
-    placement(system, &cards)
-}
-
-fn placement(system: &System, cards: &[(&str, u32)]) -> Vec<Finding> {
+/// `cards` are the names and the nodes of the RDMA devices.
+pub fn numa(system: &System, cards: &[(&str, u32)]) -> Vec<Finding> {
     let cpus = |node: &str| system.read(&format!("{NODES}/{node}/cpulist"));
     let nodes = system
         .list(NODES, "node")
@@ -44,10 +34,7 @@ fn placement(system: &System, cards: &[(&str, u32)]) -> Vec<Finding> {
         ));
     }
     for device in system.list(DAX_DEVICES, "dax") {
-        let Some(node) = system
-            .read(&format!("{DAX_DEVICES}/{device}/numa_node"))
-            .and_then(|node| node.parse::<u32>().ok())
-        else {
+        let Some(node) = system.number::<u32>(&format!("{DAX_DEVICES}/{device}/numa_node")) else {
             continue;
         };
         let message = format!("/dev/{device} is on node {node}");
@@ -108,7 +95,7 @@ mod tests {
             ("sys/bus/dax/devices/dax0.0/numa_node", "0\n"),
             ("sys/bus/dax/devices/dax1.0/numa_node", "1\n"),
         ]);
-        let findings = placement(&system, &[("mlx5_0", 1)]);
+        let findings = numa(&system, &[("mlx5_0", 1)]);
         assert_found(
             &findings,
             Level::Note,

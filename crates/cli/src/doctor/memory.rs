@@ -4,21 +4,13 @@ use std::io;
 
 use platform::{DaxDevice, Device, Flushing, System};
 use record::{BackingKind, Medium, Verdict};
-use rustix::{
-    fs::{Access, access},
-    process::{Resource, getrlimit},
-};
+use rustix::fs::{Access, access};
 
 use super::finding::{Finding, Level};
 use crate::units::Size;
 
 /// The built-in plan's largest workspace, and as much again for buffers and queues.
 const AMPLE_LOCK_LIMIT: u64 = 2 << 30;
-
-/// None if there is no limit.
-pub fn lock_limit() -> Option<u64> {
-    getrlimit(Resource::Memlock).current
-}
 
 pub fn locked_memory(system: &System, limit: Option<u64>, have_rdma: bool) -> Finding {
     const CHECK: &str = "locked memory";

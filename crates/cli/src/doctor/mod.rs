@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use itertools::Itertools;
 use platform::System;
+use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
 use crate::{console::print, fio::Fio, interrupt, units::counted};
@@ -32,15 +33,18 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let cards = rdma::cards(&system, &rdma::Tools::real()?)?;
     let mut findings = software::check(&options.fio)?;
     findings.extend(rdma::check(&cards));
+    let lock_limit = getrlimit(Resource::Memlock).current;
     findings.push(memory::locked_memory(
         &system,
-        memory::lock_limit(),
+        lock_limit,
         !cards.is_empty(),
     ));
     findings.push(limits::open_files(platform::limits::open_files()));
     findings.extend(platform::limits::address_space().map(limits::address_space));
     findings.extend(memory::persistent_memory(&system));
-    findings.extend(cpu::numa(&system, &cards));
+    let devices = cards.iter().map(|card| &card.device);
+    let nodes = devices.filter_map(|it| Some((&*it.name, it.numa_node?)));
+    findings.extend(cpu::numa(&system, &nodes.collect_vec()));
     findings.push(cpu::governor(&system));
 
     let count = |level| findings.iter().filter(|it| it.level == level).count();

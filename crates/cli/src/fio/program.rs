@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::job_file::Literal;
 
@@ -95,7 +95,7 @@ pub fn literal_path(path: &Path) -> Result<Literal> {
         "{path:?} is on another host, so it must start with /"
     );
     path.to_str()
-        .ok_or_else(|| anyhow!("{path:?} is not UTF-8"))?
+        .with_context(|| format!("{path:?} is not UTF-8"))?
         .parse()
         .map_err(anyhow::Error::msg)
 }

@@ -82,12 +82,6 @@ impl Dataset {
         self.manifest.setup.clients.len()
     }
 
-    /// Whether the point's writes would survive a power cut.
-    pub fn persists(&self, point: &Point) -> bool {
-        let Manifest { site, setup, .. } = &self.manifest;
-        site.verdict(point.method, setup).persistent
-    }
-
     /// The points that have figures.
     pub fn measured_points(&self) -> Vec<Point> {
         let measured = self.points.iter().filter(|(_, it)| it.total.runs > 0);

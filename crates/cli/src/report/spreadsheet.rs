@@ -42,7 +42,8 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
                 text("transport", &site.link.transport);
                 text("software_link", &software);
                 text("backing", &serde_plain::to_string(&site.backing.kind)?);
-                text("persistent", &sweep.persists(point));
+                let verdict = site.verdict(point.method, &sweep.manifest.setup);
+                text("persistent", &verdict.persistent);
                 text("status", &measured.status());
                 text("runs", &figures.runs);
                 text("ios", &figures.ios);
