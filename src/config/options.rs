@@ -2,8 +2,6 @@
 
 use std::{ffi::CStr, ops::RangeInclusive, time::Duration};
 
-use fio_abi::EngineOption;
-
 use crate::error::{Error, Result, ensure, failure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,21 +49,6 @@ pub const OPTIONS: [Spec; 18] = [
     spec(c"connections", SERVER, c"Server: clients served at once, each in its own slice (default 1)"),
     spec(c"keep_serving", SERVER, c"Server: 1 waits for the next client instead of ending (default 0)"),
 ];
-
-pub const FOR_FIO: [EngineOption; OPTIONS.len()] = {
-    let mut all = [const {
-        EngineOption {
-            name: c"",
-            help: c"",
-        }
-    }; OPTIONS.len()];
-    let mut index = 0;
-    while index < all.len() {
-        (all[index].name, all[index].help) = (OPTIONS[index].name, OPTIONS[index].help);
-        index += 1;
-    }
-    all
-};
 
 /// No deadline is further off, so that sums of times cannot overflow.
 const LONGEST_TIME: Duration = Duration::from_secs(366 * 24 * 3600);

@@ -20,7 +20,7 @@ use self::{end::End, siblings::siblings};
 use crate::{
     config::{
         ClassicName, Config, Place, ReportTarget,
-        options::{self, Values},
+        options::{OPTIONS, Spec, Values},
     },
     error::{Context, Error},
     report::{self, Conditions, Identity, ReportFile},
@@ -37,8 +37,11 @@ pub struct Fiorpma {
 
 impl Plugin for Fiorpma {
     const NAME: &str = "fiorpma";
-    const OPTIONS: &[EngineOption] = &options::FOR_FIO;
     type Engine = dyn End;
+
+    fn options() -> Vec<EngineOption> {
+        Vec::from(OPTIONS.map(|Spec { name, help, .. }| EngineOption { name, help }))
+    }
 
     fn load() -> Result<(), Halt> {
         console::start_log();

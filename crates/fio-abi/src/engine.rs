@@ -11,8 +11,9 @@ use crate::{
 pub trait Plugin: Default + 'static {
     /// Starts each line that the plugin logs.
     const NAME: &str;
-    const OPTIONS: &[EngineOption];
     type Engine: Engine + ?Sized;
+
+    fn options() -> Vec<EngineOption>;
 
     /// Called once, in fio's main process. An error makes fio refuse the engine.
     fn load() -> Result<(), Halt> {

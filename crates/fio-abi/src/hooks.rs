@@ -31,7 +31,7 @@ pub fn load<P: Plugin>(engines: &'static [&'static Ops]) {
     if let Some(version) = host::version().filter(|_| HOST.get().is_none()) {
         logged::<P, _>(|| {
             HOST.get_or_try_init(|| {
-                let host = Host::resolve(version, engines)?;
+                let host = Host::resolve(version, engines, P::options())?;
                 if let Err(Halt::Failed(error)) = P::load() {
                     return Err(error);
                 }
@@ -45,7 +45,7 @@ pub fn load<P: Plugin>(engines: &'static [&'static Ops]) {
 fn fill<P: Plugin>(host: &Host) {
     let layout = &host.layout;
     // One table for all names, so that fio carries options from [global] into any of them.
-    let options = engine_options::table(layout, P::NAME, P::OPTIONS);
+    let options = engine_options::table(layout, P::NAME, &host.options);
     let hooks = [
         (&layout.ops_get_file_size, get_file_size::<P> as *const ()),
         (&layout.ops_init, init::<P> as _),
@@ -68,7 +68,7 @@ fn fill<P: Plugin>(host: &Host) {
         table.set(&layout.ops_flags, FLAGS);
         table.set(
             &layout.ops_options_size,
-            Block::size_with(P::OPTIONS.len()) as u32,
+            Block::size_with(host.options.len()) as u32,
         );
         table.set(&layout.ops_options, options);
         for (field, hook) in hooks {
@@ -88,7 +88,7 @@ fn logged<P: Plugin, T>(work: impl FnOnce() -> Result<T, Error>) -> Option<T> {
 
 unsafe fn confirm<P: Plugin>(td: *mut u8) -> Result<Job, Error> {
     // SAFETY: see the module's contract. `confirm` only peeks until it is sure.
-    Job::confirm(unsafe { Struct::new(td) }, P::NAME, P::OPTIONS)
+    Job::confirm(unsafe { Struct::new(td) }, P::NAME)
 }
 
 /// Null before `init`.

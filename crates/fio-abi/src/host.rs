@@ -10,6 +10,7 @@ use std::{
 use once_cell::sync::OnceCell;
 
 use crate::{
+    engine_options::EngineOption,
     error::Error,
     layout::{self, IoengineOps, Layout},
     ops::{Ops, Table},
@@ -20,6 +21,7 @@ pub struct Host {
     pub version: String,
     pub layout: Layout,
     pub engines: &'static [&'static Ops],
+    pub options: Vec<EngineOption>,
     pub fio_gettime: unsafe extern "C" fn(*mut libc::timespec, *mut c_void),
     pub fio_option_find: unsafe extern "C" fn(*const c_char) -> *mut u8,
     pub fio_option_is_set: unsafe extern "C" fn(*mut u8, c_uint) -> bool,
@@ -47,7 +49,11 @@ pub fn version() -> Option<String> {
 }
 
 impl Host {
-    pub fn resolve(version: String, engines: &'static [&'static Ops]) -> Result<Self, Error> {
+    pub fn resolve(
+        version: String,
+        engines: &'static [&'static Ops],
+        options: Vec<EngineOption>,
+    ) -> Result<Self, Error> {
         let layout = Layout::of(&version)?;
         assert!(layout.ops_size as usize <= size_of::<Table>());
         if builtin_engine_version(&layout).is_some_and(|number| number != layout.interface_version)
@@ -60,6 +66,7 @@ impl Host {
                 version,
                 layout,
                 engines,
+                options,
                 fio_gettime: function(c"fio_gettime")?,
                 fio_option_find: function(c"fio_option_find")?,
                 fio_option_is_set: function(c"__fio_option_is_set")?,

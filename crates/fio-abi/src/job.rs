@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    engine_options::{self, Block, EngineOption, MAGIC},
+    engine_options::{self, Block, MAGIC},
     error::Error,
     host::{Host, host},
     io::{Io, IoId},
@@ -27,7 +27,6 @@ pub struct Job {
     pub(crate) units: Vec<Struct<IoU>>,
     pub(crate) buffers: Option<Buffers>,
     engine_name: &'static CStr,
-    engine_options: &'static [EngineOption],
 }
 
 /// The memory of all of a job's I/O units. It stays for as long as any copy of this does.
@@ -43,11 +42,7 @@ impl AsRef<[AtomicU8]> for Buffers {
 
 impl Job {
     /// Checks, without writing, that fields at both ends of the struct are where they should be.
-    pub(crate) fn confirm(
-        raw: Struct<ThreadData>,
-        plugin: &str,
-        engine_options: &'static [EngineOption],
-    ) -> Result<Self, Error> {
+    pub(crate) fn confirm(raw: Struct<ThreadData>, plugin: &str) -> Result<Self, Error> {
         let (host, layout) = (host(), &host().layout);
         let table = raw.peek(&layout.job_ops);
         let mut engines = host.engines.iter();
@@ -71,7 +66,6 @@ impl Job {
             units: Vec::new(),
             buffers: None,
             engine_name,
-            engine_options,
         })
     }
 
@@ -117,7 +111,7 @@ impl Job {
 
     /// What the job gives for one of the engine's options. Panics if the engine lacks it.
     pub fn engine_option(&self, name: &str) -> Option<String> {
-        let mut options = self.engine_options.iter();
+        let mut options = self.host.options.iter();
         let index = options.position(|option| option.name.to_bytes() == name.as_bytes());
         // SAFETY: the table was made from these options.
         let value = unsafe { Block::value(index.expect("the engine has this option")) };

@@ -16,11 +16,12 @@ struct Disk {
 
 impl Plugin for Disk {
     const NAME: &str = "disk";
-    const OPTIONS: &[EngineOption] = &[EngineOption {
-        name: c"bug",
-        help: c"What to get wrong",
-    }];
     type Engine = Self;
+
+    fn options() -> Vec<EngineOption> {
+        let (name, help) = (c"bug", c"What to get wrong");
+        vec![EngineOption { name, help }]
+    }
 
     fn start(&mut self, job: &Job) -> Result<Box<Self>, Halt> {
         Ok(Box::new(Self {
