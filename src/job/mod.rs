@@ -14,15 +14,15 @@ use std::time::SystemTime;
 
 use fio_abi::{EngineOption, Halt, Job, Plugin};
 use platform::{System, rdma::PortReading};
+use record::Counters;
 use rustix::process::Signal;
 
 use self::{end::End, siblings::siblings};
 use crate::{
     config::{
         ClassicName, Config, Place, ReportTarget,
-        options::{self, Values},
+        options::{OPTIONS, Spec, Values},
     },
-    counters::Counters,
     error::{Context, Error},
     report::{self, Conditions, Identity, ReportFile},
 };
@@ -39,8 +39,11 @@ pub struct Fiorpma {
 
 impl Plugin for Fiorpma {
     const NAME: &str = "fiorpma";
-    const OPTIONS: &[EngineOption] = &options::FOR_FIO;
     type Engine = dyn End;
+
+    fn options() -> Vec<EngineOption> {
+        Vec::from(OPTIONS.map(|Spec { name, help, .. }| EngineOption { name, help }))
+    }
 
     fn load() -> Result<(), Halt> {
         console::start_log();
@@ -56,9 +59,8 @@ impl Plugin for Fiorpma {
         }
         let place = Place {
             classic_name: ClassicName::of(job.engine_name()),
-            clone: job.clone_number().unwrap_or(0),
+            clone: job.clone_number(),
             job: job.number(),
-            has_clones: job.clone_number().is_some(),
         };
         let config = Config::parse(Values(&|name| job.engine_option(name)), place)?;
         let config = self.config.insert(config);

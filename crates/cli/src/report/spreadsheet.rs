@@ -41,8 +41,9 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
                 text("client_hosts", &clients);
                 text("transport", &site.link.transport);
                 text("software_link", &software);
-                text("backing", &site.backing.kind.names().0);
-                text("persistent", &sweep.persists(point));
+                text("backing", &serde_plain::to_string(&site.backing.kind)?);
+                let verdict = site.verdict(point.method, &sweep.manifest.setup);
+                text("persistent", &verdict.persistent);
                 text("status", &measured.status());
                 text("runs", &figures.runs);
                 text("ios", &figures.ios);

@@ -16,11 +16,12 @@ struct Disk {
 
 impl Plugin for Disk {
     const NAME: &str = "disk";
-    const OPTIONS: &[EngineOption] = &[EngineOption {
-        name: c"bug",
-        help: c"What to get wrong",
-    }];
     type Engine = Self;
+
+    fn options() -> Vec<EngineOption> {
+        let (name, help) = (c"bug", c"What to get wrong");
+        vec![EngineOption { name, help }]
+    }
 
     fn start(&mut self, job: &Job) -> Result<Box<Self>, Halt> {
         Ok(Box::new(Self {
@@ -87,11 +88,12 @@ impl Engine for Disk {
     }
 
     fn reap(&mut self, _: &Job, _: usize) -> Result<usize, Halt> {
-        Ok(self.done.len())
+        Ok(self.done.len() + usize::from(self.bug == "one_too_many"))
     }
 
     fn take_done(&mut self, _: &Job) -> Option<IoId> {
-        self.done.pop_front()
+        assert_ne!(self.bug, "panic_on_handing_over");
+        self.done.pop_front().filter(|_| self.bug != "lost_unit")
     }
 
     fn finish(&mut self, _: &Job) -> Result<(), Halt> {
