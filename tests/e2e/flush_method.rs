@@ -112,14 +112,9 @@ fn a_server_that_cannot_take_the_flush_operation_is_named() {
     assert_refused_by(&lab, "wire=classic", classic);
     let file = format!("filename={}", lab.file("file", vec![0; 1 << 20]).display());
     assert_refused_by(&lab, &file, "the server's workspace is an ordinary file");
-}
-
-#[test]
-#[ignore = "needs a guest with FLUSH"]
-fn a_server_on_librpma_does_not_offer_the_flush_operation() {
-    native_flush::require();
-    let words = "the server does not offer FLUSH";
-    assert_refused_by(&Lab::new(), "rdma_api=librpma", words);
+    if guest::librpma_works() {
+        assert_refused_by(&lab, "rdma_api=librpma", "the server does not offer FLUSH");
+    }
 }
 
 #[test]
