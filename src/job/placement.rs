@@ -76,9 +76,9 @@ pub fn open_workspace(
 }
 
 fn claim_dram(job: &Job, dram: u64) -> Result<Claim> {
-    // Only the first clone knows numjobs. fio numbers the others downwards, so for all of them this
-    // sum is the number of the job that follows.
-    let clones = job.option(c"numjobs").get().max(1);
+    // fio numbers the clones after the first downwards, so for all of them this sum is the number
+    // of the job that follows.
+    let clones = job.clones();
     let following = match job.clone_number() {
         None | Some(0) => clones,
         Some(clone) => clone.into(),

@@ -99,7 +99,7 @@ fn shortage(size: u64, total: u64, available: u64) -> Error {
             "",
         ),
         false => (
-            // A clone may not know of those that follow it.
+            // Other jobs may not have made their claims yet.
             format!("the workspaces of this fio need {total} bytes or more of DRAM in total"),
             " or numjobs",
         ),

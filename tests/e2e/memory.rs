@@ -216,10 +216,8 @@ fn dram_that_does_not_fit_in_total_is_refused_in_the_guest() {
     };
     let run = in_cgroup("true", "size=64m numjobs=6");
     let run = run.failed_with(&["does not fit", "bytes are available"]);
-    // Two fit. Whichever clone is first to find too many gives the total that it knows.
-    let total = |clones: u64| format!("need {} bytes or more of DRAM in total", clones * 64 * MIB);
-    let is_named = |clones| run.stderr.contains(&total(clones));
-    assert!((3..=6).any(is_named), "{run}");
+    let total = format!("need {} bytes or more of DRAM in total", 6 * 64 * MIB);
+    assert_eq!(run.stderr.matches(&total).count(), 6, "{run}");
     assert!(!run.stderr.contains("listening on"), "{run}");
     in_cgroup("true", "size=32m numjobs=3").succeeded();
     in_cgroup("fallocate -l 130M ballast", "size=80m").failed_with(&[

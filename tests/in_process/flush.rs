@@ -54,7 +54,7 @@ fn a_server_that_has_not_agreed_is_named_and_refused() {
 
 #[test]
 fn the_type_of_a_flush_and_its_verdict_follow_the_memory() {
-    use {BackingKind::*, Caveat::*};
+    use {BackingKind::*, Caveat::VisibilityOnly};
     for (kind, medium, skipped, persistent, caveat) in [
         (Dram, None, false, false, Some(VisibilityOnly)),
         (Forced, None, false, false, Some(VisibilityOnly)),
@@ -79,7 +79,7 @@ fn the_type_of_a_flush_and_its_verdict_follow_the_memory() {
             Some(Medium::UnnamedDomain),
             false,
             true,
-            Some(UnnamedDomain),
+            Some(Caveat::Medium(Medium::UnnamedDomain)),
         ),
     ] {
         // APM is not persistent behind a software device, which must not rub off on FLUSH.

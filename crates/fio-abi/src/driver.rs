@@ -6,6 +6,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     ptr::NonNull,
     rc::Rc,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use crate::{
@@ -41,7 +42,13 @@ pub fn caught<P: Plugin, T>(work: impl FnOnce() -> T) -> Result<T, Error> {
 pub fn postpone_sizing(job: &Job, file: &File) {
     let zone_mode = job.option(c"zonemode");
     if !job.block.get(&Block::saved()).is_filled {
+        // fio sizes its jobs in order, so a clone follows the first of its kind.
+        static CLONES: AtomicU64 = AtomicU64::new(1);
+        if matches!(job.clone_number(), None | Some(0)) {
+            CLONES.store(job.option(c"numjobs").get(), Relaxed);
+        }
         let saved = Saved {
+            clones: CLONES.load(Relaxed),
             is_filled: true,
             size: job.option(c"size").get(),
             zone_mode: zone_mode.get(),

@@ -37,6 +37,8 @@ pub struct Saved {
     pub is_filled: bool,
     pub size: u64,
     pub zone_mode: u64,
+    /// `numjobs` of the first of its clones, which alone keeps it.
+    pub clones: u64,
 }
 
 impl Block {

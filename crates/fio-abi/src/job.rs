@@ -90,6 +90,12 @@ impl Job {
         (clone > 0 || self.option(c"numjobs").get() > 1).then_some(clone)
     }
 
+    /// The job's `numjobs`. With `create_serialize=0`, a clone after the first gives 1.
+    pub fn clones(&self) -> u64 {
+        let saved = self.block.get(&Block::saved()).clones;
+        self.option(c"numjobs").get().max(saved).max(1)
+    }
+
     /// The job's name in messages, which tells its clones apart.
     pub fn label(&self) -> String {
         let name = self.option(c"name").text().unwrap_or_default();
