@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import counts
 from engines import (
     BLOCKING,
     Classic,
@@ -16,13 +17,15 @@ from fio import Work
 from footprint import IdleServer, Memory
 from perftest import Perftest
 from rig import Run
-from row import Check, Row
+from row import OURS, Check, Row
+from variant import Variant, Varied
 
 LONE = Work(4096, depth=1)
 BATCH = Work(4096, depth=32, batch=16)
 SMALL_BATCH = Work(256, depth=32, batch=16)
 UNBATCHED = Work(4096, depth=32)
 RELEASE = "32d4b3d"
+LIBRPMA = Variant(options=("rdma_api=librpma",))
 
 
 def target(
@@ -47,11 +50,44 @@ def target(
     return Row(f"rdma-{name}", "targets", title, runs, checks)
 
 
-def with_sleeping_link(row: Row, work: Work) -> Row:
-    """Show how much of Soft-RoCE's limit is the CPU that a polling server takes from it."""
-    label = "ib_write_bw server asleep"
-    runs = row.runs | {label: Perftest(work, server_sleeps=True)}
-    return replace(row, runs=runs, checks=[*row.checks, Check("ours", label)])
+def beside_lists(
+    name: str, title: str, work: Work, reach: float, in_guest: bool
+) -> Row:
+    """Beside the most that perftest gets from the link, with neither server taking a CPU."""
+    runs: dict[str, Run] = {
+        "ours": Ours(work, server=BLOCKING),
+        "ib_write_bw -l 16": Perftest(work, server_sleeps=in_guest, posts_lists=True),
+    }
+    checks = [Check("ours", "ib_write_bw -l 16", reach, 0.8)]
+    return Row(
+        f"rdma-{name}-asleep", "goals", f"{title}, batch, server asleep", runs, checks
+    )
+
+
+def classic_wire() -> Row:
+    runs: dict[str, Run] = {
+        "ours": Ours(LONE, both={"wire": "classic"}),
+        "classic": Classic(LONE),
+    }
+    title = "`wire=classic`, 4 KiB, depth 1 (for kernel 6.1)"
+    checks = [Check("ours", "classic", 1.0)]
+    return Row("rdma-classic-wire", "goals", title, runs, checks, kernel="6.1")
+
+
+def blocking(transport: str) -> Row:
+    return plain(
+        transport, "blocking", "Blocking, 4 KiB, depth 1", Ours(LONE, both=BLOCKING)
+    )
+
+
+def classic_batch(transport: str) -> Row:
+    run = Ours(SMALL_BATCH, both={"wire": "classic"})
+    return plain(transport, "classic", "Classic wire, 256 B, batch", run)
+
+
+def plain(transport: str, name: str, title: str, run: Run) -> Row:
+    """A path that is here only for its ratio to the release."""
+    return Row(f"{transport}-{name}", "paths", title, {"ours": run}, [])
 
 
 # The classic APM server has nothing to do and sleeps, so in these two rows ours does too.
@@ -136,59 +172,90 @@ def idle(transport: str, percent: float) -> Row:
     return Row(f"{transport}-idle", "footprint", title, runs, checks, "% of a CPU", 3)
 
 
-def beside_release(transport: str) -> list[Row]:
-    """No loss on any path that an I/O can take."""
-    ways: dict[str, tuple[str, Run]] = {
-        "4k-depth1": ("4 KiB, depth 1", Ours(LONE)),
-        "4k-batch": ("4 KiB, batch", Ours(BATCH)),
-        "256-batch": ("256 B, batch", Ours(SMALL_BATCH)),
-        "4k-depth32": ("4 KiB, depth 32, fio's default batch", Ours(UNBATCHED)),
-        "classic": (
-            "Classic wire, 256 B, batch",
-            Ours(SMALL_BATCH, both={"wire": "classic"}),
-        ),
-        "blocking": ("Blocking, 4 KiB, depth 1", Ours(LONE, both=BLOCKING)),
-        "read": (
-            "Reads, 4 KiB, batch",
-            Ours(replace(BATCH, direction="read"), server=BLOCKING),
-        ),
+def with_librpma(row: Row) -> Row:
+    runs = row.runs | {"librpma": Varied(row.runs[OURS], LIBRPMA)}
+    return replace(row, runs=runs, checks=[*row.checks, Check(OURS, "librpma")])
+
+
+def with_release(row: Row) -> Row:
+    """Run the release wherever ours runs, and ask for no loss."""
+
+    def twin(label: str) -> str:
+        return RELEASE + label.removeprefix(OURS)
+
+    # The classic wire has rows of its own for this.
+    labels = [label for label in row.runs if label.split()[0] == OURS]
+    runs = {twin(label): FirstRelease(row.runs[label]) for label in labels}
+    if row.unit == "KiB":
+        labels = [f"{OURS} {end}, long run" for end in counts.ENDS]
+    relation = "≥" if row.unit == "IOPS" else "≤"
+    checks = [Check(label, twin(label), 1.0, relation=relation) for label in labels]
+    return replace(row, runs={**row.runs, **runs}, checks=row.checks + checks)
+
+
+def counted(row: Row) -> Row:
+    """The same workload, counted. One round is enough, as no clock is read."""
+    runs: dict[str, Run] = {
+        label: counts.Counted(run) for label, run in row.runs.items()
     }
-    if transport == "rdma":
-        by_apm = Ours(BATCH, server=BLOCKING, client={"method": "apm"})
-        ways["apm"] = ("APM, 4 KiB, batch", by_apm)
-    return [
-        Row(
-            f"{transport}-release-{name}",
-            "release",
-            f"No loss: {title}",
-            {"ours": run, RELEASE: FirstRelease(run)},
-            [Check("ours", RELEASE, 1.0)],
-        )
-        for name, (title, run) in ways.items()
-    ]
+    runs[RELEASE] = counts.Counted(FirstRelease(row.runs[OURS]))
+    ours = row.runs[OURS]
+    is_batch = isinstance(ours, Ours) and ours.work in (BATCH, SMALL_BATCH)
+    checks = (
+        [Check("ours client doorbells", None, 0.15, 1 / 16, "<")] if is_batch else []
+    )
+    name = row.name.replace("rdma-", "rdma-count-")
+    return Row(name, "counts", row.title, runs, checks, counts.UNIT, 1)
 
 
-def all_rows(rdma_in_guest: bool) -> list[Row]:
-    batch = target("4k-batch", "4 KiB, batch", BATCH, (1.6, 2.2), (0.75, 0.95))
-    return [
+def rdma_workloads(in_guest: bool) -> list[Row]:
+    """Those with one connection, which are both timed and counted."""
+    rows = [
+        beside_lists("256", "256 B", SMALL_BATCH, 0.5, in_guest),
+        beside_lists("4k", "4 KiB", BATCH, 0.65, in_guest),
         target("4k-depth1", "4 KiB, depth 1", LONE, (1.3, 2)),
-        with_sleeping_link(batch, BATCH) if rdma_in_guest else batch,
+        target("4k-batch", "4 KiB, batch", BATCH, (1.6, 2.2), (0.75, 0.95)),
         target("256-batch", "256 B, batch", SMALL_BATCH, (2.2, 4)),
         target(
             "4k-depth32", "4 KiB, depth 32, fio's default batch", UNBATCHED, (1.3, 2)
         ),
         apm(),
-        reads(rdma_in_guest),
-        connections("rdma"),
-        depths("rdma"),
+        reads(in_guest),
+        blocking("rdma"),
+    ]
+    return [with_librpma(row) for row in rows]
+
+
+def shm_paths() -> list[Row]:
+    """The paths that no other row of shm takes."""
+    runs = {
+        "4k-batch": ("4 KiB, batch", Ours(BATCH)),
+        "4k-depth32": ("4 KiB, depth 32, fio's default batch", Ours(UNBATCHED)),
+        "read": (
+            "Reads, 4 KiB, batch",
+            Ours(replace(BATCH, direction="read"), server=BLOCKING),
+        ),
+    }
+    return [plain("shm", name, title, run) for name, (title, run) in runs.items()]
+
+
+def all_rows(rdma_in_guest: bool) -> list[Row]:
+    workloads = rdma_workloads(rdma_in_guest)
+    timed = [
+        *workloads,
+        with_librpma(classic_wire()),
+        classic_batch("rdma"),
+        replace(connections("rdma"), most_rounds=3),
+        replace(depths("rdma"), most_rounds=3),
         memory("rdma"),
         idle("rdma", 15 if rdma_in_guest else 2),
-        *beside_release("rdma"),
         shm_batch(),
         shm_waiting(),
         connections("shm"),
         depths("shm"),
         memory("shm"),
         idle("shm", 2),
-        *beside_release("shm"),
+        classic_batch("shm"),
+        *shm_paths(),
     ]
+    return [*map(with_release, timed), *map(counted, workloads)]

@@ -38,17 +38,21 @@ class Ours:
         both |= self.both
         serve = both | {"role": "server", "size": rig.workspace}
         serve |= {"iodepth": server_slots(self.work)} | self.server
-        work = both | {"role": "client"} | self.work.options(seconds) | self.client
+        serve |= rig.options_for("server")
+        work = both | {"role": "client"} | self.work.options(seconds, rig.counting)
+        work |= self.client | rig.options_for("client")
         with start_job(rig, "server", serve, seconds) as server:
             server.wait_for_text("server: listening on ")
             with start_job(rig, "client", work, seconds) as client:
-                client.wait_for_text(": connected to ")
+                # A counted run can be over before the first look at it.
+                if not rig.counting:
+                    client.wait_for_text(": connected to ")
                 yield server, client
 
     def measure(self, rig: Rig) -> Figures:
         with self.pair(rig, rig.seconds) as pair:
             _, output = finish_pair(*pair)
-        return {"": rate(output, self.work)}
+        return {"": rate(output, self.work, rig.counting)}
 
 
 @dataclass(frozen=True)
@@ -86,12 +90,12 @@ class Classic:
         if self.method == "gpspm":
             serve |= {"time_based": 1, "runtime": "1d"}
         work: Options = {"ioengine": f"librpma_{self.method}_client", **both}
-        work |= self.work.options(rig.seconds)
+        work |= self.work.options(rig.seconds, rig.counting)
         with start_job(rig, "server", serve, rig.seconds) as server:
             wait_for_listener(server, port)
             with start_job(rig, "client", work, rig.seconds) as client:
                 _, output = finish_pair(server, client)
-        return {"": rate(output, self.work)}
+        return {"": rate(output, self.work, rig.counting)}
 
 
 @dataclass(frozen=True)

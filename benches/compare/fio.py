@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from child import Child, RunFailed
-from rig import RAMP_SECONDS, Rig
+from rig import RAMP_SECONDS, Counting, Rig
 
 Options = dict[str, object]
 
@@ -18,13 +18,17 @@ class Work:
     batch: int = 1
     direction: str = "write"
 
-    def options(self, seconds: float) -> Options:
-        return {
+    def options(self, seconds: float, counting: Counting | None = None) -> Options:
+        shape: Options = {
             "rw": f"rand{self.direction}",
             "bs": self.size,
             "iodepth": self.depth,
             "iodepth_batch_submit": self.batch,
             "iodepth_batch_complete_min": self.batch,
+        }
+        if counting:
+            return shape | {"io_size": counting.ios * self.size}
+        return shape | {
             "time_based": 1,
             "ramp_time": f"{round(RAMP_SECONDS * 1000)}ms",
             "runtime": f"{round(seconds * 1000)}ms",
@@ -43,10 +47,10 @@ def start_job(
     command = [str(rig.fio), "--output-format=json", "--eta=never"]
     command += [f"--name={name}", "--thread", "--group_reporting"]
     command += [f"--{option}={value}" for option, value in options.items()]
-    return rig.start(command, seconds, environment or {})
+    return rig.start(name, command, seconds, environment or {})
 
 
-def rate(output: str, work: Work) -> float:
+def rate(output: str, work: Work, counting: Counting | None = None) -> float:
     """I/Os of `work.size` bytes a second. Bytes, because a server's "I/O" is a whole batch."""
     try:
         # Notes may come before and after the JSON.
@@ -60,4 +64,6 @@ def rate(output: str, work: Work) -> float:
         raise RunFailed(f"fio's job ended with error {error}:\n{output[:start]}")
     if not done or not milliseconds:
         raise RunFailed(f"fio completed no {work.direction}:\n{output[:start]}")
+    if counting and done != counting.ios * work.size:
+        raise RunFailed(f"fio did {done / work.size:g} I/Os, not {counting.ios}")
     return float(done / work.size / milliseconds * 1000)

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from child import Child
+from counts import mount_tracing
 from rig import SLACK_SECONDS, describe_machine
 from rounds import measure_here, progress
 from row import Row
@@ -40,6 +41,8 @@ def measure_in_guest(
 
 def send_records(settings: Settings) -> None:
     """The guest's side."""
+    if settings.counter:
+        mount_tracing()
     print(TAG + json.dumps(describe_machine()), flush=True)
     for _, samples in measure_here(settings.rows, settings):
         print(TAG + json.dumps(samples), flush=True)

@@ -7,25 +7,33 @@ import signal
 import sys
 from collections.abc import Iterator
 
+import counts
 from child import RunFailed, output_of
 from footprint import LONG_RUN
 from guest import measure_in_guest, send_records
 from rig import RAMP_SECONDS, describe_machine
 from rounds import measure_here, progress
-from settings import Settings, parse
+from settings import KERNELS, Settings, parse
 from tables import Results, section
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-ONLY_FOR_SCALE = " The speed targets are set for Soft-RoCE on kernel 6.12, and stand here only for scale."
+ONLY_FOR_SCALE = (
+    " Goals that are set for another kernel or device stand here only for scale."
+)
 
 METHOD = f"""\
 Random writes to DRAM with both ends polling, unless a row says otherwise. "Batch" is depth 32, submitted and reaped
 16 at a time. A row's contenders run in turn, and each round starts with the next one. A ratio is formed within each
 round; its median and spread (lowest to highest) are taken over the rounds, and a verdict judges the unrounded median.
-`ours-classic` is ours with `wire=classic`. The `ib_*` programs flush nothing, and run for whole seconds with a quarter
+`ours-classic` is ours with `wire=classic`, and `librpma` is ours with `rdma_api=librpma`.
+The `ib_*` programs flush nothing, and run for whole seconds with a quarter
 at each end left out, rounded down; `ib_write_lat` is given as round trips a second.
 Extra memory is what is resident beyond the workspace and a fio with the `null` engine and the same buffers; the long
-run is {LONG_RUN} times the short one. The rate of several connections is the server's own, from first client to last."""
+run is {LONG_RUN} times the short one. The rate of several connections is the server's own, from first client to last.
+Counts are per I/O: the difference between untimed runs of {counts.SHORT_RUN} and {counts.LONG_RUN} I/Os. A doorbell is a post to the send queue,
+and a message is a work request that uses up a receive. perftest is counted with `--use_old_post_send`. System calls are
+the I/O thread's, and include the two columns after them; those made while waiting vary from run to run. "Not counted" marks
+posts through the `ibv_wr_*` calls, and system calls where the kernel's tracepoints are closed to this user."""
 
 
 def introduction(settings: Settings) -> str:
@@ -49,15 +57,16 @@ def sections(settings: Settings) -> Iterator[tuple[str, str, Results]]:
         about = "Both ends on this host, through one card." + ONLY_FOR_SCALE
         yield f"RDMA on {settings.serverip}", about, list(measure_here(rows, settings))
         return
-    for kernel in settings.kernels:
-        machine, results = measure_in_guest(rows, kernel, settings)
+    for kernel in settings.kernels or KERNELS:
+        here = [row for row in rows if settings.kernels or row.kernel == kernel]
+        if not here:
+            continue
+        machine, results = measure_in_guest(here, kernel, settings)
         about = (
             f"Guest: {machine}. Emulation ranks protocols and predicts no real card."
         )
-        about += "" if kernel == "6.12" else ONLY_FOR_SCALE
+        about += "" if all(row.kernel == kernel for row in here) else ONLY_FOR_SCALE
         yield f"Soft-RoCE, kernel {kernel}", about, results
-        if not (rows := [row for row in rows if row.group == "targets"]):
-            return
 
 
 def report(settings: Settings) -> None:

@@ -21,6 +21,7 @@ class Perftest:
 
     work: Work
     server_sleeps: bool = False
+    posts_lists: bool = False
 
     @property
     def program(self) -> str:
@@ -30,19 +31,36 @@ class Perftest:
         port = next(rig.ports)
         seconds = math.ceil(rig.seconds)  # it takes whole seconds, for its ramp too
         command = [self.program, "--CPU-freq", f"--port={port}"]
-        command += [f"--size={self.work.size}", f"--duration={seconds}"]
+        command += [f"--size={self.work.size}"]
+        if rig.counting:
+            command += [f"--iters={rig.counting.ios}", "--use_old_post_send"]
+        else:
+            command += [f"--duration={seconds}"]
+        if self.posts_lists:
+            command += [f"--post_list={self.work.batch}"]
         if self.work.depth > 1:
             command += [f"--tx-depth={self.work.depth}"]
         if not self.server_sleeps:
             command += ["--rdma_cm"]
-        with rig.start(command, seconds, {}) as server:
+        with rig.start("server", command, seconds, {}) as server:
             if self.server_sleeps:
                 server.wait_until(lambda: listens_on_tcp(port))
             else:
                 wait_for_listener(server, port)
-            with rig.start([*command, str(rig.address)], seconds, {}) as client:
+            command = [*command, str(rig.address)]
+            with rig.start("client", command, seconds, {}) as client:
                 _, output = finish_pair(server, client)
-        return {"": rate(output)}
+        if not rig.counting:
+            return {"": rate(output)}
+        if not has_done(output, self.work.size, rig.counting.ios):
+            raise RunFailed(
+                f"perftest did not do {rig.counting.ios} I/Os:\n{output[-1000:]}"
+            )
+        return {}
+
+
+def has_done(output: str, size: int, ios: int) -> bool:
+    return bool(re.search(rf"#iterations.*\n\s*{size}\s+{ios}\s", output))
 
 
 def listens_on_tcp(port: int) -> bool:

@@ -19,6 +19,14 @@ SLACK_SECONDS = 40
 
 
 @dataclass(frozen=True)
+class Counting:
+    """Makes a run do a fixed number of I/Os, with the counter preloaded."""
+
+    ios: int
+    tracepoints: str
+
+
+@dataclass(frozen=True)
 class Rig:
     fio: Path
     plugin: Path
@@ -27,16 +35,31 @@ class Rig:
     scratch: Path
     ports: Iterator[int]
     release: Path | None = None  # the plugin of release 32d4b3d
+    counter: Path | None = None  # counter.c, built
+    counting: Counting | None = None
+    options: tuple[str, ...] = ()  # a variant's
 
     @property
     def workspace(self) -> int:
         # Pinning 64 MiB takes an emulated kernel longer than the run itself.
         return (16 if self.address else 64) * MIB
 
+    def options_for(self, end: str) -> dict[str, object]:
+        pairs = (
+            option.removeprefix(f"{end}.").split("=", 1) for option in self.options
+        )
+        return {name: value for name, value in pairs if "." not in name}
+
     def start(
-        self, command: list[str], seconds: float, environment: dict[str, str]
+        self, name: str, command: list[str], seconds: float, environment: dict[str, str]
     ) -> Child:
-        """Start a command that has `seconds` of work to do."""
+        """Start a command that has `seconds` of work to do. Its counts go to the file `name`."""
+        if self.counting:
+            environment = environment | {
+                "LD_PRELOAD": str(self.counter),
+                "COUNTER_FILE": str(self.scratch / name),
+                "COUNTER_TRACEPOINTS": self.counting.tracepoints,
+            }
         return Child(command, seconds + SLACK_SECONDS, self.scratch, environment)
 
 

@@ -37,7 +37,11 @@ def measure_row(row: Row, rig: Rig, rounds: int) -> Samples | None:
             for name, value in figures.items():
                 figure = f"{label} {name}".strip()
                 samples.setdefault(figure, []).append(value)
-                progress(f"{step} {figure}: {number(value)} {row.unit}")
+            shown = (
+                f"{name} {number(value, row.unit)}".strip()
+                for name, value in figures.items()
+            )
+            progress(f"{step} {label}: {'; '.join(shown)} {row.unit}")
     return samples
 
 
@@ -60,5 +64,6 @@ def measure_here(
                 Path(scratch),
                 ports,
                 settings.release,
+                settings.counter,
             )
             yield row, measure_row(row, rig, row.rounds(settings.rounds))

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Self
 
-from rig import Figures, Rig, Run
+from rig import Run
+from variant import Variant, Varied
 
 OURS = "ours"
 
@@ -22,15 +22,6 @@ class Check:
 
 
 @dataclass(frozen=True)
-class WithPlugin:
-    run: Run
-    plugin: Path
-
-    def measure(self, rig: Rig) -> Figures:
-        return self.run.measure(replace(rig, plugin=self.plugin))
-
-
-@dataclass(frozen=True)
 class Row:
     name: str  # starts with its transport
     group: str
@@ -39,6 +30,7 @@ class Row:
     checks: list[Check]
     unit: str = "IOPS"
     most_rounds: int | None = None
+    kernel: str = "6.12"  # the guest's, for which its goals are set
 
     @property
     def on_rdma(self) -> bool:
@@ -58,14 +50,16 @@ class Row:
         }
         return replace(self, runs=runs)
 
-    def with_build(self, name: str, plugin: Path) -> Self:
-        """Add another build of the plugin wherever ours runs, and compare the two."""
+    def with_variant(self, name: str, variant: Variant) -> Self:
+        """Add a variant wherever ours runs, and compare the two. One named "ours" replaces it."""
 
         def twin(label: str) -> str:
             return name + label.removeprefix(OURS) if label.startswith(OURS) else label
 
         labels = [label for label in self.runs if label.startswith(OURS)]
-        runs = {twin(label): WithPlugin(self.runs[label], plugin) for label in labels}
+        runs = {twin(label): Varied(self.runs[label], variant) for label in labels}
+        if name == OURS:
+            return replace(self, runs={**self.runs, **runs})
         checks = [
             replace(
                 check, label=twin(check.label), base=check.base and twin(check.base)

@@ -9,21 +9,34 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import counts
 from catalogue import RELEASE, all_rows
 from child import RunFailed
 from row import OURS, Row, matches
+from variant import Variant
 
 ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 KERNELS = {"6.12": "linux-image-6.12-amd64", "6.1": "linux-image-amd64"}
 PORT_COUNT = 500
+# A row's rate is worked out from these.
+FIXED_OPTIONS = (
+    "bs",
+    "blocksize",
+    "bsrange",
+    "blocksize_range",
+    "bssplit",
+    "rw",
+    "readwrite",
+)
 
 
 @dataclass(frozen=True)
 class Settings:
     rows: list[Row]
     contenders: list[str]
-    builds: list[tuple[str, Path]]
-    kernels: list[str]
+    variants: list[tuple[str, Variant]]
+    kernels: list[str]  # with none, each row runs on its own
     rounds: int
     seconds: float
     serverip: str | None
@@ -31,6 +44,7 @@ class Settings:
     plugin: Path
     fio: Path
     release: Path | None
+    counter: Path | None
     as_guest: bool
 
     def arguments_for(self, rows: list[Row]) -> list[str]:
@@ -41,7 +55,8 @@ class Settings:
             f"--contenders={','.join(self.contenders)}",
             *(f"--{name}={getattr(self, name)}" for name in plain),
             *([f"--release={self.release}"] if self.release else []),
-            *(f"{name}={plugin}" for name, plugin in self.builds),
+            *([f"--counter={self.counter}"] if self.counter else []),
+            *(f"{name}={variant}" for name, variant in self.variants),
         ]
 
 
@@ -66,15 +81,31 @@ def file(text: str) -> Path:
     return Path(text).absolute()
 
 
-def build(text: str) -> tuple[str, Path]:
+def variant(text: str) -> tuple[str, Variant]:
     if not (parts := re.fullmatch(r"(\w[\w.]*)=(.+)", text)):
-        raise argparse.ArgumentTypeError(f"{text} is not like old=/path/libfiorpma.so")
-    return parts[1], file(parts[2])
+        raise argparse.ArgumentTypeError(
+            f"{text} is not like old=/path/libfiorpma.so or b=server.spin_time=50"
+        )
+    plugin, options = None, []
+    for item in [parts[2]] if os.path.isfile(parts[2]) else parts[2].split(","):
+        if option := re.fullmatch(r"(?:client\.|server\.)?(\w+)=.+", item):
+            if option[1] in FIXED_OPTIONS:
+                raise argparse.ArgumentTypeError(
+                    f"{option[1]} is set by each row; choose one with --rows"
+                )
+            options.append(item)
+        elif plugin or ("=" in item and "/" not in item):
+            raise argparse.ArgumentTypeError(
+                f"{item} is not like OPTION=VALUE, client.OPTION=VALUE or server.OPTION=VALUE"
+            )
+        else:
+            plugin = file(item)
+    return parts[1], Variant(plugin, tuple(options))
 
 
 def make_parser() -> argparse.ArgumentParser:
     listing = "".join(
-        f"\n  {row.name:23} {row.group:10} {', '.join(row.contenders())}"
+        f"\n  {row.name:26} {row.group:10} {', '.join(row.contenders())}"
         for row in all_rows(rdma_in_guest=True)
     )
     parser = argparse.ArgumentParser(
@@ -83,21 +114,21 @@ def make_parser() -> argparse.ArgumentParser:
         epilog=f"rows, with their group and contenders:{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
     # fmt: off
     add = parser.add_argument
-    add("builds", nargs="*", type=build, metavar="NAME=LIBRARY", help="another build of the plugin, to run wherever ours does")
+    add("variants", nargs="*", type=variant, metavar="NAME=VARIANT", help="to run in turn with ours: a list of a plugin's path, options, or both. An option is OPTION=VALUE, with 'client.' or 'server.' in front for one end. The name 'ours' changes ours")
     add("--groups", type=names, default="*", help="only these groups")
     add("--rows", type=names, default="*", help="only these rows")
     add("--contenders", type=names, default="*", help="only these contenders")
-    add("--kernels", type=names, default="6.12,6.1", help="the guest's kernels; all but the first run only the group 'targets' (default: %(default)s)")
+    add("--kernels", type=names, default=[], help=f"run every row on these of the guest's kernels, {' and '.join(KERNELS)} (default: each row on the one that its goals are set for)")
     add("--rounds", type=within(int, 1, 1000), default=5, help="default: %(default)s")
     add("--seconds", type=within(float, 0.1, 3600), default=1.0, help="measured time of a run (default: %(default)s)")
     add("--serverip", help="run both ends of the rdma rows on this host's card with this address, not in the guest")
     add("--port", type=within(int, 1, 65536 - PORT_COUNT), default=22000, help=f"the first of {PORT_COUNT} ports (default: %(default)s)")
-    add("--plugin", type=file, default=str(target / "release/libfiorpma.so"), help="ours (default: the release build)")
+    add("--plugin", type=file, default=str(TARGET / "release/libfiorpma.so"), help="ours (default: the release build)")
     add("--fio", type=file, help="the fio of every contender (default: the lab's, which has the classic engines)")
-    add("--release", type=file, help=f"the plugin of release {RELEASE}, for the group 'release' (default: built from git's history)")
+    add("--release", type=file, help=f"the plugin of release {RELEASE} (default: built from git's history)")
+    add("--counter", type=file, help=argparse.SUPPRESS)
     add("--as-guest", action="store_true", help=argparse.SUPPRESS)
     # fmt: on
     return parser
@@ -126,6 +157,10 @@ def first_release() -> Path | None:
     return Path(done.stdout.strip()) / "target/release/libfiorpma.so"
 
 
+def without_release(row: Row) -> Row:
+    return row.only([name for name in row.contenders() if name != RELEASE])
+
+
 def parse(arguments: list[str]) -> Settings:
     parser = make_parser()
     given = parser.parse_intermixed_args(arguments)
@@ -150,23 +185,29 @@ def parse(arguments: list[str]) -> Settings:
     if not (rows := [row for row in rows if row.runs]):
         parser.error("--groups, --rows and --contenders together leave nothing to run")
     release = given.release
-    if not release and (needy := [row for row in rows if RELEASE in row.runs]):
-        if not (release := first_release()):
-            lack = f"{len(needy)} rows need git's history, or --release"
-            if not (rows := [row for row in rows if row not in needy]):
-                parser.error(lack)
-            print(f"bench: skipped: {lack}", file=sys.stderr)
-    for name, plugin in given.builds:
-        if name in contenders or name.startswith(OURS):
-            parser.error(f"the name '{name}' is taken; choose another for {plugin}")
-        contenders.append(name)
-        rows = [row.with_build(name, plugin) for row in rows]
+    needs_release = any(RELEASE in row.contenders() for row in rows)
+    if needs_release and not release and not (release := first_release()):
+        lack = f"release {RELEASE} needs git's history, or --release"
+        if not (rows := [row for row in map(without_release, rows) if row.runs]):
+            parser.error(lack)
+        print(f"bench: skipped: {lack}", file=sys.stderr)
+    chosen = [name for row in rows for name in row.contenders()]
+    taken = set(contenders) - {OURS}
+    # Ours changes last, so that the others do not inherit its options.
+    for name, other in sorted(given.variants, key=lambda it: it[0] == OURS):
+        if name in taken or (name.startswith(OURS) and name != OURS):
+            parser.error(f"the name '{name}' is taken; choose another for {other}")
+        taken.add(name)
+        rows = [row.with_variant(name, other) for row in rows]
+    counter = given.counter
+    if not counter and any(row.unit == counts.UNIT for row in rows):
+        counter = counts.build_counter(TARGET / "bench")
     kernels = [k for pattern in given.kernels for k in KERNELS if matches(k, [pattern])]
 
     return Settings(
         rows=rows,
-        contenders=given.contenders,
-        builds=given.builds,
+        contenders=list(dict.fromkeys(chosen)),
+        variants=given.variants,
         kernels=list(dict.fromkeys(kernels)),
         rounds=given.rounds,
         seconds=given.seconds,
@@ -175,5 +216,6 @@ def parse(arguments: list[str]) -> Settings:
         plugin=given.plugin,
         fio=given.fio or classic_fio(),
         release=release,
+        counter=counter,
         as_guest=given.as_guest,
     )

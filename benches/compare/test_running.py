@@ -14,10 +14,11 @@ from rounds import measure_row
 from row import Check, Row
 from settings import Settings, parse
 from stats import Samples
+from variant import Variant, Varied
 
 
 def settings_for(*arguments: str) -> Settings:
-    files = [f"--{name}={__file__}" for name in ("plugin", "fio", "release")]
+    files = [f"--{name}={__file__}" for name in ("plugin", "fio", "release", "counter")]
     return parse([*files, *arguments])
 
 
@@ -64,23 +65,54 @@ class Choosing(unittest.TestCase):
         self.assertIn(Check("b", "ours"), row.checks)
 
     def test_the_guest_runs_the_same_rows(self) -> None:
-        host = settings_for(*self.AB, "--rounds=2")
+        host = settings_for(
+            *self.AB, "--rounds=2", f"c={__file__},server.x=1", "ours=y=2"
+        )
         guest = parse([*host.arguments_for(host.rows), "--as-guest", "--serverip=x"])
         self.assertEqual((guest.rows, guest.rounds), (host.rows, 2))
 
-    def test_the_release_is_a_peer_on_both_transports(self) -> None:
-        host = settings_for("--groups=release")
-        self.assertEqual({row.on_rdma for row in host.rows}, {False, True})
+    def test_the_release_is_a_peer_in_every_row(self) -> None:
+        host = settings_for()
         for row in host.rows:
-            self.assertEqual(list(row.runs), ["ours", "32d4b3d"])
-            self.assertEqual(row.checks, [Check("ours", "32d4b3d", 1.0)])
+            self.assertIn("32d4b3d", row.contenders())
+            limits = {
+                (it.relation, it.target)
+                for it in row.checks
+                if (it.base or "").startswith("32d4b3d")
+            }
+            no_loss = {("≥" if row.unit == "IOPS" else "≤", 1.0)}
+            self.assertEqual(limits, set() if row.group == "counts" else no_loss)
         self.assertIn(f"--release={host.release}", host.arguments_for(host.rows))
+
+    def test_two_sets_of_options_stay_apart(self) -> None:
+        arguments = ("--rows=rdma-256-asleep", "ours=x=1", "b=server.y=2")
+        (row,) = settings_for(*arguments).rows
+        (plain,) = settings_for(arguments[0]).rows
+        run = plain.runs["ours"]
+        self.assertEqual(row.runs["ours"], Varied(run, Variant(None, ("x=1",))))
+        self.assertEqual(row.runs["b"], Varied(run, Variant(None, ("server.y=2",))))
+        self.assertEqual(row.runs["32d4b3d"], plain.runs["32d4b3d"])
+
+    def test_an_option_reaches_only_its_end(self) -> None:
+        options = ("a=1", "client.b=2.5", "server.c=x=y")
+        rig = Rig(Path(), Path(), None, 1, Path(), iter([]), options=options)
+        self.assertEqual(rig.options_for("client"), {"a": "1", "b": "2.5"})
+        self.assertEqual(rig.options_for("server"), {"a": "1", "c": "x=y"})
+
+    def test_each_goal_has_its_kernel(self) -> None:
+        rows = settings_for("--groups=goals").rows
+        goals = [(row.kernel, row.checks[0].target, row.checks[0].aim) for row in rows]
+        self.assertEqual(
+            goals, [("6.12", 0.5, 0.8), ("6.12", 0.65, 0.8), ("6.1", 1.0, None)]
+        )
 
     def test_bad_arguments_are_named(self) -> None:
         for argument, text in (
             ("--rows=shm-spin,typo", "'typo' is none of"),
             ("--rounds=0", "0 is not from 1"),
             ("b=/no/such.so", "there is no file /no/such.so"),
+            ("b=sever.spin_time=1", "is not like OPTION=VALUE"),
+            ("b=client.bs=1k", "bs is set by each row"),
             (f"classic={__file__}", "'classic' is taken"),
         ):
             with redirect_stderr(io.StringIO()) as said, self.assertRaises(SystemExit):
