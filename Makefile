@@ -78,6 +78,7 @@ test-random: need-run-guest plugin
 UNAVAILABLE = $(strip $(if $(filter true,$(CI)),,\
 	$(shell command -v micromamba > /dev/null || echo fio_3_41) $(shell tests/lab/first-release --check || echo first_release)))
 COMPAT_TEST := cargo test --workspace --test compat --test releases --
+FLUSH_GUEST := LAB_KERNEL=linux-image-6.12-amd64 LAB_DEBIAN=trixie
 COMPAT_PICK = $(addprefix --skip ,$(UNAVAILABLE)) $(T)
 
 .PHONY: compat
@@ -86,7 +87,8 @@ compat: need-run-guest-compat all
 	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && \
 	export LAB_FIO_BUILDS LAB_FIRST_RELEASE && \
 	$(COMPAT_TEST) --ignored --skip on_rdma $(HOST_FLAGS) $(COMPAT_PICK) && \
-	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip layout $(COMPAT_PICK)
+	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip layout --skip flush_operation $(COMPAT_PICK) && \
+	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) flush_operation $(addprefix --skip ,$(UNAVAILABLE))
 	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.

@@ -79,7 +79,7 @@ fn the_type_of_a_flush_and_its_verdict_follow_the_memory() {
             Some(Medium::UnnamedDomain),
             false,
             true,
-            Some(Caveat::Medium(Medium::UnnamedDomain)),
+            Some(Caveat::Medium("the firmware names no persistence domain")),
         ),
     ] {
         // APM is not persistent behind a software device, which must not rub off on FLUSH.
