@@ -109,8 +109,12 @@ fn run(lab: &Lab, seed: u64) {
         .with("new_group")
         .with(thread)
         .with(draw_depths(dice));
-    for choices in CHOICES {
-        client = client.with(pick(dice, choices));
+    let chosen = CHOICES.map(|choices| pick(dice, choices)).join(" ");
+    client = client.with(&chosen);
+    // A second pass in other sizes overwrites blocks that fio has yet to verify. It then expects
+    // their old offsets, and fails with its own psync engine too.
+    if chosen.contains("verify_backlog") && !chosen.contains("bs=") {
+        client = client.with("verify_pattern=0x11");
     }
 
     let (ending, mut replayed, mut others) = (pick(dice, &ENDINGS), None, vec![]);
