@@ -5,6 +5,7 @@ use std::{hint::black_box, sync::atomic::AtomicU64};
 use divan::{Bencher, counter::ItemsCount};
 use fiorpma::{
     client::Unflushed,
+    limits::MAX_MERGED_RANGE,
     protocol::{Answer, Encoder, MAX_RANGES, Range, Request, Wire},
     transport::shm::ring::{self, Consumer, Producer},
 };
@@ -57,7 +58,7 @@ fn encode_and_decode_answer(bencher: Bencher) {
 }
 
 fn record(bencher: Bencher, count: usize, stride: u64) {
-    let mut unflushed = Unflushed::with_capacity(count);
+    let mut unflushed = Unflushed::new(count, MAX_MERGED_RANGE);
     bencher.counter(ItemsCount::new(count)).bench_local(|| {
         blocks(count, stride).for_each(|range| unflushed.add(range, 1));
         unflushed.remove(unflushed.len())

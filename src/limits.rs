@@ -18,5 +18,8 @@ pub const MAX_UNSYNCED_RANGES: usize = 4096;
 /// No card takes more inline.
 pub const MAX_INLINE_SIZE: u32 = 4096;
 
+/// A request gives a range's length in 32 bits.
+pub const MAX_MERGED_RANGE: u64 = u32::MAX as u64;
+
 /// Writes share a FLUSH up to this many bytes, since a card may hold it to its longest message.
 pub const MAX_MERGED_FLUSH: u64 = 1 << 30;

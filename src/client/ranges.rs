@@ -4,9 +4,6 @@ use std::collections::VecDeque;
 
 use crate::protocol::Range;
 
-/// A request gives a length in 32 bits.
-const LONGEST: u64 = u32::MAX as u64;
-
 struct Entry {
     range: Range,
     /// The number of the last write that this range, with those before it, covers.
@@ -19,16 +16,10 @@ pub struct Unflushed {
 }
 
 impl Unflushed {
-    pub fn with_capacity(capacity: usize) -> Self {
-        let entries = VecDeque::with_capacity(capacity);
-        let longest = LONGEST;
-        Self { entries, longest }
-    }
-
     /// Merges writes only into ranges of up to `longest` bytes.
-    #[must_use]
-    pub fn merging_up_to(self, longest: u64) -> Self {
-        Self { longest, ..self }
+    pub fn new(capacity: usize, longest: u64) -> Self {
+        let entries = VecDeque::with_capacity(capacity);
+        Self { entries, longest }
     }
 
     pub fn len(&self) -> usize {

@@ -55,12 +55,7 @@ impl Settings {
         if self.method != Method::Flush {
             return Ok(());
         }
-        ensure!(
-            server.backing.verdict(self.method, false).caveat != Some(Caveat::FlushOnFile),
-            EINVAL,
-            "method=flush cannot work: the server's workspace is an ordinary file, which only the \
-             server can save to; use method=gpspm"
-        );
+        self.refuse_ordinary_file(server)?;
         ensure!(
             server.features().wire() == Wire::Fast,
             EOPNOTSUPP,
@@ -77,18 +72,25 @@ impl Settings {
         Ok(())
     }
 
+    fn refuse_ordinary_file(&self, server: &Greeting) -> Result<()> {
+        let caveat = server.backing.verdict(self.method, false).caveat;
+        ensure!(
+            !matches!(caveat, Some(Caveat::ApmOnFile | Caveat::FlushOnFile)),
+            EINVAL,
+            "method={} cannot work: the server's workspace is an ordinary file, which only the \
+             server can save to; use method=gpspm",
+            self.method.name()
+        );
+        Ok(())
+    }
+
     /// Refuses a server on which this job's writes would not be what the job calls them.
     pub fn check_writes_to(&self, server: &Greeting) -> Result<()> {
         let staged = server.backing.kind.is_staged();
         let verdict = server
             .backing
             .verdict(self.method, server.direct_write_to_pmem);
-        ensure!(
-            verdict.caveat != Some(Caveat::ApmOnFile),
-            EINVAL,
-            "method=apm cannot work: the server's workspace is an ordinary file, which only the \
-             server can save to; use method=gpspm"
-        );
+        self.refuse_ordinary_file(server)?;
         ensure!(
             !(staged && self.persist == Persist::Never),
             EINVAL,

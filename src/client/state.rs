@@ -11,7 +11,7 @@ use super::{
     stall::Stall,
 };
 use crate::{
-    limits::{MAX_MERGED_FLUSH, MAX_UNSYNCED_RANGES},
+    limits::{MAX_MERGED_FLUSH, MAX_MERGED_RANGE, MAX_UNSYNCED_RANGES},
     polling::PollTimer,
     protocol::{Encoder, Greeting, Range},
     transport::{SERVER, send_queue::SendQueue},
@@ -85,10 +85,10 @@ impl<T> Client<T> {
             Persist::Fsync => MAX_UNSYNCED_RANGES,
             Persist::Write | Persist::Never => depth,
         };
-        let mut unflushed = Unflushed::with_capacity(most_ranges);
-        if settings.method == Method::Flush {
-            unflushed = unflushed.merging_up_to(MAX_MERGED_FLUSH);
-        }
+        let longest_range = match settings.method {
+            Method::Flush => MAX_MERGED_FLUSH,
+            Method::Gpspm | Method::Apm => MAX_MERGED_RANGE,
+        };
         Self {
             transport,
             settings,
@@ -103,7 +103,7 @@ impl<T> Client<T> {
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             ledger: Ledger::new(depth, credits),
             counters: Counters::default(),
-            unflushed,
+            unflushed: Unflushed::new(most_ranges, longest_range),
             ranges_per_request,
             credits,
             encoder: Encoder::default(),

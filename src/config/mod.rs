@@ -29,9 +29,9 @@ const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub const SIDES: [(&str, Side); 2] = [("client", Side::Client), ("server", Side::Server)];
 pub const METHODS: [(&str, Method); 3] = [
-    ("gpspm", Method::Gpspm),
-    ("apm", Method::Apm),
-    ("flush", Method::Flush),
+    (Method::Gpspm.name(), Method::Gpspm),
+    (Method::Apm.name(), Method::Apm),
+    (Method::Flush.name(), Method::Flush),
 ];
 pub const PERSISTS: [(&str, Persist); 3] = [
     ("write", Persist::Write),
@@ -278,7 +278,7 @@ fn check_method(method: Method, transport: &TransportKind, offers_fast_wire: boo
         EINVAL,
         "method={} cannot work with transport=shm, which has no card to flush; use method=gpspm \
          or transport=rdma",
-        word(&METHODS, method)
+        method.name()
     );
     ensure!(
         method != Method::Flush || offers_fast_wire,

@@ -169,7 +169,7 @@ impl<L: Listener> ServerJob<L> {
                 "not every client ended well; see above"
             ));
         } else {
-            if self.server().wire().is_none() {
+            if self.server().wires().is_empty() {
                 // It could not take its client, which would keep trying until connect_timeout.
                 siblings().announce_failure(Some(Side::Server));
             }
@@ -346,7 +346,11 @@ impl<L: Listener> End for ServerJob<L> {
 
     fn outcome(&self) -> Option<(Conditions, Counters)> {
         let (server, mut conditions) = (self.server.as_ref()?, self.conditions.clone()?);
-        conditions.wire = server.wire();
+        conditions.wire = match Vec::from_iter(server.wires())[..] {
+            [] => None,
+            [wire] => Some(wire.name()),
+            _ => Some("mixed"),
+        };
         Some((conditions, server.counters()))
     }
 }

@@ -24,7 +24,7 @@ const FAILURE_TAG: u8 = 0xff;
 const LIST_HEADER: usize = 4;
 const LIST_ENTRY: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wire {
     Classic,
     Fast,

@@ -6,7 +6,7 @@ use record::{Caveat, LinkKind, Method, Verdict};
 
 use crate::{
     client::Persist,
-    config::{Config, METHODS, PERSISTS, Role, TransportKind, WIRES, word},
+    config::{Config, PERSISTS, Role, TransportKind, WIRES, word},
     protocol::{Backing, Features, Range},
     transport::Device,
 };
@@ -73,7 +73,7 @@ impl Conditions {
         let flush = self.verdict_on_flush_clients(config);
         let (verb, how) = match config.role {
             Role::Client(client) => {
-                let method = word(&METHODS, client.method);
+                let method = client.method.name();
                 let persist = word(&PERSISTS, client.persist);
                 let wire = self.wire.unwrap_or_default();
                 let how = format!("method={method} wire={wire} persist={persist}");

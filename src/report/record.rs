@@ -9,7 +9,7 @@ use record::{
 
 use super::Conditions;
 use crate::{
-    config::{Config, METHODS, PERSISTS, Role, SIDES, TransportKind, WIRES, word},
+    config::{Config, PERSISTS, Role, SIDES, TransportKind, WIRES, word},
     polling::Polling,
     transport::rdma::Librpma,
 };
@@ -137,7 +137,7 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         connect_timeout: config.connect_timeout.map(|limit| limit.as_secs_f64()),
         io_timeout: config.io_timeout.as_secs_f64(),
         iodepth: conditions.map(|conditions| conditions.depth),
-        method: client.map(|client| word(&METHODS, client.method).into()),
+        method: client.map(|client| client.method.name().into()),
         persist: client.map(|client| word(&PERSISTS, client.persist).into()),
         shared_port: client.map(|client| client.shared_port.into()),
         direct_write_to_pmem: server.map(|server| server.direct_write_to_pmem.into()),

@@ -43,11 +43,10 @@ impl<L: Listener, M> Server<L, M> {
         });
         match (accepted, session) {
             (Ok(true), Some(session)) => {
-                let wire = session.wire().name();
-                log::info!("client {id} connected, with the {wire} wire");
+                let wire = session.wire();
+                log::info!("client {id} connected, with the {} wire", wire.name());
                 self.give_out(id);
-                let is_mixed = self.wire.is_some_and(|earlier| earlier != wire);
-                self.wire = Some(if is_mixed { "mixed" } else { wire });
+                self.wires.insert(wire);
                 self.sessions[id] = Some(session);
             }
             (Ok(_), _) => {}

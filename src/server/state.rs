@@ -1,6 +1,6 @@
 //! What a server holds, and what it can be asked without touching a link.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use record::Counters;
 
@@ -8,7 +8,7 @@ use super::{session::Session, settings::Settings};
 use crate::{
     error::Error,
     polling::PollTimer,
-    protocol::{Encoder, MAX_RANGES, Range},
+    protocol::{Encoder, MAX_RANGES, Range, Wire},
 };
 
 pub struct Server<L, M> {
@@ -23,8 +23,8 @@ pub struct Server<L, M> {
     pub(super) failed_clients: u64,
     pub(super) refused_clients: u64,
     pub(super) fences: u64,
-    /// The wire of the clients so far, or "mixed".
-    pub(super) wire: Option<&'static str>,
+    /// The wires that the clients so far have used.
+    pub(super) wires: BTreeSet<Wire>,
     /// Why clients failed, until the caller has asked.
     pub(super) failures: VecDeque<Error>,
     pub(super) counters: Counters,
@@ -49,7 +49,7 @@ impl<L, M> Server<L, M> {
             failed_clients: 0,
             refused_clients: 0,
             fences: 0,
-            wire: None,
+            wires: BTreeSet::new(),
             failures: VecDeque::new(),
             counters: Counters::default(),
             last_obstacle: None,
@@ -74,8 +74,8 @@ impl<L, M> Server<L, M> {
         self.clients - self.withdrawals
     }
 
-    pub fn wire(&self) -> Option<&'static str> {
-        self.wire
+    pub fn wires(&self) -> &BTreeSet<Wire> {
+        &self.wires
     }
 
     pub fn sleeps(&self) -> u64 {

@@ -3,6 +3,7 @@
 use fiorpma::{
     client::Unflushed,
     error::Kind,
+    limits::MAX_MERGED_RANGE,
     transport::{SERVER, Work, send_queue::SendQueue},
 };
 use record::Counters;
@@ -10,7 +11,7 @@ use record::Counters;
 use crate::hostile::{mock::Mock, settings::range};
 
 fn record(writes: &[(u64, u64)]) -> Unflushed {
-    let mut unflushed = Unflushed::with_capacity(writes.len());
+    let mut unflushed = Unflushed::new(writes.len(), MAX_MERGED_RANGE);
     for (number, &(offset, length)) in (1..).zip(writes) {
         unflushed.add(range(offset, length), number);
     }

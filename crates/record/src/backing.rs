@@ -13,6 +13,17 @@ pub enum Method {
     Flush,
 }
 
+impl Method {
+    /// As in a job file.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Gpspm => "gpspm",
+            Self::Apm => "apm",
+            Self::Flush => "flush",
+        }
+    }
+}
+
 /// How the server reaches a workspace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
