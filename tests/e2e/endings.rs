@@ -69,7 +69,7 @@ fn a_replay_that_ends_within_a_batch_loses_no_write() {
 }
 
 #[test]
-fn writes_that_are_queued_ahead_of_a_refused_io_are_persisted() {
+fn writes_that_are_queued_ahead_of_a_refused_io_are_persisted_on_shm() {
     let lab = Lab::new();
     let ([server, client], file) = pair_on_file(&lab, "client");
     let client = client.with(trace(&lab, 10, "w write 2097152 4096\n"));
@@ -80,7 +80,7 @@ fn writes_that_are_queued_ahead_of_a_refused_io_are_persisted() {
 }
 
 #[test]
-fn a_job_that_fio_fails_still_persists_what_it_wrote() {
+fn a_job_that_fio_fails_still_persists_what_it_wrote_on_shm() {
     let lab = Lab::new();
     let overwriting = "rw=write:-2k verify=crc32c experimental_verify=1";
     let ways = [("late", "max_latency=1us"), ("unverified", overwriting)];
@@ -175,7 +175,7 @@ fn fio_can_drain_its_queue_while_it_takes_completions_on_shm() {
 }
 
 #[test]
-fn a_signal_ends_a_job_within_its_ramp_time_while_the_server_does_not_answer() {
+fn a_signal_ends_a_job_within_its_ramp_time_while_the_server_does_not_answer_on_shm() {
     let lab = Lab::alone();
     let ([server, client], file) = pair_on_file(&lab, "client");
     let server = lab.fio([server]).with_slow_fences(Duration::from_secs(600));

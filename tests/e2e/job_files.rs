@@ -31,7 +31,7 @@ fn the_gpspm_pairs_persist_what_they_write() {
 }
 
 #[test]
-fn the_sweep_leaves_a_report_for_each_point() {
+fn the_sweep_leaves_a_report_for_each_point_on_shm() {
     let lab = Lab::alone();
     let (persisted, client) = run_pair(&lab, &folder(), SWEEP);
     let flushed = |job: &Json| client.report(job.text("jobname")).counter("bytes");

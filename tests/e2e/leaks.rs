@@ -7,7 +7,6 @@ use std::{fs, ops::Range};
 
 /// Enough that the allocator has settled.
 const FIRST_CLIENTS: usize = 50;
-const CLIENTS: usize = 1000;
 
 /// Descriptors, mappings, pinned memory and, in the guest, the card's objects.
 fn holdings(lab: &Lab, pid: u32) -> String {
@@ -47,7 +46,7 @@ fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
     }
 }
 
-fn stays_level(options: &str) {
+fn stays_level(clients: usize, options: &str) {
     let lab = Lab::alone();
     let port = lab.port();
     // More failed clients than slots would show receives that a dead client took with it.
@@ -65,23 +64,29 @@ fn stays_level(options: &str) {
     };
 
     let (held, memory) = measure_after(0..FIRST_CLIENTS);
-    let (held_later, memory_later) = measure_after(FIRST_CLIENTS..CLIENTS);
+    let (held_later, memory_later) = measure_after(FIRST_CLIENTS..clients);
     println!("{held}{memory} bytes, then\n{held_later}{memory_later} bytes");
     assert_eq!(held_later, held);
-    // The smallest allocation, lost once a client, would come to 30 KiB.
+    // The smallest allocation, lost by each of a thousand clients, would come to 30 KiB.
     assert!(memory_later <= memory + 24 * KIB);
     let report = server.interrupt().report("server");
-    assert_eq!(report.counter("clients"), CLIENTS as u64);
+    assert_eq!(report.counter("clients"), clients as u64);
+}
+
+const OWN_RECEIVES: &str = "busy_wait_polling=0";
+const SHARED_RECEIVES: &str = "busy_wait_polling=0 connections=4";
+
+#[test]
+fn a_thousand_clients_leave_nothing_behind_at_length() {
+    stays_level(1000, OWN_RECEIVES);
+    stays_level(1000, SHARED_RECEIVES);
 }
 
 #[test]
-fn a_thousand_clients_leave_nothing_behind() {
-    stays_level("busy_wait_polling=0");
-}
-
-#[test]
-fn a_thousand_clients_leave_nothing_behind_with_shared_receives() {
-    stays_level("busy_wait_polling=0 connections=4");
+#[ignore = "needs the guest"]
+fn a_hundred_clients_leave_none_of_the_cards_objects_behind_on_rdma() {
+    stays_level(100, OWN_RECEIVES);
+    stays_level(100, SHARED_RECEIVES);
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn clients_notice_a_killed_server_and_count_only_what_it_flushed() {
 }
 
 #[test]
-fn every_kind_of_client_notices_a_killed_server() {
+fn every_kind_of_client_notices_a_killed_server_at_length() {
     let lab = Lab::alone();
     let fleet = Fleet::new(&lab, &WORKLOADS);
     let clients = fleet.clients(&format!("{ENDLESS} busy_wait_polling=0"));
@@ -89,7 +89,7 @@ fn clients_give_a_stopped_server_up_after_io_timeout() {
 }
 
 #[test]
-fn a_client_that_is_stopped_beyond_io_timeout_goes_on() {
+fn a_client_that_is_stopped_beyond_io_timeout_goes_on_at_length() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} {IO_TIMEOUT} iodepth=4"));
@@ -185,7 +185,7 @@ fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
 }
 
 #[test]
-fn a_server_outlasts_a_client_that_is_killed_or_stopped_while_closing() {
+fn a_server_outlasts_a_client_that_is_killed_or_stopped_while_closing_at_length() {
     let lab = Lab::alone();
     let fence = Duration::from_secs(2);
     let fleet = Fleet::every_way(&lab);

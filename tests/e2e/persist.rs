@@ -25,7 +25,7 @@ fn every_kind_of_sync_makes_all_earlier_writes_persistent() {
 }
 
 #[test]
-fn a_sync_pays_for_the_fence_and_one_with_nothing_to_do_sends_nothing() {
+fn a_sync_pays_for_the_fence_and_one_with_nothing_to_do_sends_nothing_on_shm() {
     let lab = Lab::alone();
     let fence = Duration::from_millis(100);
     let (server, client) = lab.pair();
@@ -60,7 +60,7 @@ fn a_sync_pays_for_the_fence_and_one_with_nothing_to_do_sends_nothing() {
 }
 
 #[test]
-fn writes_that_no_sync_follows_are_flushed_before_their_record_overflows() {
+fn writes_that_no_sync_follows_are_flushed_before_their_record_overflows_on_shm() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let (writes, recorded) = (4500, 4096);

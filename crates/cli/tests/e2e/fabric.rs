@@ -25,7 +25,7 @@ fn a_sweep_measures_the_flush_operation_on_the_nvdimm() {
 
 #[test]
 fn a_sweep_runs_flush_just_where_the_hosts_have_it() {
-    let lab = Lab::alone();
+    let lab = Lab::new();
     let plan = plan(1, briefly(), "method = ['gpspm', 'flush']");
     let run = sweep(&lab, lab.ports(2), &plan)
         .arg("--local")
@@ -50,7 +50,7 @@ fn a_sweep_runs_flush_just_where_the_hosts_have_it() {
 #[test]
 #[ignore = "needs the guest"]
 fn the_doctor_finds_flush_just_where_the_host_has_it() {
-    let lab = Lab::alone();
+    let lab = Lab::new();
     let run = fiorpma(&lab).args(["doctor", "--fio", "./no-fio"]).run();
     let (level, words) = match (
         native_flush::device_has_it(),
@@ -67,7 +67,7 @@ fn the_doctor_finds_flush_just_where_the_host_has_it() {
 #[test]
 #[ignore = "needs the guest"]
 fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
-    let lab = Lab::alone();
+    let lab = Lab::new();
     let (port, plan) = (
         lab.ports(2),
         plan(1, briefly(), "method = ['gpspm', 'apm']"),
@@ -112,7 +112,7 @@ fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
 
 #[test]
 fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
-    let lab = Lab::alone();
+    let lab = Lab::new();
     let dry_run = |flags: &str| {
         let plan = lab.file("plan.toml", plan(1, briefly(), ""));
         let command = fiorpma(&lab)
