@@ -5,6 +5,9 @@ CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client li
 HOST_FLAGS := --test-threads=4
 GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=2
 
+# Where nothing is linked, naming any file as libFuzzer saves compiling it.
+NO_LIBFUZZER := CUSTOM_LIBFUZZER_PATH=./Cargo.toml
+
 # Tests that poll need every core, and apt runs one at a time.
 .NOTPARALLEL:
 
@@ -24,7 +27,7 @@ cli:
 test-host: need-browser
 
 # PREFIX and DESTDIR reach the scripts through the environment. Root under sudo rarely has cargo: run make first.
-.PHONY: install uninstall deb test-install
+.PHONY: install uninstall deb rpm test-install test-bare
 install: $(if $(SUDO_USER),,all)
 	@packaging/install
 
@@ -34,9 +37,17 @@ uninstall:
 deb: need-deb all
 	@packaging/deb
 
+rpm: need-rpm all
+	@packaging/rpm
+
 # Installs on this machine, and removes again.
-test-install: need-run-deb-install all
+test-install: need-run-deb-rpm-install all
 	@packaging/check
+
+# `make run`, or the targets in BARE, in a fresh Debian 12 and a fresh Debian 13. Needs root.
+test-bare:
+	tests/lab/bare bookworm $(or $(BARE),run)
+	tests/lab/bare trixie $(or $(BARE),run)
 
 need-%:
 	@tests/lab/install-packages build $(subst -, ,$*)
@@ -46,7 +57,7 @@ run: need-run plugin
 	@packaging/run-local
 
 .PHONY: test test-host test-guest
-test: need-run-guest test-host test-guest
+test: need-run-guest-memcheck-browser-bench test-host test-guest
 
 test-host: need-run-memcheck plugin
 	cargo test --workspace -- $(HOST_FLAGS) $(T)
@@ -81,15 +92,25 @@ COMPAT_TEST := cargo test --workspace --test compat --test releases --
 FLUSH_GUEST := LAB_KERNEL=linux-image-6.12-amd64 LAB_DEBIAN=trixie
 COMPAT_PICK = $(addprefix --skip ,$(UNAVAILABLE)) $(T)
 
-.PHONY: compat
-compat: need-run-guest-compat all
+.PHONY: compat compat-peers compat-builds
+compat: compat-peers compat-builds
+
+# Packaged fio releases, the classic engines, and release 32d4b3d.
+compat-peers: need-run-guest-compat all
 	LAB_FIO_BUILDS=$$(tests/lab/fio-builds) && \
 	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && \
 	export LAB_FIO_BUILDS LAB_FIRST_RELEASE && \
 	$(COMPAT_TEST) --ignored --skip on_rdma $(HOST_FLAGS) $(COMPAT_PICK) && \
-	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip layout --skip flush_operation $(COMPAT_PICK) && \
-	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) flush_operation $(addprefix --skip ,$(UNAVAILABLE))
+	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip flush_operation $(COMPAT_PICK)
 	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
+
+# Other builds: a changed fio, arm64, the oldest Rust, and release 32d4b3d where the device has FLUSH.
+compat-builds: need-run-guest-compat-arm64 all
+	tests/lab/oldest-rust env $(NO_LIBFUZZER) cargo check --locked --release --workspace --all-targets
+	LAB_CHANGED_FIOS=$$(tests/lab/changed-fios) LAB_ARM64=$$(tests/lab/arm64) && export LAB_CHANGED_FIOS LAB_ARM64 && \
+	cargo test --workspace --test builds -- --ignored $(HOST_FLAGS) $(T)
+	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && export LAB_FIRST_RELEASE && \
+	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) flush_operation $(addprefix --skip ,$(UNAVAILABLE))
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
 .PHONY: bench bench-compare bench-micro bench-report test-bench
@@ -118,11 +139,10 @@ simulate: need-build
 fuzz: need-fuzz
 	tests/fuzz/run $(T)
 
-# Nothing is linked, so naming any file as libFuzzer saves compiling it.
 .PHONY: lint
 lint: need-lint
 	cargo fmt --all --check
-	CUSTOM_LIBFUZZER_PATH=./Cargo.toml cargo clippy --workspace --all-targets -- -D warnings
+	$(NO_LIBFUZZER) cargo clippy --workspace --all-targets -- -D warnings
 	tests/lab/lint-scripts
 
 .PHONY: clean

@@ -27,9 +27,8 @@ pub fn retry<T>(
     let left = || limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
     let on_delay = Cell::new(Some(on_delay));
     let tell = |cause: &Error| {
-        if start.elapsed() >= SILENT_WAIT
-            && let Some(on_delay) = on_delay.take()
-        {
+        let is_long = start.elapsed() >= SILENT_WAIT;
+        if let Some(on_delay) = is_long.then(|| on_delay.take()).flatten() {
             on_delay(cause);
         }
     };

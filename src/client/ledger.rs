@@ -18,7 +18,8 @@ type Marked<T> = VecDeque<(u64, T)>;
 
 #[inline]
 fn release<T>(entries: &mut Marked<T>, count: u64) -> Option<T> {
-    Some(entries.pop_front_if(|(mark, _)| *mark <= count)?.1)
+    let is_due = entries.front()?.0 <= count;
+    Some(is_due.then(|| entries.pop_front())??.1)
 }
 
 /// Writes are numbered from 1, in the order in which they are posted.

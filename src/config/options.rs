@@ -1,59 +1,10 @@
-//! The engine's options, and how their values are read. All are text to fio.
+//! How the values of the engine's options are read. All are text to fio.
 
-use std::{ffi::CStr, ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
+
+pub use record::options::{OPTIONS, Side};
 
 use crate::error::{Error, Result, ensure, failure};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Client,
-    Server,
-}
-
-pub struct Spec {
-    pub name: &'static CStr,
-    pub only_for: Option<Side>,
-    pub help: &'static CStr,
-}
-
-const fn spec(name: &'static CStr, only_for: Option<Side>, help: &'static CStr) -> Spec {
-    Spec {
-        name,
-        only_for,
-        help,
-    }
-}
-
-const BOTH: Option<Side> = None;
-const CLIENT: Option<Side> = Some(Side::Client);
-const SERVER: Option<Side> = Some(Side::Server);
-
-#[rustfmt::skip]
-pub const OPTIONS: [Spec; 23] = [
-    spec(c"role", BOTH, c"client or server (required)"),
-    spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
-    spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
-    spec(c"port", BOTH, c"Clone i of a job uses port + i (default 7204)"),
-    spec(c"rdma_api", BOTH, c"verbs (default) or librpma: the library that drives the card"),
-    spec(c"inline_size", BOTH, c"The largest write or message that is posted inline (default 256, if the card grants it)"),
-    spec(c"tos", BOTH, c"The type of service, 0 to 255. On RoCE its top six bits are the DSCP"),
-    spec(c"relaxed_ordering", BOTH, c"1: register data memory with PCIe relaxed ordering (default 0)"),
-    spec(c"busy_wait_polling", BOTH, c"1 (default): spin for completions. 0: block until one comes"),
-    spec(c"spin_time", BOTH, c"Microseconds to keep polling before blocking (default 0)"),
-    spec(c"wire", BOTH, c"auto (default): the fast protocol if both ends have it; or classic"),
-    spec(c"cq_mod", BOTH, c"Ask for a send completion every N work requests (default from the depth)"),
-    spec(c"connect_timeout", BOTH, c"How long to wait for the other end (client 30s, server none)"),
-    spec(c"io_timeout", BOTH, c"How long the other end may fail to answer (default 10s)"),
-    spec(c"announce", BOTH, c"0: print only errors. 1: under fio --server, send routine lines to the fio client too"),
-    spec(c"report_file", BOTH, c"Write the run's conditions and counters there as JSON; - for fio's log"),
-    spec(c"method", CLIENT, c"Client: gpspm (default), apm, or flush: the RDMA FLUSH operation"),
-    spec(c"persist", CLIENT, c"Client: write (default), fsync or never"),
-    spec(c"sourceip", CLIENT, c"Client: the local address, and so the card, to connect from"),
-    spec(c"shared_port", CLIENT, c"Client: 1 connects all clones to port (default 0)"),
-    spec(c"direct_write_to_pmem", SERVER, c"Server: 1 if it is set up so that APM is persistent (default 0)"),
-    spec(c"connections", SERVER, c"Server: clients served at once, each in its own slice (default 1)"),
-    spec(c"keep_serving", SERVER, c"Server: 1 waits for the next client instead of ending (default 0)"),
-];
 
 /// No deadline is further off, so that sums of times cannot overflow.
 const LONGEST_TIME: Duration = Duration::from_secs(366 * 24 * 3600);

@@ -12,17 +12,17 @@ mod workload;
 
 use std::time::SystemTime;
 
-use fio_abi::{EngineOption, Halt, Job, Plugin};
+use fio_abi::{EngineOption, Halt, Job, Origin, Plugin};
 use platform::{System, rdma::PortReading};
-use record::Counters;
+use record::{
+    Counters, FioLayout,
+    options::{OPTIONS, Spec},
+};
 use rustix::process::Signal;
 
 use self::{end::End, siblings::siblings};
 use crate::{
-    config::{
-        ClassicName, Config, Place, ReportTarget,
-        options::{OPTIONS, Spec, Values},
-    },
+    config::{ClassicName, Config, Place, ReportTarget, options::Values},
     error::{Context, Error},
     report::{self, Conditions, Identity, ReportFile},
 };
@@ -100,6 +100,7 @@ impl Plugin for Fiorpma {
             name: job.option(c"name").text().unwrap_or_default(),
             clone: job.clone_number().unwrap_or(0),
             fio_version: job.fio_version().into(),
+            fio_layout: describe(job.layout_origin()),
             cpus: siblings().cpus,
             started: self.started.unwrap_or(siblings().loaded),
         };
@@ -114,6 +115,18 @@ impl Plugin for Fiorpma {
             None => {}
         }
         Ok(())
+    }
+}
+
+fn describe(origin: &Origin) -> FioLayout {
+    match origin {
+        Origin::Dwarf(path) => FioLayout::Dwarf {
+            path: path.to_string_lossy().into(),
+        },
+        Origin::File(path) => FioLayout::File {
+            path: path.to_string_lossy().into(),
+        },
+        Origin::Table => FioLayout::Table,
     }
 }
 

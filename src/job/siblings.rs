@@ -12,7 +12,8 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::{
     config::{SIDES, options::Side, word},
     error::{Context, Result, ensure},
-    workspace::{Budget, Mapping, PAGE},
+    protocol::PAGE,
+    workspace::{Budget, Mapping},
 };
 
 /// Jobs that fio starts together begin within this time of each other.

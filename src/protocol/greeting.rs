@@ -26,7 +26,7 @@ const KINDS: [BackingKind; 7] = {
     use BackingKind::*;
     [Dram, Pmem, DeviceDax, Fsdax, File, Tmpfs, Forced]
 };
-const MEDIA: [Medium; 10] = {
+const MEDIA: [Medium; 11] = {
     use Medium::*;
     [
         Adr,
@@ -39,6 +39,7 @@ const MEDIA: [Medium; 10] = {
         SoftReserved,
         RamDisk,
         Unknown,
+        BeyondFlush,
     ]
 };
 const FLAGS: [bool; 2] = [false, true];

@@ -12,3 +12,6 @@ pub use message::{
 pub use record::{Backing, BackingKind};
 
 pub use crate::range::Range;
+
+/// What the wire calls a page, whatever size either host's pages have.
+pub const PAGE: u64 = 4096;

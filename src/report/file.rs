@@ -1,14 +1,12 @@
 //! The file that a record goes to.
 
-use std::{
-    fs::{File, TryLockError},
-    io::Read,
-    os::unix::fs::FileExt,
-    path::Path,
-    time::SystemTime,
-};
+use std::{fs::File, io::Read, os::unix::fs::FileExt, path::Path, time::SystemTime};
 
 use record::{FORMAT, Record};
+use rustix::{
+    fs::{FlockOperation, flock},
+    io::Errno,
+};
 
 use crate::error::{Context, Result, ensure};
 
@@ -40,7 +38,8 @@ impl ReportFile {
             .truncate(false)
             .open(path)
             .context("cannot open it")?;
-        let is_locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        let is_locked =
+            flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK);
         ensure!(!is_locked, EBUSY, "another job is going to write it");
 
         let mut start = Vec::new();

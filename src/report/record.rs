@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use platform::{System, rdma::PortReading};
 use record::{
-    Counters, FORMAT, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions, Workspace,
+    Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions,
+    Workspace,
 };
 
 use super::Conditions;
@@ -19,6 +20,7 @@ pub struct Identity {
     pub name: String,
     pub clone: u32,
     pub fio_version: String,
+    pub fio_layout: FioLayout,
     pub cpus: Option<usize>,
     pub started: SystemTime,
 }
@@ -75,6 +77,7 @@ pub fn record(
         options: options(config, conditions),
         counters: outcome.map(|&(_, counters)| counters),
         port_counters: port.map(|at_start| at_start.rise(&system)),
+        fio_layout: Some(job.fio_layout.clone()),
     }
 }
 

@@ -59,9 +59,10 @@ impl<L: Listener, M: Storage> Server<L, M> {
     fn flush_requests(&mut self, clock: &impl Clock) -> Result<(usize, Option<Batch>)> {
         let (ranges, mut flushed) = (&mut self.ranges, None);
         let events = self.listener.poll(|id, event| {
-            if let Some(session) = &mut self.sessions[id]
-                && session.take(event, ranges, &mut self.counters)
-            {
+            let Some(session) = &mut self.sessions[id] else {
+                return;
+            };
+            if session.take(event, ranges, &mut self.counters) {
                 let batch = flushed.get_or_insert_with(|| Batch {
                     taken: clock.now(),
                     ..Batch::default()

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use crate::{
     polling::Polling,
-    protocol::{Backing, Features, Range},
+    protocol::{Backing, Features, PAGE, Range},
     transport::{Queues, send_queue::SendQueue},
-    workspace::PAGE,
 };
 
 #[derive(Clone, Copy, Debug)]

@@ -8,15 +8,13 @@ use std::{
     sync::atomic::{AtomicU8, AtomicU64, Ordering},
 };
 
+use platform::{huge_page_size, page_size};
 use rustix::fs::{MemfdFlags, SealFlags};
 
 use crate::{
     error::{CancelCheck, Context, Result},
     range::Range,
 };
-
-pub const PAGE: u64 = 4096;
-const HUGE_PAGE: u64 = 2 << 20;
 
 /// Long work on memory checks this often whether it is cancelled.
 pub const CHUNK: u64 = 32 << 20;
@@ -61,7 +59,7 @@ impl Mapping {
 
     fn map(length: u64, flags: i32, file: i32, offset: u64) -> io::Result<Self> {
         // DAX knows its own alignment.
-        let wish = match flags & libc::MAP_SYNC == 0 && length >= HUGE_PAGE {
+        let wish = match flags & libc::MAP_SYNC == 0 && length >= huge_page_size() {
             true => place_for_huge_pages(length, offset),
             false => ptr::null_mut(),
         };
@@ -98,12 +96,13 @@ impl Mapping {
     /// memory huge pages only on a collapse, which needs one small page to start from.
     pub fn ask_for_huge_pages(&self, check_cancel: CancelCheck<'_>) -> Result<()> {
         let mut outcome = self.advise(self.whole(), libc::MADV_HUGEPAGE);
-        let mut offsets = (0..self.length as u64 / HUGE_PAGE).map(|page| page * HUGE_PAGE);
+        let mut offsets =
+            (0..self.length as u64 / huge_page_size()).map(|page| page * huge_page_size());
         while let (Ok(()), Some(offset)) = (&outcome, offsets.next()) {
             check_cancel()?;
             let advise = |length, advice| self.advise(Range { offset, length }, advice);
-            outcome = advise(PAGE, libc::MADV_POPULATE_WRITE)
-                .and_then(|()| advise(HUGE_PAGE, libc::MADV_COLLAPSE));
+            outcome = advise(page_size(), libc::MADV_POPULATE_WRITE)
+                .and_then(|()| advise(huge_page_size(), libc::MADV_COLLAPSE));
         }
         if let Err(cause) = outcome {
             log::info!("the workspace may lack huge pages: {cause}");
@@ -129,7 +128,7 @@ impl Mapping {
     }
 
     fn advise(&self, part: Range, advice: i32) -> io::Result<()> {
-        let lead = (part.offset % PAGE) as usize;
+        let lead = (part.offset % page_size()) as usize;
         let start = self.at(part).as_ptr().wrapping_sub(lead);
         // SAFETY: the pages are this mapping's, and no advice of ours changes their contents.
         match unsafe { libc::madvise(start.cast(), lead + part.length as usize, advice) } {
@@ -140,7 +139,7 @@ impl Mapping {
 
     fn touch(&self, part: Range) {
         for offset in (part.offset..part.end())
-            .step_by(PAGE as usize)
+            .step_by(page_size() as usize)
             .chain([part.end() - 1])
         {
             // SAFETY: `at` has checked the byte, and it is accessed atomically.
@@ -161,7 +160,7 @@ impl Drop for Mapping {
 
 /// A free address at which a file's huge pages, from `offset` on, line up with the CPU's.
 fn place_for_huge_pages(length: u64, offset: u64) -> *mut libc::c_void {
-    let room = length.saturating_add(HUGE_PAGE) as usize;
+    let room = length.saturating_add(huge_page_size()) as usize;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the kernel picks the address, and the mapping is removed unused.
     unsafe {
@@ -170,7 +169,9 @@ fn place_for_huge_pages(length: u64, offset: u64) -> *mut libc::c_void {
             return ptr::null_mut();
         }
         libc::munmap(free, room);
-        free.wrapping_byte_add((offset as usize).wrapping_sub(free.addr()) % HUGE_PAGE as usize)
+        free.wrapping_byte_add(
+            (offset as usize).wrapping_sub(free.addr()) % huge_page_size() as usize,
+        )
     }
 }
 

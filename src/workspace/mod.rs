@@ -1,6 +1,7 @@
 //! The memory that a server offers, and how each kind of it is made persistent.
 
 mod budget;
+pub mod cache;
 mod mapping;
 mod source;
 
@@ -16,7 +17,7 @@ use std::{
 };
 
 pub use budget::{Budget, Claim, CloneGroup};
-pub use mapping::{Mapping, PAGE, chunks};
+pub use mapping::{Mapping, chunks};
 pub use source::Source;
 
 use platform::System;
@@ -102,7 +103,7 @@ impl Memory {
         let file = file.map(|descriptor| MappedFile {
             descriptor,
             offset: 0,
-            alignment: PAGE,
+            alignment: platform::page_size(),
         });
         let window = mapping.whole();
         mapping.ask_for_huge_pages(check_cancel)?;
@@ -211,6 +212,7 @@ impl Storage for Workspace {
     fn flush(&mut self, range: Range) -> Result<()> {
         let (start, length) = (self.memory.at(range).as_ptr(), range.length as usize);
         let Some(staged) = &self.staged else {
+            cache::order_cleans();
             // DRAM is flushed too, so that its figures include the cost.
             // SAFETY: `at` has checked that the range is mapped.
             unsafe { libpmem_sys::pmem_flush(start.cast(), length) };
@@ -227,6 +229,7 @@ impl Storage for Workspace {
         let Some(staged) = &self.staged else {
             // SAFETY: a fence touches no memory.
             unsafe { libpmem_sys::pmem_drain() };
+            cache::order_cleans();
             return Ok(());
         };
         staged.explain(staged.source.file.sync_data())

@@ -14,7 +14,7 @@ use std::{
 use platform::{DaxDevice, Device, Flushing, System};
 use record::{Backing, BackingKind};
 
-use super::mapping::{Mapping, PAGE};
+use super::mapping::Mapping;
 use crate::{
     error::{Context, Result, ensure, failure},
     range::Range,
@@ -109,7 +109,9 @@ impl Source {
             other => (other == libc::HUGETLBFS_MAGIC, 0),
         };
         // libpmem's own verdict can be forced, so ask the kernel.
-        let kind = if Mapping::synchronous(file.as_fd(), Range::new(0, PAGE)).is_ok() {
+        let kind = if Mapping::synchronous(file.as_fd(), Range::new(0, platform::page_size()))
+            .is_ok()
+        {
             BackingKind::Fsdax
         } else if env::var("PMEM_IS_PMEM_FORCE").is_ok_and(|value| value.trim().parse() == Ok(1)) {
             BackingKind::Forced
@@ -129,7 +131,7 @@ impl Source {
             file,
             alignment: match file_system.f_type {
                 libc::HUGETLBFS_MAGIC => file_system.f_bsize as u64,
-                _ => PAGE,
+                _ => platform::page_size(),
             },
             numa_node: device
                 .filter(|_| kind == BackingKind::Fsdax)

@@ -1,8 +1,7 @@
 //! One binary in every packaged fio.
 
 use crate::inherited::servers_ignore_every_workload;
-use harness::{Job, KIB, Lab, Signal, checkout, fio_builds};
-use std::{fs, process::Command};
+use harness::{Job, KIB, Lab, Signal};
 
 fn runs_forked_and_threaded(release: &str) {
     let lab = Lab::new();
@@ -27,6 +26,9 @@ fn runs_forked_and_threaded(release: &str) {
         let run = lab.fio(all).release(release).run().succeeded();
 
         assert_eq!(run.json().text("fio version"), format!("fio-{release}"));
+        // Only conda-forge leaves the DWARF in.
+        let source = if release == "3.41" { "dwarf" } else { "table" };
+        assert_eq!(run.report("deep").text("fio_layout.from"), source);
         assert_eq!(run.job("server").written(), 3 * 128 * KIB);
         assert_eq!(run.job("deep").read(), 128 * KIB);
         for name in ["lone", "deep", "synced"] {
@@ -106,14 +108,4 @@ fn faults_in_fio_3_39_on_shm() {
 #[ignore = "make compat, with micromamba for fio 3.41"]
 fn faults_in_fio_3_41_on_shm() {
     survives_inherited_options_and_a_killed_server("3.41");
-}
-
-#[test]
-#[ignore = "make compat"]
-fn the_layout_tool_reproduces_the_row_of_3_33() {
-    let mut tool = Command::new(checkout().join("crates/fio-abi/layout-row"));
-    let measured = harness::output_of(tool.arg(fio_builds().join("../fio-3.33")));
-    let table = fs::read_to_string(checkout().join("crates/fio-abi/layouts.csv")).unwrap();
-    let known = table.lines().find(|row| row.starts_with("3.33,"));
-    assert_eq!(Some(measured.trim_end()), known);
 }

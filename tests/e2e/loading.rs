@@ -2,6 +2,7 @@
 
 use harness::{Lab, Outcome, library};
 use std::{
+    env::consts::ARCH,
     fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -28,19 +29,15 @@ fn run_as(lab: &Lab, release: &str) -> Outcome {
 }
 
 const REMEDY: [&str; 3] = [
+    "debug package",
+    "`fiorpma layout --fio /",
     "from 3.19 to 3.4",
-    "crates/fio-abi/layout-row",
-    "crates/fio-abi/layouts.csv",
 ];
 
 #[test]
-fn an_unknown_release_is_refused_with_the_way_to_add_it_on_shm() {
-    let lab = Lab::new();
-    let run = run_as(&lab, "9.99").failed_with(&["fio-9.99 is not known"]);
+fn an_unknown_release_is_refused_with_the_way_to_describe_it_on_shm() {
+    let run = run_as(&Lab::new(), "9.99").failed_with(&["fio-9.99 is not known"]);
     run.failed_with(&REMEDY);
-    for path in &REMEDY[1..] {
-        assert!(harness::checkout().join(path).exists());
-    }
 }
 
 #[test]
@@ -55,20 +52,23 @@ fn a_fio_with_another_releases_interface_is_refused_on_shm() {
 #[test]
 fn a_field_that_is_not_where_the_layout_has_it_is_noticed_on_shm() {
     let lab = Lab::new();
-    let table = include_str!("../../crates/fio-abi/layouts.csv");
+    let table = include_str!("../../crates/fio-layout/layouts.csv");
     let release = lab
         .shell("fio --version")
-        .replace("fio-", "")
+        .replace("fio-", &format!("{ARCH},"))
         .replace('\n', ",");
     let row = table.lines().find(|row| row.starts_with(&release)).unwrap();
-    for field in [
+    let fields = [
         "thread_data.eo",
         "thread_data.io_ops",
+        "thread_data.error",
+        "thread_data.verror",
         "thread_data.orig_buffer",
         "io_u.index",
         "io_u.buf",
         "fio_file.file_name",
-    ] {
+    ];
+    for field in fields {
         let cells = row.split(',').zip(table.split(','));
         let moved = cells.map(|(cell, column)| match column == field {
             true => format!("{:01$}", cell.parse::<u32>().unwrap() - 8, cell.len()),

@@ -25,6 +25,7 @@ mod loading;
 mod memory;
 mod mock;
 mod ordinary_use;
+mod packages;
 mod peer_failures;
 mod persist;
 mod polling;

@@ -45,9 +45,9 @@ fn server_refuses(offer: Option<Features>, event: Input, reason: &str) {
     mock.inject(0, Input::Ended);
     server.turn(&mock).unwrap();
 
-    let mut acts = what_was_done(&mock);
-    let told = acts.extract_if(.., |act| matches!(act, Act::Sent(0, _)));
-    match (offer, &told.collect::<Vec<_>>()[..]) {
+    let is_told = |act: &Act| matches!(act, Act::Sent(0, _));
+    let (told, acts): (Vec<_>, Vec<_>) = what_was_done(&mock).into_iter().partition(is_told);
+    match (offer, &told[..]) {
         (CLASSIC, []) => {}
         (Some(_), [Act::Sent(_, bytes)]) => assert!(
             matches!(Answer::decode(bytes), Ok(Answer::Failure(text)) if text.contains(reason))

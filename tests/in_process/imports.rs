@@ -75,7 +75,7 @@ impl Crate {
 
     fn read(&mut self, folder: &Path, module: &[String]) {
         for path in fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
-            let stem = path.file_stem().unwrap().display().to_string();
+            let stem = path.file_stem().unwrap().to_string_lossy().into_owned();
             let is_own = ["lib", "main", "mod"].contains(&&*stem);
             let name = [module, (!is_own).then_some(stem).as_slice()].concat();
             if path.is_dir() {

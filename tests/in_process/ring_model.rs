@@ -65,7 +65,7 @@ fn message(number: u32) -> Vec<u8> {
 
 /// Takes what is there, which must be the next messages, whole.
 fn drain(consumer: &mut Consumer, words: &Words, taken: &mut u32) {
-    let drained = consumer.drain(words, &mut [0; _], |tag, bytes| {
+    let drained = consumer.drain(words, &mut [0; ring::SLOT_BYTES], |tag, bytes| {
         *taken += 1;
         assert_eq!((tag, bytes), (*taken, &message(*taken)[..]));
     });

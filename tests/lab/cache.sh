@@ -31,15 +31,37 @@ private_apt() {
     -o APT::Sandbox::User="$(id -un)" -o Acquire::Retries=3 -o Acquire::Languages=none "${@:2}"
 }
 
+# codename: print this Debian's, such as bookworm.
+codename() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
+
+# mirror: print the address from which apt gets this Debian.
+mirror() {
+  # shellcheck disable=SC2016 # apt expands it
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $(codename)" | awk 'NR == 1' | grep . ||
+    { echo "The lab needs Debian 12 or 13, and apt's sources have no '$(codename)'" >&2; exit 2; }
+}
+
 # suite_apt SUITE PROGRAM ARGUMENT...: private_apt for another Debian, from this one's mirror and with nothing installed.
 suite_apt() {
   local mirror
-  # shellcheck disable=SC2016 # apt expands it
-  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | awk 'NR == 1')
-  [[ $mirror ]] || { echo "The lab needs Debian 12, and apt's sources have no 'bookworm'"; exit 2; }
+  mirror=$(mirror)
   # A mirror's copy of testing may be older than its week of validity. Its signature is still checked.
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no] $mirror $1 main" > "$built/sources.list"
   private_apt "$2" -o Dir::Etc::sourcelist="$built/sources.list" -o Dir::Etc::sourceparts=- -o Dir::State::status=/dev/null "${@:3}"
+}
+
+# unpack_debs: unpack here all that apt has downloaded, which needs no root, and forget apt.
+unpack_debs() {
+  find . -name '*.deb' -print0 | xargs -0 -P "$(nproc)" -I '{}' dpkg-deb -x '{}' .
+  rm -rf apt ./*.deb
+}
+
+# launcher ROOT PROGRAM: print a script that runs a program of an unpacked Debian with that one's own C library.
+launcher() {
+  local lib=$1/usr/lib/x86_64-linux-gnu
+  # shellcheck disable=SC2016 # the launcher expands it
+  printf '#!/bin/bash\nexec %q --library-path %q"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" %q "$@"\n' \
+    "$lib/ld-linux-x86-64.so.2" "$lib" "$1/usr/bin/$2"
 }
 
 # need GROUP...: install what is missing from these groups of tests/lab/packages.

@@ -6,6 +6,8 @@ mod console;
 mod doctor;
 mod fio;
 mod interrupt;
+mod layout;
+mod manual;
 mod plan;
 mod report;
 mod results;
@@ -35,6 +37,8 @@ enum Command {
         #[arg(long)]
         quick: bool,
     },
+    /// Describe a stripped fio that the plugin does not know, from its debug file or its source
+    Layout(layout::Options),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -59,12 +63,28 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Sweep(options) => sweep::run(&options)?,
         Command::Report(options) => report::run(&options)?,
         Command::Plan { quick } => print(plan::built_in(quick))?,
+        Command::Layout(options) => layout::run(options)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "fiorpma", &mut script);
             print(&String::from_utf8(script)?)?;
         }
-        Command::Manual { folder } => clap_mangen::generate_to(Command::command(), folder)?,
+        Command::Manual { folder } => manual::write(Command::command(), &folder)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_examples_in_the_manual_pages_parse() {
+        let commands = Vec::from_iter(manual::examples().filter(|it| it.starts_with("fiorpma ")));
+        assert!(commands.len() > 5);
+        for example in commands {
+            let words = example.split(' ').take_while(|&word| word != ">");
+            assert!(Command::try_parse_from(words).is_ok(), "{example}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use crate::{
 
 /// Makes a job's [`Engine`], and outlives it. There is one value for each job.
 pub trait Plugin: Default + 'static {
-    /// Starts each line that the plugin logs.
+    /// Starts each line that the plugin logs, and names its layout files: see `fio_layout::Store`.
     const NAME: &str;
     type Engine: Engine + ?Sized;
 

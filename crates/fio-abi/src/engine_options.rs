@@ -27,6 +27,8 @@ const MAGIC_TEXT: &CStr = c"0x4652504d";
 pub struct Block {
     owned_by_fio: *mut u8,
     magic: u32,
+    /// fio has a field for this, but no way to confirm where.
+    driver: *mut u8,
     saved: Saved,
 }
 
@@ -45,6 +47,13 @@ impl Block {
     pub fn magic() -> Field<Self, u32> {
         // SAFETY: the compiler knows the offset.
         unsafe { Field::at(offset_of!(Self, magic)) }
+    }
+
+    /// Null outside `init` to `cleanup`.
+    #[inline]
+    pub fn driver() -> Field<Self, *mut u8> {
+        // SAFETY: the compiler knows the offset, and fio starts a block as zeros.
+        unsafe { Field::at(offset_of!(Self, driver)) }
     }
 
     pub fn saved() -> Field<Self, Saved> {
@@ -81,7 +90,7 @@ pub fn table(layout: &Layout, plugin: &str, options: &[EngineOption]) -> *mut u8
         entry.set(&layout.option_help, option.help.as_ptr());
         entry.set(&layout.option_type, kind);
         entry.set(&layout.option_offsets, [offset as u32, 0, 0, 0, 0, 0]);
-        entry.set(&layout.option_category, layout.category_engine.into());
+        entry.set(&layout.option_category, 1 << layout.engine_category_bit);
         entry.set(&layout.option_default, default);
     };
     for (index, option) in options.iter().enumerate() {

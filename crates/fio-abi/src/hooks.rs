@@ -16,14 +16,11 @@ use crate::{
     error::{Error, Halt},
     host::{self, HOST, Host, host},
     io::{File, IoId},
-    job::Job,
+    job::{Job, TRIAL_FAILURE},
     layout::ThreadData,
     ops::Ops,
     raw::Struct,
 };
-
-/// FIO_DISKLESSIO, FIO_NOEXTEND and FIO_NODISKUTIL: fio is to create, grow and watch no file.
-const FLAGS: u32 = 4 | 8 | 16;
 
 /// Fills the tables for the fio that is loading the library, or leaves them empty, which makes fio
 /// refuse the engine. In any other program, and on a second call, it does nothing.
@@ -31,7 +28,7 @@ pub fn load<P: Plugin>(engines: &'static [&'static Ops]) {
     if let Some(version) = host::version().filter(|_| HOST.get().is_none()) {
         logged::<P, _>(|| {
             HOST.get_or_try_init(|| {
-                let host = Host::resolve(version, engines, P::options())?;
+                let host = Host::resolve(version, P::NAME, engines, P::options())?;
                 if let Err(Halt::Failed(error)) = P::load() {
                     return Err(error);
                 }
@@ -61,11 +58,13 @@ fn fill<P: Plugin>(host: &Host) {
         (&layout.ops_io_u_free, io_u_free::<P> as _),
         (&layout.ops_cleanup, cleanup::<P> as _),
     ];
+    // fio is to create, grow and watch no file.
+    let flags = layout.flag_diskless | layout.flag_no_extend | layout.flag_no_disk_util;
     for ops in host.engines {
         let table = ops.table();
         table.set(&layout.ops_name, ops.name.as_ptr());
         table.set(&layout.ops_version, layout.interface_version);
-        table.set(&layout.ops_flags, FLAGS);
+        table.set(&layout.ops_flags, flags);
         table.set(
             &layout.ops_options_size,
             Block::size_with(host.options.len()) as u32,
@@ -95,8 +94,11 @@ unsafe fn confirm<P: Plugin>(td: *mut u8) -> Result<Job, Error> {
 #[inline]
 unsafe fn driver<P: Plugin>(td: *mut u8) -> *mut Driver<P> {
     // SAFETY: see the module's contract.
-    let job = unsafe { Struct::<ThreadData>::new(td) };
-    job.get(&host().layout.job_engine).cast()
+    let block = unsafe {
+        let job = Struct::<ThreadData>::new(td);
+        Struct::<Block>::new(job.get(&host().layout.job_engine_options))
+    };
+    block.get(&Block::driver()).cast()
 }
 
 #[inline]
@@ -130,8 +132,11 @@ unsafe extern "C" fn get_file_size<P: Plugin>(td: *mut u8, file: *mut u8) -> c_i
 unsafe extern "C" fn init<P: Plugin>(td: *mut u8) -> c_int {
     // SAFETY: see the module's contract.
     let start = || unsafe {
-        let driver = Box::into_raw(Box::new(Driver::<P>::start(confirm::<P>(td)?)));
-        Struct::new(td).set(&host().layout.job_engine, driver.cast());
+        let job = confirm::<P>(td)?;
+        job.confirm_error_fields()?;
+        let block = Struct::<Block>::new(job.block.start());
+        let driver = Box::into_raw(Box::new(Driver::<P>::start(job)));
+        block.set(&Block::driver(), driver.cast());
         Ok(0)
     };
     logged::<P, _>(start).unwrap_or(libc::ENOTSUP)
@@ -162,11 +167,11 @@ unsafe extern "C" fn queue<P: Plugin>(td: *mut u8, io_u: *mut u8) -> Status {
     unsafe { (*driver::<P>(td)).queue(id_of(io_u)) }
 }
 
-/// A failure comes back with the units.
+/// A failure comes back with the units. Only [`Job::confirm_error_fields`] calls without a driver.
 unsafe extern "C" fn commit<P: Plugin>(td: *mut u8) -> c_int {
     // SAFETY: see the module's contract.
-    unsafe { (*driver::<P>(td)).commit() };
-    0
+    let driver = unsafe { driver::<P>(td).as_mut() };
+    driver.map(Driver::commit).map_or(TRIAL_FAILURE, |()| 0)
 }
 
 unsafe extern "C" fn getevents<P: Plugin>(
@@ -209,7 +214,7 @@ unsafe extern "C" fn cleanup<P: Plugin>(td: *mut u8) {
     _ = caught::<P, _>(|| unsafe {
         if let Some(job) = confirm::<P>(td).ok().filter(|_| !driver::<P>(td).is_null()) {
             let mut driver = Box::from_raw(driver::<P>(td));
-            job.raw.set(&job.host.layout.job_engine, ptr::null_mut());
+            job.block.set(&Block::driver(), ptr::null_mut());
             driver.conclude();
         }
     });

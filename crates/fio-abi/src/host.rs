@@ -1,25 +1,32 @@
 //! The fio that has loaded this library: its release, its functions and its global flags.
 
 use std::{
-    ffi::{CStr, CString, c_char, c_int, c_uint, c_void},
+    ffi::{CStr, CString, OsStr, c_char, c_int, c_uint, c_void},
     io::{self, Write},
     mem,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
     ptr::{self, NonNull},
+    slice,
 };
 
+use fio_layout::{Elf, Origin, Store};
 use once_cell::sync::OnceCell;
 
 use crate::{
     engine_options::EngineOption,
     error::Error,
-    layout::{self, IoengineOps, Layout},
-    ops::{Ops, Table},
+    layout::{IoengineOps, Layout},
+    ops::{EMPTY, Ops, Table},
     raw::Struct,
 };
 
 pub struct Host {
     pub version: String,
     pub layout: Layout,
+    pub origin: Origin,
+    program: Option<PathBuf>,
+    store: Store,
     pub engines: &'static [&'static Ops],
     pub options: Vec<EngineOption>,
     pub fio_gettime: unsafe extern "C" fn(*mut libc::timespec, *mut c_void),
@@ -29,6 +36,8 @@ pub struct Host {
     pub io_u_queued: unsafe extern "C" fn(*mut u8, *mut u8),
     pub io_u_mark_submit: unsafe extern "C" fn(*mut u8, c_uint),
     pub td_io_commit: unsafe extern "C" fn(*mut u8),
+    pub td_io_getevents:
+        unsafe extern "C" fn(*mut u8, c_uint, c_uint, *const libc::timespec) -> c_int,
     pub reset_all_stats: unsafe extern "C" fn(*mut u8),
     /// From 3.42, which decides on a ramp period before the job starts.
     pub td_ramp_period_init: Option<unsafe extern "C" fn(*mut u8) -> c_int>,
@@ -48,23 +57,49 @@ pub fn version() -> Option<String> {
     Some(version.to_string_lossy().into())
 }
 
+/// The file of the running fio. That is not the process's own if the loader was run by name.
+fn program() -> Option<Elf> {
+    // The headers and the build id are never relocated, and any page has this many bytes.
+    const HEAD: usize = 1024;
+    // SAFETY: `dladdr` gives the start of the mapped file and its terminated name, which both stay.
+    let (head, name) = unsafe {
+        let mut place = mem::zeroed::<libc::Dl_info>();
+        let found = libc::dladdr(symbol(c"fio_version_string")?.as_ptr(), &mut place) != 0;
+        (found && !place.dli_fname.is_null()).then(|| {
+            let head = slice::from_raw_parts(place.dli_fbase.cast::<u8>(), HEAD);
+            (head, CStr::from_ptr(place.dli_fname))
+        })?
+    };
+    let paths = [
+        "/proc/self/exe".as_ref(),
+        OsStr::from_bytes(name.to_bytes()),
+    ];
+    let mut files = paths.iter().filter_map(|it| Elf::read(Path::new(it)).ok());
+    files.find(|file| file.bytes.starts_with(head))
+}
+
 impl Host {
     pub fn resolve(
         version: String,
+        plugin: &'static str,
         engines: &'static [&'static Ops],
         options: Vec<EngineOption>,
     ) -> Result<Self, Error> {
-        let layout = Layout::of(&version)?;
-        assert!(layout.ops_size as usize <= size_of::<Table>());
-        if builtin_engine_version(&layout).is_some_and(|number| number != layout.interface_version)
-        {
-            return Err(layout::mismatch(&version, "FIO_IOOPS_VERSION"));
-        }
-        // SAFETY: each function has had this signature in every release that has a layout.
-        unsafe {
-            Ok(Self {
+        let (program, store) = (program(), Store(plugin));
+        let (values, origin) = fio_layout::find(program.as_ref(), &version, store)
+            .map_err(|cause| Error::new(libc::ENOTSUP, cause.to_string()))?;
+        let layout = Layout::new(&values).map_err(|name| {
+            let remedy = format!("make it again with `{plugin} layout`");
+            Error::new(libc::ENOTSUP, format!("the layout has no {name}; {remedy}"))
+        })?;
+        // SAFETY: a layout is measured only for a fio whose functions have these signatures.
+        let host = unsafe {
+            Self {
                 version,
                 layout,
+                origin,
+                program: program.map(|file| file.path),
+                store,
                 engines,
                 options,
                 fio_gettime: function(c"fio_gettime")?,
@@ -74,14 +109,34 @@ impl Host {
                 io_u_queued: function(c"io_u_queued")?,
                 io_u_mark_submit: function(c"io_u_mark_submit")?,
                 td_io_commit: function(c"td_io_commit")?,
+                td_io_getevents: function(c"td_io_getevents")?,
                 reset_all_stats: function(c"reset_all_stats")?,
                 td_ramp_period_init: function(c"td_ramp_period_init").ok(),
-            })
+            }
+        };
+        let layout = &host.layout;
+        if layout.ops_size as usize > size_of::<Table>() {
+            return Err(host.mismatch("the size of ioengine_ops"));
         }
+        if builtin_engine_version(layout).is_some_and(|it| it != layout.interface_version) {
+            return Err(host.mismatch("FIO_IOOPS_VERSION"));
+        }
+        Ok(host)
     }
 
     pub fn mismatch(&self, what: &str) -> Error {
-        layout::mismatch(&self.version, what)
+        let expected = match &self.origin {
+            Origin::Table => "that release's memory layout".to_owned(),
+            Origin::Dwarf(path) | Origin::File(path) => {
+                format!("the memory layout in {}", path.display())
+            }
+        };
+        let remedy = fio_layout::remedy(self.program.as_deref(), self.store);
+        let message = format!(
+            "this build of {} does not have {expected} ({what} differs); {remedy}",
+            self.version
+        );
+        Error::new(libc::ENOTSUP, message)
     }
 }
 
@@ -89,7 +144,7 @@ impl Host {
 /// the last of fio's own engines, which is the neighbour of any that joins their list.
 fn builtin_engine_version(layout: &Layout) -> Option<u32> {
     type Register = unsafe extern "C" fn(*mut Table);
-    let mut table: Table = [0; 64];
+    let mut table = EMPTY;
     // SAFETY: both take a table, which starts with its two links, and change only the links. fio
     // loads engines from one thread. The neighbour is only peeked at.
     unsafe {

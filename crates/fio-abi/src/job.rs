@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use fio_layout::Origin;
+
 use crate::{
     engine_options::{self, Block, MAGIC},
     error::Error,
@@ -17,6 +19,9 @@ use crate::{
     option::JobOption,
     raw::Struct,
 };
+
+/// What `commit` returns when it is called to make fio record an error.
+pub(crate) const TRIAL_FAILURE: i32 = -libc::EOWNERDEAD;
 
 /// An engine only ever borrows it, for the length of one call.
 pub struct Job {
@@ -67,6 +72,28 @@ impl Job {
             buffers: None,
             engine_name,
         })
+    }
+
+    /// Has fio itself record an error, to see where that goes, and clears it again. No other field
+    /// that can be confirmed lies beyond the text. The job must have no driver yet.
+    pub(crate) fn confirm_error_fields(&self) -> Result<(), Error> {
+        let (host, layout) = (self.host, &self.host.layout);
+        // SAFETY: the job is live. fio calls `commit`, and records its failure.
+        unsafe { (host.td_io_getevents)(self.raw.start(), 1, 1, ptr::null()) };
+        if self.raw.peek(&layout.job_error) != Some(TRIAL_FAILURE) {
+            return Err(host.mismatch("error"));
+        }
+        let text = self.raw.peek(&layout.job_error_text);
+        if !text.is_some_and(|text| text.starts_with(b"file:")) {
+            return Err(host.mismatch("verror"));
+        }
+        self.raw.set(&layout.job_error_text, [0; ERROR_TEXT_SIZE]);
+        self.raw.set(&layout.job_error, 0);
+        Ok(())
+    }
+
+    pub fn layout_origin(&self) -> &Origin {
+        &self.host.origin
     }
 
     pub fn fio_version(&self) -> &str {
@@ -220,10 +247,7 @@ impl Job {
         let length = (0..ERROR_TEXT_SIZE).rfind(|&length| summary.is_char_boundary(length));
         let summary = &summary.as_bytes()[..length.unwrap_or(0)];
         text[..summary.len()].copy_from_slice(summary);
-        // No confirmed field lies beyond the text, so a build between releases may have moved it.
-        if self.host.version.matches('-').count() == 1 {
-            self.raw.set(&self.host.layout.job_error_text, text);
-        }
+        self.raw.set(&self.host.layout.job_error_text, text);
         self.raw.set(&self.host.layout.job_error, error.errno);
     }
 }

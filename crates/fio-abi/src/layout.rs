@@ -1,10 +1,10 @@
-//! Where each fio release keeps the fields that an engine needs. `layouts.csv` has a row for each.
+//! A layout's offsets, as fields that know their struct and their type.
 
 use std::ffi::c_char;
 
-use crate::{error::Error, raw::Field};
+use fio_layout::Values;
 
-const TABLE: &str = include_str!("../layouts.csv");
+use crate::raw::Field;
 
 pub enum ThreadData {}
 pub enum IoengineOps {}
@@ -20,47 +20,44 @@ type Timespec = [u64; 2];
 /// The size of `td->verror`.
 pub const ERROR_TEXT_SIZE: usize = 128;
 
-/// What a column of the table can hold.
-trait Column: Sized {
-    fn parse(cell: &str) -> Option<Self>;
+/// What can be made of a layout's value, or of its absence.
+trait Value: Sized {
+    fn from(value: Option<u32>) -> Option<Self>;
 }
 
-impl Column for u32 {
-    fn parse(cell: &str) -> Option<Self> {
-        cell.parse().ok()
+impl Value for u32 {
+    fn from(value: Option<u32>) -> Option<Self> {
+        value
     }
 }
 
-/// An empty cell stands for something that the release lacks.
-impl Column for Option<u32> {
-    fn parse(cell: &str) -> Option<Self> {
-        Some(cell.parse().ok())
+/// Something that older releases lack.
+impl Value for Option<u32> {
+    fn from(value: Option<u32>) -> Option<Self> {
+        Some(value)
     }
 }
 
-impl<S, T> Column for Field<S, T> {
-    fn parse(cell: &str) -> Option<Self> {
-        // SAFETY: the table was measured from fio's headers, and `Layout` has fio's types.
-        Some(unsafe { Self::at(cell.parse().ok()?) })
+impl<S, T> Value for Field<S, T> {
+    fn from(value: Option<u32>) -> Option<Self> {
+        // SAFETY: an offset is measured only for a member of the type that `Layout` gives it.
+        Some(unsafe { Self::at(value? as usize) })
     }
 }
 
 macro_rules! layout {
-    ($($field:ident: $type:ty = $column:literal,)+) => {
+    ($($field:ident: $type:ty = $name:literal,)+) => {
         pub struct Layout {
             $(pub $field: $type,)+
         }
 
         #[cfg(test)]
-        const COLUMNS: &[&str] = &[$($column),+];
+        const NAMES: &[&str] = &[$($name),+];
 
         impl Layout {
-            fn from_row(row: &str) -> Option<Self> {
-                let cell = |column: &str| {
-                    let mut cells = TABLE.lines().next()?.split(',').zip(row.split(','));
-                    Some(cells.find(|&(name, _)| name == column)?.1)
-                };
-                Some(Self { $($field: Column::parse(cell($column)?)?,)+ })
+            /// The error is the name of a value that is missing.
+            pub fn new(values: &Values) -> Result<Self, &'static str> {
+                Ok(Self { $($field: Value::from(values.get($name).copied()).ok_or($name)?,)+ })
             }
         }
     };
@@ -78,7 +75,6 @@ layout! {
     job_buffers_size: Field<ThreadData, usize> = "thread_data.orig_buffer_size",
     job_terminate: Field<ThreadData, u8> = "thread_data.terminate",
     job_ops: Field<ThreadData, Pointer> = "thread_data.io_ops",
-    job_engine: Field<ThreadData, Pointer> = "thread_data.io_ops_data",
     job_error_text: Field<ThreadData, [u8; ERROR_TEXT_SIZE]> = "thread_data.verror",
     ops_size: u32 = "ioengine_ops.sizeof",
     ops_name: Field<IoengineOps, Text> = "ioengine_ops.name",
@@ -134,80 +130,39 @@ layout! {
     type_bool: u32 = "FIO_OPT_BOOL",
     type_flag: u32 = "FIO_OPT_STR_SET",
     type_zoned_size: Option<u32> = "FIO_OPT_STR_VAL_ZONE",
-    category_engine: u32 = "FIO_OPT_C_ENGINE",
+    engine_category_bit: u32 = "__FIO_OPT_C_ENGINE",
     read: u32 = "DDIR_READ",
     write: u32 = "DDIR_WRITE",
     sync: u32 = "DDIR_SYNC",
     data_sync: u32 = "DDIR_DATASYNC",
     sync_file_range: u32 = "DDIR_SYNC_FILE_RANGE",
-}
-
-impl Layout {
-    /// `version` is fio's own string, such as `fio-3.33` or `fio-3.33-45-gabcdef`.
-    pub fn of(version: &str) -> Result<Self, Error> {
-        let numbers = version.trim_start_matches("fio-");
-        let numbers = numbers.split(|letter: char| !letter.is_ascii_digit());
-        let wanted = Vec::from_iter(numbers.take(2)).join(".");
-        let row = rows().find(|&row| release(row) == wanted);
-        row.and_then(Self::from_row)
-            .ok_or_else(|| unsupported(&format!("the memory layout of {version} is not known")))
-    }
-}
-
-pub fn mismatch(version: &str, what: &str) -> Error {
-    unsupported(&format!(
-        "this build of {version} does not have that release's memory layout ({what} differs), as \
-         happens between releases"
-    ))
-}
-
-fn unsupported(cause: &str) -> Error {
-    let message = format!(
-        "{cause}; use a fio release from {} to {}, or add this one: put the row that \
-         crates/fio-abi/layout-row prints for its source tree into crates/fio-abi/layouts.csv, and \
-         rebuild the plugin",
-        rows().next().map_or("", release),
-        rows().last().map_or("", release)
-    );
-    Error::new(libc::ENOTSUP, message)
-}
-
-fn rows() -> impl Iterator<Item = &'static str> {
-    TABLE.lines().skip(1)
-}
-
-fn release(row: &str) -> &str {
-    row.split(',').next().unwrap_or_default()
+    flag_diskless: u32 = "FIO_DISKLESSIO",
+    flag_no_extend: u32 = "FIO_NOEXTEND",
+    flag_no_disk_util: u32 = "FIO_NODISKUTIL",
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use fio_layout::table;
+
     use super::*;
 
     #[test]
-    fn every_release_from_3_19_to_3_42_has_a_whole_row() {
-        for minor in 19..=42 {
-            assert!(Layout::of(&format!("fio-3.{minor}")).is_ok(), "3.{minor}");
+    fn every_release_from_3_19_to_3_42_has_a_whole_row_on_each_architecture() {
+        for architecture in ["x86_64", "aarch64"] {
+            for minor in 19..=42 {
+                let values = table::look_up(architecture, &format!("fio-3.{minor}")).unwrap();
+                assert!(Layout::new(&values).is_ok(), "3.{minor}");
+            }
         }
     }
 
     #[test]
-    fn the_table_has_only_columns_that_are_read() {
-        let header = TABLE.lines().next().unwrap();
-        assert_eq!(Vec::from_iter(header.split(',').skip(1)), COLUMNS);
-    }
-
-    #[test]
-    fn a_build_between_releases_takes_the_last_release() {
-        let layout = Layout::of("fio-3.33-45-gabcdef").unwrap();
-        assert_eq!(layout.job_ops.offset(), 189_952);
-    }
-
-    #[test]
-    fn an_unknown_release_is_refused_with_the_known_ones() {
-        for version in ["fio-3.3", "fio-3.330", "fio-4.0", "fio-", "", "release"] {
-            let message = Layout::of(version).err().unwrap().message;
-            assert!(message.contains("from 3.19 to 3.4"), "{message}");
-        }
+    fn a_layout_has_only_values_that_are_read() {
+        let values = table::look_up("x86_64", "fio-3.42").unwrap();
+        let measured = BTreeSet::from_iter(values.keys().map(String::as_str));
+        assert_eq!(measured, NAMES.iter().copied().collect());
     }
 }

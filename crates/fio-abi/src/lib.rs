@@ -4,7 +4,7 @@
 //! names, and calls [`load`] from a constructor. Link it with `-z nodelete`, because fio calls
 //! `dlclose` while its threads still hold destructors.
 //!
-//! This crate knows where each release keeps its fields, and in which order it calls an engine.
+//! This crate finds where the running fio keeps its fields, and knows in which order it calls an engine.
 //! No offset leaves it, and no panic gets past it.
 
 mod driver;
@@ -23,6 +23,7 @@ mod raw;
 pub use engine::{Engine, Plugin, Queued};
 pub use engine_options::EngineOption;
 pub use error::{Error, Halt};
+pub use fio_layout::Origin;
 pub use hooks::load;
 pub use host::{is_daemon, is_read_only, is_server, log_error};
 pub use io::{Direction, File, Io, IoId};

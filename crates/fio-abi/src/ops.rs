@@ -5,7 +5,8 @@ use std::{cell::UnsafeCell, ffi::CStr};
 use crate::{layout::IoengineOps, raw::Struct};
 
 /// Room for any release's `struct ioengine_ops`.
-pub type Table = [u64; 64];
+pub type Table = [u64; 128];
+pub const EMPTY: Table = [0; 128];
 
 /// Export one as `ioengine`, or under a name that `ioengine=` is to find.
 #[repr(C)]
@@ -20,7 +21,7 @@ unsafe impl Sync for Ops {}
 
 impl Ops {
     pub const fn new(name: &'static CStr) -> Self {
-        let table = UnsafeCell::new([0; 64]);
+        let table = UnsafeCell::new(EMPTY);
         Self { table, name }
     }
 

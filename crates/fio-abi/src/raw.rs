@@ -69,6 +69,8 @@ impl<S> Struct<S> {
 /// Any bits are a value of such a type.
 pub trait Plain: Copy {}
 impl Plain for u32 {}
+impl Plain for i32 {}
+impl<const N: usize> Plain for [u8; N] {}
 impl Plain for *mut u8 {}
 impl Plain for *const c_char {}
 
@@ -100,12 +102,13 @@ mod tests {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: both pages are this test's own, and the second becomes a guard page.
         unsafe {
-            let pages = libc::mmap(null_mut(), 8192, access, flags, -1, 0);
-            assert_eq!(libc::mprotect(pages.byte_add(4096), 4096, 0), 0);
-            pages.write_bytes(0xff, 4093);
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let pages = libc::mmap(null_mut(), 2 * page, access, flags, -1, 0);
+            assert_eq!(libc::mprotect(pages.byte_add(page), page, 0), 0);
+            pages.write_bytes(0xff, page - 3);
             let peek = |start, offset| Struct::<()>::new(start).peek::<u32>(&Field::at(offset));
-            assert_eq!(peek(pages.cast(), 4092), Some(0xff));
-            assert_eq!(peek(pages.cast(), 4093), None);
+            assert_eq!(peek(pages.cast(), page - 4), Some(0xff));
+            assert_eq!(peek(pages.cast(), page - 3), None);
             assert_eq!(peek(null_mut(), 16), None);
         }
     }

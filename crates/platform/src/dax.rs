@@ -110,6 +110,7 @@ fn medium_provided_by(folder: &Path) -> io::Result<Option<Medium>> {
 pub struct Flushing {
     pub eadr: bool,
     pub is_skipped: bool,
+    pub reaches_persistence: bool,
 }
 
 impl Flushing {
@@ -132,14 +133,23 @@ impl Flushing {
             Some("0") => false,
             _ => eadr,
         };
-        Ok(Self { eadr, is_skipped })
+        Ok(Self {
+            eadr,
+            is_skipped,
+            reaches_persistence: system.flush_reaches_persistence(),
+        })
     }
 
     /// What a workspace of this kind is, on this device if it has one.
     pub fn backing(self, kind: BackingKind, device: Option<&Device>) -> io::Result<Backing> {
         let is_dax = matches!(kind, BackingKind::DeviceDax | BackingKind::Fsdax);
         let medium = device.map(Device::medium).transpose()?;
-        let medium = medium.or(is_dax.then_some(Medium::Unknown));
+        let medium = match medium.or(is_dax.then_some(Medium::Unknown)) {
+            Some(Medium::UnnamedDomain | Medium::Adr) if !self.reaches_persistence => {
+                Some(Medium::BeyondFlush)
+            }
+            medium => medium,
+        };
         Ok(Backing {
             eadr: Some(self.eadr),
             ..Backing::new(kind, medium, self.is_skipped)
@@ -212,8 +222,8 @@ fn describe_dax(device: Device) -> io::Result<Option<DaxDevice>> {
             .0
             .file_name()
             .unwrap_or_default()
-            .display()
-            .to_string(),
+            .to_string_lossy()
+            .into(),
         size,
         alignment: alignment.filter(|&it| it > 0).unwrap_or(DEFAULT_ALIGNMENT),
         driver: attributes.link("driver"),

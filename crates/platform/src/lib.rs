@@ -10,5 +10,5 @@ pub mod rdma;
 mod system;
 
 pub use dax::{DAX_DEVICES, DaxDevice, Device, Flushing};
-pub use machine::{cpu_numa_node, usable_cpus};
+pub use machine::{cpu_numa_node, huge_page_size, page_size, usable_cpus};
 pub use system::System;

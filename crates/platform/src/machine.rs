@@ -9,6 +9,15 @@ pub fn usable_cpus() -> Option<usize> {
     thread::available_parallelism().ok().map(usize::from)
 }
 
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}
+
+/// What one page of 8-byte page table entries maps: 2 MiB, or 512 MiB with pages of 64 KiB.
+pub fn huge_page_size() -> u64 {
+    page_size() * (page_size() / 8)
+}
+
 /// The NUMA node of the CPU that this thread is on.
 pub fn cpu_numa_node() -> Option<u32> {
     let cpu = rustix::thread::sched_getcpu();
@@ -18,7 +27,18 @@ pub fn cpu_numa_node() -> Option<u32> {
 
 impl System {
     pub fn cpu_model(&self) -> Option<String> {
-        self.field("proc/cpuinfo", "model name")
+        let field = |name| self.field("proc/cpuinfo", name);
+        // arm64 has only numbers.
+        field("model name").or_else(|| {
+            let (maker, part) = (field("CPU implementer")?, field("CPU part")?);
+            Some(format!("arm64, implementer {maker}, part {part}"))
+        })
+    }
+
+    /// An arm64 CPU without DC CVAP cleans its caches only to the point of coherency.
+    pub(crate) fn flush_reaches_persistence(&self) -> bool {
+        let features = self.field("proc/cpuinfo", "Features");
+        features.is_none_or(|all| all.split_whitespace().any(|it| it == "dcpop"))
     }
 
     /// Tells machines apart, which host names do not.

@@ -111,6 +111,25 @@ fn each_kind_of_device_dax_has_its_verdict() {
 }
 
 #[test]
+fn on_arm64_a_flush_is_persistent_only_with_dc_cvap_or_eadr() {
+    for (domain, features, persistent) in [
+        (ADR, "fp asimd dcpop sve", true),
+        (ADR, "fp asimd dcpodp", false),
+        ("", "fp asimd", false),
+        (EADR, "fp asimd", true),
+    ] {
+        let host = nfit(domain);
+        let cpu = format!("Features\t: {features}\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c");
+        host.file("proc/cpuinfo", &cpu);
+        let verdict = host.dax(None).own_verdict();
+        assert_eq!(verdict.persistent, persistent, "{domain} {features}");
+        assert_eq!(verdict.to_string().contains("DC CVAP"), !persistent);
+        let model = host.system.cpu_model().unwrap();
+        assert_eq!(model, "arm64, implementer 0x41, part 0xd0c");
+    }
+}
+
+#[test]
 fn apm_needs_direct_writes_and_either_a_card_or_eadr() {
     for (domain, is_software, direct_writes, caveat) in [
         (ADR, false, true, None),

@@ -78,6 +78,8 @@ pub enum Medium {
     /// On no NVDIMM bus: a disk, or memory of no known kind.
     Unknown,
     Virtio,
+    /// PMem behind a CPU whose flush stops short of it.
+    BeyondFlush,
     /// PMem for which the firmware names no persistence domain.
     UnnamedDomain,
     /// PMem that is persistent from the memory controller on.
@@ -104,6 +106,7 @@ impl Medium {
             }
             Self::Unknown => "sysfs shows it on no NVDIMM bus, so it may be volatile memory",
             Self::Virtio => "it is virtio-pmem, which needs a flush by the hypervisor as well",
+            Self::BeyondFlush => "this CPU has no DC CVAP, so a flush may stop short of the PMem",
             Self::UnnamedDomain => "the firmware names no persistence domain",
             Self::Adr | Self::Eadr => return None,
         })

@@ -29,6 +29,8 @@ pub struct Record {
     pub counters: Option<Counters>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port_counters: Option<PortCounters>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fio_layout: Option<FioLayout>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,33 @@ pub struct Versions {
     pub fio: String,
     pub librpma: Option<String>,
     pub kernel: Option<String>,
+}
+
+/// From where the plugin knew fio's memory layout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "from", rename_all = "lowercase")]
+pub enum FioLayout {
+    Dwarf {
+        path: String,
+    },
+    File {
+        path: String,
+    },
+    Table,
+    /// A source that a later release has recorded.
+    #[serde(other)]
+    Other,
+}
+
+impl fmt::Display for FioLayout {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dwarf { path } => write!(out, "the DWARF in {path}"),
+            Self::File { path } => write!(out, "the layout file {path}"),
+            Self::Table => write!(out, "the plugin's table of fio releases"),
+            Self::Other => write!(out, "a source that this release does not know"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -5,12 +5,13 @@
 mod backing;
 mod format;
 mod link;
+pub mod options;
 mod verdict;
 
 pub use backing::{Backing, BackingKind, Medium, Method};
 pub use format::{
-    Counters, FORMAT, Hardware, Job, Link, Numa, Options, ParseError, PortCounters, Record,
-    VERSION, Versions, Workspace,
+    Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, ParseError, PortCounters,
+    Record, VERSION, Versions, Workspace,
 };
 pub use link::{LinkKind, RdmaApi};
 pub use verdict::{Caveat, Verdict};

@@ -241,7 +241,7 @@ fn look_up(name: Named<'_>, port: u16, check_cancel: CancelCheck<'_>) -> Result<
     let found = loop {
         match receiver.recv_timeout(LONGEST_PAUSE) {
             Err(RecvTimeoutError::Timeout) => check_cancel()?,
-            outcome => break outcome.map_err(io::Error::other).flatten(),
+            outcome => break outcome.unwrap_or_else(|it| Err(io::Error::other(it))),
         }
     };
     match found.map(Vec::from_iter) {

@@ -29,7 +29,7 @@ impl Channels {
     pub fn new(count: usize) -> Self {
         Self {
             by_id: (0..count).map(|_| None).collect(),
-            buffer: Box::new([0; _]),
+            buffer: Box::new([0; ring::SLOT_BYTES]),
         }
     }
 

@@ -1,7 +1,6 @@
 //! The client's end of `shm`.
 
 use std::{
-    arch::asm,
     os::fd::{AsFd, AsRawFd, OwnedFd},
     ptr::NonNull,
     time::Duration,
@@ -22,11 +21,10 @@ use crate::{
         Buffers, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
         poll_set::{self, PollSet, Waitable},
     },
-    workspace::Mapping,
+    workspace::{Mapping, cache},
 };
 
 const CHECK_SERVER: &str = "check that it is a fiorpma server";
-const CACHE_LINE: usize = 64;
 /// Beyond this many bytes of a write, the CPU prefetches by itself.
 const PREFETCHED: u64 = 512;
 
@@ -36,6 +34,7 @@ pub struct ShmLink {
     /// This client's slice, within the mapping.
     slice: Range,
     buffers: Option<Buffers>,
+    cache_line: usize,
 }
 
 impl ShmLink {
@@ -125,6 +124,7 @@ impl ShmLink {
             workspace,
             slice: Range::new(offer.slice.offset - mapped.offset, offer.slice.length),
             buffers: None,
+            cache_line: cache::line_size(),
         };
         Ok((link, parts))
     }
@@ -229,11 +229,8 @@ impl Transport for ShmLink {
     #[inline]
     fn expect_write(&self, range: Range) {
         let start = self.in_slice(range).as_ptr();
-        for offset in (0..range.length.min(PREFETCHED) as usize).step_by(CACHE_LINE) {
-            // SAFETY: a prefetch changes nothing and cannot fault.
-            unsafe {
-                asm!("prefetchw [{}]", in(reg) start.wrapping_add(offset), options(nostack, readonly, preserves_flags))
-            };
+        for offset in (0..range.length.min(PREFETCHED) as usize).step_by(self.cache_line) {
+            cache::prefetch_for_write(start.wrapping_add(offset));
         }
     }
 

@@ -6,8 +6,7 @@ use bytes::Buf;
 use crate::{
     error::{Result, ensure, failure},
     limits::MAX_DEPTH,
-    range::Range,
-    workspace::PAGE,
+    protocol::{PAGE, Range},
 };
 
 const MAGIC: [u8; 4] = *b"FSHM";

@@ -64,15 +64,17 @@ impl Producer {
             u64::from(tag) << 32 | message.len() as u64,
             Ordering::Relaxed,
         );
-        let (whole, rest) = message.as_chunks();
+        let whole = message.chunks_exact(8);
+        let (words_used, rest) = (whole.len(), whole.remainder());
         for (word, bytes) in slot[1..].iter().zip(whole) {
-            word.store(u64::from_le_bytes(*bytes), Ordering::Relaxed);
+            let bytes = bytes.try_into().expect("a chunk is a word");
+            word.store(u64::from_le_bytes(bytes), Ordering::Relaxed);
         }
         if !rest.is_empty() {
             let last = rest
                 .iter()
                 .rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            slot[1 + whole.len()].store(last, Ordering::Relaxed);
+            slot[1 + words_used].store(last, Ordering::Relaxed);
         }
         self.produced += 1;
         words[PRODUCED].store(self.produced, Ordering::Release);
@@ -128,13 +130,9 @@ impl Consumer {
             if length > SLOT_BYTES {
                 return Err(Broken::Corrupt);
             }
-            for (bytes, word) in buffer
-                .as_chunks_mut()
-                .0
-                .iter_mut()
-                .zip(&slot[1..=length.div_ceil(8)])
-            {
-                *bytes = word.load(Ordering::Relaxed).to_le_bytes();
+            let used = &slot[1..=length.div_ceil(8)];
+            for (bytes, word) in buffer.chunks_exact_mut(8).zip(used) {
+                bytes.copy_from_slice(&word.load(Ordering::Relaxed).to_le_bytes());
             }
             self.consumed += 1;
             words[CONSUMED].store(self.consumed, Ordering::Release);

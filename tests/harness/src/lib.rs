@@ -29,7 +29,9 @@ pub use job::Job;
 pub use json::Json;
 pub use lab::{KIB, Lab, MIB, POLLING_MODES, by_mode};
 pub use outcome::Outcome;
-pub use paths::{checkout, fio_builds, fio_release, first_release, library, release_folder};
+pub use paths::{
+    arm64, changed_fio, checkout, fio_builds, fio_release, first_release, library, release_folder,
+};
 pub use process::{Process, output_of, wait_until};
 pub use rustix::process::Signal;
 pub use series::Series;

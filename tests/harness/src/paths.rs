@@ -58,6 +58,19 @@ pub fn first_release(path: &str) -> PathBuf {
     FOLDER.join(path)
 }
 
+/// One of the trees of `tests/lab/changed-fios`.
+pub fn changed_fio(tree: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> =
+        LazyLock::new(|| built_by("changed-fios", "LAB_CHANGED_FIOS"));
+    FOLDER.join(tree)
+}
+
+/// `fio` or `libfiorpma.so` of `tests/lab/arm64`.
+pub fn arm64(name: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| built_by("arm64", "LAB_ARM64"));
+    FOLDER.join(name)
+}
+
 /// The folder that one of the lab's scripts prints. The guest cannot build, so it is told by `variable`.
 fn built_by(script: &str, variable: &str) -> PathBuf {
     let build = |_| output_of(&mut Command::new(checkout().join("tests/lab").join(script)));

@@ -85,7 +85,7 @@ impl Mock {
     }
 
     pub fn pass(&self, time: Duration) {
-        self.0.now.update(|now| now + time);
+        self.0.now.set(self.0.now.get() + time);
     }
 
     /// What has happened since the last call.

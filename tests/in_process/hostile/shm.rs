@@ -16,7 +16,7 @@ use fiorpma::{
     client::{Action, Client, Persist},
     error,
     error::Kind,
-    protocol::{Greeting, Range},
+    protocol::{Greeting, PAGE, Range},
     server::{self, Server},
     transport::{
         Buffers, Link,
@@ -27,7 +27,7 @@ use fiorpma::{
             socket,
         },
     },
-    workspace::{Mapping, PAGE, Sharing, Storage, Workspace},
+    workspace::{Mapping, Sharing, Storage, Workspace},
 };
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags},

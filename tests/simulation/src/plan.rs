@@ -6,9 +6,8 @@ use fiorpma::{
     client::{self, Method, Persist},
     limits::MAX_UNSYNCED_RANGES,
     polling::Polling,
-    protocol::{Backing, BackingKind, Features},
+    protocol::{Backing, BackingKind, Features, PAGE},
     server,
-    workspace::PAGE,
 };
 
 use crate::{

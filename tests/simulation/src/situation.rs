@@ -85,7 +85,7 @@ pub struct Tally([u64; ALL.len()]);
 
 impl Default for Tally {
     fn default() -> Self {
-        Self([0; _])
+        Self([0; ALL.len()])
     }
 }
 

@@ -96,8 +96,9 @@ impl World {
     pub fn pass_a_moment(&mut self) {
         self.now += Duration::from_nanos(250);
         self.moment += 1;
-        let is_due = |fault: &mut (u32, Fault)| fault.0 <= self.moment;
-        if let Some((_, fault)) = self.plan.faults.pop_if(is_due) {
+        let next = self.plan.faults.last().copied();
+        if let Some((_, fault)) = next.filter(|&(moment, _)| moment <= self.moment) {
+            self.plan.faults.pop();
             self.strike(fault);
         }
     }

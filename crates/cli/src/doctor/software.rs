@@ -1,11 +1,9 @@
 //! fio and the plugin.
 
-use std::process;
-
 use anyhow::Result;
 
 use super::finding::{Finding, Level};
-use crate::fio::{Fio, Host, probe};
+use crate::fio::{Fio, probe};
 
 const CLASSIC_NAMES: [&str; 4] = [
     "librpma_gpspm_client",
@@ -18,11 +16,12 @@ const FEWEST_OPEN_FILES: u64 = 20;
 
 pub fn check(fio: &Fio) -> Result<Vec<Finding>> {
     Ok(match fio.version() {
-        Ok(version) => vec![
-            Finding::ok("fio", version),
-            plugin(fio)?,
-            classic_names(fio),
-        ],
+        Ok(version) => {
+            let mut findings = vec![Finding::ok("fio", version)];
+            findings.extend(plugin(fio)?);
+            findings.push(classic_names(fio));
+            findings
+        }
         Err(error) => vec![Finding::new(
             Level::Error,
             "fio",
@@ -40,38 +39,37 @@ fn remedy(usual: &str) -> &str {
     }
 }
 
-fn plugin(fio: &Fio) -> Result<Finding> {
-    let broken = |error: anyhow::Error| {
-        let usual = "run `make install`, or give --plugin; if the plugin does not know this fio, give another with --fio";
-        Finding::new(Level::Error, "plugin", format!("{error:#}"), remedy(usual))
+fn plugin(fio: &Fio) -> Result<Vec<Finding>> {
+    let record = match probe::try_plugin(fio)? {
+        Ok(record) => record,
+        Err(error) => {
+            let usual = "run `make install`, or give --plugin; if the plugin does not know this fio, see `fiorpma layout --help`";
+            let message = format!("{error:#}");
+            return Ok(vec![Finding::new(
+                Level::Error,
+                "plugin",
+                message,
+                remedy(usual),
+            )]);
+        }
     };
-    let engine = match fio.engine() {
-        Ok(engine) => engine,
-        Err(error) => return Ok(broken(error)),
-    };
-    // On shm a port is only a name. This one is far from the usual ones, and from another doctor's.
-    let port = 49152 + (process::id() % 16384) as u16;
-    let answer = probe::ask(
-        fio,
-        vec![(&Host::Local, probe::smallest_server(&engine, port))],
-    )?
-    .remove(0);
-    Ok(match answer.map(|record| record.versions.fiorpma) {
-        Ok(version) if version == env!("CARGO_PKG_VERSION") => Finding::ok(
+    let (engine, version) = (fio.engine()?, record.versions.fiorpma);
+    let plugin = match env!("CARGO_PKG_VERSION") {
+        own if own == version => Finding::ok(
             "plugin",
             format!("{version} runs in this fio as ioengine={engine}"),
         ),
-        Ok(version) => Finding::new(
+        own => Finding::new(
             Level::Warning,
             "plugin",
-            format!(
-                "ioengine={engine} is {version}, and this command {}",
-                env!("CARGO_PKG_VERSION")
-            ),
+            format!("ioengine={engine} is {version}, and this command {own}"),
             "install both from one release",
         ),
-        Err(error) => broken(error),
-    })
+    };
+    let layout = record
+        .fio_layout
+        .map(|source| Finding::ok("fio layout", format!("it comes from {source}")));
+    Ok([plugin].into_iter().chain(layout).collect())
 }
 
 fn classic_names(fio: &Fio) -> Finding {

@@ -1,6 +1,6 @@
 //! Asks a host about itself, by starting a server job there that ends before any client comes.
 
-use std::time::Duration;
+use std::{process, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use record::Record;
@@ -29,6 +29,16 @@ pub fn smallest_server(engine: &Literal, port: u16) -> JobFile {
         .set("busy_wait_polling", 0)
         .set("report_file", "-");
     jobs
+}
+
+/// Starts and ends a job with this host's fio and plugin. The inner error is theirs.
+pub fn try_plugin(fio: &Fio) -> Result<Result<Record>> {
+    // On shm a port is only a name. This one is far from the usual ones, and from another trial's.
+    let port = 49152 + (process::id() % 16384) as u16;
+    Ok(match fio.engine() {
+        Ok(engine) => ask(fio, vec![(&Host::Local, smallest_server(&engine, port))])?.remove(0),
+        Err(error) => Err(error),
+    })
 }
 
 /// Asks all hosts at once. Each job file ends with a job called `server`.

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::job_file::Literal;
 
+pub const LAYOUTS: fio_layout::Store = fio_layout::Store("fiorpma");
 const PLUGIN: &str = "libfiorpma.so";
 
 /// Which fio and which plugin to use.
@@ -23,13 +24,21 @@ pub struct Fio {
     /// path]
     #[arg(long, value_name = "FILE")]
     plugin: Option<PathBuf>,
+    /// A layout file for the plugin to take in place of any that it would find.
+    #[arg(skip)]
+    pub layout: Option<PathBuf>,
 }
 
 impl Fio {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.stdin(Stdio::null());
+        command.envs(self.layout.iter().map(|it| (LAYOUTS.variable(), it)));
         command
+    }
+
+    pub fn path(&self) -> Result<PathBuf> {
+        which::which(&self.program).with_context(|| self.cannot_run())
     }
 
     pub fn cannot_run(&self) -> String {
@@ -72,7 +81,8 @@ impl Fio {
         let beside_us = || {
             let command = env::current_exe().ok()?;
             let folder = command.parent()?;
-            let paths = [folder, &folder.with_file_name("lib")].map(|it| it.join(PLUGIN));
+            let [lib, lib64] = ["lib", "lib64"].map(|name| folder.with_file_name(name));
+            let paths = [folder, &lib, &lib64].map(|it| it.join(PLUGIN));
             paths.into_iter().find(|path| path.is_file())
         };
         let path = self.plugin.clone().or_else(beside_us);

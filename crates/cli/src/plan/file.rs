@@ -57,19 +57,12 @@ pub fn read(path: &Path) -> Result<Plan> {
 /// Takes UTF-8, and the UTF-16 that Windows tools write, each with or without the mark that they
 /// put first.
 fn decode(bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        String::from_utf16(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-            .ok()
-            .filter(|_| odd.is_empty())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    }
-    .filter(|text| !text.contains('\0'))
-    .context("it is not UTF-8 text: save it as UTF-8")
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(
+        !is_malformed && !text.contains('\0'),
+        "it is not UTF-8 text: save it as UTF-8"
+    );
+    Ok(text.into())
 }
 
 pub fn parse(text: &str) -> Result<Plan> {

@@ -6,12 +6,16 @@ pub mod run;
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File, TryLockError},
-    io::{self, ErrorKind},
+    fs::{self, File},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::{
+    fs::{FlockOperation, flock},
+    io::Errno,
+};
 
 pub use manifest::{Exception, FORMAT, Machine, Manifest, Setup, Site, VERSION};
 pub use run::Run;
@@ -112,13 +116,11 @@ impl Lock {
         let (created, name) = (!folder.exists(), folder.display());
         let held = fs::create_dir_all(folder).and_then(|()| File::open(folder));
         let held = held.with_context(|| format!("cannot use {name} as a results folder"))?;
-        match held.try_lock() {
-            Err(TryLockError::WouldBlock) => {
+        match flock(&held, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => {
                 bail!("another sweep is using {name}: wait for it, or choose another --out")
             }
-            locked => locked
-                .map_err(io::Error::from)
-                .with_context(|| format!("cannot lock {name}"))?,
+            locked => locked.with_context(|| format!("cannot lock {name}"))?,
         }
         Ok(Self {
             folder: folder.into(),

@@ -83,9 +83,8 @@ impl Sweep<'_> {
             .collect();
         let (target, clients) = (&all[0], &all[1..]);
 
-        if point.wait != Wait::Blocking
-            && let Some(shortage) = target.shortage(&all)
-        {
+        let spins = point.wait != Wait::Blocking;
+        if let Some(shortage) = target.shortage(&all).filter(|_| spins) {
             return Some(Exception::Impossible(format!(
                 "a spinning server needs a CPU for every job, and {shortage}"
             )));

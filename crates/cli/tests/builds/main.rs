@@ -1,0 +1,8 @@
+//! The plugin in builds of fio that no table has, and on arm64. `make compat` runs these.
+
+mod arm64;
+mod changed;
+#[path = "../common/mod.rs"]
+mod common;
+mod layout_files;
+mod trial;

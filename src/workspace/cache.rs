@@ -1,0 +1,36 @@
+//! What the CPU's caches need of a write, on each architecture.
+
+use std::arch::asm;
+
+/// The size of a line, or 64 where the C library cannot tell.
+pub fn line_size() -> usize {
+    // SAFETY: the call takes no pointer.
+    let size = unsafe { libc::sysconf(libc::_SC_LEVEL1_DCACHE_LINESIZE) };
+    usize::try_from(size)
+        .ok()
+        .filter(|&it| it > 0)
+        .unwrap_or(64)
+}
+
+/// Fetches the line at `address`, which need not be mapped, for a write.
+#[inline]
+pub fn prefetch_for_write(address: *const u8) {
+    // SAFETY: a prefetch changes nothing and cannot fault.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// On arm64 an acquiring load does not hold back a cache clean, which could so run before the
+/// request's data has come, and libpmem's fence does not wait for one. x86-64 needs nothing here.
+#[inline]
+pub fn order_cleans() {
+    // SAFETY: a barrier touches no memory.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("dsb sy", options(nostack, preserves_flags));
+    }
+}
