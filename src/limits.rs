@@ -23,3 +23,12 @@ pub const MAX_MERGED_RANGE: u64 = u32::MAX as u64;
 
 /// Writes share a FLUSH up to this many bytes, since a card may hold it to its longest message.
 pub const MAX_MERGED_FLUSH: u64 = 1 << 30;
+
+/// A replica set keeps a bit for each, in 16.
+pub const MAX_SERVERS: usize = 16;
+
+/// A server knows a lagging I/O by 32 bits of its number.
+pub const MAX_REPLICA_LAG: u64 = 64 << 30;
+
+/// The schedule counts in nanoseconds.
+pub const MAX_ARRIVAL_RATE: u64 = 1_000_000_000;

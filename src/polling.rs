@@ -71,7 +71,9 @@ impl PollTimer {
     pub fn found_nothing(&mut self, polling: Polling, clock: &impl Clock) -> Option<Duration> {
         self.empty_polls += 1;
         self.polls_since_reading += 1;
-        if polling != Polling::BLOCK_AT_ONCE && self.polls_since_reading < POLLS_PER_CLOCK_READING {
+        // Several connections sleep only if all ask for it after the same round of polls.
+        let may_sleep = polling == Polling::BLOCK_AT_ONCE || self.is_kept_awake;
+        if !may_sleep && self.polls_since_reading < POLLS_PER_CLOCK_READING {
             return None;
         }
         self.polls_since_reading = 0;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::log::DueTail;
 use crate::error::{Error, Result, ensure, failure};
 
 pub type IoId = u32;
@@ -10,7 +11,10 @@ pub type IoId = u32;
 #[derive(Clone, Copy)]
 pub struct Covered {
     pub writes: u64,
+    /// As the server counts them in its answer.
     pub bytes: u64,
+    /// The value that the client must then give the tail, before the writes are done.
+    pub tail: Option<u64>,
 }
 
 /// Entries that leave in order, as a count reaches their marks.
@@ -30,7 +34,9 @@ pub struct Ledger {
     waiters: Marked<IoId>,
     /// The requests that are out.
     requests: Marked<Covered>,
+    answered: u64,
     persisted: u64,
+    pub due_tail: Option<DueTail>,
     done: VecDeque<IoId>,
 }
 
@@ -40,7 +46,9 @@ impl Ledger {
             transfers: VecDeque::with_capacity(depth),
             waiters: VecDeque::with_capacity(depth),
             requests: VecDeque::with_capacity(most_requests),
+            answered: 0,
             persisted: 0,
+            due_tail: None,
             done: VecDeque::with_capacity(depth),
         }
     }
@@ -92,8 +100,12 @@ impl Ledger {
     }
 
     pub fn requests_answered(&mut self, mark: u64) {
-        while let Some(covered) = release(&mut self.requests, mark) {
-            self.persisted = covered.writes;
+        while let Some(Covered { writes, tail, .. }) = release(&mut self.requests, mark) {
+            self.answered += 1;
+            match tail {
+                Some(value) => self.due_tail = Some(DueTail { writes, value }),
+                None => self.persisted = writes,
+            }
         }
         while let Some(io) = release(&mut self.waiters, self.persisted) {
             self.done.push_back(io);
@@ -102,6 +114,10 @@ impl Ledger {
 
     pub fn requests_out(&self) -> usize {
         self.requests.len()
+    }
+
+    pub fn answered(&self) -> u64 {
+        self.answered
     }
 
     pub fn persisted(&self) -> u64 {

@@ -1,17 +1,25 @@
 //! The client: I/Os in, work requests and flush requests out, completed I/Os back.
 #![forbid(unsafe_code)]
 
+mod journal;
 mod ledger;
+mod log;
 mod posting;
 mod ranges;
+mod replicas;
+mod schedule;
 mod settings;
 mod stall;
 mod state;
 
 use std::time::Duration;
 
+pub use journal::Lag;
 pub use ledger::IoId;
+pub use log::Log;
 pub use ranges::Unflushed;
+pub use replicas::{Member, ReplicaSet, Replication};
+pub use schedule::{Arrivals, Process, Schedule};
 pub use settings::{Method, Persist, Settings};
 pub use state::{Action, Client};
 
@@ -19,9 +27,9 @@ use self::state::Phase;
 use crate::{
     error::{Error, Result, ensure, failure},
     polling::{Clock, Wait},
-    protocol::Answer,
+    protocol::{Answer, TAIL_CONTEXT},
     transport::{
-        Event, Transport,
+        Event, SERVER, Transport,
         poll_set::{PollSet, Waitable},
     },
 };
@@ -30,7 +38,17 @@ impl<T: Transport> Client<T> {
     /// Holds an I/O until the next commit. At most `depth` I/Os may be with the client.
     #[inline]
     pub fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
-        let size = self.server.region.length;
+        self.check(action)?;
+        if let Action::Write { range, .. } = action {
+            self.transport.expect_write(range);
+        }
+        self.staged.push_back((io, action));
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self, action: Action) -> Result<()> {
+        let size = (self.log).map_or(self.server.region.length, |log| log.tail.offset);
         match action {
             Action::Write { range, .. } | Action::Read { range, .. } => ensure!(
                 range.length > 0 && range.fits_in(size),
@@ -44,11 +62,12 @@ impl<T: Transport> Client<T> {
                 "a sync cannot be honoured under persist=never; use persist=fsync"
             ),
         }
-        if let Action::Write { range, .. } = action {
-            self.transport.expect_write(range);
-        }
-        self.staged.push_back((io, action));
         Ok(())
+    }
+
+    /// Lets the next step post the queued I/Os, in place of a commit.
+    fn admit(&mut self) {
+        self.committed = self.staged.len();
     }
 
     /// Posts and submits the queued I/Os. It never asks for a sleep.
@@ -62,7 +81,7 @@ impl<T: Transport> Client<T> {
     #[inline]
     fn gather(&mut self, now: Duration) -> Result<Wait> {
         let is_batch = self.staged.len() - self.committed > 1;
-        self.committed = self.staged.len();
+        self.admit();
         self.post(is_batch)?;
         // A write may be held back behind a request that has been answered meanwhile.
         if self.requested < self.due && self.collect()? > 0 {
@@ -107,13 +126,20 @@ impl<T: Transport> Client<T> {
     /// Starts to post what is queued, committed or not, to flush whatever no sync has covered, and
     /// to say goodbye. Step until closed.
     pub fn close(&mut self) {
-        self.committed = self.staged.len();
-        self.phase = Phase::Draining;
+        self.admit();
+        if self.phase == Phase::Running {
+            self.phase = Phase::Draining;
+        }
     }
 
     /// Makes the goodbye of a client that has done no I/O give its slice back.
     pub fn withdraw(&mut self) {
         self.withdraws = true;
+    }
+
+    /// Ends the connection at once, so that the card lets go of the buffers.
+    pub fn abandon(&mut self) {
+        self.transport.disconnect(SERVER);
     }
 
     /// Takes every completion that is there, and returns how many there were.
@@ -135,8 +161,9 @@ impl<T: Transport> Client<T> {
                     Err(from_server(ledger::unasked_answer()))
                 }
                 Answer::Persisted { context, bytes } => {
+                    let number = self.log.map_or(context, |_| context & !TAIL_CONTEXT);
                     let ledger = &mut self.ledger;
-                    ledger.take_answer(context, bytes).map_err(from_server)?;
+                    ledger.take_answer(number, bytes).map_err(from_server)?;
                     self.counters.answers += 1;
                     Ok(())
                 }
@@ -171,7 +198,7 @@ impl<T: Transport> Client<T> {
             .observe(queue.finished(), queue.expects_completion(), now);
         let answers = self
             .answer_stall
-            .observe(ledger.persisted(), ledger.requests_out() > 0, now);
+            .observe(ledger.answered(), ledger.requests_out() > 0, now);
         ensure!(
             link.max(answers) < limit,
             Kind::TimedOut,

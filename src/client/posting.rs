@@ -1,20 +1,30 @@
 //! Turns the client's committed I/Os into work requests, as far as room and credits allow.
 
+use record::TailUpdate;
+
 use super::{
     ledger::{Covered, IoId},
+    log::{DueTail, Log, RESET},
     settings::{Method, Persist},
     state::{Action, Client, Phase},
 };
 use crate::{
     error::Result,
     limits::MAX_UNSYNCED_RANGES,
-    protocol::{Range, WITHDRAWAL, Wire, immediate_for},
+    protocol::{Range, TAIL_CONTEXT, WITHDRAWAL, Wire, immediate_for},
     transport::{SERVER, Transport, Work},
 };
 
 impl<T: Transport> Client<T> {
     /// Unless `urgent`, writes that follow a request that is still out wait to share the next one.
     pub(super) fn post(&mut self, urgent: bool) -> Result<()> {
+        // Until its reset is persistent, an earlier job's tail would cover this job's records.
+        if let Some(log) = self.log {
+            self.post_due_tail(log)?;
+            if self.ledger.persisted() < RESET {
+                return Ok(());
+            }
+        }
         while self.committed > 0 && self.post_io(self.staged[0])? {
             self.staged.pop_front();
             self.committed -= 1;
@@ -22,7 +32,8 @@ impl<T: Transport> Client<T> {
         if self.phase != Phase::Running {
             return self.wind_down();
         }
-        let can_share = self.ranges_per_request > 1 && self.settings.persist == Persist::Write;
+        let has_lists = self.ranges_per_request > 1 && self.settings.persist == Persist::Write;
+        let can_share = has_lists || self.log.is_some();
         if urgent || !can_share || self.ledger.requests_out() == 0 {
             while self.post_request()? {}
         }
@@ -63,7 +74,7 @@ impl<T: Transport> Client<T> {
         self.ledger.await_persistence(io, self.writes);
         if immediate.is_some() {
             self.counters.immediates += 1;
-            self.request_sent(self.next_request(), 1);
+            self.data_requested(self.next_request(), 1);
         }
         Ok(true)
     }
@@ -115,35 +126,86 @@ impl<T: Transport> Client<T> {
         self.server.features().wire()
     }
 
+    #[inline]
+    fn can_request(&self, work_requests: u64) -> bool {
+        self.ledger.requests_out() < self.credits && self.send_queue.has_room_for(work_requests)
+    }
+
     /// Asks for a flush of the oldest ranges. False if none is due, or there is no credit or room.
     fn post_request(&mut self) -> Result<bool> {
-        let has_credit = self.ledger.requests_out() < self.credits;
-        if self.requested >= self.due || !has_credit || !self.send_queue.has_room() {
+        let chained = self.log.filter(|log| log.update == TailUpdate::Chained);
+        if self.requested >= self.due || !self.can_request(chained.map_or(1, |_| 3)) {
             return Ok(false);
         }
         let count = self.unflushed.len().min(self.ranges_per_request);
         let mut ranges = self.unflushed.oldest(count);
-        let mark = match self.settings.method {
-            Method::Gpspm => {
-                let number = self.next_request();
-                let request = self.encoder.request(self.wire(), number, ranges);
-                self.send_queue
-                    .post(&mut self.transport, Work::Send(request), false)?;
-                number
-            }
-            method @ (Method::Apm | Method::Flush) => {
-                let range = ranges.next().expect("a write that is due has a range");
-                drop(ranges);
-                let persistent = self.server.backing.persistent;
-                let work = match method {
-                    Method::Flush => Work::Flush { range, persistent },
-                    _ => Work::ReadBack(range),
-                };
-                self.send_queue.post(&mut self.transport, work, true)?
+        let mark = if self.settings.method == Method::Gpspm {
+            let number = self.next_request();
+            let request = self.encoder.request(self.wire(), number, ranges);
+            self.send_queue
+                .post(&mut self.transport, Work::Send(request), false)?;
+            number
+        } else {
+            let range = ranges.next().expect("a write that is due has a range");
+            drop(ranges);
+            let ticket = self.post_push(range, chained.is_none())?;
+            match chained {
+                Some(log) => {
+                    self.post_tail(log, self.counters.bytes + range.length)?;
+                    self.post_push(log.tail, true)?
+                }
+                None => ticket,
             }
         };
-        self.request_sent(mark, count);
+        self.data_requested(mark, count);
         Ok(true)
+    }
+
+    /// Has the server's card push `range` out, and returns the ticket of that work.
+    fn post_push(&mut self, range: Range, awaited: bool) -> Result<u64> {
+        let persistent = self.server.backing.persistent;
+        let work = match self.settings.method {
+            Method::Flush => Work::Flush { range, persistent },
+            _ => Work::ReadBack(range),
+        };
+        self.send_queue.post(&mut self.transport, work, awaited)
+    }
+
+    fn post_tail(&mut self, log: Log, value: u64) -> Result<()> {
+        let work = Work::Tail {
+            offset: log.tail.offset,
+            value,
+            is_atomic: log.update == TailUpdate::Chained,
+        };
+        self.send_queue.post(&mut self.transport, work, false)?;
+        self.counters.tail_updates += 1;
+        Ok(())
+    }
+
+    /// One tail is out at a time, so that none is overwritten while the server saves it.
+    fn post_due_tail(&mut self, log: Log) -> Result<()> {
+        let is_ready = self.writes_in_tail <= self.ledger.persisted() && self.can_request(2);
+        let Some(DueTail { writes, value }) = self.ledger.due_tail.take_if(|_| is_ready) else {
+            return Ok(());
+        };
+        // A server that moves the tail itself makes it 0 for a request of no bytes.
+        let mut range = Range::default();
+        if log.update != TailUpdate::ByServer {
+            self.post_tail(log, value)?;
+            range = log.tail;
+        }
+        let mark = if self.settings.method == Method::Gpspm {
+            let (number, ranges) = (self.next_request(), [range].into_iter());
+            let request = (self.encoder).request(self.wire(), number | TAIL_CONTEXT, ranges);
+            self.send_queue
+                .post(&mut self.transport, Work::Send(request), false)?;
+            number
+        } else {
+            self.post_push(range, true)?
+        };
+        self.writes_in_tail = writes;
+        self.request_sent(mark, (1, range.length), writes, None);
+        Ok(())
     }
 
     /// Both ends number a connection's requests from 1.
@@ -151,14 +213,35 @@ impl<T: Transport> Client<T> {
         self.counters.requests + 1
     }
 
-    fn request_sent(&mut self, mark: u64, ranges: usize) {
+    fn data_requested(&mut self, mark: u64, ranges: usize) {
+        let bytes = self.unflushed.oldest(ranges).map(|it| it.length).sum();
+        self.counters.bytes += bytes;
+        self.requested = self.unflushed.remove(ranges);
+        let owes_tail = (self.log).is_some_and(|log| log.update == TailUpdate::AfterAnswer);
+        let tail = owes_tail.then_some(self.counters.bytes);
+        self.request_sent(mark, (ranges, bytes), self.requested, tail);
+    }
+
+    #[inline]
+    fn request_sent(
+        &mut self,
+        mark: u64,
+        (ranges, bytes): (usize, u64),
+        writes: u64,
+        tail: Option<u64>,
+    ) {
         self.counters.requests += 1;
         self.counters.ranges += ranges as u64;
-        let covered = self.unflushed.oldest(ranges);
-        self.counters.bytes += covered.map(|range| range.length).sum::<u64>();
-        self.requested = self.unflushed.remove(ranges);
-        let (writes, bytes) = (self.requested, self.counters.bytes);
-        self.ledger.request_sent(mark, Covered { writes, bytes });
+        self.requested_bytes += bytes;
+        let bytes = self.requested_bytes;
+        self.ledger.request_sent(
+            mark,
+            Covered {
+                writes,
+                bytes,
+                tail,
+            },
+        );
     }
 
     fn wind_down(&mut self) -> Result<()> {

@@ -6,14 +6,17 @@ use record::Caveat;
 pub use record::Method;
 
 use crate::{
-    error::{Result, ensure},
+    error::{Result, ensure, failure},
     polling::Polling,
-    protocol::{Greeting, Wire},
+    protocol::{Greeting, Wire, tail_of},
     transport::{Queues, send_queue::SendQueue},
+    workspace::check_tail_alignment,
 };
 
 /// Even at depth 1, a sync of many ranges keeps this many requests out.
 const FEWEST_REQUESTS: u32 = 16;
+/// A log's FLUSH, its ATOMIC WRITE, and the FLUSH of that.
+const MOST_WORK_FOR_REQUEST: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persist {
@@ -27,6 +30,8 @@ pub struct Settings {
     pub depth: u32,
     pub method: Method,
     pub persist: Persist,
+    /// Only with [`Persist::Write`].
+    pub is_log: bool,
     pub cq_mod: u32,
     pub polling: Polling,
     pub io_timeout: Duration,
@@ -35,8 +40,14 @@ pub struct Settings {
 impl Settings {
     /// Queues are sized before the server's slots are known.
     pub fn queues(&self) -> Queues {
+        let per_request = if self.is_log {
+            MOST_WORK_FOR_REQUEST
+        } else {
+            1
+        };
+        let busy = self.depth + per_request * self.most_requests();
         Queues {
-            sends: SendQueue::capacity_for(self.depth + self.most_requests(), self.cq_mod),
+            sends: SendQueue::capacity_for(busy, self.cq_mod),
             // One more, for the server's reason should it fail.
             receives: self.most_requests() + 1,
         }
@@ -72,6 +83,22 @@ impl Settings {
         Ok(())
     }
 
+    /// How many bytes of the server's slice the job's I/Os may use.
+    pub fn capacity_of(&self, server: &Greeting) -> Result<u64> {
+        let size = server.region.length;
+        if !self.is_log {
+            return Ok(size);
+        }
+        check_tail_alignment(server.region.address)?;
+        tail_of(size).map(|tail| tail.offset).ok_or_else(|| {
+            failure!(
+                ERANGE,
+                "append_log=1 cannot work: the server's workspace of {size} bytes is less than a \
+                 page of 4 KiB for records and one for the tail; raise size on the server"
+            )
+        })
+    }
+
     fn refuse_ordinary_file(&self, server: &Greeting) -> Result<()> {
         let caveat = server.backing.verdict(self.method, false).caveat;
         ensure!(
@@ -91,6 +118,7 @@ impl Settings {
             .backing
             .verdict(self.method, server.direct_write_to_pmem);
         self.refuse_ordinary_file(server)?;
+        self.capacity_of(server)?;
         ensure!(
             !(staged && self.persist == Persist::Never),
             EINVAL,

@@ -6,6 +6,7 @@ use record::Counters;
 
 use super::{
     ledger::{IoId, Ledger},
+    log::{DueTail, Log, RESET},
     ranges::Unflushed,
     settings::{Method, Persist, Settings},
     stall::Stall,
@@ -55,6 +56,12 @@ pub struct Client<T> {
     pub(super) writes: u64,
     pub(super) due: u64,
     pub(super) requested: u64,
+    /// The bytes of all ranges that requests have named, tails included.
+    pub(super) requested_bytes: u64,
+    /// From [`Self::begin_log`] on.
+    pub(super) log: Option<Log>,
+    /// How many writes the last tail covers that the client has posted after an answer.
+    pub(super) writes_in_tail: u64,
     pub(super) send_queue: SendQueue,
     pub(super) ledger: Ledger,
     pub(super) counters: Counters,
@@ -100,6 +107,9 @@ impl<T> Client<T> {
             writes: 0,
             due: 0,
             requested: 0,
+            requested_bytes: 0,
+            log: None,
+            writes_in_tail: 0,
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             ledger: Ledger::new(depth, credits),
             counters: Counters::default(),
@@ -112,6 +122,15 @@ impl<T> Client<T> {
             answer_stall: Stall::default(),
             link_stall: Stall::default(),
         }
+    }
+
+    /// Starts to make the tail 0, ahead of any I/O. The server has passed [`Settings::check_writes_to`].
+    pub fn begin_log(&mut self) {
+        assert!(self.settings.is_log && self.writes == 0);
+        self.log = Log::on(&self.server, self.settings.method);
+        (self.writes, self.due, self.requested) = (RESET, RESET, RESET);
+        let (writes, value) = (RESET, 0);
+        self.ledger.due_tail = Some(DueTail { writes, value });
     }
 
     /// How many I/Os [`Self::take_done`] has to give.

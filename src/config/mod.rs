@@ -3,6 +3,7 @@
 
 pub mod options;
 pub mod rdma;
+pub mod replicas;
 
 use std::{
     ffi::{CStr, OsString},
@@ -13,17 +14,17 @@ use std::{
 use self::{
     options::{OPTIONS, Side, Values, invalid},
     rdma::RdmaConfig,
+    replicas::{Address, DEFAULT_PORT, ReplicaConfig, THIS_HOST},
 };
 use crate::{
-    client::{Method, Persist},
+    client::{Arrivals, Method, Persist, Process},
     error::{Result, ensure, failure},
-    limits::{MAX_CONNECTIONS, MAX_CQ_MOD},
+    limits::{MAX_ARRIVAL_RATE, MAX_CONNECTIONS, MAX_CQ_MOD},
     polling::Polling,
     protocol::Features,
     transport::{Device, send_queue::SendQueue},
 };
 
-const DEFAULT_PORT: u32 = 7204;
 const CLIENT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -38,6 +39,10 @@ pub const PERSISTS: [(&str, Persist); 3] = [
     ("fsync", Persist::Fsync),
     ("never", Persist::Never),
 ];
+pub const PROCESSES: [(&str, Process); 2] =
+    [("fixed", Process::Fixed), ("poisson", Process::Poisson)];
+pub const TRANSPORTS: [(&str, TransportKind); 2] =
+    [("rdma", TransportKind::Rdma), ("shm", TransportKind::Shm)];
 pub const WIRES: [(&str, bool); 2] = [("auto", true), ("classic", false)];
 
 /// The word for `value` among `choices`.
@@ -74,9 +79,9 @@ pub struct Place {
     pub job: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TransportKind {
-    Rdma { host: String },
+    Rdma,
     Shm,
 }
 
@@ -85,6 +90,8 @@ pub struct ClientConfig {
     pub method: Method,
     pub persist: Persist,
     pub shared_port: bool,
+    pub append_log: bool,
+    pub arrivals: Option<Arrivals>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,8 +118,8 @@ pub struct Config {
     pub role: Role,
     pub transport: TransportKind,
     pub rdma: RdmaConfig,
-    /// This clone's own.
-    pub port: u16,
+    /// A server has only its own address.
+    pub replicas: ReplicaConfig,
     pub polling: Polling,
     pub offers_fast_wire: bool,
     pub cq_mod: Option<u32>,
@@ -137,10 +144,21 @@ impl Config {
             Side::Client => Role::Client(client),
             Side::Server => Role::Server(server),
         };
-        let transport = parse_transport(values)?;
+        let transport = values
+            .choice("transport", &TRANSPORTS)?
+            .unwrap_or(TransportKind::Rdma);
+        let step = port_step(place, side == Side::Client && client.shared_port);
+        let address = parse_address(values, transport, step)?;
         let offers_fast_wire = values.choice("wire", &WIRES)?.unwrap_or(classic.is_none());
         if side == Side::Client {
-            check_method(client.method, &transport, offers_fast_wire)?;
+            check_method(client.method, transport, offers_fast_wire)?;
+            ensure!(
+                !client.append_log || client.persist == Persist::Write,
+                EINVAL,
+                "persist={} cannot work with append_log=1, where a write completes once a tail \
+                 that covers it is persistent; drop the option",
+                word(&PERSISTS, client.persist)
+            );
         }
 
         // The classic APM server had no completions to spin for.
@@ -171,6 +189,20 @@ impl Config {
         }
         check_ordering(&rdma, role)?;
 
+        let replicas = match side {
+            Side::Client => {
+                ReplicaConfig::parse(values, address, transport == TransportKind::Rdma, step)?
+            }
+            Side::Server => ReplicaConfig::alone(address),
+        };
+        let is_idle = |name| is_client && values.text(name).is_some();
+        if is_idle("replica_lag") && replicas.quorum == replicas.servers.len() {
+            notes.push("replica_lag does nothing while the quorum is all servers".to_owned());
+        }
+        if is_idle("arrival_process") && client.arrivals.is_none() {
+            notes.push("arrival_process does nothing without arrival_rate".to_owned());
+        }
+
         let connect_timeout = (side == Side::Client).then_some(CLIENT_CONNECT_TIMEOUT);
         let io_timeout = values.timeout("io_timeout")?.unwrap_or(Some(IO_TIMEOUT));
         let no_limit = || {
@@ -184,7 +216,7 @@ impl Config {
             role,
             transport,
             rdma,
-            port: parse_port(values, place, side == Side::Client && client.shared_port)?,
+            replicas,
             polling,
             offers_fast_wire,
             cq_mod: values.number("cq_mod", 1..=MAX_CQ_MOD)?,
@@ -202,12 +234,30 @@ impl Config {
 
     /// What this end offers the other. `None` under `wire=classic`.
     pub fn offer(&self, device: &Device) -> Option<Features> {
-        let flush = match self.role {
-            Role::Client(client) => client.method == Method::Flush,
-            Role::Server(_) => device.has_flush,
+        let (flush, atomic_write, log) = match self.role {
+            Role::Client(ClientConfig {
+                method, append_log, ..
+            }) => (
+                method == Method::Flush,
+                append_log,
+                append_log && method == Method::Gpspm,
+            ),
+            // Whether it offers a log depends on its slices.
+            Role::Server(_) => (device.has_flush, true, false),
         };
-        self.offers_fast_wire
-            .then(|| Features::offered(device.has_immediates).with_flush(flush))
+        let features = Features::offered(device.has_immediates)
+            .with(Features::FLUSH, flush)
+            .with(
+                Features::ATOMIC_WRITE,
+                flush && atomic_write && device.has_atomic_write,
+            )
+            .with(Features::LOG, log);
+        self.offers_fast_wire.then_some(features)
+    }
+
+    /// That of `serverip` and `port`.
+    pub fn address(&self) -> &Address {
+        &self.replicas.servers[0]
     }
 
     pub fn cq_mod_at(&self, depth: u32) -> u32 {
@@ -263,7 +313,16 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
     let by_name = classic
         .filter(|name| name.side == Side::Client)
         .map(|name| name.method);
+    let process = values.choice("arrival_process", &PROCESSES)?;
+    let arrivals = values
+        .rate("arrival_rate", MAX_ARRIVAL_RATE)?
+        .map(|rate| Arrivals {
+            rate,
+            process: process.unwrap_or(Process::Fixed),
+        });
     Ok(ClientConfig {
+        arrivals,
+        append_log: values.switch("append_log")?.unwrap_or(false),
         method: implied("method", values, &METHODS, by_name)?.unwrap_or(Method::Gpspm),
         persist: values
             .choice("persist", &PERSISTS)?
@@ -272,9 +331,9 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
     })
 }
 
-fn check_method(method: Method, transport: &TransportKind, offers_fast_wire: bool) -> Result<()> {
+fn check_method(method: Method, transport: TransportKind, offers_fast_wire: bool) -> Result<()> {
     ensure!(
-        method == Method::Gpspm || *transport != TransportKind::Shm,
+        method == Method::Gpspm || transport != TransportKind::Shm,
         EINVAL,
         "method={} cannot work with transport=shm, which has no card to flush; use method=gpspm \
          or transport=rdma",
@@ -299,36 +358,29 @@ fn parse_server(values: Values<'_>) -> Result<ServerConfig> {
     })
 }
 
-fn parse_transport(values: Values<'_>) -> Result<TransportKind> {
-    if values.choice("transport", &[("rdma", false), ("shm", true)])? == Some(true) {
-        return Ok(TransportKind::Shm);
-    }
-    let host = rdma::host(values, "serverip")?.ok_or_else(|| {
-        failure!(
-            EINVAL,
-            "serverip is not set, and transport=rdma needs it; give the address of the server's \
-             RDMA interface on both ends, or set transport=shm to run on one host without RDMA"
-        )
-    })?;
-    Ok(TransportKind::Rdma { host })
-}
-
-fn parse_port(values: Values<'_>, place: Place, shared: bool) -> Result<u16> {
-    let base = values
-        .number("port", 1..=u16::MAX.into())?
-        .unwrap_or(DEFAULT_PORT);
-    let step = match place.classic_name {
-        _ if shared => 0,
+/// What this job adds to the ports that it names.
+fn port_step(place: Place, is_shared: bool) -> u32 {
+    match place.classic_name {
+        _ if is_shared => 0,
         Some(_) => place.job,
         None => place.clone.unwrap_or(0),
+    }
+}
+
+fn parse_address(values: Values<'_>, transport: TransportKind, step: u32) -> Result<Address> {
+    let host = match transport {
+        TransportKind::Shm => THIS_HOST.into(),
+        TransportKind::Rdma => rdma::host(values, "serverip")?.ok_or_else(|| {
+            failure!(
+                EINVAL,
+                "serverip is not set, and transport=rdma needs it; give the address of the \
+                 server's RDMA interface on both ends, or set transport=shm to run on one host \
+                 without RDMA"
+            )
+        })?,
     };
-    u16::try_from(base + step).map_err(|_| {
-        failure!(
-            EINVAL,
-            "port={base} is too high for numjobs: this job would use {base} + {step}, and ports \
-             end at 65535; lower port"
-        )
-    })
+    let port = values.number("port", 1..=u16::MAX.into())?;
+    Address::new(host, port.map_or(DEFAULT_PORT, |port| port as u16), step)
 }
 
 fn report_target(text: &str, place: Place) -> ReportTarget {

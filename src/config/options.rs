@@ -2,6 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use parse_size::ByteSuffix;
 pub use record::options::{OPTIONS, Side};
 
 use crate::error::{Error, Result, ensure, failure};
@@ -72,6 +73,26 @@ impl Values<'_> {
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
         self.parse(name, &expected, |text| {
             text.parse().ok().filter(|number| range.contains(number))
+        })
+    }
+
+    /// As in fio, `4k`, `4kB` and `4KiB` are all 4096.
+    pub fn size(self, name: &str, most: u64) -> Result<Option<u64>> {
+        let expected = format!("a size of up to {}g, such as 512k or 16MiB", most >> 30);
+        let sizes = parse_size::Config::new().with_binary();
+        self.parse(name, &expected, |text| {
+            sizes.parse_size(text).ok().filter(|&size| size <= most)
+        })
+    }
+
+    /// `10k` is 10000. A fraction, which would be rounded, is refused.
+    pub fn rate(self, name: &str, most: u64) -> Result<Option<u64>> {
+        let expected = format!("a whole number from 1 to {most}, such as 2000 or 50k");
+        let rates = parse_size::Config::new().with_byte_suffix(ByteSuffix::Deny);
+        self.parse(name, &expected, |text| {
+            let is_whole = text.parse().map_or(true, |it: f64| it.fract() == 0.0);
+            let rate = rates.parse_size(text).ok().filter(|_| is_whole);
+            rate.filter(|rate| (1..=most).contains(rate))
         })
     }
 

@@ -76,20 +76,19 @@ impl RdmaConfig {
 
 /// An option that names a host, without any brackets.
 pub fn host(values: Values<'_>, name: &str) -> Result<Option<String>> {
-    let Some(text) = values.text(name) else {
-        return Ok(None);
-    };
+    let expected = "an IPv4 or IPv6 address or a host name alone, and any port as port=";
+    let host = |text: String| plain_host(&text).ok_or_else(|| invalid(name, &text, expected));
+    values.text(name).map(host).transpose()
+}
+
+pub fn plain_host(text: &str) -> Option<String> {
     let bracketed = text
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'));
-    let host = bracketed.unwrap_or(&text).trim();
+    let host = bracketed.unwrap_or(text).trim();
     let has_port = host.parse::<SocketAddr>().is_ok() || host.matches(':').count() == 1;
     let is_plain = host
         .chars()
         .all(|letter| letter.is_alphanumeric() || ".:-_%".contains(letter));
-    if host.is_empty() || has_port || !is_plain {
-        let expected = "an IPv4 or IPv6 address or a host name alone, and any port as port=";
-        return Err(invalid(name, &text, expected));
-    }
-    Ok(Some(host.to_owned()))
+    (!host.is_empty() && !has_port && is_plain).then(|| host.to_owned())
 }

@@ -1,37 +1,41 @@
-//! Drives a [`Client`] from fio's calls.
+//! Drives a client's [`ReplicaSet`], of one server or more, from fio's calls.
 
-use std::{slice, time::Duration};
+use std::{collections::BTreeSet, slice, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
-use record::Counters;
 
 use super::{
     console,
     end::{self, End, TIME_TO_STOP},
-    workload::ClientWorkload,
+    fit::ClientPlan,
+    pacing::Pacing,
 };
 use crate::{
-    client::{Action, Client, Method, Persist, Settings},
+    client::{Action, Client, Member, ReplicaSet, Replication},
     config::Config,
-    error::{Error, Result, ensure, failure},
+    error::{Context, Error, Result, ensure, failure},
     polling::Wait,
     protocol::{Greeting, Range},
-    report::Conditions,
+    report::{Conditions, Outcome, Served},
     transport::{Buffers, Device, Link, poll_set::PollSet},
-    workspace,
+    workspace::{self, Mapping},
 };
 
 pub struct ClientJob<L> {
-    client: Client<L>,
-    buffers: Option<Buffers>,
+    servers: ReplicaSet<L>,
+    /// fio's own, and where writes come from: the same, or the ring of the replica set.
+    buffers: Option<(Buffers, Buffers)>,
     uncommitted: Vec<IoId>,
     /// When each unit was committed. fio overwrites its own copy after `queue`.
     issued: Vec<Duration>,
+    pacing: Option<Pacing>,
+    /// In a log, where the last record has ended.
+    log_end: Option<u64>,
     config: Config,
-    workload: ClientWorkload,
-    settings: Settings,
-    server: Greeting,
-    conditions: Conditions,
+    plan: ClientPlan,
+    /// These two have an entry for each server.
+    greetings: Vec<Greeting>,
+    conditions: Vec<Conditions>,
     has_opened: bool,
     /// How much longer the job may wait, once it is interrupted.
     time_to_stop: Duration,
@@ -39,49 +43,65 @@ pub struct ClientJob<L> {
 }
 
 impl<L: Link> ClientJob<L> {
-    pub fn new(
-        config: &Config,
-        workload: ClientWorkload,
-        settings: Settings,
-        (link, greeting): (L, Greeting),
-    ) -> Self {
-        let device = link.device();
-        let server = greeting.within(config.offer(&device));
+    /// With fewer connections than the job names, it is fit only to finish.
+    pub fn new(job: &Job, config: &Config, plan: ClientPlan, links: Vec<(L, Greeting)>) -> Self {
+        let (mut clients, mut greetings, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
+        for ((link, greeting), address) in links.into_iter().zip(&config.replicas.servers) {
+            let server = greeting.within(config.offer(&link.device()));
+            conditions.push(plan.conditions(address, link.device(), &server));
+            clients.push((
+                format!("server {address}"),
+                Client::new(link, plan.settings, server),
+            ));
+            greetings.push(server);
+        }
+        let (depth, servers) = (plan.workload.depth, clients.len());
         Self {
-            client: Client::new(link, settings, server),
+            servers: ReplicaSet::new(
+                clients,
+                Replication {
+                    servers,
+                    ..plan.replication
+                },
+            ),
             buffers: None,
-            uncommitted: Vec::with_capacity(settings.depth as usize),
-            issued: vec![Duration::ZERO; settings.depth as usize],
+            uncommitted: Vec::with_capacity(depth as usize),
+            issued: vec![Duration::ZERO; depth as usize],
+            pacing: (plan.options.arrivals).map(|arrivals| Pacing::new(job, arrivals, depth)),
+            log_end: None,
             config: config.clone(),
-            workload,
-            settings,
-            server,
-            conditions: Conditions {
-                // An older server does not say what its device is, and it is most likely like ours.
-                backing: server.backing.or_behind(device.software),
-                direct_write_to_pmem: server.direct_write_to_pmem,
-                device,
-                workspace: Range::new(0, server.region.length),
-                path: None,
-                wire: Some(server.features().wire().name()),
-                depth: settings.depth,
-                cq_mod: settings.cq_mod,
-                memory_node: None,
-                cpu_node: platform::cpu_numa_node(),
-            },
+            plan,
+            greetings,
+            conditions,
             has_opened: false,
             time_to_stop: TIME_TO_STOP,
-            poll_set: PollSet::new(1),
+            poll_set: PollSet::new(servers),
         }
     }
 
+    /// Stops at the first server that fails the check, and names it.
+    fn check_each(&self, check: impl Fn(&Greeting, &Device) -> Result<()>) -> Result<()> {
+        let mut servers = self.greetings.iter().zip(&self.conditions);
+        servers.try_for_each(
+            |(
+                server,
+                Conditions {
+                    address, device, ..
+                },
+            )| {
+                check(server, device).map_err(|cause| self.config.replicas.blame(address, cause))
+            },
+        )
+    }
+
     #[inline]
-    fn action_of(&self, io: Io<'_>) -> Result<Action> {
+    fn action_of(&mut self, io: Io<'_>) -> Result<Action> {
         let (offset, length) = (io.offset(), io.length());
         let range = Range { offset, length };
         let buffer = || {
             let buffers = self.buffers.as_ref();
-            let offset = buffers.and_then(|buffers| buffers.offset_of(io.address(), length));
+            let offset = buffers.and_then(|(buffers, _)| buffers.offset_of(io.address(), length));
+            let offset = offset.filter(|_| self.fits_in_ring(length));
             offset.ok_or_else(|| {
                 failure!(
                     EINVAL,
@@ -91,7 +111,16 @@ impl<L: Link> ClientJob<L> {
             })
         };
         match io.direction() {
-            Direction::Write => buffer().map(|buffer| Action::Write { buffer, range }),
+            Direction::Write => {
+                let buffer = buffer()?;
+                ensure!(
+                    self.log_end.is_none_or(|end| offset == end || offset == 0),
+                    EINVAL,
+                    "a write of {range} does not follow the record before it, as append_log=1 \
+                     needs; use a plain rw=write"
+                );
+                Ok(Action::Write { buffer, range })
+            }
             Direction::Read => buffer().map(|buffer| Action::Read { buffer, range }),
             Direction::Sync => Ok(Action::Sync),
             Direction::Other => Err(failure!(
@@ -101,21 +130,84 @@ impl<L: Link> ClientJob<L> {
         }
     }
 
+    /// A replayed log may hold longer I/Os than `bs`.
+    #[inline]
+    fn fits_in_ring(&self, length: u64) -> bool {
+        let replication = &self.plan.replication;
+        length <= replication.largest_block || replication.ring_size().is_none()
+    }
+
+    #[inline]
+    fn enqueue(&mut self, id: IoId, action: Action) -> Result<()> {
+        self.servers.queue(id, action, |buffer, place, length| {
+            let (own, ring) = self.buffers.as_ref().expect("a write has its buffer");
+            own.copy_to(buffer, ring, place, length);
+        })?;
+        self.uncommitted.push(id);
+        Ok(())
+    }
+
+    #[inline]
+    fn issue(&mut self, job: &Job) -> Result<()> {
+        if self.uncommitted.is_empty() && self.pacing.is_none() {
+            return Ok(());
+        }
+        let now = job.now();
+        while let Some((id, action)) = self.pacing.as_mut().and_then(|it| it.take_due(job, now)) {
+            self.enqueue(id, action)?;
+        }
+        if self.uncommitted.is_empty() {
+            return Ok(());
+        }
+        // The card gets the work first, so that fio's book-keeping overlaps with it.
+        let wait = self.servers.commit(now);
+        let outcome = self.follow(job, wait);
+        job.mark_submitted(self.uncommitted.len());
+        for id in self.uncommitted.drain(..) {
+            self.issued[id as usize] = now;
+            job.mark_issued(id, now);
+        }
+        outcome
+    }
+
     #[inline]
     fn step(&mut self, job: &Job) -> Result<()> {
-        let wait = self.client.step(job)?;
-        self.wait_for(wait)
+        if self.pacing.is_some() {
+            self.issue(job)?;
+        }
+        let wait = self.servers.step(job);
+        self.follow(job, wait)
+    }
+
+    /// Does what a commit or a step of the servers has left to do.
+    #[inline]
+    fn follow(&mut self, job: &Job, mut wait: Result<Wait>) -> Result<()> {
+        if let Some(pacing) = &mut self.pacing {
+            let now = (self.servers.done() > 0).then(|| job.now());
+            while let Some((id, now)) = self.servers.take_done().zip(now) {
+                pacing.note_done(id, now);
+            }
+            wait = wait.map(|wait| pacing.shorten(wait, self.config.polling, job));
+        }
+        let servers = slice::from_mut(&mut self.servers);
+        let outcome = wait.and_then(|wait| self.poll_set.wait(servers, wait));
+        while let Some(cause) = self.servers.take_loss() {
+            console::error(job, cause.advise("the job goes on without it"));
+        }
+        outcome
     }
 
     #[inline]
-    fn wait_for(&mut self, wait: Wait) -> Result<()> {
-        self.poll_set.wait(slice::from_mut(&mut self.client), wait)
+    fn done(&self) -> usize {
+        self.pacing
+            .as_ref()
+            .map_or_else(|| self.servers.done(), Pacing::done)
     }
 
-    /// Steps the client until `is_enough`, an error, or shortly after a signal.
+    /// Steps the servers until `is_enough`, an error, or shortly after a signal.
     #[inline]
-    fn wait(&mut self, job: &Job, is_enough: impl Fn(&Client<L>) -> bool) -> Result<()> {
-        while !is_enough(&self.client) {
+    fn wait(&mut self, job: &Job, is_enough: impl Fn(&Self) -> bool) -> Result<()> {
+        while !is_enough(self) {
             if job.is_stopping() {
                 let outcome = self.wait_while_stopping(job, is_enough);
                 job.stop();
@@ -128,16 +220,13 @@ impl<L: Link> ClientJob<L> {
 
     /// The last I/Os of a job that has run its course deserve their full `io_timeout`.
     #[cold]
-    fn wait_while_stopping(
-        &mut self,
-        job: &Job,
-        is_enough: impl Fn(&Client<L>) -> bool,
-    ) -> Result<()> {
-        while !is_enough(&self.client) {
+    fn wait_while_stopping(&mut self, job: &Job, is_enough: impl Fn(&Self) -> bool) -> Result<()> {
+        while !is_enough(self) {
             job.allow_interrupt();
             let before = job.now();
             self.step(job)?;
-            if !is_enough(&self.client) && job.is_interrupted() {
+            if !is_enough(self) && job.is_interrupted() {
+                self.pacing.iter_mut().for_each(|it| it.cancel(job));
                 let waited = job.now().saturating_sub(before);
                 self.time_to_stop = self.time_to_stop.saturating_sub(waited);
                 ensure!(
@@ -150,137 +239,174 @@ impl<L: Link> ClientJob<L> {
         }
         Ok(())
     }
+
+    /// A job that has lost a server has not measured what it was asked to.
+    fn check_losses(&self) -> Result<()> {
+        let lost = self
+            .servers
+            .members()
+            .iter()
+            .filter(|it| it.failure.is_some());
+        let names = Vec::from_iter(lost.map(|member| &*member.name));
+        ensure!(
+            names.is_empty(),
+            ECONNABORTED,
+            "the job has lost {}; see above. The other servers have every write",
+            names.join(" and ")
+        );
+        Ok(())
+    }
+}
+
+/// Memory for the writes that a server outside the quorum has yet to get.
+fn make_ring(job: &Job, size: u64) -> Result<Buffers> {
+    let advise = |error: Error| error.advise("lower replica_lag");
+    ensure!(
+        platform::System::real()
+            .available_memory()
+            .is_none_or(|free| size <= free),
+        ENOMEM,
+        "replica_lag and iodepth x bs need {size} bytes, more than this host has free; lower them"
+    );
+    let ring = Mapping::private(size).context("cannot get the memory for replica_lag");
+    let ring = ring.map_err(advise)?;
+    ring.ask_for_huge_pages(&|| end::check_stop(job))?;
+    ring.fault_in(ring.whole(), &|| end::check_stop(job))
+        .map_err(advise)?;
+    Ok(Buffers::new(ring))
 }
 
 impl<L: Link> Engine for ClientJob<L> {
     type Error = Error;
 
     fn attach(&mut self, job: &Job, buffers: fio_abi::Buffers) -> Result<()> {
-        self.settings.check_agreement(&self.server)?;
-        if self.workload.writes {
-            self.settings.check_writes_to(&self.server)?;
+        self.check_each(|server, device| self.plan.check_method(server, device))?;
+        let own = Buffers::new(buffers);
+        let sources = match self.plan.replication.ring_size() {
+            Some(size) => make_ring(job, size)?,
+            None => own.clone(),
+        };
+        for (client, conditions) in self.servers.clients().zip(&mut self.conditions) {
+            let link = client.transport_mut();
+            link.register(sources.clone(), own.clone(), &|| end::check_stop(job))?;
+            conditions.memory_node = workspace::numa_node_of(sources.address());
         }
-        let device = &self.conditions.device;
-        if let Some((limit, name)) = device.longest_transfer.zip(device.name.as_deref()) {
-            self.workload.check_block(limit, name)?;
-        }
-        let buffers = self.buffers.insert(Buffers::new(buffers));
-        let link = self.client.transport_mut();
-        link.register(buffers.clone(), &|| end::check_stop(job))?;
-        self.conditions.memory_node = workspace::numa_node_of(buffers.address());
+        self.buffers = Some((own, sources));
         Ok(())
     }
 
     fn file_size(&mut self, job: &Job, _: &File) -> Result<u64> {
-        let size = self.server.region.length;
-        let offset = (job.option(c"offset_increment").get())
-            .saturating_mul(job.clone_number().unwrap_or(0).into())
-            .saturating_add(job.option(c"offset").get());
-        let length = self.workload.smallest_block;
-        ensure!(
-            Range { offset, length }.fits_in(size),
-            ERANGE,
-            "bs={length} at offset={offset} does not fit in the server's workspace of {size} \
-             bytes; lower offset or bs, or raise size on the server"
-        );
-        Ok(size)
+        self.check_each(|server, _| self.plan.file_size(job, server).map(drop))?;
+        self.plan.file_size(job, &self.greetings[0])
     }
 
     fn open(&mut self, job: &Job, file: &File) -> Result<()> {
-        let (window, size) = (end::window(file), self.server.region.length);
-        ensure!(
-            window.fits_in(size) || self.workload.replays,
-            ERANGE,
-            "size={} at offset={} does not fit in the server's workspace of {size} bytes; lower \
-             size or offset, or raise size on the server",
-            window.length,
-            window.offset
-        );
+        self.check_each(|server, _| self.plan.check_window(end::window(file), server))?;
         self.has_opened = true;
         console::announce(job, &self.config, &self.conditions);
-        let (depth, slots) = (self.settings.depth, self.server.slots);
-        if self.workload.writes && self.settings.sends_requests() && depth > slots.into() {
-            let note = format!(
-                "iodepth={depth} is above the {slots} request slots that the server gives this \
-                 client, so requests wait for a slot; raise iodepth on the server"
-            );
-            console::note(job, note);
+        let servers = self.greetings.iter().zip(&self.conditions);
+        let notes = servers.flat_map(|(server, it)| self.plan.notes(server, &it.device));
+        BTreeSet::from_iter(notes)
+            .iter()
+            .for_each(|note| console::note(job, note));
+        // A job that only verifies must leave the log as it has found it.
+        if self.plan.settings.is_log && job.option(c"verify_only").get() == 0 {
+            self.log_end = Some(0);
+            self.servers.clients().for_each(Client::begin_log);
+            self.wait(job, |this| this.servers.is_drained())?;
         }
-        let Settings {
-            method, persist, ..
-        } = self.settings;
-        let flushes = self.workload.writes && method != Method::Gpspm && persist != Persist::Never;
-        let limit = self.conditions.device.reads_in_flight;
-        if let Some(limit) =
-            limit.filter(|&limit| depth > limit && (self.workload.reads || flushes))
-        {
-            let note = format!(
-                "iodepth={depth} is above the {limit} reads and flushes that the cards allow in \
-                 flight, so on the wire those run at a depth of {limit}"
-            );
-            console::note(job, note);
-        }
+        self.pacing.iter_mut().for_each(|it| it.start(job.now()));
         Ok(())
     }
 
-    fn queue(&mut self, _: &Job, io: Io<'_>) -> Result<Queued> {
+    #[inline]
+    fn prepare(&mut self, _: &Job, io: Io<'_>) -> bool {
+        self.pacing
+            .as_ref()
+            .is_none_or(|it| it.has_more() || io.direction() == Direction::Sync)
+    }
+
+    fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
         let (id, action) = (io.id(), self.action_of(io)?);
-        self.client.queue(id, action)?;
-        self.uncommitted.push(id);
+        match &mut self.pacing {
+            None => self.enqueue(id, action)?,
+            Some(pacing) => {
+                if !pacing.hold(id, action, job.now()) {
+                    return Ok(Queued::Busy);
+                }
+            }
+        }
+        if let (Some(end), Action::Write { range, .. }) = (&mut self.log_end, action) {
+            *end = range.end();
+        }
         Ok(Queued::Taken)
     }
 
     fn commit(&mut self, job: &Job) -> Result<()> {
-        if self.uncommitted.is_empty() {
-            return Ok(());
-        }
-        let now = job.now();
-        // The card gets the work first, so that fio's book-keeping overlaps with it.
-        let outcome = self.client.commit(now).and_then(|it| self.wait_for(it));
-        job.mark_submitted(self.uncommitted.len());
-        for id in self.uncommitted.drain(..) {
-            self.issued[id as usize] = now;
-            job.mark_issued(id, now);
-        }
-        outcome
+        self.issue(job)
     }
 
     fn reap(&mut self, job: &Job, least: usize) -> Result<usize> {
-        self.wait(job, |client| client.done() >= least)?;
-        Ok(self.client.done())
+        self.wait(job, |this| this.done() >= least)?;
+        self.pacing
+            .iter_mut()
+            .for_each(|it| it.note_reaped(job.now()));
+        Ok(self.done())
     }
 
     fn take_done(&mut self, job: &Job) -> Option<IoId> {
-        let id = self.client.take_done()?;
-        job.io(id).set_issue_time(self.issued[id as usize]);
+        let (id, delay) = match &mut self.pacing {
+            Some(pacing) => pacing.take_done(job)?,
+            None => (self.servers.take_done()?, Duration::ZERO),
+        };
+        job.io(id).set_issue_time(self.issued[id as usize] + delay);
         Some(id)
     }
 
     /// Posts even what fio has queued and never committed, since fio has counted that as issued.
     fn finish(&mut self, job: &Job) -> Result<()> {
         if !self.has_opened {
-            self.client.withdraw();
+            self.servers.clients().for_each(Client::withdraw);
         }
         let now = job.now();
         for id in self.uncommitted.drain(..) {
             self.issued[id as usize] = now;
         }
-        self.client.close();
-        self.wait(job, Client::is_closed).map_err(|cause| {
-            cause.within(match self.client.is_drained() {
-                true => "every I/O was done, but the goodbye failed",
-                false => "the last writes may not be persistent",
-            })
-        })
+        if let Some((pacing, arrivals)) = self.pacing.as_mut().zip(self.plan.options.arrivals) {
+            pacing.cancel(job);
+            pacing
+                .shortfall(arrivals.rate)
+                .inspect(|it| console::warn(job, it));
+        }
+        self.servers.close(now);
+        self.wait(job, |this| this.servers.is_closed())
+            .map_err(|cause| {
+                cause.within(match self.servers.is_drained() {
+                    true => "every I/O was done, but the goodbye failed",
+                    false => "the last writes may not be persistent",
+                })
+            })?;
+        self.check_losses()
     }
 }
 
 impl<L: Link> End for ClientJob<L> {
     fn device(&self) -> Option<&Device> {
-        Some(&self.conditions.device)
+        Some(&self.conditions[0].device)
     }
 
-    fn outcome(&self) -> Option<(Conditions, Counters)> {
-        Some((self.conditions.clone(), self.client.counters()))
+    fn outcome(&self) -> Option<Outcome> {
+        let served = |(member, conditions): (&Member<L>, &Conditions)| Served {
+            error: member.failure.as_ref().map(Error::to_string),
+            answer_times: member.answer_times.summary(),
+            greatest_lag: member.greatest_lag,
+            last_of_quorum: member.last_of_quorum,
+            ..Served::new(conditions.clone(), member.client.counters())
+        };
+        let servers = self.servers.members().iter().zip(&self.conditions);
+        Some(Outcome {
+            servers: servers.map(served).collect(),
+            arrivals: self.pacing.as_ref().map(Pacing::summary),
+        })
     }
 }

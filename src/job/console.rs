@@ -3,6 +3,7 @@
 
 use std::{
     cell::Cell,
+    collections::BTreeSet,
     env,
     fmt::Display,
     io::{self, Write},
@@ -12,7 +13,7 @@ use fio_abi::Job;
 
 use crate::{
     config::{Config, ReportTarget},
-    report::Conditions,
+    report::{self, Conditions},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,9 +55,12 @@ pub fn configure(config: &Config) {
 }
 
 /// Says what the job measures.
-pub fn announce(job: &Job, config: &Config, conditions: &Conditions) {
-    write(ROUTINE.get(), job, conditions.describe(config));
-    for warning in conditions.warnings(config.role) {
+pub fn announce(job: &Job, config: &Config, servers: &[Conditions]) {
+    for line in report::describe(config, servers) {
+        write(ROUTINE.get(), job, line);
+    }
+    let warnings = servers.iter().flat_map(|it| it.warnings(config.role));
+    for warning in BTreeSet::from_iter(warnings) {
         note(job, warning);
     }
 }

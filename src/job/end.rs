@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use fio_abi::{Engine, File, Job};
-use record::Counters;
 
 use crate::{
     error::{Error, Result},
     polling::Clock,
     protocol::Range,
-    report::Conditions,
+    report::Outcome,
     transport::Device,
 };
 
@@ -22,7 +21,7 @@ pub trait End: Engine<Error = Error> {
     fn device(&self) -> Option<&Device>;
 
     /// `None` if the job never got as far as to measure anything.
-    fn outcome(&self) -> Option<(Conditions, Counters)>;
+    fn outcome(&self) -> Option<Outcome>;
 }
 
 impl Clock for Job {

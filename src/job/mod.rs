@@ -4,6 +4,8 @@
 mod client;
 mod console;
 mod end;
+mod fit;
+mod pacing;
 mod placement;
 mod server;
 mod setup;
@@ -15,7 +17,7 @@ use std::time::SystemTime;
 use fio_abi::{EngineOption, Halt, Job, Origin, Plugin};
 use platform::{System, rdma::PortReading};
 use record::{
-    Counters, FioLayout,
+    FioLayout,
     options::{OPTIONS, Spec},
 };
 use rustix::process::Signal;
@@ -24,7 +26,7 @@ use self::{end::End, siblings::siblings};
 use crate::{
     config::{ClassicName, Config, Place, ReportTarget, options::Values},
     error::{Context, Error},
-    report::{self, Conditions, Identity, ReportFile},
+    report::{self, Identity, Outcome, ReportFile},
 };
 
 /// A job from its options to its record.
@@ -33,7 +35,7 @@ pub struct Fiorpma {
     started: Option<SystemTime>,
     config: Option<Config>,
     report_file: Option<ReportFile>,
-    outcome: Option<(Conditions, Counters)>,
+    outcome: Option<Outcome>,
     port: Option<PortReading>,
 }
 

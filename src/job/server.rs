@@ -1,9 +1,8 @@
 //! Drives a [`Server`] from fio's calls, and shows each fenced batch to fio as one write.
 
-use std::{rc::Rc, time::Duration};
+use std::{rc::Rc, slice, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
-use record::Counters;
 
 use super::{
     console,
@@ -16,7 +15,7 @@ use crate::{
     config::{Config, ServerConfig, options::Side},
     error::{Error, Kind, Result, ensure, failure},
     polling::LONGEST_PAUSE,
-    report::Conditions,
+    report::{Conditions, Outcome, Served},
     server::{Batch, Server, Settings},
     transport::{Device, Listener, poll_set::PollSet},
     workspace::{Memory, Sharing, Source, Workspace},
@@ -211,7 +210,7 @@ impl<L: Listener> ServerJob<L> {
              serverip and port={}, or raise connect_timeout",
             humantime::format_duration(limit),
             self.options.connections,
-            self.config.port
+            self.config.address().port
         );
         Ok(true)
     }
@@ -274,6 +273,8 @@ impl<L: Listener> Engine for ServerJob<L> {
         settings.features = self.config.offer(&device);
 
         let conditions = Conditions {
+            address: self.config.address().clone(),
+            tail_update: None,
             device,
             backing: settings.backing,
             direct_write_to_pmem,
@@ -285,7 +286,7 @@ impl<L: Listener> Engine for ServerJob<L> {
             memory_node: workspace.numa_node(),
             cpu_node: platform::cpu_numa_node(),
         };
-        console::announce(job, &self.config, &conditions);
+        console::announce(job, &self.config, slice::from_ref(&conditions));
         self.conditions = Some(conditions);
         self.server = Some(Server::new(listener, workspace, settings));
         self.running_since = siblings::now();
@@ -344,13 +345,16 @@ impl<L: Listener> End for ServerJob<L> {
         self.endpoint.as_ref().map(|endpoint| &endpoint.device)
     }
 
-    fn outcome(&self) -> Option<(Conditions, Counters)> {
+    fn outcome(&self) -> Option<Outcome> {
         let (server, mut conditions) = (self.server.as_ref()?, self.conditions.clone()?);
         conditions.wire = match Vec::from_iter(server.wires())[..] {
             [] => None,
             [wire] => Some(wire.name()),
             _ => Some("mixed"),
         };
-        Some((conditions, server.counters()))
+        Some(Outcome {
+            servers: vec![Served::new(conditions, server.counters())],
+            arrivals: None,
+        })
     }
 }

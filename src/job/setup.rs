@@ -1,20 +1,23 @@
 //! Builds a job's end on its transport. No other file of this module names one.
 
-use fio_abi::Job;
+use fio_abi::{Engine, Job};
 use record::{Method, RdmaApi};
 
 use super::{
     client::ClientJob,
     console,
     end::{self, End},
+    fit::ClientPlan,
     server::{Endpoint, ServerJob},
     siblings::{self, siblings},
-    workload::{self, ClientWorkload},
+    workload,
 };
 use crate::{
-    client::Settings,
-    config::{ClientConfig, Config, Role, ServerConfig, TransportKind, options::Side},
-    error::{CancelCheck, Error, Result},
+    client::{Lag, Replication, Settings},
+    config::{
+        ClientConfig, Config, Role, ServerConfig, TransportKind, options::Side, replicas::Address,
+    },
+    error::{CancelCheck, Error, Result, failure},
     protocol::{Greeting, Hello},
     retry,
     transport::{
@@ -44,11 +47,19 @@ fn end_on<B: Backend>(job: &Job, config: &Config) -> Result<Box<dyn End>> {
 
 /// Connects now, because fio needs the workspace's size before it plans any I/O.
 fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Result<Box<dyn End>> {
-    let workload = workload::prepare_client(job, options.persist)?;
-    let settings = Settings {
+    let workload = workload::prepare_client(job, options)?;
+    let replication = Replication {
+        servers: config.replicas.servers.len(),
+        quorum: config.replicas.quorum,
+        lag: Lag::within(config.replicas.lag, workload.smallest_write),
         depth: workload.depth,
+        largest_block: workload.largest_block,
+    };
+    let settings = Settings {
+        depth: replication.server_depth(),
         method: options.method,
         persist: options.persist,
+        is_log: options.append_log,
         cq_mod: config.cq_mod_at(workload.depth),
         polling: config.polling,
         io_timeout: config.io_timeout,
@@ -57,21 +68,28 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         let offer = config.offer(device);
         offer.map_or_else(Vec::new, |features| Hello { features }.encode())
     };
-    let (port, sleeps) = (config.port, config.polling.sleeps());
-    match &config.transport {
-        TransportKind::Rdma { host } => connect(job, config, workload, settings, |check_cancel| {
+    let plan = ClientPlan {
+        options,
+        workload,
+        settings,
+        replication,
+    };
+    match config.transport {
+        TransportKind::Rdma => connect(job, config, plan, |address, check_cancel| {
             let route = Route {
-                host,
-                port,
+                host: &address.host,
+                port: address.port,
                 source: config.rdma.source.as_deref(),
                 tuning: config.rdma.tuning,
                 queues: settings.queues(),
                 needs_flush: options.method == Method::Flush,
+                wants_atomic_write: options.append_log,
             };
             RdmaLink::<B>::connect(route, hello, check_cancel)
         }),
-        TransportKind::Shm => connect(job, config, workload, settings, |check_cancel| {
-            ShmLink::connect(port, &hello(&shm::device()), sleeps, check_cancel)
+        TransportKind::Shm => connect(job, config, plan, |address, check_cancel| {
+            let sleeps = config.polling.sleeps();
+            ShmLink::connect(address.port, &hello(&shm::device()), sleeps, check_cancel)
         }),
     }
 }
@@ -79,9 +97,8 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
 fn connect<L: Link + 'static>(
     job: &Job,
     config: &Config,
-    workload: ClientWorkload,
-    settings: Settings,
-    attempt: impl FnMut(CancelCheck<'_>) -> Result<(L, Greeting)>,
+    plan: ClientPlan,
+    attempt: impl Fn(&Address, CancelCheck<'_>) -> Result<(L, Greeting)>,
 ) -> Result<Box<dyn End>> {
     let since = siblings::now();
     siblings().add_client();
@@ -91,19 +108,51 @@ fn connect<L: Link + 'static>(
     };
     let on_delay =
         |cause: &Error| console::note(job, format_args!("waiting for the server: {cause}"));
-    let limit = config.connect_timeout;
-    let connection = retry::retry(config.port, limit, &check_cancel, on_delay, attempt)?;
-    Ok(Box::new(ClientJob::new(
-        config, workload, settings, connection,
-    )))
+    let mut connections = Vec::new();
+    let outcome = config.replicas.servers.iter().try_for_each(|address| {
+        let (limit, attempt) = (config.connect_timeout, |check: CancelCheck<'_>| {
+            attempt(address, check)
+        });
+        retry::retry(address.port, limit, &check_cancel, on_delay, attempt)
+            .and_then(|connection| {
+                connections.push(connection);
+                check_distinct(&connections)
+            })
+            .map_err(|cause| config.replicas.blame(address, cause))
+    });
+    if connections.is_empty() {
+        return Err(outcome.expect_err("a job has a server"));
+    }
+    let mut client = ClientJob::new(job, config, plan, connections);
+    // The servers that were reached get their slices back. The first failure is the one to tell.
+    outcome.inspect_err(|_| _ = client.finish(job))?;
+    Ok(Box::new(client))
+}
+
+/// Two names may lead to one server.
+fn check_distinct(connections: &[(impl Link, Greeting)]) -> Result<()> {
+    let mut peers = connections
+        .iter()
+        .rev()
+        .filter_map(|(link, _)| link.device().peer);
+    match peers
+        .next()
+        .filter(|&newest| peers.any(|peer| peer == newest))
+    {
+        None => Ok(()),
+        Some(peer) => Err(failure!(
+            EINVAL,
+            "it is {peer}, and so is named twice among serverip, port and replicas; name each once"
+        )),
+    }
 }
 
 /// Listens only later, when fio has picked the workspace.
 fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_server(job, options.connections)?;
-    let port = config.port;
-    Ok(match &config.transport {
-        TransportKind::Rdma { host } => {
+    let (host, port) = (&config.address().host, config.address().port);
+    Ok(match config.transport {
+        TransportKind::Rdma => {
             let address =
                 RdmaAddress::<B>::find(host, port, config.rdma.tuning, &|| end::check_stop(job))?;
             let endpoint = Endpoint {

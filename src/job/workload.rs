@@ -1,13 +1,14 @@
 //! fio's own options: which are refused, and which are changed so that fio drives the engine
 //! rightly.
 
-use std::{ffi::CStr, time::Duration};
+use std::{borrow::Cow, ffi::CStr, time::Duration};
 
-use fio_abi::{File, Job};
+use fio_abi::{File, Job, JobOption};
 
 use crate::{
     client::Persist,
-    error::{Result, ensure},
+    config::ClientConfig,
+    error::{Result, ensure, failure},
     limits::{MAX_BLOCK, MAX_DEPTH},
 };
 
@@ -66,11 +67,65 @@ pub struct ClientWorkload {
     pub writes: bool,
     /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
+    pub smallest_write: u64,
     pub largest_block: u64,
 }
 
-pub fn prepare_client(job: &Job, persist: Persist) -> Result<ClientWorkload> {
+/// The first of these options that the job uses, of those that this fio has.
+fn first_in_use<'a>(job: &Job, names: &[&'a CStr]) -> Option<Cow<'a, str>> {
+    let is_used = |option: JobOption<'_>| option.is_given() && option.values().any(|it| it != 0);
+    let name = names
+        .iter()
+        .find(|name| job.find_option(name).is_some_and(is_used));
+    name.map(|name| name.to_string_lossy())
+}
+
+fn check_log(job: &Job) -> Result<()> {
+    let obstacles = [
+        (!job.option(c"rw").is(c"write")).then(|| "any rw but write".into()),
+        job.option(c"read_iolog")
+            .text()
+            .map(|_| "read_iolog".into()),
+        (!job.option(c"zonemode").is(c"none")).then(|| "zonemode".into()),
+        first_in_use(job, &[c"offset", c"offset_increment"]),
+    ];
+    match obstacles.into_iter().flatten().next() {
+        None => Ok(()),
+        Some(obstacle) => Err(failure!(
+            EINVAL,
+            "{obstacle} cannot work with append_log=1, whose records follow each other from the \
+             start of the workspace; use rw=write and nothing that moves its offsets"
+        )),
+    }
+}
+
+fn check_arrivals(job: &Job) -> Result<()> {
+    #[rustfmt::skip]
+    let rivals = [
+        c"rate", c"rate_iops", c"rate_process", c"rate_min", c"rate_iops_min", c"thinktime", c"thinkcycles",
+        c"latency_target", c"flow", c"ramp_size",
+    ];
+    let replays_times =
+        job.option(c"read_iolog").text().is_some() && job.option(c"replay_no_stall").get() == 0;
+    let replay = replays_times.then(|| "read_iolog without replay_no_stall=1".into());
+    match first_in_use(job, &rivals).or(replay) {
+        None => Ok(()),
+        Some(rival) => Err(failure!(
+            EINVAL,
+            "{rival} cannot work with arrival_rate, which alone says when each I/O is due; drop one \
+             of the two"
+        )),
+    }
+}
+
+pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload> {
     prepare_file(job)?;
+    if options.append_log {
+        check_log(job)?;
+    }
+    if options.arrivals.is_some() {
+        check_arrivals(job)?;
+    }
     let rw = job.option(c"rw");
     let does = |direction| rw.get() & rw.choice(direction) != 0;
     ensure!(
@@ -98,7 +153,7 @@ pub fn prepare_client(job: &Job, persist: Persist) -> Result<ClientWorkload> {
     };
     if let Some(option) = SYNC_OPTIONS.into_iter().find(asks_for) {
         ensure!(
-            persist != Persist::Never,
+            options.persist != Persist::Never,
             EINVAL,
             "{} cannot be honoured under persist=never, which flushes nothing; drop it, or use \
              persist=fsync",
@@ -135,6 +190,7 @@ pub fn prepare_client(job: &Job, persist: Persist) -> Result<ClientWorkload> {
         reads: replays || does(c"read") || verifies,
         writes: replays || does(c"write"),
         smallest_block: largest(0).unwrap_or(1),
+        smallest_write: sizes[2],
         largest_block: largest(1).unwrap_or(1),
     };
     workload.check_block(MAX_BLOCK, "this engine")?;

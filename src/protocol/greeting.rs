@@ -66,6 +66,10 @@ impl Features {
     pub const IMMEDIATE: Self = Self(2);
     /// The client persists with RDMA FLUSH, which the server's workspace takes.
     pub const FLUSH: Self = Self(4);
+    /// The slice is a log, whose tail the server moves behind each request's data.
+    pub const LOG: Self = Self(8);
+    /// The client may move a log's tail with ATOMIC WRITE.
+    pub const ATOMIC_WRITE: Self = Self(16);
 
     /// What an end offers under `wire=auto`.
     pub fn offered(device_has_immediates: bool) -> Self {
@@ -77,9 +81,9 @@ impl Features {
     }
 
     #[must_use]
-    pub fn with_flush(self, is_offered: bool) -> Self {
+    pub fn with(self, feature: Self, is_offered: bool) -> Self {
         match is_offered {
-            true => Self(self.0 | Self::FLUSH.0),
+            true => Self(self.0 | feature.0),
             false => self,
         }
     }
@@ -103,6 +107,14 @@ impl Features {
 
     pub fn has_flush(self) -> bool {
         self.has(Self::FAST) && self.has(Self::FLUSH)
+    }
+
+    pub fn has_log(self) -> bool {
+        self.has(Self::FAST) && self.has(Self::LOG)
+    }
+
+    pub fn has_atomic_write(self) -> bool {
+        self.has_flush() && self.has(Self::ATOMIC_WRITE)
     }
 }
 

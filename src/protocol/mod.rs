@@ -15,3 +15,15 @@ pub use crate::range::Range;
 
 /// What the wire calls a page, whatever size either host's pages have.
 pub const PAGE: u64 = 4096;
+
+/// Where a log keeps its tail: at the start of the slice's last whole page. Its records lie below
+/// that. `None` if that leaves them no room.
+pub fn tail_of(slice_size: u64) -> Option<Range> {
+    let pages_below = (slice_size / PAGE).checked_sub(1).filter(|&it| it > 0)?;
+    Some(Range::new(pages_below * PAGE, TAIL_SIZE))
+}
+
+pub const TAIL_SIZE: u64 = 8;
+
+/// Set in the context of a classic request that names a log's tail, which is not counted as data.
+pub const TAIL_CONTEXT: u64 = 1 << 63;

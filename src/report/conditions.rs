@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use record::{Caveat, LinkKind, Method, Verdict};
+use record::{Caveat, LinkKind, Method, TailUpdate, Verdict};
 
 use crate::{
     client::Persist,
-    config::{Config, PERSISTS, Role, TransportKind, WIRES, word},
+    config::{Config, PERSISTS, PROCESSES, Role, TransportKind, WIRES, replicas::Address, word},
     protocol::{Backing, Features, Range},
     transport::Device,
 };
@@ -14,6 +14,8 @@ use crate::{
 /// What a job measures, known once it listens or has connected.
 #[derive(Clone)]
 pub struct Conditions {
+    /// The server's.
+    pub address: Address,
     pub device: Device,
     pub backing: Backing,
     /// The server's.
@@ -23,10 +25,46 @@ pub struct Conditions {
     pub path: Option<PathBuf>,
     /// A server's depends on who has come.
     pub wire: Option<&'static str>,
+    /// On a client with a log.
+    pub tail_update: Option<TailUpdate>,
     pub depth: u32,
     pub cq_mod: u32,
     pub memory_node: Option<u32>,
     pub cpu_node: Option<u32>,
+}
+
+/// On the job's writes, wherever they go.
+pub fn verdict_on<'a>(servers: impl IntoIterator<Item = &'a Conditions>, role: Role) -> Verdict {
+    Verdict::of_replicas(&Vec::from_iter(
+        servers.into_iter().map(|it| it.verdict(role)),
+    ))
+}
+
+/// The job's line and, with replicas, one more for each server. The `fiorpma` command waits for
+/// "listening on" and "connected to", also from other releases.
+pub fn describe(config: &Config, servers: &[Conditions]) -> Vec<String> {
+    let first = servers[0].describe(config, verdict_on(servers, config.role));
+    let Role::Client(client) = config.role else {
+        return vec![format!("listening on {first}")];
+    };
+    let mut line = format!("connected to {first}");
+    if let Some(arrivals) = client.arrivals {
+        let process = word(&PROCESSES, arrivals.process);
+        line += &format!("; arrival_rate={} arrival_process={process}", arrivals.rate);
+    }
+    let (count, quorum) = (servers.len(), config.replicas.quorum);
+    if count == 1 {
+        return vec![line];
+    }
+    line += &format!("; {count} servers, quorum={quorum}");
+    if quorum < count {
+        line += &format!(" replica_lag={}", config.replicas.lag);
+    }
+    let each = (1..).zip(servers).map(|(number, server)| {
+        let own = server.describe(config, server.verdict(config.role));
+        format!("server {number} of {count} is {own}")
+    });
+    [line].into_iter().chain(each).collect()
 }
 
 impl Conditions {
@@ -58,26 +96,23 @@ impl Conditions {
         (is_server && agrees).then(|| self.backing.verdict(Method::Flush, false))
     }
 
-    /// The `fiorpma` command waits for "listening on" and "connected to", also from other releases.
-    pub fn describe(&self, config: &Config) -> String {
+    fn describe(&self, config: &Config, verdict: Verdict) -> String {
         let Device { name, software, .. } = &self.device;
-        let kind = &self.device.link;
-        let (address, link) = match (&config.transport, name.as_deref().unwrap_or_default()) {
+        let (kind, Address { host, port }) = (&self.device.link, &self.address);
+        let (address, link) = match (config.transport, name.as_deref().unwrap_or_default()) {
             (TransportKind::Shm, _) => (String::new(), "transport=shm device=none".to_owned()),
-            (TransportKind::Rdma { host }, name) => {
+            (TransportKind::Rdma, name) => {
                 (format!("{host} "), format!("transport=rdma device={name}"))
             }
         };
-        let verdict = self.verdict(config.role);
         let apm = self.verdict_on_apm_clients(config);
         let flush = self.verdict_on_flush_clients(config);
-        let (verb, how) = match config.role {
+        let how = match config.role {
             Role::Client(client) => {
                 let method = client.method.name();
                 let persist = word(&PERSISTS, client.persist);
                 let wire = self.wire.unwrap_or_default();
-                let how = format!("method={method} wire={wire} persist={persist}");
-                ("connected to", how)
+                format!("method={method} wire={wire} persist={persist}")
             }
             Role::Server(_) => {
                 let methods = [
@@ -87,7 +122,7 @@ impl Conditions {
                 ];
                 let methods = Vec::from_iter(methods.into_iter().flatten()).join(",");
                 let wire = word(&WIRES, config.offers_fast_wire);
-                ("listening on", format!("method={methods} wire={wire}"))
+                format!("method={methods} wire={wire}")
             }
         };
         let caveat = match (&config.transport, software) {
@@ -96,8 +131,7 @@ impl Conditions {
             (_, false) => kind.to_string(),
         };
         let mut line = format!(
-            "{verb} {address}port {}: {link} {how} backing={} ({verdict}) size={}; {caveat}",
-            config.port,
+            "{address}port {port}: {link} {how} backing={} ({verdict}) size={}; {caveat}",
             self.backing.kind.name(),
             self.workspace.length
         );
@@ -109,6 +143,9 @@ impl Conditions {
         }
         if self.backing.flushes_skipped == Some(true) {
             line += "; CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1)";
+        }
+        if let Some(update) = self.tail_update {
+            line += &format!("; append_log=1 in {update}");
         }
         if let Some(api) = self.device.api {
             let (device, tuning) = (&self.device, config.rdma.tuning);
@@ -181,6 +218,8 @@ mod tests {
         persist: Persist,
     ) -> Vec<String> {
         let conditions = Conditions {
+            address: Address::new("localhost".into(), 1, 0).unwrap(),
+            tail_update: None,
             device: Device {
                 link,
                 numa_node: card,
@@ -200,6 +239,8 @@ mod tests {
             method: Method::Gpspm,
             persist,
             shared_port: false,
+            append_log: false,
+            arrivals: None,
         }))
     }
 

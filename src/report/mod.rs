@@ -5,6 +5,6 @@ mod conditions;
 mod file;
 mod record;
 
-pub use self::record::{Identity, log_line, record};
-pub use conditions::Conditions;
+pub use self::record::{Identity, Outcome, Served, log_line, record};
+pub use conditions::{Conditions, describe};
 pub use file::ReportFile;

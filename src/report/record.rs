@@ -4,13 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use platform::{System, rdma::PortReading};
 use record::{
-    Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record, VERSION, Versions,
-    Workspace,
+    Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record, Server,
+    Times, VERSION, Verdict, Versions, Workspace,
 };
 
-use super::Conditions;
+use super::conditions::{Conditions, verdict_on};
 use crate::{
-    config::{Config, PERSISTS, Role, SIDES, TransportKind, WIRES, word},
+    config::{
+        Config, PERSISTS, PROCESSES, Role, SIDES, TRANSPORTS, TransportKind, WIRES,
+        replicas::Address, word,
+    },
     polling::Polling,
     transport::rdma::Librpma,
 };
@@ -25,16 +28,49 @@ pub struct Identity {
     pub started: SystemTime,
 }
 
+/// What is known of a job at its end.
+pub struct Outcome {
+    /// A server has only itself.
+    pub servers: Vec<Served>,
+    pub arrivals: Option<Arrivals>,
+}
+
+pub struct Served {
+    pub conditions: Conditions,
+    pub counters: Counters,
+    // These tell the servers of a replica set apart.
+    pub error: Option<String>,
+    pub answer_times: Option<Times>,
+    pub greatest_lag: u64,
+    pub last_of_quorum: u64,
+}
+
+impl Served {
+    pub fn new(conditions: Conditions, counters: Counters) -> Self {
+        Self {
+            conditions,
+            counters,
+            error: None,
+            answer_times: None,
+            greatest_lag: 0,
+            last_of_quorum: 0,
+        }
+    }
+}
+
 /// See `docs/report-file.md`.
 pub fn record(
     job: &Identity,
     config: &Config,
-    outcome: Option<&(Conditions, Counters)>,
+    outcome: Option<&Outcome>,
     port: Option<&PortReading>,
     error: Option<&str>,
 ) -> Record {
     let (system, names) = (System::real(), rustix::system::uname());
-    let conditions = outcome.map(|(conditions, _)| conditions);
+    let servers = outcome.map_or(&[][..], |outcome| &outcome.servers);
+    let conditions = servers.first().map(|first| &first.conditions);
+    let verdict = verdict_on(servers.iter().map(|it| &it.conditions), config.role);
+    let replicas = servers.iter().filter(|_| servers.len() > 1);
     Record {
         format: FORMAT.into(),
         version: VERSION,
@@ -57,27 +93,51 @@ pub fn record(
             librpma: Librpma::VERSION.map(String::from),
             kernel: Some(names.release().to_string_lossy().into()),
         },
-        link: conditions.map(|Conditions { device, .. }| Link {
-            transport: transport_name(config).into(),
-            device: device.name.clone(),
-            kind: Some(device.link.clone()),
-            software: device.software,
-            mtu: device.mtu,
-            api: device.api,
-            inline_size: device.inline_size,
-            reads_in_flight: device.reads_in_flight,
-        }),
+        link: conditions.map(|conditions| link(config, conditions)),
         numa: conditions.map_or_else(Numa::default, |conditions| Numa {
             card: conditions.device.numa_node,
             memory: conditions.memory_node,
             cpu: conditions.cpu_node,
         }),
-        backing: conditions.map(|conditions| workspace(config, conditions)),
+        backing: conditions.map(|conditions| workspace(config, conditions, verdict)),
         wire: conditions.and_then(|it| it.wire).map(String::from),
         options: options(config, conditions),
-        counters: outcome.map(|&(_, counters)| counters),
+        counters: servers.first().map(|first| first.counters),
         port_counters: port.map(|at_start| at_start.rise(&system)),
         fio_layout: Some(job.fio_layout.clone()),
+        tail_update: conditions.and_then(|conditions| conditions.tail_update),
+        servers: replicas.map(|served| server(config, served)).collect(),
+        arrivals: outcome.and_then(|outcome| outcome.arrivals),
+    }
+}
+
+fn server(config: &Config, served: &Served) -> Server {
+    let conditions = &served.conditions;
+    Server {
+        serverip: serverip(config, &conditions.address),
+        port: conditions.address.port,
+        error: served.error.clone(),
+        link: link(config, conditions),
+        backing: workspace(config, conditions, conditions.verdict(config.role)),
+        wire: conditions.wire.map(String::from),
+        tail_update: conditions.tail_update,
+        counters: served.counters,
+        answer_times: served.answer_times,
+        greatest_lag: served.greatest_lag,
+        last_of_quorum: served.last_of_quorum,
+    }
+}
+
+fn link(config: &Config, Conditions { device, .. }: &Conditions) -> Link {
+    Link {
+        transport: word(&TRANSPORTS, config.transport).into(),
+        device: device.name.clone(),
+        kind: Some(device.link.clone()),
+        software: device.software,
+        mtu: device.mtu,
+        api: device.api,
+        inline_size: device.inline_size,
+        reads_in_flight: device.reads_in_flight,
     }
 }
 
@@ -85,9 +145,8 @@ pub fn log_line(record: &Record) -> String {
     format!("{FORMAT}: {record}")
 }
 
-fn workspace(config: &Config, conditions: &Conditions) -> Workspace {
+fn workspace(config: &Config, conditions: &Conditions, verdict: Verdict) -> Workspace {
     let (backing, path) = (conditions.backing, conditions.path.as_ref());
-    let verdict = conditions.verdict(config.role);
     Workspace {
         kind: backing.kind,
         persistent: verdict.persistent,
@@ -107,11 +166,8 @@ fn workspace(config: &Config, conditions: &Conditions) -> Workspace {
     }
 }
 
-fn transport_name(config: &Config) -> &'static str {
-    match config.transport {
-        TransportKind::Rdma { .. } => "rdma",
-        TransportKind::Shm => "shm",
-    }
+fn serverip(config: &Config, address: &Address) -> Option<String> {
+    (config.transport == TransportKind::Rdma).then(|| address.host.clone())
 }
 
 fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
@@ -123,14 +179,14 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         Role::Client(client) => (Some(client), None),
         Role::Server(server) => (None, Some(server)),
     };
+    let arrivals = client.and_then(|client| client.arrivals);
+    let replicas = Some(&config.replicas).filter(|it| it.servers.len() > 1);
+    let further = |servers: &[Address]| Vec::from_iter(servers[1..].iter().map(Address::to_string));
     Options {
         role: word(&SIDES, config.side()).into(),
-        transport: transport_name(config).into(),
-        serverip: match &config.transport {
-            TransportKind::Rdma { host } => Some(host.clone()),
-            TransportKind::Shm => None,
-        },
-        port: config.port,
+        transport: word(&TRANSPORTS, config.transport).into(),
+        serverip: serverip(config, config.address()),
+        port: config.address().port,
         busy_wait_polling: (config.polling == Polling::Spin).into(),
         spin_time: spin_time.as_micros() as u64,
         wire: word(&WIRES, config.offers_fast_wire).into(),
@@ -154,5 +210,11 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         sourceip: config.rdma.source.clone(),
         relaxed_ordering: config.rdma.tuning.relaxed_ordering.then_some(1),
         announce: config.announce.map(u8::from),
+        append_log: client.and_then(|client| client.append_log.then_some(1)),
+        replicas: replicas.map(|it| further(&it.servers).join(",")),
+        quorum: replicas.map(|it| it.quorum),
+        replica_lag: replicas.map(|it| it.lag),
+        arrival_rate: arrivals.map(|it| it.rate),
+        arrival_process: arrivals.map(|it| word(&PROCESSES, it.process).into()),
     }
 }

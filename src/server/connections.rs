@@ -27,7 +27,7 @@ impl<L: Listener, M> Server<L, M> {
         let accepted = self.listener.accept(id, |hello, region| {
             let offered = Hello::decode(hello).map(|hello| hello.features);
             let agreed = offered
-                .zip(settings.features)
+                .zip(settings.offer())
                 .map(|(theirs, ours)| theirs & ours);
             let greeting = Greeting {
                 slots: settings.credits(),

@@ -22,7 +22,7 @@ use crate::{
     workspace::Storage,
 };
 
-/// The requests that one fence made persistent.
+/// The requests that were made persistent together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     pub bytes: u64,
@@ -38,7 +38,7 @@ impl<L: Listener, M: Storage> Server<L, M> {
         if events == 0 && !self.listener.has_request() {
             return Ok((None, self.idle(clock)));
         }
-        let batch = flushed.and_then(|batch| self.fence(batch, clock));
+        let batch = flushed.and_then(|batch| self.persist(batch, clock));
 
         for session in self.sessions.iter_mut().flatten() {
             session.answer(&mut self.listener, &mut self.encoder, &mut self.counters);
@@ -62,13 +62,13 @@ impl<L: Listener, M: Storage> Server<L, M> {
             let Some(session) = &mut self.sessions[id] else {
                 return;
             };
-            if session.take(event, ranges, &mut self.counters) {
+            if let Some(bytes) = session.take(event, ranges, &mut self.counters) {
                 let batch = flushed.get_or_insert_with(|| Batch {
                     taken: clock.now(),
                     ..Batch::default()
                 });
                 match ranges.iter().try_for_each(|&it| self.storage.flush(it)) {
-                    Ok(()) => batch.bytes += ranges.iter().map(|range| range.length).sum::<u64>(),
+                    Ok(()) => batch.bytes += bytes,
                     Err(cause) => session.fail(cause),
                 }
             }
@@ -76,7 +76,18 @@ impl<L: Listener, M: Storage> Server<L, M> {
         Ok((events, flushed))
     }
 
-    fn fence(&mut self, mut batch: Batch, clock: &impl Clock) -> Option<Batch> {
+    fn persist(&mut self, mut batch: Batch, clock: &impl Clock) -> Option<Batch> {
+        self.fence()?;
+        if self.move_tails() {
+            self.fence()?;
+        }
+        batch.fenced = clock.now();
+        self.counters.bytes += batch.bytes;
+        (batch.bytes > 0).then_some(batch)
+    }
+
+    #[inline]
+    fn fence(&mut self) -> Option<()> {
         if let Err(cause) = self.storage.fence() {
             let sessions = self.sessions.iter_mut().flatten();
             sessions
@@ -84,10 +95,23 @@ impl<L: Listener, M: Storage> Server<L, M> {
                 .for_each(|session| session.fail(cause.clone()));
             return None;
         }
-        batch.fenced = clock.now();
         self.fences += 1;
-        self.counters.bytes += batch.bytes;
-        (batch.bytes > 0).then_some(batch)
+        Some(())
+    }
+
+    /// Moves the logs' tails over the data that has just been fenced. False if none has moved.
+    #[inline]
+    fn move_tails(&mut self) -> bool {
+        let before = self.counters.tail_updates;
+        for session in self.sessions.iter_mut().flatten() {
+            if let Some((tail, value)) = session.take_tail() {
+                match self.storage.move_tail(tail, value) {
+                    Ok(()) => self.counters.tail_updates += 1,
+                    Err(cause) => session.fail(cause),
+                }
+            }
+        }
+        self.counters.tail_updates > before
     }
 
     fn idle(&mut self, clock: &impl Clock) -> Wait {

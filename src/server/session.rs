@@ -7,7 +7,10 @@ use record::Counters;
 use super::settings::Settings;
 use crate::{
     error::{Error, Kind, Result, ensure, failure},
-    protocol::{Encoder, Features, Greeting, Range, Request, WITHDRAWAL, Wire, range_of_immediate},
+    protocol::{
+        Encoder, Features, Greeting, Range, Request, TAIL_CONTEXT, TAIL_SIZE, WITHDRAWAL, Wire,
+        range_of_immediate, tail_of,
+    },
     transport::{ConnectionId, Event, Transport, Work, send_queue::SendQueue, withdrawal},
 };
 
@@ -26,7 +29,12 @@ enum State {
 
 #[derive(Default)]
 pub struct Session {
+    /// In a log, without the page of its tail.
     slice: Range,
+    /// Within the workspace, if this server moves the tail of this client's log.
+    tail: Option<Range>,
+    /// How many requests the tail covers.
+    requests_in_tail: u64,
     features: Features,
     credits: usize,
     takes_explanations: bool,
@@ -56,8 +64,11 @@ impl Session {
         said_hello: bool,
         now: Duration,
     ) -> Self {
+        let slice = settings.slice(id);
+        let tail = tail_of(slice.length).filter(|_| greeting.features().has_log());
         Self {
-            slice: settings.slice(id),
+            slice: Range::new(slice.offset, tail.map_or(slice.length, |tail| tail.offset)),
+            tail: tail.map(|tail| tail.inside(slice)),
             features: greeting.features(),
             credits: greeting.slots.into(),
             takes_explanations: greeting.agreed.is_some(),
@@ -71,31 +82,32 @@ impl Session {
         }
     }
 
-    /// True if the event was a sound request. Its ranges, as ranges of the whole workspace, are
-    /// then in `ranges`, and the caller must flush and fence them before [`Self::answer`].
+    /// If the event was a sound request, gives how many bytes of data it names. Its ranges, as
+    /// ranges of the whole workspace, are then in `ranges`. The caller must flush and fence them,
+    /// and then do the same for [`Self::take_tail`], before [`Self::answer`].
     pub fn take(
         &mut self,
         event: Event<'_>,
         ranges: &mut Vec<Range>,
         counters: &mut Counters,
-    ) -> bool {
+    ) -> Option<u64> {
         self.was_active = true;
         let request = match event {
             Event::Finished(ticket) => {
                 if let Err(cause) = self.send_queue.finish(ticket) {
                     self.lose(cause);
                 }
-                return false;
+                return None;
             }
             Event::Ended(cause) => {
                 self.end(cause);
-                return false;
+                return None;
             }
             Event::Message(WITHDRAWAL) if self.may_withdraw() => {
                 (self.state, self.failure) = (State::Leaving, Some(withdrawal()));
-                return false;
+                return None;
             }
-            _ if self.state != State::Serving => return false,
+            _ if self.state != State::Serving => return None,
             Event::Message(bytes) => Request::decode(self.wire(), bytes, ranges),
             Event::Immediate { value, length } => {
                 counters.immediates += 1;
@@ -104,10 +116,13 @@ impl Session {
         };
         match request.and_then(|request| self.accept(request, ranges)) {
             Ok(Request::Goodbye) => self.state = State::Leaving,
-            Ok(Request::Flush { .. }) => {
+            Ok(Request::Flush { context }) => {
                 counters.requests += 1;
                 counters.ranges += ranges.len() as u64;
-                return true;
+                let bytes = ranges.iter().map(|range| range.length).sum();
+                let is_tail = bytes == TAIL_SIZE && context >= Some(TAIL_CONTEXT);
+                counters.tail_updates += u64::from(is_tail);
+                return Some(if is_tail { 0 } else { bytes });
             }
             Err(violation) => self.fail(
                 violation
@@ -115,7 +130,15 @@ impl Session {
                     .advise("nothing of that request was flushed or answered"),
             ),
         }
-        false
+        None
+    }
+
+    /// Where this log's tail is and what it must become, if answers wait for that.
+    #[inline]
+    pub fn take_tail(&mut self) -> Option<(Range, u64)> {
+        let tail = self.tail.filter(|_| self.owes_answers())?;
+        let covered = std::mem::replace(&mut self.requests_in_tail, self.requests);
+        (covered < self.requests).then_some((tail, self.bytes))
     }
 
     fn may_withdraw(&self) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     polling::Polling,
-    protocol::{Backing, Features, PAGE, Range},
+    protocol::{Backing, Features, PAGE, Range, tail_of},
     transport::{Queues, send_queue::SendQueue},
 };
 
@@ -17,7 +17,7 @@ pub struct Settings {
     pub slots: u16,
     pub connections: u16,
     pub keep_serving: bool,
-    /// `None` under `wire=classic`.
+    /// All but that of the log. `None` under `wire=classic`.
     pub features: Option<Features>,
     pub cq_mod: u32,
     pub polling: Polling,
@@ -28,6 +28,12 @@ impl Settings {
     /// Equal fixed shares: no client can starve another, and together they never exceed the slots.
     pub fn credits(&self) -> u16 {
         self.slots / self.connections
+    }
+
+    /// A slice may be too small for a log.
+    pub fn offer(&self) -> Option<Features> {
+        let holds_log = tail_of(self.slice_size()).is_some();
+        self.features.map(|it| it.with(Features::LOG, holds_log))
     }
 
     /// Of each connection.

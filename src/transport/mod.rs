@@ -1,14 +1,16 @@
 //! What the client and the server need of a link, in the terms of a reliable queue pair.
 
+mod buffers;
 pub mod poll_set;
 pub mod rdma;
 pub mod send_queue;
 pub mod shm;
 
-use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8};
+use std::net::SocketAddr;
 
 use record::{LinkKind, RdmaApi};
 
+pub use self::buffers::Buffers;
 use self::poll_set::Waitable;
 use crate::{
     error::{CancelCheck, Error, Result, failure},
@@ -19,7 +21,7 @@ use crate::{
 pub type ConnectionId = usize;
 pub const SERVER: ConnectionId = 0;
 
-/// One work request. `buffer` is an offset into the client's [`Buffers`].
+/// One work request. `buffer` is an offset into the client's sources or sinks.
 #[derive(Clone, Copy, Debug)]
 pub enum Work<'a> {
     Write {
@@ -38,6 +40,13 @@ pub enum Work<'a> {
     Flush {
         range: Range,
         persistent: bool,
+    },
+    /// A write of a log's tail, at an aligned offset. If it `is_atomic`, it is an ATOMIC WRITE,
+    /// which also waits for the FLUSH ahead of it.
+    Tail {
+        offset: u64,
+        value: u64,
+        is_atomic: bool,
     },
     /// The bytes are copied.
     Send(&'a [u8]),
@@ -117,8 +126,14 @@ pub trait Listener: Transport {
 pub trait Link: Transport {
     fn device(&self) -> Device;
 
-    /// Registers the memory that reads and writes use, once, and gets ready for them.
-    fn register(&mut self, buffers: Buffers, check_cancel: CancelCheck<'_>) -> Result<()>;
+    /// Registers, once, the memory that writes come from and that reads go to, which may be the
+    /// same, and gets ready for them.
+    fn register(
+        &mut self,
+        sources: Buffers,
+        sinks: Buffers,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<()>;
 }
 
 /// The sizes of one connection's queues.
@@ -146,6 +161,9 @@ pub struct Device {
     /// On a client, its queue pair can post FLUSH. On a server, its workspace takes the FLUSH that
     /// its persistence calls for, which is known only once it listens.
     pub has_flush: bool,
+    pub has_atomic_write: bool,
+    /// The server that a client has reached, on a network.
+    pub peer: Option<SocketAddr>,
     pub longest_transfer: Option<u64>,
 }
 
@@ -153,50 +171,4 @@ pub struct Device {
 pub fn withdrawal() -> Error {
     let why = "the client gave up before its first I/O; see its messages";
     failure!(Kind::NeverStarted, "{why}")
-}
-
-/// A client's I/O buffers. A part that is under I/O must be left alone until that I/O is done.
-#[derive(Clone)]
-pub struct Buffers {
-    start: NonNull<u8>,
-    length: usize,
-    _owner: Rc<dyn AsRef<[AtomicU8]>>,
-}
-
-impl Buffers {
-    pub fn new(owner: impl AsRef<[AtomicU8]> + 'static) -> Self {
-        let owner = Rc::new(owner);
-        let bytes = (*owner).as_ref();
-        Self {
-            start: NonNull::from(bytes).cast(),
-            length: bytes.len(),
-            _owner: owner,
-        }
-    }
-
-    pub fn address(&self) -> usize {
-        self.start.addr().get()
-    }
-
-    /// Where the bytes at `address` lie in the buffers, if they all do.
-    pub fn offset_of(&self, address: usize, length: u64) -> Option<usize> {
-        let offset = address.checked_sub(self.address())?;
-        self.holds(offset, length).then_some(offset)
-    }
-
-    /// The bytes at `offset`. Panics unless they all lie in the buffers.
-    #[inline]
-    fn at(&self, offset: usize, length: u64) -> NonNull<u8> {
-        assert!(
-            self.holds(offset, length),
-            "an I/O lies outside the buffers"
-        );
-        // SAFETY: the offset lies within the buffers.
-        unsafe { self.start.add(offset) }
-    }
-
-    fn holds(&self, offset: usize, length: u64) -> bool {
-        let offset = offset as u64;
-        Range { offset, length }.fits_in(self.length as u64)
-    }
 }

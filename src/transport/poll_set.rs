@@ -1,8 +1,9 @@
-//! Waits for any number of connections in one `poll(2)`.
+//! Waits for any number of connections in one `ppoll(2)`.
 
 use std::{
     io,
     os::fd::{AsRawFd, RawFd},
+    ptr,
     time::Duration,
 };
 
@@ -84,11 +85,18 @@ impl PollSet {
     }
 
     fn poll(&mut self, limit: Duration) -> Result<()> {
-        let milliseconds = limit.min(LONGEST_PAUSE).as_millis() as i32;
-        let count = self.watched.len() as libc::nfds_t;
-        let has_effect = count > 0 || milliseconds > 0;
-        // SAFETY: the pointer and the count are those of one live Vec.
-        if has_effect && unsafe { libc::poll(self.watched.as_mut_ptr(), count, milliseconds) } < 0 {
+        let limit = limit.min(LONGEST_PAUSE);
+        let time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: limit.subsec_nanos().into(),
+        };
+        let (watched, count) = (
+            self.watched.as_mut_ptr(),
+            self.watched.len() as libc::nfds_t,
+        );
+        let has_effect = count > 0 || !limit.is_zero();
+        // SAFETY: the pointer and the count are those of one live Vec, and `time` outlives the call.
+        if has_effect && unsafe { libc::ppoll(watched, count, &time, ptr::null()) } < 0 {
             let cause = io::Error::last_os_error();
             if cause.kind() != io::ErrorKind::Interrupted {
                 return Err(cause).context("cannot wait for completions");

@@ -43,7 +43,11 @@ impl SendQueue {
     }
 
     pub fn has_room(&self) -> bool {
-        self.posted - self.finished < self.capacity
+        self.has_room_for(1)
+    }
+
+    pub fn has_room_for(&self, work_requests: u64) -> bool {
+        self.posted - self.finished + work_requests <= self.capacity
     }
 
     pub fn finished(&self) -> u64 {

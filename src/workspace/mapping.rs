@@ -12,7 +12,7 @@ use platform::{huge_page_size, page_size};
 use rustix::fs::{MemfdFlags, SealFlags};
 
 use crate::{
-    error::{CancelCheck, Context, Result},
+    error::{CancelCheck, Context, Result, ensure},
     range::Range,
 };
 
@@ -92,6 +92,14 @@ impl Mapping {
         unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.length / 8) }
     }
 
+    /// Stores a log's tail all at once, and after all that this thread has stored before.
+    #[inline]
+    pub fn store_tail(&self, offset: u64, value: u64) -> Result<()> {
+        check_tail_alignment(offset)?;
+        self.words()[offset as usize / 8].store(value.to_le(), Ordering::Release);
+        Ok(())
+    }
+
     /// For fresh DRAM, and a wish: the kernel may have none to give. Most systems give shared
     /// memory huge pages only on a collapse, which needs one small page to start from.
     pub fn ask_for_huge_pages(&self, check_cancel: CancelCheck<'_>) -> Result<()> {
@@ -155,6 +163,25 @@ impl Drop for Mapping {
         let start = self.start.as_ptr().cast();
         // SAFETY: this is the whole mapping, and whatever uses it holds on to this owner.
         unsafe { libc::munmap(start, self.length) };
+    }
+}
+
+/// A tail that crosses a boundary of 8 bytes could be torn.
+#[inline]
+pub fn check_tail_alignment(place: u64) -> Result<()> {
+    ensure!(
+        place % 8 == 0,
+        EINVAL,
+        "append_log=1 cannot work: the server's workspace starts at no multiple of 8 bytes, so the \
+         tail could be torn; change offset on the server"
+    );
+    Ok(())
+}
+
+impl AsRef<[AtomicU8]> for Mapping {
+    fn as_ref(&self) -> &[AtomicU8] {
+        // SAFETY: these are the mapping's bytes, any bits are an AtomicU8, and others may change one.
+        unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.length) }
     }
 }
 

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub use budget::{Budget, Claim, CloneGroup};
-pub use mapping::{Mapping, chunks};
+pub use mapping::{Mapping, check_tail_alignment, chunks};
 pub use source::Source;
 
 use platform::System;
@@ -32,6 +32,9 @@ use crate::{
 pub trait Storage {
     /// Starts to write `range` back. The range lies within the workspace.
     fn flush(&mut self, range: Range) -> Result<()>;
+
+    /// Stores a log's tail all at once, and starts to write it back.
+    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()>;
 
     /// Returns when everything flushed so far is persistent.
     fn fence(&mut self) -> Result<()>;
@@ -223,6 +226,16 @@ impl Storage for Workspace {
         let bytes = unsafe { slice::from_raw_parts(start, length) };
         let offset = staged.offset + range.offset;
         staged.explain(staged.source.file.write_all_at(bytes, offset))
+    }
+
+    #[inline]
+    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()> {
+        if let Some(staged) = &self.staged {
+            check_tail_alignment(staged.offset + tail.offset)?;
+        }
+        let place = tail.inside(self.memory.window).offset;
+        self.memory.mapping.store_tail(place, value)?;
+        self.flush(tail)
     }
 
     fn fence(&mut self) -> Result<()> {

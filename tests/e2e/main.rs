@@ -5,6 +5,8 @@
 //! need a particular guest. One named `..._at_length` is slow there, and waits for `make test-guests`.
 
 mod apm;
+mod append_log;
+mod arrivals;
 mod back_ends;
 mod bad_links;
 mod bad_peers;
@@ -22,17 +24,21 @@ mod inherited;
 mod job_files;
 mod leaks;
 mod loading;
+mod logs;
 mod memory;
 mod mock;
+mod open_loop;
 mod ordinary_use;
 mod packages;
 mod peer_failures;
 mod persist;
 mod polling;
 mod port_counters;
+mod power_cut;
 mod random_jobs;
 mod reads;
 mod refusals;
+mod replicas;
 mod report;
 mod safe_files;
 mod shortages;

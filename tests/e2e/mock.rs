@@ -108,6 +108,7 @@ pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
             tuning: Tuning::default(),
             queues: QUEUES,
             needs_flush: false,
+            wants_atomic_write: false,
         };
         let connected = RdmaLink::<Verbs>::connect(route, |_| hello, &deadline());
         Connected::boxed(connected.unwrap().0)

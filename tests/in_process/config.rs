@@ -8,6 +8,7 @@ use fiorpma::{
         ClassicName, ClientConfig, Config, Place, ReportTarget, Role, ServerConfig, TransportKind,
         options::{Side, Values},
         rdma::RdmaConfig,
+        replicas::{Address, ReplicaConfig},
     },
     error::Result,
     polling::Polling,
@@ -41,9 +42,15 @@ fn defaults() {
             method: Method::Gpspm,
             persist: Persist::Write,
             shared_port: false,
+            append_log: false,
+            arrivals: None,
         }),
         transport: TransportKind::Shm,
-        port: 7204,
+        replicas: ReplicaConfig {
+            servers: vec![Address::new("localhost".into(), 7204, 0).unwrap()],
+            quorum: 1,
+            lag: 16 << 20,
+        },
         polling: Polling::Spin,
         offers_fast_wire: true,
         cq_mod: None,
@@ -85,6 +92,11 @@ fn case_blanks_and_carriage_returns_change_nothing() {
         "busy_wait_polling=off",
         "io_timeout=500ms",
         "connect_timeout=none",
+        "append_log=yes",
+        "replicas=h:1,[::a]:2",
+        "replica_lag=1mib",
+        "arrival_rate=5k",
+        "arrival_process=poisson",
     ] {
         let (name, value) = clean.split_once('=').unwrap();
         let expected = client(&format!("{rdma}|{clean}")).unwrap();
@@ -130,11 +142,7 @@ fn addresses() {
         (" [fe80::1%eth0] ", "fe80::1%eth0"),
         ("pmem-1.example", "pmem-1.example"),
     ] {
-        let host = host.to_owned();
-        assert_eq!(
-            transport(text).unwrap().transport,
-            TransportKind::Rdma { host }
-        );
+        assert_eq!(transport(text).unwrap().address().host, host);
     }
     for text in [
         "192.0.2.1:7204",
@@ -167,6 +175,18 @@ fn a_bad_value_is_named_with_what_would_do() {
         ("io_timeout=soon", "a time from 1ms"),
         ("io_timeout=none", "a time, as long as you like"),
         ("connect_timeout=999d", "a time from 1ms"),
+        ("quorum=0", "a whole number from 1 to 1"),
+        (
+            "quorum=2",
+            "a whole number from 1 to 1; serverip and replicas name 1",
+        ),
+        ("replica_lag=65g", "a size of up to 64g"),
+        ("replica_lag=-1", "a size"),
+        ("arrival_rate=0", "a whole number from 1"),
+        ("arrival_rate=2.5", "a whole number from 1"),
+        ("arrival_rate=2,000", "a whole number from 1"),
+        ("arrival_rate=4kb", "a whole number from 1"),
+        ("arrival_process=burst", "fixed or poisson"),
     ] {
         assert_refused(
             client(option),
@@ -225,8 +245,8 @@ const THIRD_CLONE: Place = Place {
 #[test]
 fn a_clone_has_its_own_port_and_report() {
     let clone = |options| parse_at(THIRD_CLONE, &format!("{CLIENT}|{options}"));
-    assert_eq!(clone("port=100").unwrap().port, 102);
-    assert_eq!(clone("port=100|shared_port=1").unwrap().port, 100);
+    assert_eq!(clone("port=100").unwrap().address().port, 102);
+    assert_eq!(clone("port=100|shared_port=1").unwrap().address().port, 100);
     assert_refused(clone("port=65534"), "port=65534 is too high for numjobs");
     let file = ReportTarget::File("out/Run.2.json".into());
     assert_eq!(
@@ -248,8 +268,93 @@ fn a_classic_name_implies_role_method_wire_and_port() {
     };
     let config = parse_at(place, "serverip=h|port=100").unwrap();
     assert!(matches!(config.role, Role::Client(client) if client.method == method));
-    assert_eq!((config.port, config.offers_fast_wire), (105, false));
+    assert_eq!(
+        (config.address().port, config.offers_fast_wire),
+        (105, false)
+    );
     for option in ["role=server", "method=gpspm"] {
         assert_refused(parse_at(place, option), &format!("{option} contradicts"));
+    }
+}
+
+fn servers_of(config: Result<Config>) -> String {
+    let servers = config.unwrap().replicas.servers;
+    Vec::from_iter(servers.iter().map(Address::to_string)).join(" ")
+}
+
+#[test]
+fn replicas_as_people_type_them() {
+    let on_rdma = |list| client(&format!("transport=rdma|serverip=a|replicas={list}"));
+    for (list, expected) in [
+        ("b:1,c:2", "a:7204 b:1 c:2"),
+        (" b : 1 , c:2, ", "a:7204 b:1 c:2"),
+        (
+            "b,[::1],[fe80::1%eth0]:3",
+            "a:7204 b:7204 [::1]:7204 [fe80::1%eth0]:3",
+        ),
+        ("a:7205", "a:7204 a:7205"),
+    ] {
+        assert_eq!(servers_of(on_rdma(list)), expected);
+    }
+    for list in [
+        "7205", ":7205", "::1:7205", "b:0", "b:70000", "b:1 c:2", "b:1;c:2", "[::1:2",
+    ] {
+        assert_refused(on_rdma(list), &format!("replicas={list} is not valid"));
+    }
+    for list in [
+        "A",
+        "b:1,B:1",
+        "[::1]:1,[0:0::1]:1",
+        "192.0.2.1,[::ffff:192.0.2.1]",
+    ] {
+        assert_refused(on_rdma(list), "is named twice");
+    }
+    let on_shm = "localhost:7204 localhost:1 localhost:2 localhost:3";
+    assert_eq!(servers_of(client("replicas=1,:2,anywhere:3")), on_shm);
+    assert_refused(client("replicas=anywhere:7204"), "is named twice");
+    let ports = |count| Vec::from_iter((1..=count).map(|port: u16| port.to_string())).join(",");
+    assert_eq!(
+        client(&format!("replicas={}", ports(15)))
+            .unwrap()
+            .replicas
+            .quorum,
+        16
+    );
+    assert_refused(
+        client(&format!("replicas={}", ports(16))),
+        "the limit is 16",
+    );
+}
+
+#[test]
+fn a_clone_adds_its_number_to_every_port() {
+    let clone = |options| parse_at(THIRD_CLONE, &format!("{CLIENT}|port=10|{options}"));
+    assert_eq!(
+        servers_of(clone("replicas=20")),
+        "localhost:12 localhost:22"
+    );
+    assert_eq!(
+        servers_of(clone("replicas=20|shared_port=1")),
+        "localhost:10 localhost:20"
+    );
+    assert_refused(
+        clone("replicas=65535"),
+        "port=65535 is too high for numjobs",
+    );
+}
+
+#[test]
+fn sizes_count_in_1024s_and_rates_in_1000s() {
+    for text in ["512k", "512KiB", "512 kB", "524288", "0.5m"] {
+        assert_eq!(
+            client(&format!("replica_lag={text}")).unwrap().replicas.lag,
+            512 << 10
+        );
+    }
+    for text in ["2500", "2.5k", "2.5 K", "2_500"] {
+        let Role::Client(options) = client(&format!("arrival_rate={text}")).unwrap().role else {
+            unreachable!()
+        };
+        assert_eq!(options.arrivals.unwrap().rate, 2500);
     }
 }

@@ -174,10 +174,16 @@ fn hello() {
 
 #[test]
 fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
-    let features = Features::offered(true).with_flush(true);
+    let features = Features::offered(true).with(Features::FLUSH, true);
     assert_eq!(Hello { features }.encode(), hex("4652504d 01 07000000"));
-    assert_eq!(Features::offered(false).with_flush(true), Features(5));
-    assert_eq!(Features::offered(true).with_flush(false), Features(3));
+    assert_eq!(
+        Features::offered(false).with(Features::FLUSH, true),
+        Features(5)
+    );
+    assert_eq!(
+        Features::offered(true).with(Features::FLUSH, false),
+        Features(3)
+    );
     let with_flush = (0..8).filter(|&bits| Features(bits).has_flush());
     assert_eq!(Vec::from_iter(with_flush), [5, 7]);
 

@@ -52,10 +52,13 @@ pub fn postpone_sizing(job: &Job, file: &File) {
             is_filled: true,
             size: job.option(c"size").get(),
             zone_mode: zone_mode.get(),
+            create_only: job.option(c"create_only").get(),
         };
         job.block.set(&Block::saved(), saved);
     }
     zone_mode.choose(c"none");
+    // It would mark the job as done, after which fio no longer calls to confirm the layout.
+    job.option(c"create_only").set(0);
     job.option(c"create_serialize").set(0);
     file.set_size(File::ENDLESS);
 }
@@ -88,6 +91,7 @@ impl<P: Plugin> Driver<P> {
         if saved.is_filled {
             job.option(c"size").set(saved.size);
             job.option(c"zonemode").set(saved.zone_mode);
+            job.option(c"create_only").set(saved.create_only);
         }
         // Once a job has started, `startdelay` serves only `Job::is_interrupted`.
         job.option(c"startdelay").set(1);
@@ -189,7 +193,10 @@ impl<P: Plugin> Driver<P> {
             self.fail(panic);
         }
         // One failed unit tells fio. A line for each of thousands would bury the cause.
-        let mut errno = Some(self.errno());
+        // In its verify state, though, fio from 3.41 on takes a failed write for a completed one.
+        let is_set = |name| self.job.option(name).get() != 0;
+        let saves_state = is_set(c"verify") && is_set(c"verify_state_save");
+        let mut errno = (!saves_state).then(|| self.errno());
         for (id, _) in (0..)
             .zip(mem::take(&mut self.held))
             .filter(|&(_, held)| held)

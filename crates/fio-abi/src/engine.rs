@@ -61,7 +61,7 @@ pub trait Engine {
     /// fio has picked that part, and is about to start.
     fn open(&mut self, job: &Job, file: &File) -> Result<(), Self::Error>;
 
-    /// Returning false ends the job.
+    /// Returning false ends the job, once the units in flight are done.
     fn prepare(&mut self, _job: &Job, _io: Io<'_>) -> bool {
         true
     }

@@ -39,6 +39,7 @@ pub struct Saved {
     pub is_filled: bool,
     pub size: u64,
     pub zone_mode: u64,
+    pub create_only: u64,
     /// `numjobs` of the first of its clones, which alone keeps it.
     pub clones: u64,
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
 use crate::link::{LinkKind, RdmaApi};
+use crate::tail::TailUpdate;
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;
@@ -31,6 +32,51 @@ pub struct Record {
     pub port_counters: Option<PortCounters>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fio_layout: Option<FioLayout>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail_update: Option<TailUpdate>,
+    /// With `replicas`: each server, `serverip` first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<Server>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrivals: Option<Arrivals>,
+}
+
+/// One server of a replica set, as the client has seen it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub serverip: Option<String>,
+    pub port: u16,
+    pub error: Option<String>,
+    pub link: Link,
+    pub backing: Workspace,
+    pub wire: Option<String>,
+    pub tail_update: Option<TailUpdate>,
+    pub counters: Counters,
+    pub answer_times: Option<Times>,
+    pub greatest_lag: u64,
+    pub last_of_quorum: u64,
+}
+
+/// How well a job has kept to `arrival_rate`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arrivals {
+    pub issued: u64,
+    /// The I/Os that were due before the engine had them.
+    pub waited_for_room: u64,
+    /// How long after they were due the engine has issued the others.
+    pub lateness: Option<Times>,
+    /// How long the job's last I/O had been due when it was issued.
+    pub behind_us: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    pub count: u64,
+    pub mean_us: f64,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub p99_9_us: f64,
+    pub max_us: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -186,6 +232,19 @@ pub struct Options {
     pub sourceip: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub relaxed_ordering: Option<u8>,
+    // A client's, where it uses them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub append_log: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quorum: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica_lag: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrival_rate: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrival_process: Option<String>,
 }
 
 /// The optional ones are a server's.
@@ -206,6 +265,12 @@ pub struct Counters {
     pub clients: Option<u64>,
     pub failed_clients: Option<u64>,
     pub refused_clients: Option<u64>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub tail_updates: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// By how much the counters of the job's port rose over the job, for all users of the port.

@@ -6,12 +6,14 @@ mod backing;
 mod format;
 mod link;
 pub mod options;
+mod tail;
 mod verdict;
 
 pub use backing::{Backing, BackingKind, Medium, Method};
 pub use format::{
-    Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, ParseError, PortCounters,
-    Record, VERSION, Versions, Workspace,
+    Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, ParseError,
+    PortCounters, Record, Server, Times, VERSION, Versions, Workspace,
 };
 pub use link::{LinkKind, RdmaApi};
+pub use tail::TailUpdate;
 pub use verdict::{Caveat, Verdict};

@@ -27,7 +27,7 @@ const CLIENT: Option<Side> = Some(Side::Client);
 const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
-pub const OPTIONS: [Spec; 23] = [
+pub const OPTIONS: [Spec; 29] = [
     spec(c"role", BOTH, c"client or server (required)"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
@@ -48,6 +48,12 @@ pub const OPTIONS: [Spec; 23] = [
     spec(c"persist", CLIENT, c"Client: write (default), fsync or never"),
     spec(c"sourceip", CLIENT, c"Client: the local address, and so the card, to connect from"),
     spec(c"shared_port", CLIENT, c"Client: 1 connects all clones to port (default 0)"),
+    spec(c"append_log", CLIENT, c"Client: 1 makes the workspace a log, whose tail each write persists too (default 0)"),
+    spec(c"replicas", CLIENT, c"Client: HOST:PORT,... of further servers that get every write"),
+    spec(c"quorum", CLIENT, c"Client: how many servers must have a write before it completes (default all)"),
+    spec(c"replica_lag", CLIENT, c"Client: how far a server outside the quorum may fall behind (default 16MiB)"),
+    spec(c"arrival_rate", CLIENT, c"Client: I/Os a second that are due, whatever the server does; lat runs from then"),
+    spec(c"arrival_process", CLIENT, c"Client: fixed (default), or poisson, seeded by randseed"),
     spec(c"direct_write_to_pmem", SERVER, c"Server: 1 if it is set up so that APM is persistent (default 0)"),
     spec(c"connections", SERVER, c"Server: clients served at once, each in its own slice (default 1)"),
     spec(c"keep_serving", SERVER, c"Server: 1 waits for the next client instead of ending (default 0)"),

@@ -20,6 +20,19 @@ pub enum Caveat {
     FlushOnFile,
     /// FLUSH is of the global type, since the workspace is not persistent.
     VisibilityOnly,
+    VolatileReplica,
+}
+
+impl Verdict {
+    /// On a write that goes to all of these servers. Any of them can be in a write's quorum.
+    pub fn of_replicas(verdicts: &[Self]) -> Self {
+        let persistent = verdicts.iter().all(|verdict| verdict.persistent);
+        let caveat = match verdicts.iter().any(|it| it.persistent != persistent) {
+            true => Some(Caveat::VolatileReplica),
+            false => verdicts.iter().find_map(|verdict| verdict.caveat),
+        };
+        Self { persistent, caveat }
+    }
 }
 
 impl fmt::Display for Caveat {
@@ -29,6 +42,7 @@ impl fmt::Display for Caveat {
             Self::NoFlush => "PMEM_NO_FLUSH=1 turns the flushes off, and it has no eADR",
             Self::ApmOnFile | Self::FlushOnFile => "only the server can save to an ordinary file",
             Self::VisibilityOnly => "FLUSH gives only visibility on this workspace",
+            Self::VolatileReplica => "a quorum can include a server that is not persistent",
             Self::ApmWithoutDirectWrites => "APM needs direct_write_to_pmem=1",
             Self::ApmOnSoftware => {
                 "a software device writes through the CPU's cache, which APM does not flush"

@@ -32,3 +32,24 @@ pub mod flush {
         }
     }
 }
+
+/// The ATOMIC WRITE operation, which rdma-core has from release 44. It is declared as FLUSH is.
+pub mod atomic_write {
+    use super::ibv_qp_ex;
+
+    pub const SEND_OPERATION: u64 = 1 << 12;
+    pub const DEVICE: u64 = 1 << 40;
+
+    /// `ibv_wr_atomic_write`, which copies the bytes.
+    ///
+    /// # Safety
+    /// As for [`super::flush::add`].
+    pub unsafe fn add(qp: *mut ibv_qp_ex, key: u32, address: u64, bytes: &[u8; 8]) {
+        type Write = unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, *const u8);
+        // SAFETY: `wr_atomic_write` follows `wr_abort`.
+        unsafe {
+            let write = (&raw const (*qp).wr_abort).add(1).cast::<Write>().read();
+            write(qp, key, address, bytes.as_ptr())
+        }
+    }
+}

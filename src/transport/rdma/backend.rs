@@ -25,7 +25,7 @@ pub struct Tuning {
 /// What a card may do with registered memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// Send it, and receive or read into it.
+    /// Send it or write from it, and receive or read into it.
     Messages,
     /// Write from it, and read into it.
     Buffers,
@@ -44,6 +44,7 @@ pub enum Operation {
     Flush {
         persistent: bool,
     },
+    AtomicWrite([u8; 8]),
 }
 
 /// `K` is the key of the local memory. Work of no bytes has none.
@@ -72,6 +73,8 @@ pub struct Shape<'a, B: Backend> {
     pub queues: Queues,
     pub shared_receives: Option<&'a B::SharedReceives>,
     pub needs_flush: bool,
+    /// Only beside FLUSH.
+    pub needs_atomic_write: bool,
 }
 
 /// A protection domain. It must outlive all that it makes.

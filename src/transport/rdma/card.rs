@@ -91,6 +91,7 @@ impl Card {
                     .then(|| 128 << port.active_mtu),
                 numa_node: facts.numa_node,
                 has_immediates: transport == sys::IBV_TRANSPORT_IB,
+                has_atomic_write: all.device_cap_flags_ex & sys::atomic_write::DEVICE != 0,
                 longest_transfer: Some(port.max_msg_sz.into()).filter(|&bytes| bytes > 0),
                 ..Device::default()
             },

@@ -1,6 +1,6 @@
 //! The client's end of `rdma`.
 
-use std::{rc::Rc, time::Duration};
+use std::{net::SocketAddr, rc::Rc, time::Duration};
 
 use verbs_sys::flush;
 
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::{CancelCheck, Kind, Result, ensure, failure, try_again},
-    protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range},
+    protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range, TAIL_SIZE},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, Queues, Refused, SERVER, Transport, Work,
         poll_set::{self, PollSet, Waitable},
@@ -34,12 +34,15 @@ pub struct Route<'a> {
     pub tuning: Tuning,
     pub queues: Queues,
     pub needs_flush: bool,
+    /// Where the card has it, and beside FLUSH.
+    pub wants_atomic_write: bool,
 }
 
 pub struct RdmaLink<B: Backend> {
     // First, so that the queue pair is gone before any memory that it uses.
     connections: Connections<B>,
-    buffers: Option<Registered<B, Buffers>>,
+    sources: Option<Rc<Registered<B, Buffers>>>,
+    sinks: Option<Rc<Registered<B, Buffers>>>,
     /// Where APM's read-backs land.
     read_back_sink: MessagePool<B>,
     workspace_size: u64,
@@ -57,12 +60,13 @@ impl<B: Backend> RdmaLink<B> {
         let Route {
             host, port, queues, ..
         } = route;
-        let (domain, queue_pair) = resolve::<B>(route, check_cancel)?;
+        let (domain, queue_pair, peer) = resolve::<B>(route, check_cancel)?;
         let read_back_sink = MessagePool::new(&domain, 1, READ_BACK_SIZE as usize)?;
         let mut connection =
             Connection::new(&domain, queue_pair, queues, MAX_REQUEST, Some(MAX_ANSWER))?;
         let mut device = Device {
             has_flush: route.needs_flush,
+            peer: Some(peer),
             ..domain.device()
         };
 
@@ -98,7 +102,8 @@ impl<B: Backend> RdmaLink<B> {
         connections.by_id[SERVER] = Some(connection);
         let link = Self {
             connections,
-            buffers: None,
+            sources: None,
+            sinks: None,
             read_back_sink,
             workspace_size: greeting.region.length,
             device,
@@ -112,7 +117,7 @@ impl<B: Backend> RdmaLink<B> {
 fn resolve<B: Backend>(
     route: Route<'_>,
     check_cancel: CancelCheck<'_>,
-) -> Result<(Rc<Domain<B>>, B::QueuePair)> {
+) -> Result<(Rc<Domain<B>>, B::QueuePair, SocketAddr)> {
     let Route {
         queues,
         needs_flush,
@@ -133,6 +138,7 @@ fn resolve<B: Backend>(
         queues,
         shared_receives: None,
         needs_flush,
+        needs_atomic_write: route.wants_atomic_write && domain.card.device.has_atomic_write,
     };
     let queue_pair = domain.backend.resolve(source, target, &shape, check_cancel);
     let queue_pair = queue_pair.map_err(|failure| match (failure.call, failure.errno) {
@@ -147,7 +153,7 @@ fn resolve<B: Backend>(
         ),
         _ => failure.during(format_args!("cannot reach {target}")),
     })?;
-    Ok((domain, queue_pair))
+    Ok((domain, queue_pair, target))
 }
 
 impl<B: Backend> Waitable for RdmaLink<B> {
@@ -168,11 +174,9 @@ impl<B: Backend> Transport for RdmaLink<B> {
     #[inline(always)]
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let connection = self.connections.get(id)?;
-        let in_buffers = |buffer, range: Range| {
-            let buffers = self
-                .buffers
-                .as_ref()
-                .expect("buffers are registered before any I/O");
+        let in_buffers = |buffers: &Option<Rc<Registered<B, Buffers>>>, buffer, range: Range| {
+            let buffers = buffers.as_ref();
+            let buffers = buffers.expect("buffers are registered before any I/O");
             assert!(
                 buffers.memory.holds(buffer, range.length),
                 "an I/O lies outside the buffers"
@@ -190,16 +194,32 @@ impl<B: Backend> Transport for RdmaLink<B> {
                 immediate,
             } => (
                 Operation::Write { immediate },
-                in_buffers(buffer, range),
+                in_buffers(&self.sources, buffer, range),
                 range,
             ),
-            Work::Read { buffer, range } => (Operation::Read, in_buffers(buffer, range), range),
+            Work::Read { buffer, range } => (
+                Operation::Read,
+                in_buffers(&self.sinks, buffer, range),
+                range,
+            ),
             // Not rpma_flush, which reads past a region's end and may assume a newer server.
             Work::ReadBack(Range { offset, length }) => {
                 let start = Range::new(offset, length.min(READ_BACK_SIZE));
                 (Operation::Read, Some((self.read_back_sink.key(), 0)), start)
             }
             Work::Flush { range, persistent } => (Operation::Flush { persistent }, None, range),
+            Work::Tail {
+                offset,
+                value,
+                is_atomic,
+            } => {
+                let (bytes, tail) = (value.to_le_bytes(), Range::new(offset, TAIL_SIZE));
+                let write = Operation::Write { immediate: None };
+                match is_atomic {
+                    true => (Operation::AtomicWrite(bytes), None, tail),
+                    false => (write, Some(connection.stage(&bytes)), tail),
+                }
+            }
         };
         assert!(remote.fits_in(self.workspace_size) && remote.length <= u32::MAX.into());
         // SAFETY: both ranges are checked, and the local memory outlives the queue pair.
@@ -234,8 +254,14 @@ impl<B: Backend> Link for RdmaLink<B> {
         self.device.clone()
     }
 
-    fn register(&mut self, buffers: Buffers, _: CancelCheck<'_>) -> Result<()> {
-        self.buffers = Some(memory::register_buffers(&self.domain, buffers)?);
+    fn register(&mut self, sources: Buffers, sinks: Buffers, _: CancelCheck<'_>) -> Result<()> {
+        let register = |buffers| memory::register_buffers(&self.domain, buffers).map(Rc::new);
+        let are_one = sources.address() == sinks.address();
+        let sinks = self.sinks.insert(register(sinks)?);
+        self.sources = Some(match are_one {
+            true => Rc::clone(sinks),
+            false => register(sources)?,
+        });
         Ok(())
     }
 }

@@ -125,17 +125,24 @@ impl<B: Backend> Connection<B> {
         cause.or_else(|| self.end.is_flushed.then(cause_of_flush))
     }
 
+    /// Copies the bytes for the next work request into registered memory.
+    #[inline]
+    pub fn stage(&mut self, bytes: &[u8]) -> (B::Key, usize) {
+        let index = self.next_message;
+        self.next_message = (index + 1) % self.messages.count;
+        self.messages.write(index, bytes);
+        (self.messages.key(), index * self.messages.size)
+    }
+
     /// Gathers the work that needs no workspace.
     #[inline]
     pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) {
         let (operation, local, length) = match work {
-            Work::Send(message) => {
-                let index = self.next_message;
-                self.next_message = (index + 1) % self.messages.count;
-                self.messages.write(index, message);
-                let local = (self.messages.key(), index * self.messages.size);
-                (Operation::Send, Some(local), message.len() as u64)
-            }
+            Work::Send(message) => (
+                Operation::Send,
+                Some(self.stage(message)),
+                message.len() as u64,
+            ),
             Work::Probe => (Operation::Write { immediate: None }, None, 0),
             _ => unreachable!("only a client reaches its peer's memory"),
         };

@@ -57,7 +57,7 @@ impl<B: Backend, M> Registered<B, M> {
             unsafe { domain.backend.register(bytes, access) }.map_err(|failure| {
                 let what = match access {
                     Access::Messages => "message buffers",
-                    Access::Buffers => "fio's buffers (iodepth x bs)",
+                    Access::Buffers => "fio's buffers (iodepth x bs) or replica_lag",
                     Access::Workspace { .. } => "workspace (size)",
                 };
                 failure.during(format_args!(

@@ -230,6 +230,7 @@ fn shape<B: Backend>(queues: Queues, shared: Option<&SharedReceives<B>>) -> Shap
         queues,
         shared_receives: shared.map(|shared| &shared.raw),
         needs_flush: false,
+        needs_atomic_write: false,
     }
 }
 

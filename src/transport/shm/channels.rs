@@ -47,7 +47,7 @@ impl Channels {
                 immediate: Some(value),
                 ..
             } => channel.send_immediate(value, range.length as u32)?,
-            Work::Write { .. } | Work::Read { .. } | Work::Probe => {}
+            Work::Write { .. } | Work::Read { .. } | Work::Tail { .. } | Work::Probe => {}
             Work::ReadBack(_) | Work::Flush { .. } => {
                 return Err(failure!(EOPNOTSUPP, "shm has no card to flush"));
             }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::{CancelCheck, Context, Error, Result, ensure, failure, try_again},
-    protocol::{Greeting, Range},
+    protocol::{Greeting, Range, TAIL_SIZE},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
         poll_set::{self, PollSet, Waitable},
@@ -33,7 +33,8 @@ pub struct ShmLink {
     workspace: Mapping,
     /// This client's slice, within the mapping.
     slice: Range,
-    buffers: Option<Buffers>,
+    sources: Option<Buffers>,
+    sinks: Option<Buffers>,
     cache_line: usize,
 }
 
@@ -123,7 +124,8 @@ impl ShmLink {
             channels: Channels::new(1),
             workspace,
             slice: Range::new(offer.slice.offset - mapped.offset, offer.slice.length),
-            buffers: None,
+            sources: None,
+            sinks: None,
             cache_line: cache::line_size(),
         };
         Ok((link, parts))
@@ -136,12 +138,10 @@ impl ShmLink {
 
     /// The two ends of a copy, both checked.
     #[inline]
-    fn locate(&self, buffer: usize, range: Range) -> (NonNull<u8>, NonNull<u8>) {
-        let buffers = self
-            .buffers
-            .as_ref()
-            .expect("buffers are registered before any I/O");
-        (buffers.at(buffer, range.length), self.in_slice(range))
+    fn locate(&self, buffers: &Option<Buffers>, buffer: usize, range: Range) -> [NonNull<u8>; 2] {
+        let buffers = buffers.as_ref();
+        let buffers = buffers.expect("buffers are registered before any I/O");
+        [buffers.at(buffer, range.length), self.in_slice(range)]
     }
 }
 
@@ -206,14 +206,18 @@ impl Transport for ShmLink {
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         match work {
             Work::Write { buffer, range, .. } => {
-                let (local, remote) = self.locate(buffer, range);
+                let [local, remote] = self.locate(&self.sources, buffer, range);
                 // SAFETY: `locate` has checked both ends, which lie in different mappings.
                 unsafe { local.copy_to_nonoverlapping(remote, range.length as usize) };
             }
             Work::Read { buffer, range } => {
-                let (local, remote) = self.locate(buffer, range);
+                let [local, remote] = self.locate(&self.sinks, buffer, range);
                 // SAFETY: as for a write.
                 unsafe { remote.copy_to_nonoverlapping(local, range.length as usize) };
+            }
+            Work::Tail { offset, value, .. } => {
+                let tail = Range::new(offset, TAIL_SIZE).inside(self.slice);
+                self.workspace.store_tail(tail.offset, value)?;
             }
             Work::ReadBack(_) | Work::Flush { .. } | Work::Send(_) | Work::Probe => {}
         }
@@ -244,8 +248,13 @@ impl Link for ShmLink {
         channels::device()
     }
 
-    fn register(&mut self, buffers: Buffers, check_cancel: CancelCheck<'_>) -> Result<()> {
-        self.buffers = Some(buffers);
+    fn register(
+        &mut self,
+        sources: Buffers,
+        sinks: Buffers,
+        check_cancel: CancelCheck<'_>,
+    ) -> Result<()> {
+        (self.sources, self.sinks) = (Some(sources), Some(sinks));
         self.workspace.fault_in(self.slice, check_cancel)
     }
 }

@@ -17,6 +17,7 @@ use super::{
 };
 
 const MOST_MOVES: usize = 48;
+const TAIL: u64 = SLICE - 4096;
 
 /// What the server may do for one client, going by what it has heard from it.
 #[derive(Default)]
@@ -24,6 +25,9 @@ struct Account {
     features: Features,
     /// The contexts of the requests that were flushed.
     flushed: Vec<u64>,
+    /// Their bytes, and how many of those the tail of a log covers.
+    bytes: u64,
+    tail: u64,
     has_left: bool,
     has_offended: bool,
 }
@@ -45,7 +49,8 @@ impl Account {
                     .then_some(Request::Flush { context: None })
             }
         };
-        match request.filter(|_| ranges.iter().all(|&range| draw::lies_in(range, SLICE))) {
+        let size = if self.features.has_log() { TAIL } else { SLICE };
+        match request.filter(|_| ranges.iter().all(|&range| draw::lies_in(range, size))) {
             Some(Request::Flush { context }) => {
                 return Some((ranges, context.unwrap_or(self.flushed.len() as u64 + 1)));
             }
@@ -59,8 +64,10 @@ impl Account {
 /// The server flushes only what a sound request names, in that client's slice, answers only what
 /// it has flushed and fenced, and does neither for a client that has once offended.
 pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
+    let log = Features::offered(true).with(Features::LOG, true);
+    let choices = [&OFFERS[..], &[Some(log)]].concat();
     let offers = (0..input.int_in_range(1..=3)?)
-        .map(|_| input.choose(&OFFERS).copied())
+        .map(|_| input.choose(&choices).copied())
         .collect::<Result<Vec<_>>>()?;
     let hellos: Vec<_> = offers.iter().copied().map(settings::hello).collect();
     let mock = Mock::default();
@@ -104,7 +111,7 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
 
 fn audit(accounts: &mut [Account], acts: Vec<Act>) {
     let mut acts = acts.into_iter().peekable();
-    let mut is_fenced = true;
+    let (mut is_fenced, mut tails_are_fenced) = (true, true);
     while let Some(act) = acts.next() {
         match act {
             Act::Heard(id, event) => {
@@ -116,18 +123,26 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
                     for Range { offset, length } in ranges {
                         let expected = settings::range(id as u64 * SLICE + offset, length);
                         assert_eq!(acts.next(), Some(Act::Flushed(expected)));
+                        accounts[id].bytes += length;
                     }
                     accounts[id].flushed.push(context);
                     is_fenced = false;
                 }
             }
             Act::Flushed(range) => panic!("no sound request named {range}"),
-            Act::Fenced => is_fenced = true,
+            Act::MovedTail(offset, value) => {
+                let account = &mut accounts[(offset / SLICE) as usize];
+                assert!(is_fenced && account.features.has_log());
+                assert_eq!((offset % SLICE, value), (TAIL, account.bytes));
+                (account.tail, tails_are_fenced) = (value, false);
+            }
+            Act::Fenced => (is_fenced, tails_are_fenced) = (true, true),
             Act::Sent(id, bytes) => {
                 if let Answer::Persisted { context, .. } = Answer::decode(&bytes).unwrap() {
                     let account = &accounts[id];
                     assert!(is_fenced && account.flushed.contains(&context));
-                    assert!(!account.has_offended);
+                    assert!(!account.has_offended && tails_are_fenced);
+                    assert!(!account.features.has_log() || account.tail == account.bytes);
                 }
             }
             Act::Disconnected(id) => accounts[id].has_left = true,

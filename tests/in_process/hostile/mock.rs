@@ -39,6 +39,8 @@ pub enum Act {
     Read(Range),
     /// An RDMA FLUSH, and whether it is of the persistent type.
     PostedFlush(Range, bool),
+    /// By either end: where, and the value.
+    MovedTail(u64, u64),
     Flushed(Range),
     Fenced,
     Disconnected(ConnectionId),
@@ -112,6 +114,7 @@ impl Waitable for Mock {
 impl Transport for Mock {
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         match work {
+            Work::Tail { offset, value, .. } => self.record(Act::MovedTail(offset, value)),
             Work::Send(bytes) => self.record(Act::Sent(id, bytes.to_vec())),
             Work::Write {
                 range, immediate, ..
@@ -176,6 +179,11 @@ impl Listener for Mock {
 impl Storage for Mock {
     fn flush(&mut self, range: Range) -> Result<()> {
         self.record(Act::Flushed(range));
+        Ok(())
+    }
+
+    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()> {
+        self.record(Act::MovedTail(tail.offset, value));
         Ok(())
     }
 

@@ -43,6 +43,7 @@ pub fn client(persist: Persist) -> client::Settings {
         depth: 8,
         method: Method::Gpspm,
         persist,
+        is_log: false,
         cq_mod: 4,
         polling: Polling::Spin,
         io_timeout: Duration::from_secs(10),

@@ -70,7 +70,7 @@ pub fn server<M: Storage>(
 /// Gives `link` buffers that are full of ones.
 pub fn register(link: &mut ShmLink, length: u64) {
     let buffers = Buffers::new(Vec::from_iter((0..length).map(|_| AtomicU8::new(u8::MAX))));
-    link.register(buffers, &|| Ok(())).unwrap();
+    link.register(buffers.clone(), buffers, &|| Ok(())).unwrap();
 }
 
 /// The server flushes nothing outside the client's slice, and its memory cannot be resized.

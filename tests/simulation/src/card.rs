@@ -91,18 +91,24 @@ impl World {
     }
 
     fn deliver(&mut self, job: usize, end: usize) {
-        let connection = &mut self.connections[job];
-        let mut request = connection.ends[end].unsent.pop_front().unwrap();
+        let mut request = self.connections[job].ends[end].unsent.pop_front().unwrap();
         trace!(self, "job {job}, end {end}: delivered {request:?}");
+        match request.operation {
+            Operation::Write { .. } => self.check_tail_is_reset(job),
+            Operation::Tail(value) => self.store_tail(job, value),
+            _ => {}
+        }
+        let connection = &mut self.connections[job];
         let arrival = match &mut request.operation {
             Operation::Write {
-                buffer,
+                source,
                 cells,
                 immediate,
             } => {
-                assert_eq!(
-                    connection.buffers[*buffer].stamp, request.stamp,
-                    "a write was done before the card had read its buffer"
+                let mut source = connection.buffers[source.clone()].iter();
+                assert!(
+                    source.all(|buffer| buffer.stamp == request.stamp),
+                    "a write's buffer was used again before the card had read it"
                 );
                 let needs_flush = self.plan.jobs[job].settings.sends_requests();
                 self.memory.write(cells.clone(), request.stamp, needs_flush);
@@ -113,6 +119,7 @@ impl World {
                 for (cells, stamp) in connection.unpushed.drain(..) {
                     self.memory.push_out(cells, stamp);
                 }
+                connection.tail.durable = connection.tail.visible;
                 self.situations.note(ReadBack);
                 None
             }
@@ -133,8 +140,15 @@ impl World {
                 });
                 None
             }
+            Operation::FlushTail { persistent: true } => {
+                connection.tail.durable = connection.tail.visible;
+                None
+            }
             Operation::Send(bytes) => Some(Completion::Message(std::mem::take(bytes))),
-            Operation::Read { .. } | Operation::Probe => None,
+            Operation::FlushTail { .. }
+            | Operation::Tail(_)
+            | Operation::Read { .. }
+            | Operation::Probe => None,
         };
         connection.ends[end].unacknowledged.push_back(request);
         if let Some(arrival) = arrival {

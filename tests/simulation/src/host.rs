@@ -13,7 +13,6 @@ use fiorpma::{
         ConnectionId, Device, Event, Listener, Refused, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
-    workspace::Storage,
 };
 
 use crate::{
@@ -36,7 +35,7 @@ pub struct Host<'a> {
     pub who: Who,
 }
 
-fn error(errno: i32, message: &str) -> Error {
+pub fn error(errno: i32, message: &str) -> Error {
     Error::new(errno, message.to_owned())
 }
 
@@ -115,7 +114,7 @@ impl World {
     }
 
     /// Starts a call. False if the machine has lost power, so that the call never happens.
-    fn enter(&mut self, who: Who) -> bool {
+    pub fn enter(&mut self, who: Who) -> bool {
         assert!(
             self.process(who).asleep_until.is_none(),
             "{who:?} went on after it had begun to sleep, which this model cannot follow"
@@ -125,6 +124,11 @@ impl World {
     }
 
     fn operation(&mut self, job: usize, end: usize, work: Work<'_>) -> Operation {
+        let names_tail = match work {
+            Work::ReadBack(range) | Work::Flush { range, .. } => self.is_tail(range),
+            Work::Tail { offset, .. } => self.is_tail(Range::new(offset, 8)),
+            _ => false,
+        };
         let connection = &mut self.connections[job];
         let cells = |range| self.memory.cells(connection.slice, range);
         match work {
@@ -134,20 +138,55 @@ impl World {
                 immediate,
             } => {
                 let cells = cells(range);
+                let source = match connection.ring {
+                    Some(ring) => ring + buffer..ring + buffer + cells.len(),
+                    None => buffer..buffer + 1,
+                };
+                let expected = &connection.writes[connection.writes_posted as usize];
+                assert_eq!(
+                    (&cells, connection.buffers[source.start].stamp),
+                    (&expected.cells, expected.stamp),
+                    "the server gets another write than the job has made"
+                );
                 connection.writes_posted += 1;
                 self.situations.note_if(immediate.is_some(), Immediate);
                 Operation::Write {
-                    buffer,
+                    source,
                     cells,
                     immediate: immediate.map(|value| (value, range.length as u32)),
                 }
+            }
+            Work::Tail {
+                value, is_atomic, ..
+            } => {
+                assert!(names_tail, "a tail is in the wrong place");
+                let is_taken = self
+                    .plan
+                    .server
+                    .features
+                    .is_some_and(Features::has_atomic_write);
+                assert!(
+                    is_taken || !is_atomic,
+                    "an ATOMIC WRITE to a server that does not take it"
+                );
+                // A plain write may overtake a read or a FLUSH, and never waits for the server's CPU.
+                if !is_atomic {
+                    self.check_tail(job, value);
+                }
+                self.situations.note(if is_atomic {
+                    TailChained
+                } else {
+                    TailAfterAnswer
+                });
+                Operation::Tail(value)
             }
             Work::Read { buffer, range } => Operation::Read {
                 buffer,
                 cells: cells(range),
             },
             Work::ReadBack(range) => {
-                assert!(!cells(range).is_empty() && self.plan.server.direct_write_to_pmem);
+                assert!(names_tail || !cells(range).is_empty());
+                assert!(self.plan.server.direct_write_to_pmem);
                 Operation::ReadBack
             }
             Work::Flush { range, persistent } => {
@@ -159,8 +198,13 @@ impl World {
                     "a persistent FLUSH of DRAM, which a card refuses"
                 );
                 assert!(range.length <= LONGEST_MESSAGE, "a FLUSH of {range}");
-                let cells = cells(range);
-                Operation::Flush { cells, persistent }
+                match names_tail {
+                    true => Operation::FlushTail { persistent },
+                    false => Operation::Flush {
+                        cells: cells(range),
+                        persistent,
+                    },
+                }
             }
             Work::Send(bytes) => {
                 let longest = [MAX_REQUEST, MAX_ANSWER][end];
@@ -195,9 +239,16 @@ impl World {
 }
 
 impl Host<'_> {
-    /// Follows each step or commit of `end`, which must have submitted all that it posted.
+    /// Follows each step or commit of `end`.
     pub fn wait(self, end: &mut impl Waitable, wait: Wait) -> Result<()> {
+        self.end_step();
+        PollSet::default().wait(slice::from_mut(end), wait)
+    }
+
+    /// The end must have submitted all that it has posted.
+    pub fn end_step(self) {
         let mut world = self.world.borrow_mut();
+        world.flushed_slices = 0;
         for slice in 0..world.slice_count(self.who) {
             if let Some(job) = world.job_at(self.who, slice).filter(|_| world.has_power) {
                 let own = &world.connections[job].ends[self.who.end()];
@@ -213,8 +264,6 @@ impl Host<'_> {
                 connection.ends[self.who.end()].has_submitted = false;
             }
         }
-        drop(world);
-        PollSet::default().wait(slice::from_mut(end), wait)
     }
 
     /// Hands over what `queue` held when the call began.
@@ -294,10 +343,9 @@ impl Transport for Host<'_> {
         world.process(who).empty_polls = 0;
         let operation = world.operation(job, end, work);
         let connection = &mut world.connections[job];
-        let stamp = match work {
-            Work::Write { buffer, .. } | Work::Read { buffer, .. } => {
-                connection.buffers[buffer].stamp
-            }
+        let stamp = match &operation {
+            Operation::Write { source, .. } => connection.buffers[source.start].stamp,
+            Operation::Read { buffer, .. } => connection.buffers[*buffer].stamp,
             _ => 0,
         };
 
@@ -472,60 +520,6 @@ impl Listener for Host<'_> {
             is_full || !world.has_power,
             "job {job} was turned away from a free slice"
         );
-    }
-}
-
-impl Storage for Host<'_> {
-    fn flush(&mut self, range: Range) -> Result<()> {
-        let world = &mut *self.world.borrow_mut();
-        if !world.enter(self.who) {
-            return Ok(());
-        }
-        trace!(world, "flush of {range}");
-        let (slice, cells) = world.memory.locate(range);
-        if std::mem::take(&mut world.next_flush_fails) {
-            world.situations.note(FlushFailed);
-            return Err(world.fail_slices(1 << slice));
-        }
-        world.memory.flush(cells);
-        Ok(())
-    }
-
-    fn fence(&mut self) -> Result<()> {
-        let world = &mut *self.world.borrow_mut();
-        if !world.enter(self.who) {
-            return Ok(());
-        }
-        trace!(world, "fence");
-        let slices = world.memory.unfenced_slices();
-        if std::mem::take(&mut world.next_fence_fails) {
-            world.situations.note(FenceFailed);
-            world.memory.lose_unfenced();
-            // The server holds back every answer that it owes, even for an earlier fence.
-            let owed = world.connections.iter().filter(|connection| {
-                connection.ends[SERVER].is_open && connection.ends[SERVER].was_filled
-            });
-            let slices = owed.fold(slices, |slices, connection| slices | 1 << connection.slice);
-            return Err(world.fail_slices(slices));
-        }
-        world
-            .situations
-            .note_if(slices.count_ones() > 1, FenceForSeveralClients);
-        world.memory.fence();
-        Ok(())
-    }
-}
-
-impl World {
-    /// `slices` are bits.
-    fn fail_slices(&mut self, slices: u32) -> Error {
-        self.storage_has_failed = true;
-        for slice in (0..self.slices.len()).filter(|slice| slices >> slice & 1 == 1) {
-            self.slices[slice]
-                .into_iter()
-                .for_each(|job| self.mark_faulted(job));
-        }
-        error(libc::EIO, "the storage failed")
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{Action, Client, IoId, Method, Persist},
+    client::{Action, Client, IoId, Persist},
     error::{Error, Kind, Result},
     limits::MAX_UNSYNCED_RANGES,
     polling::Clock,
@@ -12,7 +12,7 @@ use fiorpma::{
 use crate::{
     host::Host,
     memory::{CELLS, Cells, Stamp},
-    plan::{Ending, JobPlan, LONGEST_IO, Pattern},
+    plan::{Ending, JobPlan, LONGEST_IO},
     queue_pair::{Buffer, CLIENT, QueuePair, SERVER},
     rng::Draw,
     situation::Situation::*,
@@ -157,6 +157,9 @@ impl<'a> Job<'a> {
         }
         self.plan.settings.check_writes_to(&greeting).unwrap();
         self.client = Some(Client::new(self.host, self.plan.settings, greeting));
+        if self.plan.settings.is_log && self.plan.ending != Ending::Withdraw {
+            self.client().begin_log();
+        }
         self.enter(State::Submitting);
     }
 
@@ -168,7 +171,9 @@ impl<'a> Job<'a> {
 
     /// Queues and commits one batch, then decides what to do next.
     fn submit(&mut self) -> Result<()> {
-        let had_nothing_to_do = self.in_flight() == 0 && self.persistent == self.writes.len();
+        let is_resetting = self.plan.settings.is_log && !self.client().is_drained();
+        let had_nothing_to_do =
+            self.in_flight() == 0 && self.persistent == self.writes.len() && !is_resetting;
         let (mut batch, mut only_syncs) = (0, true);
         while batch < self.plan.submit_batch as usize && self.issued < self.plan.ios {
             let Some(io) = self.free.pop() else { break };
@@ -247,7 +252,7 @@ impl<'a> Job<'a> {
             return Action::Sync;
         }
 
-        let cells = self.draw_cells(world);
+        let cells = self.plan.draw_cells(&mut world.rng, &mut self.cursor);
         let range = world.memory.range(&cells);
         if world.rng.u32(1..=100) <= self.plan.read_percent {
             let mut oldest = [0; LONGEST_IO];
@@ -262,25 +267,10 @@ impl<'a> Job<'a> {
         let overlaps = last_unreported.is_some_and(|(last, _)| last.contains(&cells.start));
         world.situations.note_if(overlaps, OverlappingWrites);
         self.units[buffer] = Some(Io::Write(self.writes.len()));
+        world.expect_write(self.index, cells.clone(), stamp);
         self.writes.push((cells, stamp));
         self.bytes_written += range.length;
         Action::Write { buffer, range }
-    }
-
-    /// Within the slice. A stride starts again when it reaches the end.
-    fn draw_cells(&mut self, world: &mut World) -> Cells {
-        let length = world.rng.u32(1..=self.plan.longest) as usize;
-        let mut stride = |gap| {
-            let start = Some(self.cursor).filter(|start| start + length <= CELLS);
-            self.cursor = start.unwrap_or(0) + length + gap;
-            start.unwrap_or(0)
-        };
-        let start = match self.plan.pattern {
-            Pattern::Forward { gap } => stride(gap),
-            Pattern::Backward { gap } => CELLS - length - stride(gap),
-            Pattern::Random { cells } => world.rng.usize(..cells - length + 1),
-        };
-        start..start + length
     }
 
     fn step(&mut self) -> Result<()> {
@@ -333,23 +323,15 @@ impl<'a> Job<'a> {
 
     /// The first `writes` are reported persistent, so they must survive a cut at this moment.
     fn check_persistent(&mut self, world: &mut World, writes: usize) {
-        let (method, server) = (self.plan.settings.method, world.plan.server);
-        let verdict = server.backing.verdict(method, server.direct_write_to_pmem);
-        for (cells, stamp) in self.writes.iter().take(writes).skip(self.persistent) {
-            assert!(
-                world.memory.is_visible(cells.clone(), *stamp),
-                "a write was reported flushed before it arrived: cells {cells:?}, stamp {stamp}"
-            );
-            // The other methods do the same work on any memory.
-            let only_visible = method == Method::Flush && !verdict.persistent;
-            assert!(
-                only_visible || world.memory.would_survive(cells.clone(), *stamp),
-                "a write that was reported persistent would be lost: cells {cells:?}, stamp {stamp}"
-            );
-            world
-                .situations
-                .note_if(!world.has_power, PersistenceReportedAfterCut);
-        }
+        assert!(
+            world.keeps(self.index, self.persistent..writes),
+            "one of the writes {:?} was reported persistent, and would be lost",
+            self.persistent..writes
+        );
+        let is_late = writes > self.persistent && !world.has_power;
+        world
+            .situations
+            .note_if(is_late, PersistenceReportedAfterCut);
         self.persistent = self.persistent.max(writes);
     }
 
@@ -422,7 +404,7 @@ impl<'a> Job<'a> {
         assert_eq!(unfinished, held, "an I/O neither completed nor failed");
         if self.plan.settings.persist != Persist::Never {
             let posted = world.connections[self.index].writes_posted;
-            let persisted = posted - self.client().unpersisted_writes();
+            let persisted = posted.saturating_sub(self.client().unpersisted_writes());
             self.check_persistent(world, persisted as usize);
         }
     }

@@ -4,17 +4,20 @@
 mod card;
 mod host;
 mod job;
+mod log;
 mod memory;
 mod plan;
 mod queue_pair;
+mod replicas;
 mod rng;
 mod run;
 mod situation;
+mod storage;
 mod world;
 
 use std::{env, ops::Range, panic, process::ExitCode};
 
-use situation::Tally;
+use situation::{Situations, Tally};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -43,12 +46,20 @@ fn parse(arguments: &[String]) -> Option<Range<u64>> {
     (!seeds.is_empty()).then_some(seeds)
 }
 
+/// Panics if a check fails.
+fn run(seed: u64, is_traced: bool) -> Situations {
+    match seed % 4 {
+        3 => replicas::run(seed, is_traced),
+        _ => run::run(seed, is_traced),
+    }
+}
+
 /// Stops at the first seed that fails. A seed that runs alone prints every step.
 fn run_all(seeds: Range<u64>) -> Result<Tally, String> {
     let is_alone = seeds.end - seeds.start == 1;
     let mut tally = Tally::default();
     for seed in seeds {
-        let situations = panic::catch_unwind(|| run::run(seed, is_alone)).map_err(|_| {
+        let situations = panic::catch_unwind(|| run(seed, is_alone)).map_err(|_| {
             format!("seed {seed} failed; replay it with: make simulate SEEDS={seed}")
         })?;
         tally.add(situations);
@@ -69,7 +80,7 @@ mod tests {
     #[test]
     fn a_seed_replays() {
         for seed in 0..50 {
-            assert_eq!(run::run(seed, false), run::run(seed, false));
+            assert_eq!(run(seed, false), run(seed, false));
         }
     }
 }

@@ -22,7 +22,6 @@ struct Cell {
 pub struct Memory {
     cells: Vec<Cell>,
     cell_size: u64,
-    slice_size: u64,
     /// What each cell held when it was flushed.
     unfenced: Vec<(usize, Stamp)>,
     pub fenced_bytes: u64,
@@ -33,7 +32,6 @@ impl Memory {
         Self {
             cells: vec![Cell::default(); CELLS * usize::from(server.connections)],
             cell_size,
-            slice_size: server.slice_size(),
             unfenced: Vec::new(),
             fenced_bytes: 0,
         }
@@ -56,13 +54,6 @@ impl Memory {
             "no I/O has the bounds of {range}"
         );
         slice * CELLS + cells.start..slice * CELLS + cells.end
-    }
-
-    /// The slice and cells of a range of the whole workspace.
-    pub fn locate(&self, range: Range) -> (ConnectionId, Cells) {
-        let slice = (range.offset / self.slice_size) as usize;
-        let offset = range.offset % self.slice_size;
-        (slice, self.cells(slice, Range { offset, ..range }))
     }
 
     pub fn write(&mut self, cells: Cells, stamp: Stamp, needs_flush: bool) {
@@ -101,10 +92,8 @@ impl Memory {
         self.unfenced.clear();
     }
 
-    /// The slices that have something flushed and not fenced, as bits.
-    pub fn unfenced_slices(&self) -> u32 {
-        let slices = self.unfenced.iter().map(|(index, _)| index / CELLS);
-        slices.fold(0, |bits, slice| bits | 1 << slice)
+    pub fn has_unfenced(&self) -> bool {
+        !self.unfenced.is_empty()
     }
 
     /// What a persistent FLUSH does for an earlier write, as does APM's read where it is set up.

@@ -11,7 +11,7 @@ use fiorpma::{
 };
 
 use crate::{
-    memory::CELLS,
+    memory::{CELLS, Cells},
     rng::{Draw, Rng},
 };
 
@@ -114,8 +114,31 @@ impl Plan {
         }
 
         // The largest has offsets that no immediate expresses, and runs that outgrow 32 bits.
-        let cell_size: u64 = rng.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
-        let slice_size = (cell_size * CELLS as u64).next_multiple_of(PAGE);
+        let cell_size = rng.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
+        Self::around(rng, jobs, cell_size, connections, keep_serving)
+    }
+
+    /// For one server of the replica set that `job` writes to. A cell is a byte.
+    pub fn of_replica(rng: &mut Rng, job: JobPlan) -> Self {
+        let mut plan = Self::around(rng, vec![job], 1, 1, false);
+        plan.faults
+            .retain(|(_, fault)| !matches!(fault, Fault::Kill(_)));
+        if job.settings.method == Method::Flush {
+            plan.server.features = Some(flush_offer(rng));
+        }
+        plan
+    }
+
+    fn around(
+        rng: &mut Rng,
+        jobs: Vec<JobPlan>,
+        cell_size: u64,
+        connections: u16,
+        keep_serving: bool,
+    ) -> Self {
+        let io_timeout = jobs[0].settings.io_timeout;
+        let tail_pages = u64::from(jobs.iter().any(|job| job.settings.is_log));
+        let slice_size = (cell_size * CELLS as u64).next_multiple_of(PAGE) + tail_pages * PAGE;
         let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
         let persistent = !rng.one_in(8);
         let server = server::Settings {
@@ -132,7 +155,11 @@ impl Plan {
             slots: connections * rng.pick(&[1, 2, 3, 8, 32]) + rng.pick(&[0, connections - 1]),
             connections,
             keep_serving,
-            features: offer(rng).map(|offer| offer.with_flush(!rng.one_in(8))),
+            features: offer(rng).map(|offer| {
+                offer
+                    .with(Features::FLUSH, !rng.one_in(8))
+                    .with(Features::ATOMIC_WRITE, !rng.one_in(4))
+            }),
             cq_mod: cq_mod(rng),
             polling: polling(rng),
             io_timeout,
@@ -158,7 +185,7 @@ impl Plan {
 }
 
 impl JobPlan {
-    fn draw(rng: &mut Rng, follows: Option<usize>, io_timeout: Duration) -> Self {
+    pub fn draw(rng: &mut Rng, follows: Option<usize>, io_timeout: Duration) -> Self {
         let is_deep = rng.one_in(60);
         let depth = match is_deep {
             true => rng.u32(86..=200),
@@ -179,27 +206,36 @@ impl JobPlan {
             1 => Method::Flush,
             _ => Method::Gpspm,
         };
+        let is_log = persist == Persist::Write && rng.one_in(2);
         let plan = Self {
             settings: client::Settings {
                 depth,
                 method,
                 persist,
+                is_log,
                 cq_mod: cq_mod(rng),
                 polling: polling(rng),
                 io_timeout,
             },
             offer: match method {
-                Method::Flush => Some(Features::offered(rng.one_in(2)).with_flush(true)),
+                Method::Flush => Some(flush_offer(rng)),
+                // Without the feature, the server acts as an older one does.
+                Method::Gpspm if is_log => {
+                    offer(rng).map(|it| it.with(Features::LOG, !rng.one_in(4)))
+                }
                 _ => offer(rng),
             },
             speed: speed(rng),
             follows,
             ios: rng.u32(0..=if is_deep { 300 } else { 40 }),
-            pattern: rng.pick(&[
-                Pattern::Forward { gap },
-                Pattern::Backward { gap },
-                Pattern::Random { cells },
-            ]),
+            pattern: match is_log {
+                true => Pattern::Forward { gap: 0 },
+                false => rng.pick(&[
+                    Pattern::Forward { gap },
+                    Pattern::Backward { gap },
+                    Pattern::Random { cells },
+                ]),
+            },
             longest: rng.pick(&[1, 3, LONGEST_IO as u32]),
             read_percent: rng.pick(&[0, 0, 30]),
             sync_percent: match persist {
@@ -239,6 +275,27 @@ impl JobPlan {
             ..plan
         }
     }
+
+    /// Within the slice. A stride goes on from `cursor`, and starts again when it reaches the end.
+    pub fn draw_cells(&self, rng: &mut Rng, cursor: &mut usize) -> Cells {
+        let length = rng.u32(1..=self.longest) as usize;
+        let mut stride = |gap| {
+            let start = Some(*cursor).filter(|start| start + length <= CELLS);
+            *cursor = start.unwrap_or(0) + length + gap;
+            start.unwrap_or(0)
+        };
+        let start = match self.pattern {
+            Pattern::Forward { gap } => stride(gap),
+            Pattern::Backward { gap } => CELLS - length - stride(gap),
+            Pattern::Random { cells } => rng.usize(..cells - length + 1),
+        };
+        start..start + length
+    }
+}
+
+fn flush_offer(rng: &mut Rng) -> Features {
+    let offer = Features::offered(rng.one_in(2)).with(Features::FLUSH, true);
+    offer.with(Features::ATOMIC_WRITE, !rng.one_in(4))
 }
 
 fn offer(rng: &mut Rng) -> Option<Features> {

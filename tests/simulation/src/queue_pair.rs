@@ -1,6 +1,6 @@
 //! Reliable queue pairs, and the connections that they make.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, ops, time::Duration};
 
 use fiorpma::{
     error::Error,
@@ -9,6 +9,7 @@ use fiorpma::{
 };
 
 use crate::{
+    log::Tail,
     memory::{Cells, Stamp},
     plan::LONGEST_IO,
 };
@@ -20,7 +21,8 @@ pub const SERVER: usize = 1;
 #[derive(Debug)]
 pub enum Operation {
     Write {
-        buffer: usize,
+        /// Places in the connection's `buffers`.
+        source: ops::Range<usize>,
         cells: Cells,
         /// The value and the length.
         immediate: Option<(u32, u32)>,
@@ -34,6 +36,10 @@ pub enum Operation {
         cells: Cells,
         persistent: bool,
     },
+    FlushTail {
+        persistent: bool,
+    },
+    Tail(u64),
     Send(Vec<u8>),
     Probe,
 }
@@ -116,6 +122,15 @@ pub struct Buffer {
     pub read: [Stamp; LONGEST_IO],
 }
 
+#[derive(Clone)]
+pub struct Write {
+    /// Of the workspace.
+    pub cells: Cells,
+    pub stamp: Stamp,
+    /// The bytes of the job's writes up to and including this one.
+    pub end: u64,
+}
+
 /// Each job has one.
 #[derive(Default)]
 pub struct Connection {
@@ -123,7 +138,12 @@ pub struct Connection {
     pub slice: ConnectionId,
     pub greeting: Option<fiorpma::error::Result<Greeting>>,
     pub buffers: Vec<Buffer>,
+    /// Where in `buffers` a replica set's ring begins, which has an entry for each cell.
+    pub ring: Option<usize>,
+    /// All that the job has queued, in order.
+    pub writes: Vec<Write>,
     pub writes_posted: u64,
+    pub tail: Tail,
     /// Arrived, and not yet followed by APM's read-back, or by a FLUSH of their cells.
     pub unpushed: Vec<(Cells, Stamp)>,
     pub answers_arrived: u64,

@@ -1,4 +1,4 @@
-//! One run: who moves next, when the clock jumps, and what must hold at the end.
+//! One run of one server and its clients: who moves next, when the clock jumps, and what must hold at the end.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -7,18 +7,19 @@ use fiorpma::{error::Kind, polling::Polling, server::Server};
 use crate::{
     host::{Host, Who},
     job::{Job, State},
+    plan::Plan,
     queue_pair::{QueuePair, SERVER},
-    rng::Draw,
+    rng::{Draw, Rng},
     situation::{Situation::*, Situations},
     world::{World, trace},
 };
 
 /// Far more than any run needs.
-const MOST_TURNS: u32 = 2_000_000;
+pub const MOST_TURNS: u32 = 2_000_000;
 
-/// Panics if a check fails.
 pub fn run(seed: u64, is_traced: bool) -> Situations {
-    let world = RefCell::new(World::new(seed, is_traced));
+    let mut rng = Rng::with_seed(seed);
+    let world = RefCell::new(World::new(Plan::draw(&mut rng), rng, is_traced));
     trace!(world.borrow(), "{:#?}", world.borrow().plan);
     let mut run = Run::new(&world);
     let mut turns = 0..MOST_TURNS;
@@ -264,10 +265,15 @@ impl<'a> Run<'a> {
             "the server's work requests: posted, signalled and finished"
         );
         assert_eq!(counters.bytes, self.batch_bytes);
+        let tails: u64 = world
+            .connections
+            .iter()
+            .map(|it| it.tail.counted_bytes)
+            .sum();
+        let fenced = world.memory.fenced_bytes + tails;
         // A request whose flush failed half-way counts for nothing.
         assert!(
-            counters.bytes == world.memory.fenced_bytes
-                || counters.bytes < world.memory.fenced_bytes && world.storage_has_failed,
+            counters.bytes == fenced || counters.bytes < fenced && world.storage_has_failed,
             "the server's bytes are not those that it fenced"
         );
         if may_fail == 0 {
@@ -277,7 +283,8 @@ impl<'a> Run<'a> {
                 .filter(|job| job.plan.settings.sends_requests());
             let written: u64 = requesting.map(|job| job.bytes_written).sum();
             assert_eq!(
-                counters.bytes, written,
+                counters.bytes,
+                written + tails,
                 "the server's bytes, and the clients'"
             );
         }
@@ -285,7 +292,7 @@ impl<'a> Run<'a> {
 }
 
 /// Whether an end that is in its polling loop has anything to do before the clock jumps.
-fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
+pub fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
     let process = *world.process(who);
     if let Some(until) = process.asleep_until {
         let is_spurious = world.plan.wakes_spuriously && world.rng.one_in(16);
@@ -298,7 +305,7 @@ fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
         || who == Who::Server && world.request_was_seen
 }
 
-fn wake(world: &mut World, who: Who) {
+pub fn wake(world: &mut World, who: Who) {
     trace!(world, "{who:?} wakes");
     let (has_reason, now) = (world.has_reason_to_wake(who), world.now);
     let is_early = world.process(who).asleep_until > Some(now);

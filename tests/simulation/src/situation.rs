@@ -64,18 +64,35 @@ situations![
     CutBetweenFlushAndFence,
     CutBetweenWriteAndFlush,
     PersistenceReportedAfterCut,
+    TailByServer,
+    TailChained,
+    TailAfterAnswer,
+    SharedTail,
+    LogWrapped,
+    CutBetweenDataAndTail,
+    ReplicatedLog,
+    DoneWithoutLaggard,
+    LagUsedUp,
+    RingWrapped,
+    ReplicaLost,
+    QuorumLost,
+    QuorumAfterCut,
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Situations(u64);
+pub struct Situations(u128);
 
 impl Situations {
     pub fn note(&mut self, situation: Situation) {
         self.note_if(true, situation);
     }
 
+    pub fn join(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub fn note_if(&mut self, is_so: bool, situation: Situation) {
-        self.0 |= u64::from(is_so) << situation as u32;
+        self.0 |= u128::from(is_so) << situation as u32;
     }
 }
 
@@ -92,7 +109,7 @@ impl Default for Tally {
 impl Tally {
     pub fn add(&mut self, situations: Situations) {
         for (bit, runs) in self.0.iter_mut().enumerate() {
-            *runs += situations.0 >> bit & 1;
+            *runs += (situations.0 >> bit & 1) as u64;
         }
     }
 

@@ -52,13 +52,13 @@ pub struct World {
     pub next_flush_fails: bool,
     pub next_fence_fails: bool,
     pub storage_has_failed: bool,
+    /// The slices that have had a flush in the server's current step, as bits.
+    pub flushed_slices: u32,
     pub situations: Situations,
 }
 
 impl World {
-    pub fn new(seed: u64, is_traced: bool) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let plan = Plan::draw(&mut rng);
+    pub fn new(plan: Plan, rng: Rng, is_traced: bool) -> Self {
         let slices = plan.server.connections;
         Self {
             rng,
@@ -83,6 +83,7 @@ impl World {
             next_flush_fails: false,
             next_fence_fails: false,
             storage_has_failed: false,
+            flushed_slices: 0,
             situations: Situations::default(),
             plan,
         }
@@ -138,12 +139,14 @@ impl World {
                 });
                 self.situations
                     .note_if(awaits_flush, CutBetweenWriteAndFlush);
+                let is_behind = (0..self.connections.len()).any(|job| self.tail_is_behind(job));
+                self.situations.note_if(is_behind, CutBetweenDataAndTail);
                 self.has_power = false;
                 self.stop_server();
                 self.situations
                     .note_if(self.memory.has_volatile_data(), CutLostArrivedBytes);
                 self.situations
-                    .note_if(self.memory.unfenced_slices() != 0, CutBetweenFlushAndFence);
+                    .note_if(self.memory.has_unfenced(), CutBetweenFlushAndFence);
             }
         }
     }

@@ -5,12 +5,14 @@ use std::f64::consts::{FRAC_PI_2, TAU};
 
 use anyhow::Result;
 use maud::{Markup, PreEscaped};
-use plotters::{coord::Shift, element::DashedPathElement, prelude::*};
+use plotters::{coord::Shift, prelude::*};
 
 use super::{axis::Axis, figures::Spread};
 
 /// plotters draws in whole pixels, so charts are drawn at twice their size on the page.
 const SIZE: (u32, u32) = (960, 600);
+/// A width that stands for dashes. plotters' own need glibc 2.35, which RHEL 9 lacks.
+const DASHED: u32 = 5;
 const INK: RGBColor = RGBColor(0x3b, 0x44, 0x50);
 const GRID: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
 
@@ -116,7 +118,10 @@ fn svg(size: (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<Mar
     draw(&canvas)?;
     canvas.present()?;
     drop(canvas);
-    Ok(PreEscaped(svg))
+    let dashes = r#"stroke-width="4" stroke-dasharray="12 9""#;
+    Ok(PreEscaped(
+        svg.replace(&format!(r#"stroke-width="{DASHED}""#), dashes),
+    ))
 }
 
 impl Style {
@@ -125,12 +130,10 @@ impl Style {
     }
 
     fn line(self, canvas: &Canvas, path: Vec<Pixel>) -> Result<()> {
-        let pen = self.colour().stroke_width(4);
-        Ok(if self.dashed {
-            canvas.draw(&DashedPathElement::new(path, 12, 9, pen))
-        } else {
-            canvas.draw(&PathElement::new(path, pen))
-        }?)
+        let pen = self
+            .colour()
+            .stroke_width(if self.dashed { DASHED } else { 4 });
+        Ok(canvas.draw(&PathElement::new(path, pen))?)
     }
 
     fn bar(self, canvas: &Canvas, from: Pixel, to: Pixel, (dx, dy): Pixel) -> Result<()> {

@@ -65,7 +65,10 @@ impl Backend for Librpma {
         let served = sys::RPMA_MR_USAGE_WRITE_DST | sys::RPMA_MR_USAGE_READ_SRC;
         let usage = match access {
             Access::Messages => {
-                sys::RPMA_MR_USAGE_SEND | sys::RPMA_MR_USAGE_RECV | sys::RPMA_MR_USAGE_READ_DST
+                sys::RPMA_MR_USAGE_SEND
+                    | sys::RPMA_MR_USAGE_RECV
+                    | sys::RPMA_MR_USAGE_READ_DST
+                    | sys::RPMA_MR_USAGE_WRITE_SRC
             }
             Access::Buffers => sys::RPMA_MR_USAGE_WRITE_SRC | sys::RPMA_MR_USAGE_READ_DST,
             Access::Workspace { persistent: true } => {

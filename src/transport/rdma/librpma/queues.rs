@@ -273,7 +273,9 @@ impl backend::QueuePair<Key> for QueuePair {
                         rpma.rpma_read(raw, local, at, remote, offset, length, flags, context)
                     }
                     Operation::Send => rpma.rpma_send(raw, local, at, length, flags, context),
-                    Operation::Flush { .. } => unreachable!("method=flush is refused with librpma"),
+                    Operation::Flush { .. } | Operation::AtomicWrite(_) => {
+                        unreachable!("method=flush is refused with librpma")
+                    }
                 }
             })?;
             *posted += 1;

@@ -6,7 +6,7 @@ mod queues;
 use std::{cell::Cell, net::SocketAddr, os::fd::RawFd, ptr::NonNull};
 
 use record::RdmaApi;
-use verbs_sys::{self as sys, flush};
+use verbs_sys::{self as sys, atomic_write, flush};
 
 use self::{
     queue_pair::QueuePair,
@@ -148,10 +148,15 @@ impl Verbs {
         shape: &Shape<'_, Self>,
     ) -> Outcome<QueuePair> {
         let mut queue_pair = QueuePair::prepare(id, hello, shape.queues)?;
+        let (queues, shared) = (shape.queues, shape.shared_receives);
+        let extensions = match (shape.needs_flush, shape.needs_atomic_write) {
+            (false, _) => 0,
+            (true, false) => flush::SEND_OPERATION,
+            (true, true) => flush::SEND_OPERATION | atomic_write::SEND_OPERATION,
+        };
         let mut inline_size = self.inline_size.get();
         loop {
-            let (queues, shared) = (shape.queues, shape.shared_receives);
-            match queue_pair.create(&self.domain, queues, shared, inline_size, shape.needs_flush) {
+            match queue_pair.create(&self.domain, queues, shared, inline_size, extensions) {
                 Err(Failure {
                     errno: Some(libc::EINVAL | libc::ENOMEM),
                     ..

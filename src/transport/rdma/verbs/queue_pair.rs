@@ -2,7 +2,7 @@
 
 use std::{ffi::c_int, os::fd::RawFd, ptr};
 
-use verbs_sys::{self as sys, flush};
+use verbs_sys::{self as sys, atomic_write, flush};
 
 use super::queues::{CompletionQueue, Key, ReceiveList, SharedReceives};
 use crate::{
@@ -50,13 +50,14 @@ impl QueuePair {
         })
     }
 
+    /// `extensions` are the flags of the operations that only the extended calls can post.
     pub fn create(
         &mut self,
         domain: &Object<sys::ibv_pd>,
         queues: Queues,
         shared: Option<&SharedReceives>,
         inline_size: u32,
-        needs_flush: bool,
+        extensions: u64,
     ) -> Outcome<()> {
         let mut attributes = sys::ibv_qp_init_attr_ex {
             send_cq: self.completions.raw.get(),
@@ -75,7 +76,7 @@ impl QueuePair {
             qp_type: sys::IBV_QPT_RC,
             comp_mask: sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
             pd: domain.get(),
-            send_ops_flags: flush::SEND_OPERATION
+            send_ops_flags: extensions
                 | u64::from(
                     sys::IBV_QP_EX_WITH_RDMA_WRITE
                         | sys::IBV_QP_EX_WITH_RDMA_READ
@@ -88,7 +89,7 @@ impl QueuePair {
         // first of the extended ones.
         unsafe {
             // Several providers, iWARP's among them, lack the extended call.
-            if needs_flush {
+            if extensions != 0 {
                 called(
                     Call::CreateQueuePair,
                     "rdma_create_qp_ex",
@@ -146,7 +147,9 @@ impl QueuePair {
                 }
                 Operation::Read => sys::IBV_WR_RDMA_READ,
                 Operation::Send => sys::IBV_WR_SEND,
-                Operation::Flush { .. } => unreachable!("a queue pair with FLUSH is extended"),
+                Operation::Flush { .. } | Operation::AtomicWrite(_) => {
+                    unreachable!("a queue pair with FLUSH is extended")
+                }
             };
         }
         let mut bad = ptr::null_mut();
@@ -192,6 +195,7 @@ impl QueuePair {
                     Operation::Flush { persistent: false } => {
                         flush::add(qp, key, address, length, flush::TYPE_GLOBAL)
                     }
+                    Operation::AtomicWrite(bytes) => atomic_write::add(qp, key, address, &bytes),
                 }
                 match item.local.map(|(key, offset)| key.element(offset, length)) {
                     Some(data) if flags & sys::IBV_SEND_INLINE != 0 => {

@@ -1,0 +1,125 @@
+//! Whether a client's job fits one of its servers.
+
+use fio_abi::Job;
+
+use super::workload::ClientWorkload;
+use crate::{
+    client::{Log, Method, Persist, Replication, Settings},
+    config::{ClientConfig, replicas::Address},
+    error::{Result, ensure},
+    protocol::{Greeting, Range},
+    report::Conditions,
+    transport::Device,
+};
+
+/// What a client is going to do, on any server.
+pub struct ClientPlan {
+    pub options: ClientConfig,
+    pub workload: ClientWorkload,
+    pub settings: Settings,
+    pub replication: Replication,
+}
+
+impl ClientPlan {
+    pub fn conditions(&self, address: &Address, device: Device, server: &Greeting) -> Conditions {
+        let log = Log::on(server, self.settings.method).filter(|_| self.settings.is_log);
+        Conditions {
+            address: address.clone(),
+            // An older server does not say what its device is, and it is most likely like ours.
+            backing: server.backing.or_behind(device.software),
+            direct_write_to_pmem: server.direct_write_to_pmem,
+            device,
+            workspace: Range::new(0, server.region.length),
+            path: None,
+            wire: Some(server.features().wire().name()),
+            tail_update: log.map(|log| log.update),
+            depth: self.workload.depth,
+            cq_mod: self.settings.cq_mod,
+            memory_node: None,
+            cpu_node: platform::cpu_numa_node(),
+        }
+    }
+
+    pub fn check_method(&self, server: &Greeting, device: &Device) -> Result<()> {
+        self.settings.check_agreement(server)?;
+        if self.workload.writes {
+            self.settings.check_writes_to(server)?;
+        }
+        match device.longest_transfer.zip(device.name.as_deref()) {
+            Some((limit, name)) => self.workload.check_block(limit, name),
+            None => Ok(()),
+        }
+    }
+
+    /// The size from which fio is to pick the job's part.
+    pub fn file_size(&self, job: &Job, server: &Greeting) -> Result<u64> {
+        let size = self.settings.capacity_of(server)?;
+        let offset = (job.option(c"offset_increment").get())
+            .saturating_mul(job.clone_number().unwrap_or(0).into())
+            .saturating_add(job.option(c"offset").get());
+        let length = self.workload.smallest_block;
+        self.check_records_fit(size)?;
+        ensure!(
+            Range { offset, length }.fits_in(size),
+            ERANGE,
+            "bs={length} at offset={offset} does not fit in the server's workspace of {size} \
+             bytes; lower offset or bs, or raise size on the server"
+        );
+        Ok(size)
+    }
+
+    fn check_records_fit(&self, log_size: u64) -> Result<()> {
+        let record = self.workload.largest_block;
+        ensure!(
+            !self.settings.is_log || record <= log_size,
+            ERANGE,
+            "a record of bs={record} is larger than the log of {log_size} bytes; lower bs, or raise \
+             size, which on the server needs 4 KiB more for the tail"
+        );
+        Ok(())
+    }
+
+    /// `window` is the part that fio has picked.
+    pub fn check_window(&self, window: Range, server: &Greeting) -> Result<()> {
+        let size = self.settings.capacity_of(server)?;
+        let (Range { offset, length }, is_log) = (window, self.settings.is_log);
+        ensure!(
+            window.fits_in(size) || self.workload.replays,
+            ERANGE,
+            "size={length} at offset={offset} does not fit in the server's workspace of {size} \
+             bytes{}; lower size or offset, or raise size on the server",
+            if is_log {
+                " below the page of the tail"
+            } else {
+                ""
+            }
+        );
+        ensure!(
+            !is_log || offset == 0,
+            EINVAL,
+            "offset cannot work with append_log=1, whose records start at 0; drop the option"
+        );
+        self.check_records_fit(length)
+    }
+
+    /// What holds the job below its depth.
+    pub fn notes(&self, server: &Greeting, device: &Device) -> Vec<String> {
+        let (workload, settings, mut notes) = (&self.workload, self.settings, Vec::new());
+        let (depth, slots) = (workload.depth, server.slots);
+        if workload.writes && settings.sends_requests() && depth > slots.into() {
+            notes.push(format!(
+                "iodepth={depth} is above the {slots} request slots that the server gives this \
+                 client, so requests wait for a slot; raise iodepth on the server"
+            ));
+        }
+        let pushes = settings.method != Method::Gpspm && settings.persist != Persist::Never;
+        let is_capped = workload.reads || workload.writes && pushes;
+        if let Some(limit) = device.reads_in_flight.filter(|&it| depth > it && is_capped) {
+            notes.push(format!(
+                "iodepth={depth} is above the {limit} reads and flushes that the cards allow in \
+                 flight, so on the wire those run at a depth of {limit}"
+            ));
+        }
+        notes
+    }
+}

@@ -1,0 +1,59 @@
+//! The memory that a client's reads and writes use.
+
+use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8};
+
+use crate::range::Range;
+
+/// A client's I/O buffers. A part that is under I/O must be left alone until that I/O is done.
+#[derive(Clone)]
+pub struct Buffers {
+    pub(super) start: NonNull<u8>,
+    pub(super) length: usize,
+    _owner: Rc<dyn AsRef<[AtomicU8]>>,
+}
+
+impl Buffers {
+    pub fn new(owner: impl AsRef<[AtomicU8]> + 'static) -> Self {
+        let owner = Rc::new(owner);
+        let bytes = (*owner).as_ref();
+        Self {
+            start: NonNull::from(bytes).cast(),
+            length: bytes.len(),
+            _owner: owner,
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.start.addr().get()
+    }
+
+    /// Where the bytes at `address` lie in the buffers, if they all do.
+    pub fn offset_of(&self, address: usize, length: u64) -> Option<usize> {
+        let offset = address.checked_sub(self.address())?;
+        self.holds(offset, length).then_some(offset)
+    }
+
+    /// Panics unless both parts lie in their buffers.
+    #[inline]
+    pub fn copy_to(&self, offset: usize, other: &Self, other_offset: usize, length: u64) {
+        let (from, to) = (self.at(offset, length), other.at(other_offset, length));
+        // SAFETY: `at` has checked both, and any bytes may be written to buffers.
+        unsafe { from.copy_to(to, length as usize) };
+    }
+
+    /// The bytes at `offset`. Panics unless they all lie in the buffers.
+    #[inline]
+    pub(super) fn at(&self, offset: usize, length: u64) -> NonNull<u8> {
+        assert!(
+            self.holds(offset, length),
+            "an I/O lies outside the buffers"
+        );
+        // SAFETY: the offset lies within the buffers.
+        unsafe { self.start.add(offset) }
+    }
+
+    pub(super) fn holds(&self, offset: usize, length: u64) -> bool {
+        let offset = offset as u64;
+        Range { offset, length }.fits_in(self.length as u64)
+    }
+}

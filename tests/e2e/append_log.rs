@@ -1,0 +1,222 @@
+//! `append_log=1`: a write completes when its data, and a tail that covers it, are persistent.
+
+use crate::logs::*;
+use harness::{Job, KIB, Lab, Outcome, guest, native_flush};
+use std::fs;
+
+const FORMS: [(&str, &str); 3] = [
+    ("lone", "iodepth=1"),
+    (
+        "batched",
+        "iodepth=16 iodepth_batch=8 iodepth_batch_complete_min=8",
+    ),
+    ("deep", "iodepth=40 busy_wait_polling=0"),
+];
+
+/// Each form on a file of its own, all in one fio.
+fn append_to_files(lab: &Lab, options: &str, update: &str) -> Outcome {
+    let files = FORMS.map(|(name, _)| stale_file(lab, name, 1));
+    let pairs = FORMS.iter().zip(&files).flat_map(|((name, form), file)| {
+        let (server, client) = lab.pair();
+        let server = server.named(format!("{name}-server")).without("size");
+        let server = server
+            .set("filename", file.display())
+            .with("busy_wait_polling=0");
+        [
+            server,
+            client.named(name).with(APPEND).with(form).with(options),
+        ]
+    });
+    let run = lab.fio(pairs).run().succeeded();
+    for ((name, _), file) in FORMS.iter().zip(&files) {
+        assert_holds_log(file, &run, name);
+        assert_eq!(run.report(name).text("tail_update"), update);
+        run.job(name).assert_latencies_add_up("write");
+    }
+    run
+}
+
+#[test]
+fn the_server_moves_the_tail_in_one_round_trip_in_every_guest() {
+    let run = append_to_files(&Lab::new(), "", "by_server");
+    run.assert_said("lone", &["append_log=1 in 1 round trip"]);
+    for (name, _) in FORMS {
+        assert_eq!(run.job(&format!("{name}-server")).written(), 128 * KIB);
+    }
+    // The first of each makes the tail 0.
+    let tails = |name| run.report(name).counter("tail_updates");
+    assert_eq!(
+        (tails("lone-server"), run.report("lone").counter("requests")),
+        (129, 129)
+    );
+    assert!(
+        tails("batched-server") <= 1 + 128 / 8 + 2,
+        "{}",
+        tails("batched-server")
+    );
+}
+
+#[test]
+fn on_the_classic_wire_the_client_writes_the_tail_after_the_answer() {
+    let run = append_to_files(&Lab::new(), "wire=classic", "after_answer");
+    run.assert_said("lone", &["append_log=1 in 2 round trips"]);
+    let lone = run.report("lone");
+    assert_eq!(
+        [lone.counter("tail_updates"), lone.counter("requests")],
+        [129, 257]
+    );
+    assert!(run.report("batched").counter("tail_updates") < 64);
+}
+
+#[test]
+fn clones_append_mixed_records_to_their_own_slices_and_verify_them() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let file = stale_file(&lab, "log", 3);
+    let server = server.without("size").set("filename", file.display());
+    let client = client.without("size").with(
+        "append_log=1 numjobs=3 shared_port=1 bssplit=256/50:768/30:5k/20 iodepth=4 \
+         verify=crc32c verify_state_save=0",
+    );
+    let jobs = [server.with("connections=3"), client];
+    let run = lab
+        .fio(jobs.map(|job| job.with("busy_wait_polling=0")))
+        .run()
+        .succeeded();
+    let clones = run.jobs("client");
+    assert!(
+        clones
+            .iter()
+            .all(|job| job.read() == job.written() && job.read() > LOG - 5 * KIB)
+    );
+    let mut written = Vec::from_iter(clones.iter().map(|job| job.written()));
+    let mut tails = Vec::from_iter(fs::read(file).unwrap().chunks(SLICE as usize).map(tail_in));
+    written.sort_unstable();
+    tails.sort_unstable();
+    assert_eq!(tails, written);
+}
+
+#[test]
+fn a_timed_job_with_mixed_records_goes_round_and_the_next_job_starts_at_0_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let file = stale_file(&lab, "log", 1);
+    let server = server.without("size").set("filename", file.display());
+    let server = lab
+        .fio([server.with("keep_serving=1 busy_wait_polling=0")])
+        .listening();
+    let client = client
+        .without("size")
+        .with("append_log=1 busy_wait_polling=0");
+    for options in [
+        "bssplit=512/50:7k/50 iodepth=8 time_based runtime=1h number_ios=200",
+        "bs=3k loops=3",
+        "bs=256 number_ios=1",
+    ] {
+        let run = lab.fio([client.clone().with(options)]).run().succeeded();
+        let written = run.job("client").written();
+        assert!(written > LOG || written == 256, "{run}");
+        assert_eq!(tail_in(&fs::read(&file).unwrap()), written, "{run}");
+    }
+    server.interrupt();
+}
+
+#[test]
+fn what_is_no_log_is_refused_by_name_and_nothing_is_written_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let file = stale_file(&lab, "log", 1);
+    let replay = format!(
+        "read_iolog={}",
+        lab.file(
+            "iolog",
+            "fio version 2 iolog\nf add\nf open\nf write 0 512\n"
+        )
+        .display()
+    );
+    let cases = [
+        (
+            "rw=randwrite",
+            "any rw but write cannot work with append_log=1",
+        ),
+        ("rw=read", "any rw but write cannot work with append_log=1"),
+        ("rw=rw", "any rw but write cannot work with append_log=1"),
+        ("offset=4k", "offset cannot work with append_log=1"),
+        (
+            "zonemode=strided zonesize=8k",
+            "zonemode cannot work with append_log=1",
+        ),
+        (&replay, "read_iolog cannot work with append_log=1"),
+        ("persist=fsync", "persist=fsync"),
+        ("persist=never", "persist=never"),
+        (
+            "bs=64k",
+            "a record of bs=65536 is larger than the log of 61440 bytes",
+        ),
+        ("size=64k", "below the page of the tail"),
+    ];
+    let client = client.without("size").with("append_log=1");
+    let clients =
+        (cases.iter().enumerate()).map(|(name, (case, _))| client.clone().named(name).with(case));
+    let series = lab.series(
+        server.without("size").set("filename", file.display()),
+        clients,
+    );
+    let run = series.clients.failed_with(&[]);
+    for (name, (_, words)) in cases.iter().enumerate() {
+        run.assert_said(&name.to_string(), &["error", words]);
+    }
+    assert!(fs::read(file).unwrap().iter().all(|&byte| byte == STALE));
+
+    let (server, client) = lab.pair();
+    let run = lab
+        .fio([server, client.with("append_log=1 rw=write:4k")])
+        .run();
+    run.failed_with(&["does not follow the record before it"]);
+}
+
+/// Reads the tail with a second job, since a device DAX cannot be read as a file.
+fn append_to_the_nvdimm(lab: &Lab, method: &str, update: &str) -> Outcome {
+    let (server, client) = lab.pair();
+    let server = server.set("filename", guest::device_dax().display());
+    let reader = |name: &str| -> Job {
+        let reader = client.clone().named(format!("{name}-tail"));
+        reader
+            .with("rw=read offset=60k size=8 bs=8 verify=pattern verify_pattern=0x0000020000000000")
+    };
+    let writer = client.clone().with(APPEND).set("method", method);
+    let pairs = writer
+        .variants(&FORMS)
+        .into_iter()
+        .flat_map(|job| [reader(job.name()), job].into_iter().rev());
+    let series = lab
+        .series(server.with("size=64k direct_write_to_pmem=1"), pairs)
+        .succeeded();
+    for (name, _) in FORMS {
+        assert_eq!(series.clients.report(name).text("tail_update"), update);
+        assert_eq!(series.clients.job(name).written(), 128 * KIB);
+        assert_eq!(series.clients.job(&format!("{name}-tail")).read(), 8);
+    }
+    assert_eq!(series.server.report("server").counter("requests"), 0);
+    assert_eq!(series.clients.report("lone").counter("tail_updates"), 129);
+    assert!(series.clients.report("batched").counter("tail_updates") < 64);
+    series.clients
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn apm_writes_the_tail_after_its_read_on_rdma() {
+    let run = append_to_the_nvdimm(&Lab::alone(), "apm", "after_answer");
+    run.assert_said("lone", &["method=apm", "2 round trips"]);
+}
+
+#[test]
+#[ignore = "needs a guest with FLUSH"]
+fn the_flush_operation_chains_an_atomic_write_of_the_tail() {
+    native_flush::require();
+    let run = append_to_the_nvdimm(&Lab::alone(), "flush", "chained");
+    run.assert_said(
+        "lone",
+        &["device DAX (persistent", "1 round trip: an ATOMIC WRITE"],
+    );
+}
