@@ -38,7 +38,8 @@ fn append_to_files(lab: &Lab, options: &str, update: &str) -> Outcome {
 
 #[test]
 fn the_server_moves_the_tail_in_one_round_trip_in_every_guest() {
-    let run = append_to_files(&Lab::new(), "", "by_server");
+    let lab = Lab::new();
+    let run = append_to_files(&lab, "", "by_server");
     run.assert_said("lone", &["append_log=1 in 1 round trip"]);
     for (name, _) in FORMS {
         assert_eq!(run.job(&format!("{name}-server")).written(), 128 * KIB);
@@ -58,7 +59,8 @@ fn the_server_moves_the_tail_in_one_round_trip_in_every_guest() {
 
 #[test]
 fn on_the_classic_wire_the_client_writes_the_tail_after_the_answer() {
-    let run = append_to_files(&Lab::new(), "wire=classic", "after_answer");
+    let lab = Lab::new();
+    let run = append_to_files(&lab, "wire=classic", "after_answer");
     run.assert_said("lone", &["append_log=1 in 2 round trips"]);
     let lone = run.report("lone");
     assert_eq!(
@@ -109,7 +111,7 @@ fn a_timed_job_with_mixed_records_goes_round_and_the_next_job_starts_at_0_on_shm
         .without("size")
         .with("append_log=1 busy_wait_polling=0");
     for options in [
-        "bssplit=512/50:7k/50 iodepth=8 time_based runtime=1h number_ios=200",
+        "bssplit=512/50:7k/50 iodepth=8 time_based runtime=300ms",
         "bs=3k loops=3",
         "bs=256 number_ios=1",
     ] {
@@ -206,7 +208,8 @@ fn append_to_the_nvdimm(lab: &Lab, method: &str, update: &str) -> Outcome {
 #[test]
 #[ignore = "needs the guest"]
 fn apm_writes_the_tail_after_its_read_on_rdma() {
-    let run = append_to_the_nvdimm(&Lab::alone(), "apm", "after_answer");
+    let lab = Lab::alone();
+    let run = append_to_the_nvdimm(&lab, "apm", "after_answer");
     run.assert_said("lone", &["method=apm", "2 round trips"]);
 }
 
@@ -214,7 +217,8 @@ fn apm_writes_the_tail_after_its_read_on_rdma() {
 #[ignore = "needs a guest with FLUSH"]
 fn the_flush_operation_chains_an_atomic_write_of_the_tail() {
     native_flush::require();
-    let run = append_to_the_nvdimm(&Lab::alone(), "flush", "chained");
+    let lab = Lab::alone();
+    let run = append_to_the_nvdimm(&lab, "flush", "chained");
     run.assert_said(
         "lone",
         &["device DAX (persistent", "1 round trip: an ATOMIC WRITE"],

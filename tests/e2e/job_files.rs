@@ -26,7 +26,8 @@ fn no_job_file_goes_untested_on_shm() {
     let tested = pairs.flat_map(|(server, client)| [server, client]).chain([
         "local",
         "replicas-client",
-        "power-cut",
+        "power-cut-write",
+        "power-cut-check",
     ]);
     assert_eq!(present, tested.map(String::from).collect());
 }

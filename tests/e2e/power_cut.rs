@@ -14,22 +14,20 @@ pub fn checks_just_the_completed_writes(lab: &Lab, prepare: impl Fn(Fio) -> Fio)
         .without("size")
         .set("filename", file.display());
     let server = || lab.fio([server.clone().with("busy_wait_polling=0")]);
-    let client = |run: &str, check: &str| {
-        let fio = job_file(lab, &checkout().join("fio-jobs"), "power-cut", port);
+    let client = |name: &str, run: &str| {
+        let fio = job_file(lab, &checkout().join("fio-jobs"), name, port);
         let fio = fio.arg(format!("--aux-path={}", lab.path("").display()));
-        prepare(fio)
-            .env("FIORPMA_RUN", run)
-            .env("FIORPMA_CHECK", check)
+        prepare(fio).env("FIORPMA_RUN", run)
     };
     let check = |run: &str| -> Outcome {
         let _server = server().start();
-        client(run, "1").run()
+        client("power-cut-check", run).run()
     };
 
     let doomed = server()
         .with_slow_fences(std::time::Duration::from_millis(30))
         .start();
-    let writer = client("first", "0")
+    let writer = client("power-cut-write", "first")
         .arg(format!("--write_iolog={}", lab.path("order").display()))
         .start();
     doomed.wait_for_servers_to_persist(100 * BLOCK as u64, 1);

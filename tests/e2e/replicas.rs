@@ -61,7 +61,7 @@ impl<'a> Trio<'a> {
     fn running(&self, options: &str) -> [Process; 3] {
         let others = self.lab.fio([self.server(0), self.server(1)]).start();
         let third = self.lab.fio([self.server(2)]).start();
-        let client = self.client("append_log=1 bs=1k time_based runtime=1h refill_buffers");
+        let client = self.client("append_log=1 bs=1k io_size=1t refill_buffers");
         let client = self.lab.fio([client.with(options)]).start();
         self.wait_for_tail(2, |tail| tail > 0);
         [others, third, client]
@@ -220,8 +220,7 @@ fn a_stopped_server_holds_up_just_the_writes_that_need_it() {
 fn a_job_outlives_a_killed_server_while_it_has_a_quorum() {
     let lab = Lab::alone();
     let trio = Trio::new(&lab);
-    let [others, third, mut client] =
-        trio.running("quorum=2 iodepth=4 rate_iops=200 number_ios=600");
+    let [others, third, mut client] = trio.running("quorum=2 iodepth=4 rate_iops=200 io_size=600k");
     third.signal_all(Signal::KILL);
     client.wait_for("the job goes on without it");
     let lost = format!("the job has lost server {}", trio.address(2));

@@ -211,6 +211,7 @@ impl<'a> Run<'a> {
         if self.connected().any(|world| is_asleep(world, THE_CLIENT)) {
             return (self.connected()).for_each(|world| wake(&mut world.borrow_mut(), THE_CLIENT));
         }
+        let connections = self.connected().count();
         let outcome = match self.state {
             State::Submitting => self.submit(),
             State::Reaping { least } if self.set.done() >= least => {
@@ -225,6 +226,10 @@ impl<'a> Run<'a> {
                 self.wait(wait)
             }
         };
+        // The connection that has ended may have kept the others awake.
+        if self.connected().count() < connections {
+            self.poll_afresh();
+        }
         while let Some(cause) = self.set.take_loss() {
             trace!(self.worlds[0].borrow(), "lost {cause}");
             self.situations.note(ReplicaLost);
@@ -324,6 +329,10 @@ impl<'a> Run<'a> {
             self.set.close(self.now());
             State::Closing
         };
+        self.poll_afresh();
+    }
+
+    fn poll_afresh(&self) {
         (self.worlds.iter()).for_each(|it| it.borrow_mut().process(THE_CLIENT).empty_polls = 0);
     }
 

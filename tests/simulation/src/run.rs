@@ -7,8 +7,8 @@ use fiorpma::{error::Kind, polling::Polling, server::Server};
 use crate::{
     host::{Host, Who},
     job::{Job, State},
-    plan::Plan,
-    queue_pair::{QueuePair, SERVER},
+    plan::{Ending, Plan},
+    queue_pair::{CLIENT, QueuePair, SERVER},
     rng::{Draw, Rng},
     situation::{Situation::*, Situations},
     world::{World, trace},
@@ -181,6 +181,10 @@ impl<'a> Run<'a> {
             let connection = &world.connections[index];
             match connection.faulted_since {
                 _ if !job.is_waiting() => {}
+                // A server of one slice hangs up at the goodbye, which a spinning client sees at
+                // its next event check.
+                None if job.plan.ending == Ending::Withdraw
+                    && connection.ends[CLIENT].hang_up_has_come => {}
                 None => assert!(
                     world.now < world.server_paused_until,
                     "a stall: job {index} waits on a healthy link, and nothing is under way"
