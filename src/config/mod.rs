@@ -1,6 +1,7 @@
 //! Options in, a validated [`Config`] out.
 #![forbid(unsafe_code)]
 
+mod local;
 pub mod options;
 pub mod rdma;
 pub mod replicas;
@@ -11,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+pub use self::local::LocalConfig;
 use self::{
     options::{OPTIONS, Side, Values, invalid},
     rdma::RdmaConfig,

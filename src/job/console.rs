@@ -10,6 +10,7 @@ use std::{
 };
 
 use fio_abi::Job;
+use record::Backing;
 
 use crate::{
     config::{Config, ReportTarget},
@@ -43,11 +44,10 @@ pub fn start_log() {
         .try_init();
 }
 
-pub fn configure(config: &Config) {
+pub fn configure(announce: Option<bool>, report: Option<&ReportTarget>) {
     // A job that sends its record through the log has a reader there, such as `fiorpma sweep`.
-    let has_remote_reader =
-        config.announce == Some(true) || config.report == Some(ReportTarget::Log);
-    ROUTINE.set(match config.announce {
+    let has_remote_reader = announce == Some(true) || report == Some(&ReportTarget::Log);
+    ROUTINE.set(match announce {
         Some(false) => Channel::None,
         _ if has_remote_reader && fio_abi::is_server() => Channel::FioLog,
         _ => Channel::Stderr,
@@ -63,6 +63,10 @@ pub fn announce(job: &Job, config: &Config, servers: &[Conditions]) {
     for warning in BTreeSet::from_iter(warnings) {
         note(job, warning);
     }
+}
+
+pub fn announce_local(job: &Job, backing: Backing, size: u64) {
+    write(ROUTINE.get(), job, report::describe_local(backing, size));
 }
 
 pub fn note(job: &Job, text: impl Display) {

@@ -5,6 +5,7 @@ mod client;
 mod console;
 mod end;
 mod fit;
+mod local;
 mod pacing;
 mod placement;
 mod server;
@@ -22,9 +23,9 @@ use record::{
 };
 use rustix::process::Signal;
 
-use self::{end::End, siblings::siblings};
+use self::{end::End, local::LocalJob, siblings::siblings};
 use crate::{
-    config::{ClassicName, Config, Place, ReportTarget, options::Values},
+    config::{ClassicName, Config, LocalConfig, Place, ReportTarget, options::Values},
     error::{Context, Error},
     report::{self, Identity, Outcome, ReportFile},
 };
@@ -64,9 +65,14 @@ impl Plugin for Fiorpma {
             clone: job.clone_number(),
             job: job.number(),
         };
-        let config = Config::parse(Values(&|name| job.engine_option(name)), place)?;
-        let config = self.config.insert(config);
-        console::configure(config);
+        let values = Values(&|name| job.engine_option(name));
+        if let Some(local) = LocalConfig::parse(values, place)? {
+            console::configure(local.announce, None);
+            local.notes.iter().for_each(|note| console::note(job, note));
+            return Ok(Box::new(LocalJob::new(job)?));
+        }
+        let config = self.config.insert(Config::parse(values, place)?);
+        console::configure(config.announce, config.report.as_ref());
         config
             .notes
             .iter()

@@ -67,6 +67,19 @@ pub fn describe(config: &Config, servers: &[Conditions]) -> Vec<String> {
     [line].into_iter().chain(each).collect()
 }
 
+pub fn describe_local(backing: Backing, size: u64) -> String {
+    let (kind, verdict) = (backing.kind.name(), backing.own_verdict());
+    let skipped = skipped_flushes(backing);
+    format!("role=local backing={kind} ({verdict}) size={size}; no network{skipped}")
+}
+
+fn skipped_flushes(backing: Backing) -> &'static str {
+    match backing.flushes_skipped {
+        Some(true) => "; CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1)",
+        _ => "",
+    }
+}
+
 impl Conditions {
     /// A client's is on its own method, and a server's on the memory itself.
     pub fn verdict(&self, role: Role) -> Verdict {
@@ -141,9 +154,7 @@ impl Conditions {
         if flush.is_some_and(|flush| !flush.persistent) {
             line += "; FLUSH gives only visibility";
         }
-        if self.backing.flushes_skipped == Some(true) {
-            line += "; CPU flushes are skipped (eADR or PMEM_NO_FLUSH=1)";
-        }
+        line += skipped_flushes(self.backing);
         if let Some(update) = self.tail_update {
             line += &format!("; append_log=1 in {update}");
         }

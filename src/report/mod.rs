@@ -6,5 +6,5 @@ mod file;
 mod record;
 
 pub use self::record::{Identity, Outcome, Served, log_line, record};
-pub use conditions::{Conditions, describe};
+pub use conditions::{Conditions, describe, describe_local};
 pub use file::ReportFile;

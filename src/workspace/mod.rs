@@ -14,6 +14,7 @@ use std::{
     ptr::NonNull,
     rc::Rc,
     slice,
+    sync::atomic::AtomicU8,
 };
 
 pub use budget::{Budget, Claim, CloneGroup};
@@ -192,6 +193,26 @@ impl Workspace {
 
     pub fn memory(&self) -> Rc<Memory> {
         Rc::clone(&self.memory)
+    }
+
+    /// Writes `bytes` as a local program would, and starts to write them back.
+    pub fn store(&mut self, offset: u64, bytes: &[AtomicU8]) -> Result<()> {
+        let range = Range::new(offset, bytes.len() as u64);
+        let (from, to) = (bytes.as_ptr().cast::<u8>(), self.memory.at(range).as_ptr());
+        if self.staged.is_some() {
+            // SAFETY: `at` has checked the range, and the slice holds as many bytes.
+            unsafe { from.copy_to(to, bytes.len()) };
+            return self.flush(range);
+        }
+        // SAFETY: as above, and the caller's bytes are no part of the workspace.
+        unsafe { libpmem_sys::pmem_memcpy_nodrain(to.cast(), from.cast(), bytes.len()) };
+        Ok(())
+    }
+
+    pub fn load(&self, offset: u64, bytes: &[AtomicU8]) {
+        let from = self.memory.at(Range::new(offset, bytes.len() as u64));
+        // SAFETY: `at` has checked the range, and atomics may be written through a shared slice.
+        unsafe { (from.as_ptr()).copy_to(bytes.as_ptr().cast_mut().cast(), bytes.len()) };
     }
 
     pub fn numa_node(&self) -> Option<u32> {

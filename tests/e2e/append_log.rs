@@ -181,25 +181,30 @@ fn what_is_no_log_is_refused_by_name_and_nothing_is_written_on_shm() {
 fn append_to_the_nvdimm(lab: &Lab, method: &str, update: &str) -> Outcome {
     let (server, client) = lab.pair();
     let server = server.set("filename", guest::device_dax().display());
-    let reader = |name: &str| -> Job {
-        let reader = client.clone().named(format!("{name}-tail"));
-        reader
-            .with("rw=read offset=60k size=8 bs=8 verify=pattern verify_pattern=0x0000020000000000")
+    let on_the_tail = |name: String, rw: &str, pattern: &str| -> Job {
+        let job = client.clone().named(name).set("rw", rw);
+        job.with("offset=60k size=64 bs=64 verify=pattern verify_state_save=0")
+            .set("verify_pattern", format!("0x{pattern}{}", "ee".repeat(56)))
     };
     let writer = client.clone().with(APPEND).set("method", method);
-    let pairs = writer
-        .variants(&FORMS)
-        .into_iter()
-        .flat_map(|job| [reader(job.name()), job].into_iter().rev());
+    let pairs = writer.variants(&FORMS).into_iter().flat_map(|job| {
+        let stale = on_the_tail(format!("{}-stale", job.name()), "write", "eeeeeeeeeeeeeeee");
+        let reader = on_the_tail(format!("{}-tail", job.name()), "read", "0000020000000000");
+        [stale, job, reader]
+    });
     let series = lab
         .series(server.with("size=64k direct_write_to_pmem=1"), pairs)
         .succeeded();
     for (name, _) in FORMS {
         assert_eq!(series.clients.report(name).text("tail_update"), update);
         assert_eq!(series.clients.job(name).written(), 128 * KIB);
-        assert_eq!(series.clients.job(&format!("{name}-tail")).read(), 8);
+        assert_eq!(series.clients.job(&format!("{name}-tail")).read(), 64);
     }
-    assert_eq!(series.server.report("server").counter("requests"), 0);
+    assert_eq!(
+        series.server.report("server").counter("requests"),
+        3,
+        "the stale tails"
+    );
     assert_eq!(series.clients.report("lone").counter("tail_updates"), 129);
     assert!(series.clients.report("batched").counter("tail_updates") < 64);
     series.clients

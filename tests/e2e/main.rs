@@ -24,6 +24,7 @@ mod inherited;
 mod job_files;
 mod leaks;
 mod loading;
+mod local;
 mod logs;
 mod memory;
 mod mock;

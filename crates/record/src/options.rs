@@ -28,7 +28,7 @@ const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
 pub const OPTIONS: [Spec; 29] = [
-    spec(c"role", BOTH, c"client or server (required)"),
+    spec(c"role", BOTH, c"client or server (required); or local, to write this host's own workspace as a baseline"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
     spec(c"port", BOTH, c"Clone i of a job uses port + i (default 7204)"),
