@@ -65,7 +65,8 @@ impl Plugin for Fiorpma {
             clone: job.clone_number(),
             job: job.number(),
         };
-        let values = Values(&|name| job.engine_option(name));
+        let look_up = |name: &str| job.engine_option(name);
+        let values = Values(&look_up);
         if let Some(local) = LocalConfig::parse(values, place)? {
             console::configure(local.announce, None);
             local.notes.iter().for_each(|note| console::note(job, note));

@@ -75,6 +75,19 @@ fn our_client_runs_against_the_classic_gpspm_server_on_rdma() {
 
 #[test]
 #[ignore = "make compat"]
+fn a_log_takes_two_round_trips_to_a_classic_server_on_rdma() {
+    let lab = Lab::alone();
+    for method in ["gpspm", "apm"] {
+        let options = "append_log=1 iodepth=4 verify=crc32c verify_state_save=0";
+        let run = against_classic_server(&lab, method, options);
+        run.assert_said("client", &["append_log=1 in 2 round trips"]);
+        assert_eq!(run.job("client").read(), 128 * KIB);
+        assert!(run.report("client").counter("tail_updates") > 1);
+    }
+}
+
+#[test]
+#[ignore = "make compat"]
 fn the_classic_gpspm_client_runs_against_our_server_on_rdma() {
     let lab = Lab::alone();
     for (mode, work) in [

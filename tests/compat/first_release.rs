@@ -1,6 +1,7 @@
 //! Release 32d4b3d as a peer, and its job files.
 
 use crate::examples::{APM, SWEEP, gpspm_pairs_persist_what_they_write, job_file, run_pair};
+use crate::logs;
 use harness::{Job, KIB, Lab, Outcome, first_release, guest};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,6 +103,40 @@ fn its_server_takes_our_withdrawal_for_a_goodbye() {
     let report = series.server.report("server");
     let counts = ["clients", "failed_clients", "bytes"].map(|name| report.counter(name));
     assert_eq!(counts, [3, 0, 128 * KIB], "{}", series.server);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn its_server_and_ours_keep_one_replicated_log() {
+    let lab = Lab::new();
+    let (files, port) = (
+        ["ours", "old"].map(|name| logs::stale_file(&lab, name, 1)),
+        lab.ports(2),
+    );
+    let server = |index: u16| {
+        let server = lab.server(port + index).named(format!("server{index}"));
+        server
+            .without("size")
+            .set("filename", files[usize::from(index)].display())
+    };
+    let host = if guest::inside() {
+        guest::ADDRESS
+    } else {
+        "localhost"
+    };
+    let client = lab.client(port).with(logs::APPEND).with("iodepth=4");
+    let client = client.set("replicas", format!("{host}:{}", port + 1));
+    let old = lab
+        .fio([in_old_plugin(server(1)).with("busy_wait_polling=0")])
+        .start();
+    let jobs = [server(0), client].map(|job| job.with("busy_wait_polling=0"));
+    let run = lab.fio(jobs).run().succeeded();
+    old.finish().succeeded();
+    files
+        .iter()
+        .for_each(|file| logs::assert_holds_log(file, &run, "client"));
+    run.assert_said("client", &["server 1 of 2", "1 round trip"]);
+    run.assert_said("client", &["server 2 of 2", "2 round trips"]);
 }
 
 #[test]

@@ -7,4 +7,10 @@ mod examples;
 mod first_release;
 #[path = "../e2e/inherited.rs"]
 mod inherited;
+#[path = "../e2e/logs.rs"]
+mod logs;
+#[path = "../e2e/open_loop.rs"]
+mod open_loop;
+#[path = "../e2e/power_cut.rs"]
+mod power_cut;
 mod releases;

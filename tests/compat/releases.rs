@@ -1,6 +1,6 @@
 //! One binary in every packaged fio.
 
-use crate::inherited::servers_ignore_every_workload;
+use crate::{inherited::servers_ignore_every_workload, logs, open_loop, power_cut};
 use harness::{Job, KIB, Lab, Signal};
 
 fn runs_forked_and_threaded(release: &str) {
@@ -108,4 +108,36 @@ fn faults_in_fio_3_39_on_shm() {
 #[ignore = "make compat, with micromamba for fio 3.41"]
 fn faults_in_fio_3_41_on_shm() {
     survives_inherited_options_and_a_killed_server("3.41");
+}
+
+fn keeps_a_log_a_schedule_and_a_verify_state(release: &str) {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let file = logs::stale_file(&lab, "log", 1);
+    let server = server.without("size").set("filename", file.display());
+    let jobs = [server, client.with(logs::APPEND).with("iodepth=4")];
+    let jobs = jobs.map(|job| job.with("busy_wait_polling=0"));
+    let run = lab.fio(jobs).release(release).run().succeeded();
+    logs::assert_holds_log(&file, &run, "client");
+
+    open_loop::a_stall_shows_in_every_write_that_was_due(&lab, |fio| fio.release(release));
+    power_cut::checks_just_the_completed_writes(&lab, |fio| fio.release(release));
+}
+
+#[test]
+#[ignore = "make compat"]
+fn logs_and_arrivals_in_fio_3_25_on_shm() {
+    keeps_a_log_a_schedule_and_a_verify_state("3.25");
+}
+
+#[test]
+#[ignore = "make compat"]
+fn logs_and_arrivals_in_fio_3_39_on_shm() {
+    keeps_a_log_a_schedule_and_a_verify_state("3.39");
+}
+
+#[test]
+#[ignore = "make compat, with micromamba for fio 3.41"]
+fn logs_and_arrivals_in_fio_3_41_on_shm() {
+    keeps_a_log_a_schedule_and_a_verify_state("3.41");
 }

@@ -1,18 +1,19 @@
 //! No I/O allocates, on either end, over the real `shm` transport and a real DRAM workspace.
 
 use std::{
+    slice,
     sync::mpsc,
-    thread,
+    thread::{self, Scope, ScopedJoinHandle},
     time::{Duration, Instant},
 };
 
 use fiorpma::{
-    client::{self, Action, Client, Persist},
+    client::{self, Action, Client, Lag, Persist, ReplicaSet, Replication},
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Polling},
-    protocol::Features,
+    protocol::{Features, PAGE},
     server,
-    transport::{send_queue::SendQueue, shm::ShmLink},
+    transport::{poll_set::PollSet, send_queue::SendQueue, shm::ShmLink},
 };
 use record::Counters;
 
@@ -24,6 +25,8 @@ use crate::hostile::{
 };
 
 const BLOCK: u64 = 64;
+/// Enough to go round the log, and the ring of the replica set.
+const RECORDS: u64 = 500;
 /// Between steps, so that two spinning ends are quick on a machine with no CPU to spare.
 const BREATHER: Duration = Duration::from_micros(1);
 
@@ -94,48 +97,130 @@ fn the_allocator_counts() {
     assert_eq!((allocated.calls, allocated.bytes), (1, 100));
 }
 
-/// Counts from the very first I/O, and returns the server's counters.
+#[test]
+fn a_replicated_log_allocates_nothing() {
+    let log = Features::offered(true).with(Features::LOG, true);
+    let offers = [Some(log), Some(log), None];
+    for (quorum, polling) in [(3, Polling::Spin), (2, Polling::BLOCK_AT_ONCE)] {
+        let clock = RealClock(Instant::now());
+        thread::scope(|scope| {
+            let servers = offers.map(|_| serve(scope, polling, &clock));
+            let replication = Replication {
+                servers: 3,
+                quorum,
+                lag: Lag::within(4096, BLOCK),
+                depth: 4,
+                largest_block: BLOCK,
+            };
+            let settings = client::Settings {
+                depth: replication.server_depth(),
+                is_log: true,
+                polling,
+                ..settings::client(Persist::Write)
+            };
+            let buffers = replication.ring_size().unwrap_or(4 * BLOCK);
+            let client = |((port, _), offer): (&(u16, _), _)| {
+                (String::new(), connect(*port, offer, settings, buffers))
+            };
+            let clients = servers.iter().zip(offers).map(client).collect();
+            append(ReplicaSet::new(clients, replication), &clock);
+            for (_, server) in servers {
+                let counters = server.join().unwrap();
+                assert!(counters.bytes == RECORDS * BLOCK && counters.tail_updates > 1);
+            }
+        });
+    }
+}
+
+fn append(mut set: ReplicaSet<ShmLink>, clock: &RealClock) {
+    let mut poll_set = PollSet::new(3);
+    let mut turn = |set: &mut ReplicaSet<_>| {
+        thread::sleep(BREATHER);
+        let wait = set.step(clock).unwrap();
+        poll_set.wait(slice::from_mut(set), wait).unwrap();
+    };
+    let ((), allocated) = allocations::during(|| {
+        set.clients().for_each(Client::begin_log);
+        for number in 0..RECORDS {
+            while number >= 4 && set.done() == 0 {
+                turn(&mut set);
+            }
+            let io = (number >= 4).then(|| set.take_done().unwrap());
+            let io = io.unwrap_or(number as u32);
+            let range = settings::range(number * BLOCK % (SLICE - PAGE), BLOCK);
+            let buffer = io as usize * BLOCK as usize;
+            (set.queue(io, Action::Write { buffer, range }, |_, _, _| ())).unwrap();
+            _ = set.commit(clock.now()).unwrap();
+        }
+        set.close(clock.now());
+        while !set.is_closed() {
+            turn(&mut set);
+        }
+    });
+    assert_eq!(allocated, Allocated::NOTHING);
+}
+
+/// Returns the server's counters.
 fn run(case: Case) -> Counters {
     let clock = RealClock(Instant::now());
-    let (tell_port, port) = mpsc::channel();
     thread::scope(|scope| {
-        let server = scope.spawn(|| {
-            let settings = server::Settings {
-                slots: 128,
-                polling: case.polling,
-                ..settings::server(1)
-            };
-            let (port, mut server) = shm::server(settings, |workspace| workspace);
-            tell_port.send(port).unwrap();
-            while !server.has_clients() {
-                server.turn(&clock).unwrap();
-            }
-            let ((), allocated) = allocations::during(|| {
-                while !server.is_finished() {
-                    thread::sleep(BREATHER);
-                    server.turn(&clock).unwrap();
-                }
-            });
-            assert_eq!(server.take_failure(), None);
-            assert_eq!(allocated, Allocated::NOTHING, "the server, in {case:?}");
-            server.counters()
-        });
-        drive(port.recv().unwrap(), case, &clock);
+        let (port, server) = serve(scope, case.polling, &clock);
+        drive(port, case, &clock);
         server.join().unwrap()
     })
 }
 
-fn drive(port: u16, case: Case, clock: &RealClock) {
-    let (hello, sleeps) = (settings::hello(case.offer), case.polling.sleeps());
+/// A server's port and thread. It counts from the very first I/O.
+fn serve<'a>(
+    scope: &'a Scope<'a, '_>,
+    polling: Polling,
+    clock: &'a RealClock,
+) -> (u16, ScopedJoinHandle<'a, Counters>) {
+    let (tell_port, port) = mpsc::channel();
+    let server = scope.spawn(move || {
+        let settings = server::Settings {
+            slots: 128,
+            polling,
+            ..settings::server(1)
+        };
+        let (port, mut server) = shm::server(settings, |workspace| workspace);
+        tell_port.send(port).unwrap();
+        while !server.has_clients() {
+            server.turn(clock).unwrap();
+        }
+        let ((), allocated) = allocations::during(|| {
+            while !server.is_finished() {
+                thread::sleep(BREATHER);
+                server.turn(clock).unwrap();
+            }
+        });
+        assert_eq!(server.take_failure(), None);
+        assert_eq!(allocated, Allocated::NOTHING, "a server with {polling:?}");
+        server.counters()
+    });
+    (port.recv().unwrap(), server)
+}
+
+fn connect(
+    port: u16,
+    offer: Option<Features>,
+    settings: client::Settings,
+    buffers: u64,
+) -> Client<ShmLink> {
+    let (hello, sleeps) = (settings::hello(offer), settings.polling.sleeps());
     let (mut link, greeting) = ShmLink::connect(port, &hello, sleeps, &|| Ok(())).unwrap();
-    shm::register(&mut link, u64::from(case.depth) * BLOCK);
+    shm::register(&mut link, buffers);
+    Client::new(link, settings, greeting)
+}
+
+fn drive(port: u16, case: Case, clock: &RealClock) {
     let settings = client::Settings {
         depth: case.depth,
         cq_mod: SendQueue::default_cq_mod(case.depth),
         polling: case.polling,
         ..settings::client(case.persist)
     };
-    let mut client = Client::new(link, settings, greeting);
+    let mut client = connect(port, case.offer, settings, u64::from(case.depth) * BLOCK);
     turn::prepare();
     let mut free: Vec<_> = (0..case.depth).collect();
 

@@ -211,6 +211,24 @@ fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
 }
 
 #[test]
+fn a_log_is_agreed_by_a_bit_and_keeps_its_tail_in_the_last_whole_page() {
+    let offer = |feature| Hello {
+        features: Features::offered(true).with(feature, true),
+    };
+    assert_eq!(offer(Features::LOG).encode(), hex("4652504d 01 0b000000"));
+    assert_eq!(
+        offer(Features::ATOMIC_WRITE).encode(),
+        hex("4652504d 01 13000000")
+    );
+    let least = |has: fn(Features) -> bool| (0..32).find(|&bits| has(Features(bits)));
+    assert_eq!(least(Features::has_log), Some(9));
+    assert_eq!(least(Features::has_atomic_write), Some(21));
+    let tails = [8191, 8192, 12287, 12288].map(fiorpma::protocol::tail_of);
+    let places = [None, Some(4096), Some(4096), Some(8192)];
+    assert_eq!(tails, places.map(|place| Some(range(place?, 8))));
+}
+
+#[test]
 fn features_are_read_bit_by_bit_whatever_else_a_later_release_offers() {
     for unknown in [0, 8, 1 << 31, !7] {
         for (known, wire, has_immediates) in [

@@ -10,12 +10,12 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-/// Writes a line for the person watching, if they are still there. Text from other hosts cannot
-/// steer their terminal.
+/// Writes a line for the person watching, if they are still there.
 pub fn tell(line: &str) {
-    let _ = writeln!(
-        io::stderr(),
-        "{}",
-        line.replace(|c: char| c.is_control() && c != '\n', " ")
-    );
+    let _ = writeln!(io::stderr(), "{}", plain(line));
+}
+
+/// Keeps text from other hosts from steering a terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
 }

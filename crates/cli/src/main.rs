@@ -61,7 +61,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Doctor(options) => return doctor::run(&options),
         Command::Sweep(options) => sweep::run(&options)?,
-        Command::Report(options) => report::run(&options)?,
+        Command::Report(options) => return report::run(&options),
         Command::Plan { quick } => print(plan::built_in(quick))?,
         Command::Layout(options) => layout::run(options)?,
         Command::Completions { shell } => {

@@ -77,9 +77,11 @@ const COMMANDS: [Page; 7] = [
         examples: &[
             ("fiorpma report results", "Make the report of a sweep again."),
             ("fiorpma report old new --out compared.html", "Compare two sweeps."),
+            ("fiorpma report old new --fail-if-worse 20%", "Fail a script if the new sweep is worse."),
+            ("fiorpma report results --json", "Print the figures for a script."),
         ],
         files: &[RESULTS, REPORT],
-        exit_codes: &[STOPPED],
+        exit_codes: &[("3", "With --fail-if-worse: a figure is worse, or a point is missing or has failed."), STOPPED],
     },
     Page {
         name: "fiorpma-plan",

@@ -168,14 +168,18 @@ fn a_comparison_gives_ratios_and_tells_differences_from_noise() {
     assert_eq!(column(&rows, "kiops_ratio"), ["", "", "3.0000", "1.0000"]);
     assert_eq!(
         column(&rows, "kiops_difference"),
-        ["", "", "better", "within noise"]
+        ["", "", "better", "inconclusive"]
+    );
+    assert_eq!(rows[2]["p50_us_ratio"], "1.0000");
+    assert!(
+        number(&rows[2], "kiops_ratio_low") > 2.8 && number(&rows[2], "kiops_ratio_high") < 3.2
     );
     assert_ne!(
         rows[0]["sweep"], rows[2]["sweep"],
         "equal labels are told apart"
     );
     assert!(
-        ["×3.00 better", "×1.00 within noise"]
+        ["×3.00 better", "×1.00 inconclusive (×"]
             .iter()
             .all(|ratio| report_page(&lab).contains(ratio))
     );
@@ -276,7 +280,7 @@ fn a_browser_shows_it_whole_wide_and_narrow_with_users_text_as_text() {
         );
         let widths = seen["chart_widths"].as_array().unwrap();
         assert!(
-            widths.len() == 10 && widths.iter().all(|width| width.as_f64() > Some(280.0)),
+            widths.len() == 14 && widths.iter().all(|width| width.as_f64() > Some(280.0)),
             "{widths:?}"
         );
         for (name, expected) in [

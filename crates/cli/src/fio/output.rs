@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::message::{Fault, Message};
 
 /// fio prints six decimals, and the top is a petabyte a second or a latency of eleven days.
-const PLAUSIBLE: RangeInclusive<f64> = 1e-6..=1e15;
+pub const PLAUSIBLE: RangeInclusive<f64> = 1e-6..=1e15;
 
 /// Everything that one fio printed, taken apart.
 #[derive(Default)]
@@ -99,6 +99,12 @@ pub struct Job {
     pub sys_cpu: f64,
     pub read: Direction,
     pub write: Direction,
+    pub sync: Option<Syncs>,
+}
+
+#[derive(Deserialize)]
+pub struct Syncs {
+    pub lat_ns: Latency,
 }
 
 #[derive(Deserialize)]
@@ -152,6 +158,9 @@ impl Job {
             for (&nanoseconds, &count) in &io.lat_ns.bins {
                 possible("a number in lat_ns.bins", nanoseconds.max(count) as f64)?;
             }
+        }
+        if let Some(Syncs { lat_ns }) = &self.sync {
+            possible("sync.lat_ns.mean", lat_ns.mean)?;
         }
         possible("usr_cpu", self.usr_cpu)?;
         possible("sys_cpu", self.sys_cpu)

@@ -1,9 +1,9 @@
 //! Runs several fio processes side by side, and leaves none behind.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     os::unix::process::CommandExt,
-    process::{Child, Stdio},
+    process::{Child, Command, Stdio},
     sync::mpsc::{Receiver, Sender, channel},
     thread,
     time::{Duration, Instant},
@@ -82,23 +82,34 @@ impl<'a> Processes<'a> {
 
     /// Each host gets a fio of its own, so that every line is known to be that host's.
     pub fn start(&mut self, number: usize, host: &Host, jobs: &JobFile) -> Result<()> {
-        let mut child = (self.fio.command())
-            .args([&format!("--output-format={}", self.format), "--eta=never"])
+        let mut fio = self.fio.command();
+        fio.args([&format!("--output-format={}", self.format), "--eta=never"])
             .args(host.client_argument())
             // `fio --client` does not take "-" for its standard input.
-            .arg("/proc/self/fd/0")
+            .arg("/proc/self/fd/0");
+        let spawned = self.spawn(number, host, fio, jobs.text());
+        spawned.with_context(|| self.fio.cannot_run())
+    }
+
+    pub fn spawn(
+        &mut self,
+        number: usize,
+        host: &Host,
+        mut command: Command,
+        input: &str,
+    ) -> io::Result<()> {
+        let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             // Ctrl-C then reaches only us, and a run that it cut short cannot pass for a whole one.
             .process_group(0)
-            .spawn()
-            .with_context(|| self.fio.cannot_run())?;
+            .spawn()?;
         self.listen(number, 0, child.stdout.take().expect("piped"));
         self.listen(number, 1, child.stderr.take().expect("piped"));
         // A fio that ends before it has read its jobs says why on those streams.
         let mut stdin = child.stdin.take().expect("piped");
-        let _ = stdin.write_all(jobs.text().as_bytes());
+        let _ = stdin.write_all(input.as_bytes());
         let process = Process {
             child,
             host: host.clone(),

@@ -1,20 +1,27 @@
 //! The TOML form of a plan.
 
-use std::{fmt::Display, fs, path::Path, str::FromStr};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, iproduct};
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::Deserialize;
 use toml::Value;
 
 use super::{
-    point::{Against, Method, Pattern, Point, Show, Wait, Wire},
+    objective::Objective,
+    point::Point,
     study::{
-        DAY_MS, MAX_DEPTH, MAX_POINTS_IN_A_STUDY, MAX_RATE, MAX_REPEATS, MAX_THREADS, Plan, Study,
+        MAX_DEPTH, MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_REPEATS, MAX_SERVERS, MAX_THREADS, Plan,
+        Study,
     },
+    values::{Axis, Millis, One, Quorum, Rate, Switch, Within},
+    words::{Against, Method, Pattern, Persist, Process, Show, Wait, Wire},
 };
 use crate::units::Size;
 
+/// The steps of a study against throughput that sets no pace of its own. They are closer together
+/// where latency bends upwards.
+const STEPS_TO_SATURATION: [u32; 8] = [10, 25, 50, 70, 80, 90, 95, 100];
 const VERSION: i64 = 1;
 
 #[derive(Deserialize)]
@@ -44,9 +51,18 @@ struct StudyFile {
     batch: Option<Axis<Within<1, MAX_DEPTH>>>,
     read_percent: Option<Axis<Within<0, 100>>>,
     pattern: Option<Axis<Pattern>>,
-    rate: Option<Axis<Within<0, MAX_RATE>>>,
+    rate: Option<Axis<Rate>>,
     load: Option<Axis<Within<0, 100>>>,
     wire: Option<Axis<Wire>>,
+    persist: Option<Axis<Persist>>,
+    append_log: Option<Axis<Switch>>,
+    replicas: Option<Axis<Within<1, MAX_SERVERS>>>,
+    quorum: Option<Axis<Quorum>>,
+    arrival_rate: Option<Axis<Rate>>,
+    offered: Option<Axis<Within<1, MAX_OFFERED>>>,
+    arrival_process: Option<Axis<Process>>,
+    baseline: Option<Axis<Method>>,
+    objective: Option<One<Objective>>,
 }
 
 pub fn read(path: &Path) -> Result<Plan> {
@@ -90,11 +106,25 @@ pub fn parse(text: &str) -> Result<Plan> {
 
 impl StudyFile {
     fn expand(self) -> Result<Study> {
+        let (One(show), One(against)) = (self.show, self.against);
+        let needs_steps =
+            against == Against::Throughput && self.rate.is_none() && self.arrival_rate.is_none();
+        let steps = needs_steps.then(|| Axis(STEPS_TO_SATURATION.map(Within).into()));
+
         let all = &mut vec![Point::default()];
+        vary(all, self.persist, |it, persist| it.persist = persist)?;
         vary(all, self.method, |it, method| it.method = method)?;
         vary(all, self.wait, |it, wait| it.wait = wait)?;
         vary(all, self.wire, |it, wire| it.wire = wire)?;
         vary(all, self.pattern, |it, pattern| it.pattern = pattern)?;
+        vary(all, self.append_log, |it, log| it.append_log = log.0)?;
+        vary(all, self.quorum, |it, quorum| it.quorum = quorum.0)?;
+        vary(all, self.replicas, |it, count| it.replicas = count.0)?;
+        vary(all, self.arrival_process, |it, how| {
+            it.arrival_process = how
+        })?;
+        vary(all, self.arrival_rate, |it, rate| it.arrival_rate = rate.0)?;
+        vary(all, self.offered.or(steps), |it, step| it.offered = step.0)?;
         vary(all, self.load, |it, load| it.load = load.0)?;
         vary(all, self.rate, |it, rate| it.rate = rate.0)?;
         vary(all, self.read_percent, |it, mix| it.read_percent = mix.0)?;
@@ -102,18 +132,22 @@ impl StudyFile {
         vary(all, self.depth, |it, depth| it.depth = depth.0)?;
         vary(all, self.batch, |it, batch| it.batch = batch.0)?;
         vary(all, self.block_size, |it, size| it.block_size = size)?;
-        // APM and FLUSH give the server nothing to wait for.
-        for point in all.iter_mut().filter(|it| it.method != Method::Gpspm) {
-            point.wait = Wait::Blocking;
-        }
+        let most = |of: fn(&Point) -> u32| all.iter().map(of).max().unwrap_or(0);
+        let (quorum, replicas) = (most(|it| it.quorum), most(|it| it.replicas));
+        ensure!(
+            quorum <= replicas,
+            "quorum {quorum} is above replicas {replicas}, which counts all servers: raise replicas"
+        );
+        all.retain(|point| point.quorum <= point.replicas);
 
-        let (One(show), One(against)) = (self.show, self.against);
         let title = || format!("The {show} against {against}").replace('_', " ");
         Ok(Study {
             title: self.title.unwrap_or_else(title),
             show,
             against,
-            points: all.drain(..).unique().collect(),
+            points: all.drain(..).map(Point::normalized).unique().collect(),
+            baselines: self.baseline.map_or(Vec::new(), |Axis(methods)| methods),
+            objective: self.objective.map(|One(objective)| objective),
         })
     }
 }
@@ -139,92 +173,6 @@ fn vary<T: Copy>(
     Ok(())
 }
 
-/// A value, quoted or not.
-struct One<T>(T);
-
-/// A value, or a list of them.
-struct Axis<T>(Vec<T>);
-
-fn scalar<T: FromStr<Err: Display>, E: Error>(value: Value) -> Result<T, E> {
-    let text = match value {
-        Value::String(text) => text,
-        Value::Integer(number) => number.to_string(),
-        Value::Float(number) => number.to_string(),
-        other => {
-            return Err(E::custom(format!(
-                "expected a number or a word in quotes, found {}",
-                other.type_str()
-            )));
-        }
-    };
-    text.parse().map_err(E::custom)
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for One<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        scalar(Value::deserialize(deserializer)?).map(Self)
-    }
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Axis<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let values = match Value::deserialize(deserializer)? {
-            Value::Array(values) if values.is_empty() => {
-                return Err(Error::custom("an axis needs a value"));
-            }
-            Value::Array(values) => values,
-            value => vec![value],
-        };
-        values
-            .into_iter()
-            .map(scalar)
-            .collect::<Result<_, _>>()
-            .map(Self)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Within<const LEAST: u32, const MOST: u32>(u32);
-
-impl<const LEAST: u32, const MOST: u32> FromStr for Within<LEAST, MOST> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let number = text
-            .trim()
-            .parse()
-            .ok()
-            .filter(|number| (LEAST..=MOST).contains(number));
-        number
-            .map(Self)
-            .ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))
-    }
-}
-
-struct Millis(u64);
-
-impl FromStr for Millis {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        // As in fio, a bare number counts seconds.
-        let unit = if text.trim().parse::<f64>().is_ok() {
-            "s"
-        } else {
-            ""
-        };
-        humantime::parse_duration(&format!("{}{unit}", text.trim()))
-            .ok()
-            .filter(|time| {
-                time.subsec_nanos() % 1_000_000 == 0 && time.as_millis() <= DAY_MS.into()
-            })
-            .map(|time| Self(time.as_millis() as u64))
-            .ok_or_else(|| {
-                format!("{text:?} is not whole milliseconds up to a day, such as \"500ms\"")
-            })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -246,7 +194,9 @@ mod tests {
                 .collect::<Vec<_>>()
         };
         assert_eq!(titles(&full), titles(&quick));
-        for study in full.studies.iter().chain(&quick.studies) {
+        // Reads use no method.
+        let writes = |study: &&Study| study.points.iter().any(|it| it.read_percent < 100);
+        for study in full.studies.iter().chain(&quick.studies).filter(writes) {
             for variant in ["GPSPM polling", "GPSPM blocking", "APM", "FLUSH"] {
                 assert!(
                     study.points.iter().any(|point| point.variant() == variant),
@@ -301,6 +251,66 @@ mod tests {
         assert_eq!(points, expected.concat());
     }
 
+    fn ids(text: &str) -> Vec<String> {
+        Vec::from_iter(parse(text).unwrap().points().map(|point| point.id(0)))
+    }
+
+    #[test]
+    fn the_newer_axes_are_measured_once_for_each_workload_that_differs() {
+        for (axes, expected) in [
+            (
+                "rate = ['10k', '1.5 K', '2M', 1e3]",
+                "rate10000 rate1500 rate2000000 rate1000",
+            ),
+            (
+                "persist = ['write', 'never']\nmethod = ['gpspm', 'apm']",
+                "default apm-blocking blocking-never",
+            ),
+            (
+                "append_log = [0, true]\npattern = 'random'",
+                "default sequential-log1",
+            ),
+            (
+                "replicas = [1, 2, 3]\nquorum = ['all', 2]",
+                "default n2-q2 n3-q3 n3-q2",
+            ),
+            (
+                "offered = 50\narrival_process = 'poisson'",
+                "default offered50-poisson",
+            ),
+            (
+                "depth = [1, 8]\nbaseline = ['local', 'perftest']",
+                "default d8 local-blocking perftest-sequential perftest-d8-sequential",
+            ),
+        ] {
+            assert_eq!(ids(&format!("{STUDY}{axes}")).join(" "), expected);
+        }
+        let load = ids("[[study]]\nshow = 'latency'\nagainst = 'throughput'");
+        assert_eq!(
+            [&load[0], &load[1], &load[8]],
+            ["default", "offered10", "offered100"]
+        );
+    }
+
+    #[test]
+    fn axes_that_contradict_each_other_are_refused() {
+        for (axes, expected) in [
+            (
+                "replicas = [1, 2]\nquorum = 3",
+                "quorum 3 is above replicas 2",
+            ),
+            ("rate = 5\narrival_rate = 5", "give only one of them"),
+            ("method = 'local'", "list it under baseline"),
+            ("baseline = 'apm'", "baseline takes"),
+            ("objective = 'p99 < 1ms'", "needs against = \"throughput\""),
+        ] {
+            assert!(
+                error(&format!("{STUDY}{axes}")).contains(expected),
+                "{axes}"
+            );
+        }
+    }
+
     #[test]
     fn a_plan_reads_the_same_however_an_editor_saved_it() {
         let text = built_in(false);
@@ -351,7 +361,11 @@ mod tests {
             ("depth = []", "an axis needs a value"),
             ("block_size = '4k, 8k'", "\"4k, 8k\" is not a size"),
             ("wait = 50", "a spin time"),
-            ("method = true", "found boolean"),
+            ("method = true", "\"true\" is not one of"),
+            ("method = {}", "found table"),
+            ("quorum = 0", "\"0\" is not a whole number from 1 to 16"),
+            ("rate = '1,5k'", "such as 2500 or \"10k\""),
+            ("objective = 'p99 < 20'", "a time with its unit"),
         ] {
             let error = error(&format!("{STUDY}{line}"));
             assert!(

@@ -1,12 +1,19 @@
 //! What a sweep measures: studies, each a list of points.
 
 mod file;
+mod objective;
 mod point;
+mod setting;
 mod study;
+mod values;
+mod words;
 
 pub use file::{parse, read};
-pub use point::{Against, Method, Pattern, Point, Setting, Show, Wait, Wire};
-pub use study::{DAY_MS, Plan, Study};
+pub use objective::Objective;
+pub use point::{FIRST_AXES, Point};
+pub use setting::Setting;
+pub use study::{DAY_MS, MAX_RATE, MAX_SERVERS, Plan, Study};
+pub use words::{Against, Method, Pattern, Persist, Process, Show, Wait, Wire};
 
 pub fn built_in(quick: bool) -> &'static str {
     if quick {

@@ -1,11 +1,14 @@
 //! One workload to measure, and the axes along which workloads differ.
 
-use std::{fmt, iter::zip, str::FromStr};
+use std::iter::zip;
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Size, counted};
+use super::words::{Against, Method, Pattern, Persist, Process, Wait, Wire};
+use crate::units::Size;
+
+/// Release 32d4b3d had only this many axes.
+pub const FIRST_AXES: usize = 11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,103 +24,16 @@ pub struct Point {
     pub rate: u32,
     pub load: u32,
     pub wire: Wire,
-}
-
-/// An enum that plans, job files and results all spell with the same words.
-macro_rules! words {
-    ($name:ident { $($variant:ident = $word:literal),+ }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant),+
-        }
-
-        impl FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                match text.trim().to_lowercase().as_str() {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("{text:?} is not one of: {}", [$($word),+].join(", "))),
-                }
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $word),+ })
-            }
-        }
-    };
-}
-
-words!(Method { Gpspm = "gpspm", Apm = "apm", Flush = "flush" });
-words!(Pattern { Random = "random", Sequential = "sequential" });
-words!(Wire { Auto = "auto", Classic = "classic" });
-words!(Show { Latency = "latency", Bandwidth = "bandwidth" });
-words!(Against {
-    BlockSize = "block_size",
-    Threads = "threads",
-    Depth = "depth",
-    Batch = "batch",
-    ReadPercent = "read_percent",
-    Rate = "rate",
-    Load = "load",
-    ServerCpu = "server_cpu"
-});
-
-/// What the server does when no request is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Wait {
-    Polling,
-    Spin { micros: u32 },
-    Blocking,
-}
-
-impl FromStr for Wait {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_lowercase().as_str() {
-            "polling" => Ok(Self::Polling),
-            "blocking" => Ok(Self::Blocking),
-            time => match humantime::parse_duration(time).map(|time| time.as_micros()) {
-                Ok(micros @ 1..=1_000_000) => Ok(Self::Spin {
-                    micros: micros as u32,
-                }),
-                _ => Err(format!(
-                    "{text:?} is not \"polling\", \"blocking\" or a spin time from \"1us\" to \"1s\""
-                )),
-            },
-        }
-    }
-}
-
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Polling => f.write_str("polling"),
-            Self::Spin { micros } => write!(f, "{micros}us"),
-            Self::Blocking => f.write_str("blocking"),
-        }
-    }
-}
-
-serde_plain::derive_serialize_from_display!(Wait);
-serde_plain::derive_deserialize_from_fromstr!(Wait, "a way to wait");
-
-/// One setting of a point, in words.
-pub struct Setting {
-    pub axis: Option<Against>,
-    pub words: String,
-    /// The usual value, which goes without saying unless the point's neighbours have another.
-    pub plain: bool,
-}
-
-impl Setting {
-    pub fn describe<'a>(settings: impl IntoIterator<Item = &'a Self>) -> String {
-        let unusual = settings.into_iter().filter(|it| !it.plain);
-        unusual.map(|it| &it.words).join(", ")
-    }
+    pub persist: Persist,
+    pub append_log: bool,
+    /// All servers, the first included.
+    pub replicas: u32,
+    /// 0 stands for all of them.
+    pub quorum: u32,
+    pub arrival_rate: u32,
+    /// An arrival rate, as a percentage of the rate that [`Self::saturation`] reaches.
+    pub offered: u32,
+    pub arrival_process: Process,
 }
 
 impl Point {
@@ -139,7 +55,7 @@ impl Point {
     }
 
     /// Each axis as its name, its prefix in an id, and its value. A new axis goes at the end.
-    pub fn axes(&self) -> [(&'static str, &'static str, String); 11] {
+    pub fn axes(&self) -> [(&'static str, &'static str, String); 18] {
         [
             ("method", "", self.method.to_string()),
             ("wait", "", self.wait.to_string()),
@@ -152,61 +68,17 @@ impl Point {
             ("rate", "rate", self.rate.to_string()),
             ("load", "load", self.load.to_string()),
             ("wire", "", self.wire.to_string()),
+            ("persist", "", self.persist.to_string()),
+            ("append_log", "log", u8::from(self.append_log).to_string()),
+            ("replicas", "n", self.replicas.to_string()),
+            ("quorum", "q", self.needed_servers().to_string()),
+            ("arrival_rate", "arrivals", self.arrival_rate.to_string()),
+            ("offered", "offered", self.offered.to_string()),
+            ("arrival_process", "", self.arrival_process.to_string()),
         ]
     }
 
-    /// The method and the server's way of waiting: what a sweep compares above all.
-    pub fn variant(&self) -> String {
-        match (self.method, self.wait) {
-            (Method::Apm, _) => "APM".into(),
-            (Method::Flush, _) => "FLUSH".into(),
-            (Method::Gpspm, Wait::Spin { micros }) => format!("GPSPM spinning {micros} µs"),
-            (Method::Gpspm, wait) => format!("GPSPM {wait}"),
-        }
-    }
-
-    pub fn settings(&self) -> [Setting; 9] {
-        use Against::*;
-        let mix = match self.read_percent {
-            0 => "writes".into(),
-            100 => "reads".into(),
-            percent => format!("{percent}% reads"),
-        };
-        let rate = match self.rate {
-            0 => "no rate limit".into(),
-            rate => format!("{rate} I/Os a second"),
-        };
-        let load = match self.load {
-            0 => "no load".into(),
-            load => format!("{load}% CPU load"),
-        };
-        let batch = format!("batches of up to {}", self.batch);
-        [
-            (Some(BlockSize), self.block_size.to_string(), false),
-            (Some(ReadPercent), mix, false),
-            (None, format!("{} offsets", self.pattern), false),
-            (Some(Threads), counted(self.threads, "thread"), false),
-            (Some(Depth), format!("depth {}", self.depth), false),
-            (Some(Batch), batch, self.batch == 1),
-            (Some(Rate), rate, self.rate == 0),
-            (Some(Load), load, self.load == 0),
-            (None, format!("wire={}", self.wire), self.wire == Wire::Auto),
-        ]
-        .map(|(axis, words, plain)| Setting { axis, words, plain })
-    }
-
-    /// Everything but the variant, in words.
-    pub fn workload(&self) -> String {
-        Setting::describe(&self.settings())
-    }
-
-    /// The point's setting of an axis, in words.
-    pub fn place(&self, axis: Against) -> Option<String> {
-        let mut settings = self.settings().into_iter();
-        Some(settings.find(|it| it.axis == Some(axis))?.words)
-    }
-
-    /// Where the point lies along an axis. The server's CPU use is measured, not set.
+    /// Where the point lies along an axis. `None` for an axis that is measured, not set.
     pub fn position(&self, axis: Against) -> Option<u64> {
         Some(match axis {
             Against::BlockSize => self.block_size.0,
@@ -216,14 +88,87 @@ impl Point {
             Against::ReadPercent => self.read_percent.into(),
             Against::Rate => self.rate.into(),
             Against::Load => self.load.into(),
-            Against::ServerCpu => return None,
+            Against::Replicas => self.replicas.into(),
+            Against::Quorum => self.needed_servers().into(),
+            Against::ArrivalRate => self.arrival_rate.into(),
+            Against::ServerCpu | Against::Throughput => return None,
         })
     }
-}
 
-impl fmt::Display for Point {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}, {}", self.variant(), self.workload())
+    pub fn needed_servers(&self) -> u32 {
+        match self.quorum {
+            0 => self.replicas,
+            quorum => quorum,
+        }
+    }
+
+    pub fn is_open_loop(&self) -> bool {
+        self.arrival_rate > 0 || self.offered > 0
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.is_open_loop() || self.rate > 0
+    }
+
+    pub fn is_mix(&self) -> bool {
+        (1..100).contains(&self.read_percent)
+    }
+
+    /// Sets the axes that make no difference to this workload, so that it is measured only once.
+    pub fn normalized(mut self) -> Self {
+        if self.persist == Persist::Never {
+            self.method = Method::Gpspm;
+        }
+        // Only a flush request gives the server something to wait for.
+        if self.method != Method::Gpspm || self.persist == Persist::Never {
+            self.wait = Wait::Blocking;
+        }
+        if self.append_log {
+            self.pattern = Pattern::Sequential;
+        }
+        if self.quorum == self.replicas {
+            self.quorum = 0;
+        }
+        if !self.is_open_loop() {
+            self.arrival_process = Process::Fixed;
+        }
+        self
+    }
+
+    /// The closed loop from which a point with `offered` takes its rate.
+    pub fn saturation(&self) -> Option<Self> {
+        let closed = Self {
+            offered: 0,
+            ..*self
+        };
+        (self.offered > 0).then(|| closed.normalized())
+    }
+
+    /// The nearest work that a baseline can do. Results folders rely on this never changing.
+    pub fn baseline(&self, method: Method) -> Option<Self> {
+        let plain = Self {
+            method,
+            wait: Wait::Blocking,
+            block_size: self.block_size,
+            threads: self.threads,
+            read_percent: self.read_percent,
+            ..Self::default()
+        };
+        match method {
+            _ if self.method.is_baseline() => None,
+            Method::Local => Some(Self {
+                pattern: self.pattern,
+                ..plain
+            }),
+            Method::Perftest if !self.is_mix() => Some(Self {
+                wait: Wait::Polling,
+                depth: self.depth,
+                batch: self.batch,
+                pattern: Pattern::Sequential,
+                ..plain
+            }),
+            _ => None,
+        }
     }
 }
 
@@ -242,6 +187,13 @@ impl Default for Point {
             rate: 0,
             load: 0,
             wire: Wire::Auto,
+            persist: Persist::Write,
+            append_log: false,
+            replicas: 1,
+            quorum: 0,
+            arrival_rate: 0,
+            offered: 0,
+            arrival_process: Process::Fixed,
         }
     }
 }

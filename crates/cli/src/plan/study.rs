@@ -1,12 +1,16 @@
 //! A plan with every combination spelled out, and the limits that it must keep.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
-use super::point::{Against, Method, Point, Show};
+use super::{
+    objective::Objective,
+    point::Point,
+    words::{Against, Method, Show},
+};
 use crate::units::Size;
 
 pub const MAX_REPEATS: u32 = 1000;
@@ -14,6 +18,8 @@ pub const MAX_POINTS_IN_A_STUDY: usize = 2000;
 pub const MAX_THREADS: u32 = 1024;
 pub const MAX_DEPTH: u32 = 65535;
 pub const MAX_RATE: u32 = 1_000_000_000;
+pub const MAX_SERVERS: u32 = 16;
+pub const MAX_OFFERED: u32 = 200;
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
 const MAX_BLOCK: Size = Size(1 << 30);
 
@@ -33,21 +39,35 @@ pub struct Study {
     pub show: Show,
     pub against: Against,
     pub points: Vec<Point>,
+    #[serde(default)]
+    pub baselines: Vec<Method>,
+    pub objective: Option<Objective>,
 }
 
 impl Plan {
     /// Each point once, however many studies show it.
-    pub fn points(&self) -> impl Iterator<Item = &Point> {
-        self.studies.iter().flat_map(|study| &study.points).unique()
+    pub fn points(&self) -> impl Iterator<Item = Point> {
+        self.studies.iter().flat_map(Study::all_points).unique()
     }
 
-    /// The same plan without the points of one method.
-    pub fn without(&self, method: Method) -> Self {
-        let mut plan = self.clone();
-        for study in &mut plan.studies {
-            study.points.retain(|point| point.method != method);
-        }
-        plan
+    /// Whether this plan only adds to `older`, as each release's built-in plan does.
+    pub fn extends(&self, older: &Self) -> bool {
+        let runs = |it: &Self| (it.repeats, it.runtime_ms, it.ramp_time_ms, it.size);
+        let has = |old: &Study| {
+            let mut same = self.studies.iter().filter(|it| it.title == old.title);
+            same.any(|study| {
+                let points: HashSet<_> = study.all_points().collect();
+                study.objective == old.objective && old.all_points().all(|it| points.contains(&it))
+            })
+        };
+        runs(self) == runs(older) && older.studies.iter().all(has)
+    }
+
+    /// Gives it to every study against throughput. False if there is none.
+    pub fn set_objective(&mut self, objective: Objective) -> bool {
+        let studies = self.studies.iter_mut();
+        let of_load = studies.filter(|it| it.against == Against::Throughput);
+        of_load.map(|it| it.objective = Some(objective)).count() > 0
     }
 
     /// How long the clients of one run work.
@@ -75,13 +95,39 @@ impl Plan {
 }
 
 impl Study {
+    /// Its points, each after the one that it takes its rate from, and then their baselines.
+    fn all_points(&self) -> impl Iterator<Item = Point> {
+        let with_saturation = |&point: &Point| point.saturation().into_iter().chain([point]);
+        let baselines = iproduct!(&self.baselines, &self.points);
+        (self.points.iter().flat_map(with_saturation))
+            .chain(baselines.filter_map(|(&method, point)| point.baseline(method)))
+    }
+
     fn check(&self, size: Size) -> Result<()> {
         let count = self.points.len();
         ensure!(
             (1..=MAX_POINTS_IN_A_STUDY).contains(&count),
             "it has {count} points, and a study takes 1 to {MAX_POINTS_IN_A_STUDY}"
         );
+        ensure!(
+            self.baselines.iter().all(|it| it.is_baseline()) && self.baselines.iter().all_unique(),
+            "baseline takes \"local\" and \"perftest\", once each"
+        );
+        ensure!(
+            self.objective.is_none() || self.against == Against::Throughput,
+            "an objective needs against = \"throughput\""
+        );
         for point in &self.points {
+            ensure!(
+                !point.method.is_baseline(),
+                "{} is no method: list it under baseline",
+                point.method
+            );
+            let paces = [point.rate, point.arrival_rate, point.offered];
+            ensure!(
+                paces.iter().filter(|&&pace| pace > 0).count() < 2,
+                "rate, arrival_rate and offered each set the pace: give only one of them"
+            );
             let block = point.block_size;
             ensure!(
                 (1..=MAX_BLOCK.0).contains(&block.0),
@@ -92,8 +138,9 @@ impl Study {
                 "block_size {block} does not fit in size {size}: raise size"
             );
             ensure!(
-                self.against != Against::Rate || point.rate > 0,
-                "rate 0 means no limit, which has no place on an axis of rates: give it a study of its own"
+                !self.against.is_pace() || point.position(self.against) != Some(0),
+                "{} 0 means no limit, which has no place on an axis of rates: give it a study of its own",
+                self.against
             );
             within("threads", point.threads, 1..=MAX_THREADS)?;
             within("depth", point.depth, 1..=MAX_DEPTH)?;
@@ -101,6 +148,10 @@ impl Study {
             within("read_percent", point.read_percent, 0..=100)?;
             within("rate", point.rate, 0..=MAX_RATE)?;
             within("load", point.load, 0..=100)?;
+            within("replicas", point.replicas, 1..=MAX_SERVERS)?;
+            within("quorum", point.quorum, 0..=point.replicas - 1)?;
+            within("arrival_rate", point.arrival_rate, 0..=MAX_RATE)?;
+            within("offered", point.offered, 0..=MAX_OFFERED)?;
         }
         Ok(())
     }

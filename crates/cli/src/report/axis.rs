@@ -20,8 +20,8 @@ pub struct Axis {
 
 impl Axis {
     /// For measured values: from zero, or logarithmic if that is `wanted` and they span a factor of
-    /// ten.
-    pub fn fitting(title: String, values: &[f64], log_wanted: bool) -> Self {
+    /// ten. The ticks count in `unit`.
+    pub fn fitting(title: String, unit: f64, values: &[f64], log_wanted: bool) -> Self {
         let (least, most) = values
             .iter()
             .copied()
@@ -42,7 +42,7 @@ impl Axis {
             (-0.015 * most..1.07 * most, ticks)
         };
         let label = |tick: f64| {
-            format!("{tick:.6}")
+            format!("{:.6}", tick / unit)
                 .trim_end_matches('0')
                 .trim_end_matches('.')
                 .to_owned()
@@ -55,10 +55,11 @@ impl Axis {
         }
     }
 
-    /// For values that were set: a tick at each, as far as there is room.
-    pub fn through(title: &str, mut ticks: Vec<(f64, String)>, log: bool) -> Self {
+    /// For values that were set: a tick at each, as far as there is room. It reaches `others` too.
+    pub fn through(title: &str, mut ticks: Vec<(f64, String)>, others: &[f64], log: bool) -> Self {
         ticks.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (least, most) = (ticks[0].0, ticks[ticks.len() - 1].0);
+        let values = ticks.iter().map(|(value, _)| value).chain(others).copied();
+        let (least, most) = values.minmax().into_option().unwrap_or_default();
         let range = if log {
             let margin = (most / least).powf(0.07).max(1.1);
             least / margin..most * margin
@@ -131,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_wide_range_is_logarithmic_and_says_so() {
-        let axis = Axis::fitting("µs".into(), &[0.5, 30.0], true);
+        let axis = Axis::fitting("µs".into(), 1.0, &[0.5, 30.0], true);
         assert_eq!(
             (labels(&axis), &*axis.title),
             (vec!["0.5", "1", "2", "5", "10", "20"], "µs, log scale")
@@ -144,7 +145,7 @@ mod tests {
     #[test]
     fn a_narrow_range_starts_at_zero() {
         assert_eq!(
-            labels(&Axis::fitting(String::new(), &[95.0, 100.0], true)),
+            labels(&Axis::fitting(String::new(), 1e3, &[95e3, 100e3], true)),
             ["0", "20", "40", "60", "80", "100"]
         );
     }
@@ -152,8 +153,8 @@ mod tests {
     #[test]
     fn one_value_or_only_zeros_still_make_an_axis() {
         for axis in [
-            Axis::fitting(String::new(), &[0.0], true),
-            Axis::through("", vec![(0.0, "0".into())], false),
+            Axis::fitting(String::new(), 1.0, &[0.0], true),
+            Axis::through("", vec![(0.0, "0".into())], &[], false),
         ] {
             assert!((0.0..1.0).contains(&axis.share(0.0)));
         }

@@ -59,7 +59,8 @@ pub struct Line {
     pub marks: Vec<Option<Mark>>,
 }
 
-pub fn chart(x: &Axis, y: &Axis, lines: &[Line]) -> Result<Markup> {
+/// `rule` is a value to mark across the chart.
+pub fn chart(x: &Axis, y: &Axis, lines: &[Line], rule: Option<f64>) -> Result<Markup> {
     svg(SIZE, |canvas| {
         let mut builder = ChartBuilder::on(canvas);
         builder
@@ -83,6 +84,10 @@ pub fn chart(x: &Axis, y: &Axis, lines: &[Line]) -> Result<Markup> {
             .draw()?;
 
         let at = |x, y| chart.backend_coord(&(x, y));
+        if let Some(height) = rule {
+            let ends = [x.range().start, x.range().end].map(|end| at(end, height));
+            canvas.draw(&PathElement::new(ends, INK.stroke_width(DASHED)))?;
+        }
         let centre = |mark: &Mark| at(mark.x.value, mark.y.value);
         for Line { style, marks } in lines {
             for stretch in marks.split(Option::is_none).filter(|it| it.len() > 1) {

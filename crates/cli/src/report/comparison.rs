@@ -5,7 +5,8 @@ use itertools::Itertools;
 
 use super::{
     dataset::{Dataset, Measured},
-    figures::{Estimate, Metric},
+    figures::Estimate,
+    metric::Metric,
     ratio::Ratio,
 };
 use crate::plan::{Point, Study};
@@ -46,7 +47,7 @@ impl Comparison {
     /// Each sweep that planned the point, by its index, and what it measured there.
     pub fn at(&self, point: &Point) -> impl Iterator<Item = (usize, &Measured)> {
         let measured = move |&sweep: &usize| (sweep, &self.sweeps[sweep].points[point]);
-        self.planned[point].iter().map(measured)
+        self.planned.get(point).into_iter().flatten().map(measured)
     }
 
     /// A sweep's figure for all its clients together.
@@ -54,9 +55,12 @@ impl Comparison {
         self.sweeps[sweep].points.get(point)?.total.get(metric)
     }
 
-    /// The ratio of that total to the first sweep's, where both have it.
+    /// The ratio of that total to the first sweep's, where both have it. Each sweep takes an
+    /// offered load from its own saturation, so those points do not compare.
     pub fn ratio(&self, sweep: usize, point: &Point, metric: Metric) -> Option<Ratio> {
-        let baseline = self.total(0, point, metric).filter(|_| sweep > 0)?;
+        let baseline = self
+            .total(0, point, metric)
+            .filter(|_| sweep > 0 && point.offered == 0)?;
         Ratio::of(&self.total(sweep, point, metric)?, &baseline, metric)
     }
 
@@ -70,7 +74,10 @@ impl Comparison {
                 let key = (&study.title, study.show, study.against);
                 match *first.entry(key).or_insert(studies.len()) {
                     index if index < of_earlier_sweeps => {
-                        studies[index].points.extend(&study.points)
+                        let joined = &mut studies[index];
+                        joined.points.extend(&study.points);
+                        joined.baselines.extend(&study.baselines);
+                        joined.objective = joined.objective.or(study.objective);
                     }
                     _ => studies.push(study.clone()),
                 }
@@ -78,6 +85,7 @@ impl Comparison {
         }
         for study in &mut studies {
             study.points = study.points.drain(..).unique().collect();
+            study.baselines = study.baselines.drain(..).unique().collect();
         }
         studies
     }

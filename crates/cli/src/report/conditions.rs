@@ -13,7 +13,7 @@ use record::{Backing, BackingKind, Caveat, Link, LinkKind, RdmaApi};
 use super::dataset::Dataset;
 use crate::{
     fio::Host,
-    plan::Method,
+    plan::{Method, Persist, Point},
     results::{Machine, Manifest},
     units::{Size, counted},
 };
@@ -33,7 +33,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         .seen
         .client_links
         .iter()
-        .chain([&site.link])
+        .chain(site.servers().map(|(_, link, _)| link))
         .find(|link| link.software && !shm);
     say(
         shm,
@@ -52,51 +52,66 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             "The kernel imitates one: these figures predict no real card.",
         );
     }
-    let (memory, verdict) = (backing_name(&site.backing), site.backing.own_verdict());
-    let because = verdict
-        .caveat
-        .map(|caveat| format!(": {caveat}"))
-        .unwrap_or_default();
+    for (.., backing) in site.servers() {
+        let (memory, verdict) = (backing_name(&backing), backing.own_verdict());
+        let because = String::from_iter(verdict.caveat.map(|caveat| format!(": {caveat}")));
+        say(
+            !verdict.persistent,
+            &format!("{memory}, not persistent memory."),
+            &format!("Nothing written would survive a power cut{because}."),
+        );
+        say(
+            verdict.persistent && verdict.caveat.is_some(),
+            &format!("{memory}: {verdict}."),
+            "Flushed writes may not survive a power cut.",
+        );
+        say(
+            verdict.persistent && backing.kind == BackingKind::File,
+            "An ordinary file, not persistent memory.",
+            "Writes are made durable with fdatasync.",
+        );
+        say(
+            backing.flushes_skipped == Some(true),
+            "CPU flushes were skipped (eADR or PMEM_NO_FLUSH=1).",
+            "These figures do not compare with flushed ones.",
+        );
+    }
+    let points = dataset.measured_points();
+    let any_has = |caveat| {
+        let mut verdicts = points.iter().flat_map(|point| site.verdicts(point, setup));
+        verdicts.any(|verdict| verdict.caveat == Some(caveat))
+    };
     say(
-        !verdict.persistent,
-        &format!("{memory}, not persistent memory."),
-        &format!("Nothing written would survive a power cut{because}."),
-    );
-    say(
-        verdict.persistent && verdict.caveat.is_some(),
-        &format!("{memory}: {verdict}."),
-        "Flushed writes may not survive a power cut.",
-    );
-    say(
-        verdict.persistent && site.backing.kind == BackingKind::File,
-        "An ordinary file, not persistent memory.",
-        "Writes are made durable with fdatasync.",
-    );
-    say(
-        site.backing.flushes_skipped == Some(true),
-        "CPU flushes were skipped (eADR or PMEM_NO_FLUSH=1).",
-        "These figures do not compare with flushed ones.",
-    );
-    let apm = dataset
-        .measured_points()
-        .into_iter()
-        .find(|point| point.method == Method::Apm);
-    say(
-        apm.is_some() && site.verdict(Method::Apm, setup).caveat == Some(Caveat::ApmOnSoftware),
+        any_has(Caveat::ApmOnSoftware),
         "APM's writes were not persistent.",
         "A software device writes through the CPU's cache, whatever --direct-write-to-pmem says.",
     );
     say(
-        apm.is_some() && !setup.direct_write_to_pmem,
+        points.iter().any(|it| it.method == Method::Apm) && !setup.direct_write_to_pmem,
         "APM without --direct-write-to-pmem.",
         "Its writes may have stopped in the CPU's cache, while GPSPM paid for flushing them.",
     );
-    let mut points = dataset.measured_points().into_iter();
     say(
-        points.any(|point| point.method == Method::Flush)
-            && site.verdict(Method::Flush, setup).caveat == Some(Caveat::VisibilityOnly),
+        any_has(Caveat::VisibilityOnly),
         "FLUSH gave only visibility.",
         "It was of the global type, which may cost less than one that makes writes persistent.",
+    );
+    say(
+        site.link.kind == Some(LinkKind::Iwarp)
+            && points.iter().any(|it| it.persist != Persist::Write),
+        "iWARP completes a write once it is sent.",
+        "The latency of a write that waits for no flush holds no round trip.",
+    );
+    let shares_a_machine = |point: &Point| {
+        let machines = (0..point.replicas as usize).map(|index| site.server(index).0);
+        machines
+            .tuple_combinations()
+            .any(|(one, other)| one.is(other))
+    };
+    say(
+        points.iter().any(shares_a_machine),
+        "Replicas on one machine.",
+        "They share its CPUs, memory and link, which separate hosts would not.",
     );
     let ends = [&dataset.seen.target_links, &dataset.seen.client_links];
     let has_changed = |links: &IndexSet<Link>| !links.iter().filter_map(api).all_equal();
@@ -140,7 +155,22 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             counted(planned, "run")
         ),
     );
-    caveats
+    caveats.into_iter().unique().collect()
+}
+
+/// The link and the memory, which every answer depends on.
+pub fn ground(dataset: &Dataset) -> String {
+    let site = &dataset.manifest.site;
+    let links = site
+        .servers()
+        .map(|(_, it, _)| link(it))
+        .unique()
+        .join(" and ");
+    let memory = |(.., it): (_, _, Backing)| format!("{}, {}", backing_name(&it), it.own_verdict());
+    format!(
+        "Link: {links}. Workspace: {}.",
+        site.servers().map(memory).unique().join("; ")
+    )
 }
 
 pub fn table(datasets: &[Dataset]) -> Markup {
@@ -179,7 +209,7 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let (site, setup, plan) = (&manifest.site, &manifest.setup, &manifest.plan);
     let (backing, on_rdma) = (&site.backing, setup.address.is_some());
     let versions = |pick: fn(&Machine) -> Option<&String>| {
-        let machines = once(&site.target).chain(&site.clients);
+        let machines = site.servers().map(|(it, ..)| it).chain(&site.clients);
         match machines.clone().filter_map(pick).all_equal_value() {
             Ok(same) => vec![same.clone()],
             Err(_) => machines
@@ -191,6 +221,12 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         |fact: Option<bool>| Vec::from_iter(fact.map(|yes| if yes { "yes" } else { "no" }.into()));
 
     let target = machine(&site.target, &setup.target, &setup.target_cpus);
+    let replicas = zip(&site.replicas, &setup.replicas).map(|(it, given)| {
+        let (memory, verdict) = (backing_name(&it.backing), it.backing.own_verdict());
+        let host = machine(&it.target, &given.target, &setup.target_cpus);
+        let link = once(link(&it.link)).chain(given.address.clone()).join(", ");
+        format!("{host}; {link}; {memory}, {verdict}")
+    });
     let clients = zip(&site.clients, &setup.clients);
     let clients = clients.map(|(it, host)| machine(it, host, &setup.client_cpus));
     let target_link = once(link(&site.link)).chain(setup.address.clone());
@@ -223,6 +259,7 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     vec![
         ("Started", vec![manifest.started.clone()]),
         ("Target", vec![target]),
+        ("Further targets", replicas.collect()),
         ("Clients", clients.collect()),
         ("Target's link", target_link.collect()),
         ("Clients' links", client_links.collect()),

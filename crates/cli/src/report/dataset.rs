@@ -1,18 +1,24 @@
 //! One sweep's results, read and added up.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use record::{Link, Record};
 
-use super::figures::{Figures, Sample};
+use super::{
+    doubts::Doubts,
+    figures::{Figures, Sample},
+    metric::Metric,
+};
 use crate::{
-    plan::Point,
+    plan::{Method, Persist, Point},
     results::{Exception, Manifest, Results, Run},
     units::counted,
 };
 
+/// Fewer give no p99.
+const LEAST_IOS: u128 = 100;
 /// An error of up to this share of a sum goes without saying.
 const NEGLIGIBLE_EXCESS: f64 = 0.02;
 
@@ -41,6 +47,9 @@ pub struct Measured {
     pub failed: usize,
     pub impossible: bool,
     pub clients_block: bool,
+    /// Its figures do not show what the point stands for, so no summary may use them.
+    pub is_doubtful: bool,
+    pub missed_rate: bool,
     /// By how many percent a sum over the threads may be too high. Threads that start apart each
     /// have the target to themselves for a while.
     pub excess_percent: Option<u64>,
@@ -67,7 +76,7 @@ impl Dataset {
     pub fn load(results: Results) -> Result<Self> {
         let (mut seen, mut points) = (Seen::default(), IndexMap::new());
         for point in results.manifest.plan.points() {
-            points.insert(*point, Measured::load(&results, point, &mut seen)?);
+            points.insert(point, Measured::load(&results, &point, &mut seen)?);
         }
         let folder = results.folder.canonicalize().unwrap_or_default();
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -87,6 +96,21 @@ impl Dataset {
     pub fn measured_points(&self) -> Vec<Point> {
         let measured = self.points.iter().filter(|(_, it)| it.total.runs > 0);
         measured.map(|(point, _)| *point).collect()
+    }
+
+    /// A figure of a point that has runs, and no reason for doubt.
+    pub fn sound(&self, point: &Point, metric: Metric) -> Option<f64> {
+        let measured = self.points.get(point).filter(|it| !it.is_doubtful)?;
+        measured.total.value(metric)
+    }
+
+    /// The point's figure over that of each baseline that the sweep has measured.
+    pub fn shares(&self, point: &Point, metric: Metric) -> impl Iterator<Item = (Method, f64)> {
+        Method::BASELINES.into_iter().filter_map(move |method| {
+            let baseline = self.sound(&point.baseline(method)?, metric)?;
+            let share = self.points.get(point)?.total.value(metric)? / baseline;
+            (metric.has_baseline() && share.is_finite()).then_some((method, share))
+        })
     }
 
     pub fn client_name(&self, index: usize) -> String {
@@ -127,13 +151,17 @@ impl Measured {
 
         let saved = results.saved(point)?;
         let (mut skew_ms, mut total, mut hosts) = (0, Vec::new(), Vec::new());
+        let (plan, mut doubts) = (&results.manifest.plan, Doubts::default());
         for &repeat in &saved.repeats {
             match results.run(point, repeat) {
                 Ok(run) => {
                     skew_ms = skew_ms.max(run.start_skew_ms);
                     seen.add(&run);
-                    let jobs = run.clients.iter().flat_map(|host| &host.jobs);
-                    total.push(Sample::new(jobs, &run.target.jobs));
+                    doubts.add(point, &run, Duration::from_millis(plan.runtime_ms));
+                    total.push(match &run.perftest {
+                        Some(it) => Sample::of_perftest(it, point.block_size.0),
+                        None => Sample::new(run.client_jobs(), run.server_jobs()),
+                    });
                     if run.clients.len() > 1 {
                         hosts.resize_with(run.clients.len(), Vec::new);
                         for (samples, host) in hosts.iter_mut().zip(&run.clients) {
@@ -148,7 +176,6 @@ impl Measured {
         measured.total = Figures::of(&total);
         measured.hosts = hosts.iter().map(|samples| Figures::of(samples)).collect();
 
-        let plan = &results.manifest.plan;
         if skew_ms as f64 / plan.runtime_ms as f64 > NEGLIGIBLE_EXCESS {
             let percent = (skew_ms * 100).div_ceil(plan.runtime_ms);
             measured.excess_percent = Some(percent);
@@ -166,8 +193,52 @@ impl Measured {
             let attempts = counted(saved.failed_attempts, "attempt");
             measured.note(format!("{attempts} failed before the sweep was resumed"));
         }
+        if measured.total.runs > 0 {
+            measured.note_doubts(point, &doubts);
+        }
         measured.remarks.dedup();
         Ok(measured)
+    }
+
+    fn note_doubts(&mut self, point: &Point, doubts: &Doubts) {
+        if point.persist == Persist::Fsync {
+            self.note(
+                "A write's latency leaves out its flush, which is in that of the syncs".into(),
+            );
+        }
+        if let Some(events) = doubts.link_events() {
+            self.note(format!("The link had {events}"));
+        }
+        let before = self.remarks.len();
+        if self.total.ios < LEAST_IOS {
+            self.note(format!(
+                "‡ Too few I/Os to go by, under {LEAST_IOS}: raise the plan's runtime"
+            ));
+        }
+        if doubts.has_shared_cpu {
+            self.note(
+                "‡ A polling job shared its CPU with other work, which the figures include".into(),
+            );
+        }
+        if let Some(asked) = doubts.missed_rate() {
+            let reached = self.total.value(Metric::Iops).unwrap_or(0.0);
+            let [asked, reached] = [asked / 1e3, reached].map(|it| Metric::Iops.show(it));
+            self.note(format!(
+                "‡ It ran at {reached} of {asked}: rate not reached"
+            ));
+            self.missed_rate = true;
+        }
+        self.is_doubtful = self.remarks.len() > before;
+    }
+
+    /// The signs that point to its remarks.
+    pub fn signs(&self) -> &'static str {
+        match (self.clients_block, self.is_doubtful) {
+            (false, false) => "",
+            (true, false) => " †",
+            (false, true) => " ‡",
+            (true, true) => " †‡",
+        }
     }
 
     fn note(&mut self, text: String) {
@@ -187,14 +258,14 @@ impl Measured {
 
 impl Seen {
     fn add(&mut self, run: &Run) {
-        for record in run.clients.iter().flat_map(|host| &host.records) {
+        for record in run.client_records() {
             self.client_links.extend(record.link.clone());
             self.wires.extend(record.wire.clone());
         }
-        let target_links = run.target.records.iter().filter_map(|it| it.link.clone());
-        self.target_links.extend(target_links);
+        let servers = run.servers.iter().flat_map(|it| &it.records);
+        self.target_links
+            .extend(servers.clone().filter_map(|it| it.link.clone()));
         let nodes = |record: &Record| record.numa.card.zip(record.numa.memory);
-        self.target_numa
-            .extend(run.target.records.iter().filter_map(nodes));
+        self.target_numa.extend(servers.filter_map(nodes));
     }
 }

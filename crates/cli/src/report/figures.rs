@@ -4,79 +4,11 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::fio::output::{Direction, Job};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Metric {
-    Bandwidth(Io),
-    Iops,
-    Mean(Io),
-    /// The latency that all but one I/O in so many stay within.
-    Tail(u64),
-    ServerCpu,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Io {
-    All,
-    Reads,
-    Writes,
-}
-
-pub const BANDWIDTH: Metric = Metric::Bandwidth(Io::All);
-pub const MEAN: Metric = Metric::Mean(Io::All);
-pub const P50: Metric = Metric::Tail(2);
-pub const P99: Metric = Metric::Tail(100);
-pub const P99_9: Metric = Metric::Tail(1000);
-pub const P99_99: Metric = Metric::Tail(10_000);
-
-/// Every metric, under the name of its column in the CSV.
-pub const METRICS: [(&str, Metric); 12] = [
-    ("bandwidth_mb_s", BANDWIDTH),
-    ("read_mb_s", Metric::Bandwidth(Io::Reads)),
-    ("write_mb_s", Metric::Bandwidth(Io::Writes)),
-    ("kiops", Metric::Iops),
-    ("mean_us", MEAN),
-    ("read_mean_us", Metric::Mean(Io::Reads)),
-    ("write_mean_us", Metric::Mean(Io::Writes)),
-    ("p50_us", P50),
-    ("p99_us", P99),
-    ("p99_9_us", P99_9),
-    ("p99_99_us", P99_99),
-    ("server_cpu_percent", Metric::ServerCpu),
-];
-
-impl Metric {
-    pub fn name(self) -> String {
-        match self {
-            Self::Bandwidth(Io::All) => "Bandwidth".into(),
-            Self::Bandwidth(Io::Reads) => "Read bandwidth".into(),
-            Self::Bandwidth(Io::Writes) => "Write bandwidth".into(),
-            Self::Iops => "I/O rate".into(),
-            Self::Mean(Io::All) => "Mean latency".into(),
-            Self::Mean(Io::Reads) => "Mean read latency".into(),
-            Self::Mean(Io::Writes) => "Mean write latency".into(),
-            Self::Tail(one_in) => {
-                format!("p{} latency", (100 * (one_in - 1)) as f64 / one_in as f64)
-            }
-            Self::ServerCpu => "Server CPU".into(),
-        }
-    }
-
-    /// Of every value of this metric.
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Bandwidth(_) => "MB/s",
-            Self::Iops => "kIOPS",
-            Self::Mean(_) | Self::Tail(_) => "µs",
-            Self::ServerCpu => "% of one CPU",
-        }
-    }
-
-    pub fn more_is_better(self) -> bool {
-        matches!(self, Self::Bandwidth(_) | Self::Iops)
-    }
-}
+use super::metric::{BANDWIDTH, Io, MEAN, METRICS, Metric, P50, P99, P99_9};
+use crate::{
+    fio::output::{Direction, Job, Latency},
+    results::perftest::Perftest,
+};
 
 /// The I/Os of some jobs. It holds only sums, so that tallies add up.
 #[derive(Clone, Copy, Default)]
@@ -89,13 +21,23 @@ struct Tally {
 
 impl Tally {
     fn of(direction: &Direction) -> Self {
-        let latency = &direction.lat_ns;
         Self {
             bytes_per_second: direction.bw_bytes,
             iops: direction.iops,
+            ..Self::of_latency(&direction.lat_ns)
+        }
+    }
+
+    fn of_latency(latency: &Latency) -> Self {
+        Self {
             ios: latency.samples.into(),
             nanoseconds: latency.mean * latency.samples as f64,
+            ..Self::default()
         }
+    }
+
+    fn mean_micros(self) -> Option<f64> {
+        (self.ios > 0).then(|| self.nanoseconds / self.ios as f64 / 1e3)
     }
 
     fn add(&mut self, other: Self) {
@@ -106,69 +48,110 @@ impl Tally {
     }
 }
 
+/// How many I/Os took about so many nanoseconds.
+type Histogram = BTreeMap<u64, u128>;
+
 /// One run, as seen by some or all of its clients.
 #[derive(Default)]
 pub struct Sample {
-    /// Indexed by [`Io`].
+    /// These two are indexed by [`Io`].
     tallies: [Tally; 3],
-    /// How many I/Os took about so many nanoseconds.
-    histogram: BTreeMap<u64, u128>,
+    histograms: [Histogram; 3],
+    syncs: Tally,
+    flushes: Tally,
     server_cpu: Option<f64>,
+    /// All that there is of a run that fio did not make.
+    given: Vec<(Metric, f64)>,
 }
 
 impl Sample {
-    /// Without servers, the sample has no figure for their CPU use.
-    pub fn new<'a>(clients: impl IntoIterator<Item = &'a Job>, servers: &[Job]) -> Self {
+    /// Without servers, the sample has no figure for them.
+    pub fn new<'a>(
+        clients: impl IntoIterator<Item = &'a Job>,
+        servers: impl IntoIterator<Item = &'a Job>,
+    ) -> Self {
         let mut sample = Self::default();
-        let [all, reads, writes] = &mut sample.tallies;
         for job in clients {
-            reads.add(Tally::of(&job.read));
-            writes.add(Tally::of(&job.write));
-            for (&bin, &count) in job.read.lat_ns.bins.iter().chain(&job.write.lat_ns.bins) {
-                *sample.histogram.entry(bin).or_default() += u128::from(count);
+            for (own, direction) in [(Io::Reads, &job.read), (Io::Writes, &job.write)] {
+                let bins = direction
+                    .lat_ns
+                    .bins
+                    .iter()
+                    .map(|(&bin, &count)| (bin, count.into()));
+                for io in [Io::All, own] {
+                    sample.add(io as usize, Tally::of(direction), bins.clone());
+                }
             }
+            (job.sync.iter()).for_each(|it| sample.syncs.add(Tally::of_latency(&it.lat_ns)));
         }
-        all.add(*reads);
-        all.add(*writes);
-        sample.server_cpu = servers.iter().map(|job| job.usr_cpu + job.sys_cpu).sum1();
+        for job in servers {
+            sample.flushes.add(Tally::of(&job.write));
+            *sample.server_cpu.get_or_insert(0.0) += job.usr_cpu + job.sys_cpu;
+        }
         sample
+    }
+
+    pub fn of_perftest(run: &Perftest, block_size: u64) -> Self {
+        let mut sample = Self::default();
+        sample.tallies[Io::All as usize].ios = run.ios.into();
+        sample.given = vec![
+            (Metric::Iops, run.iops / 1e3),
+            (BANDWIDTH, run.iops * block_size as f64 / 1e6),
+        ];
+        let latencies = run.latencies.into_iter().flatten();
+        (sample.given).extend([MEAN, P50, P99, P99_9].into_iter().zip(latencies));
+        sample
+    }
+
+    fn add(&mut self, io: usize, tally: Tally, bins: impl Iterator<Item = (u64, u128)>) {
+        self.tallies[io].add(tally);
+        bins.for_each(|(bin, count)| *self.histograms[io].entry(bin).or_default() += count);
     }
 
     /// Takes the I/Os of several runs together. Only the latencies of the result mean anything.
     fn pooled(samples: &[Self]) -> Self {
         let mut pool = Self::default();
         for sample in samples {
-            for (sum, tally) in pool.tallies.iter_mut().zip(sample.tallies) {
-                sum.add(tally);
+            for (io, histogram) in sample.histograms.iter().enumerate() {
+                pool.add(
+                    io,
+                    sample.tallies[io],
+                    histogram.iter().map(|(&bin, &count)| (bin, count)),
+                );
             }
-            for (&bin, count) in &sample.histogram {
-                *pool.histogram.entry(bin).or_default() += count;
-            }
+            pool.syncs.add(sample.syncs);
+            pool.flushes.add(sample.flushes);
         }
         pool
     }
 
     fn value(&self, metric: Metric) -> Option<f64> {
+        if !self.given.is_empty() {
+            return Some(self.given.iter().find(|(it, _)| *it == metric)?.1);
+        }
         let tally = |io| self.tallies[io as usize];
-        let micros = |io, nanoseconds: f64| (tally(io).ios > 0).then_some(nanoseconds / 1e3);
         match metric {
             Metric::Bandwidth(io) => Some(tally(io).bytes_per_second / 1e6),
             Metric::Iops => Some(tally(Io::All).iops / 1e3),
-            Metric::Mean(io) => micros(io, tally(io).nanoseconds / tally(io).ios as f64),
-            Metric::Tail(one_in) => micros(Io::All, self.tail(one_in.into())? as f64),
+            Metric::Mean(io) => tally(io).mean_micros(),
+            Metric::Tail(io, one_in) => {
+                Some(tail(&self.histograms[io as usize], one_in.into())? as f64 / 1e3)
+            }
             Metric::ServerCpu => self.server_cpu,
+            Metric::ServerFlush => self.flushes.mean_micros(),
+            Metric::Sync => self.syncs.mean_micros(),
         }
     }
+}
 
-    fn tail(&self, one_in: u128) -> Option<u64> {
-        let total: u128 = self.histogram.values().sum();
-        let mut below = 0;
-        let bin = self.histogram.iter().find(|(_, count)| {
-            below += *count;
-            below >= total - total / one_in
-        });
-        bin.map(|(&nanoseconds, _)| nanoseconds)
-    }
+fn tail(histogram: &Histogram, one_in: u128) -> Option<u64> {
+    let total: u128 = histogram.values().sum();
+    let mut below = 0;
+    let bin = histogram.iter().find(|(_, count)| {
+        below += *count;
+        below >= total - total / one_in
+    });
+    bin.map(|(&nanoseconds, _)| nanoseconds)
 }
 
 /// All that a report needs of a point's runs. It is worked out once, and keeps no histogram.
@@ -182,20 +165,22 @@ pub struct Figures {
 impl Figures {
     pub fn of(samples: &[Sample]) -> Self {
         let pool = Sample::pooled(samples);
-        let ios = pool.tallies[Io::All as usize].ios;
+        let ios = |io: Io| pool.tallies[io as usize].ios;
         let estimate = |&(_, metric): &(&str, Metric)| {
             let runs = samples.iter().filter_map(|it| it.value(metric));
             let mut estimate = Estimate::of(&runs.collect_vec())?;
             match metric {
-                Metric::Tail(one_in) if ios < one_in.into() => return None,
-                Metric::Mean(_) | Metric::Tail(_) => estimate.spread.value = pool.value(metric)?,
-                _ => {}
+                Metric::Tail(io, one_in) if ios(io) < one_in.into() => return None,
+                Metric::Bandwidth(_) | Metric::Iops | Metric::ServerCpu => {}
+                // perftest's runs cannot be pooled, so they keep their mean.
+                _ if !samples[0].given.is_empty() => {}
+                _ => estimate.spread.value = pool.value(metric)?,
             }
             Some((metric, estimate))
         };
         Self {
             runs: samples.len(),
-            ios,
+            ios: ios(Io::All),
             estimates: METRICS.iter().filter_map(estimate).collect(),
         }
     }
@@ -204,6 +189,10 @@ impl Figures {
     /// maximum.
     pub fn get(&self, metric: Metric) -> Option<Estimate> {
         Some(self.estimates.iter().find(|(it, _)| *it == metric)?.1)
+    }
+
+    pub fn value(&self, metric: Metric) -> Option<f64> {
+        Some(self.get(metric)?.spread.value)
     }
 }
 
@@ -227,26 +216,33 @@ pub struct Estimate {
     /// A latency's value is that of all the runs' I/Os taken together. Any other is their mean.
     pub spread: Spread,
     pub runs: usize,
+    /// `None` with a single run, or with a run of zero.
+    pub noise: Option<Noise>,
+}
+
+/// Of the runs' logarithms, since noise grows with a figure and sweeps are compared by ratio.
+#[derive(Clone, Copy)]
+pub struct Noise {
     pub mean: f64,
-    /// The square of the mean's standard error, which a single run does not have.
-    pub squared_error: Option<f64>,
+    /// The square of that mean's standard error.
+    pub squared_error: f64,
 }
 
 impl Estimate {
     pub fn of(runs: &[f64]) -> Option<Self> {
         let (&least, &most) = runs.iter().minmax().into_option()?;
         let count = runs.len() as f64;
-        let mean = runs.iter().sum::<f64>() / count;
-        let squares: f64 = runs.iter().map(|run| (run - mean).powi(2)).sum();
+        let value = runs.iter().sum::<f64>() / count;
+        let mean = runs.iter().map(|run| run.ln()).sum::<f64>() / count;
+        let squares: f64 = runs.iter().map(|run| (run.ln() - mean).powi(2)).sum();
+        let squared_error = squares / (count - 1.0) / count;
         Some(Self {
-            spread: Spread {
-                value: mean,
-                least,
-                most,
-            },
+            spread: Spread { value, least, most },
             runs: runs.len(),
-            mean,
-            squared_error: (runs.len() > 1).then(|| squares / (count - 1.0) / count),
+            noise: (runs.len() > 1 && least > 0.0).then_some(Noise {
+                mean,
+                squared_error,
+            }),
         })
     }
 }
@@ -256,6 +252,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::report::metric::P99_99;
 
     /// A job of one second whose reads and writes, of 1000 bytes, are given as (microseconds,
     /// count).
@@ -277,7 +274,7 @@ mod tests {
     }
 
     fn value(samples: &[Sample], metric: Metric) -> Option<f64> {
-        Some(Figures::of(samples).get(metric)?.spread.value)
+        Figures::of(samples).value(metric)
     }
 
     #[test]
@@ -292,6 +289,12 @@ mod tests {
         assert_eq!(value(&run, Metric::Bandwidth(Io::Writes)), Some(0.99));
         assert_eq!(value(&run, Metric::Iops), Some(1.0));
         assert_eq!(value(&run, Metric::ServerCpu), Some(80.0));
+        assert_eq!(value(&run, Metric::ServerFlush), Some(1.0));
+        assert_eq!(
+            P50.apart().map(|it| value(&run, it)),
+            [Some(101.0), Some(1.0)]
+        );
+        assert_eq!(P99.apart().map(|it| value(&run, it)), [None, Some(1.0)]);
     }
 
     #[test]
@@ -315,18 +318,5 @@ mod tests {
             assert_eq!(value(&run, metric), None, "{metric:?}");
         }
         assert_eq!(value(&[], BANDWIDTH), None);
-    }
-
-    #[test]
-    fn percentiles_have_their_usual_names() {
-        assert_eq!(
-            [P50, P99, P99_9, P99_99].map(Metric::name),
-            [
-                "p50 latency",
-                "p99 latency",
-                "p99.9 latency",
-                "p99.99 latency"
-            ]
-        );
     }
 }

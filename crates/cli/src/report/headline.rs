@@ -1,22 +1,15 @@
-//! The few figures that a reader sees first.
+//! The main figures of each variant, under the answers.
 
-use indexmap::IndexMap;
 use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
     comparison::Comparison,
-    figures::{BANDWIDTH, MEAN, Metric, P99},
+    highlights::{Picks, Variant, variants},
+    metric::{BANDWIDTH, MEAN, Metric, P50, P99},
     table::total,
 };
-use crate::plan::{Point, Wait};
-
-struct Variant {
-    name: String,
-    /// Empty if no sweep has measured it.
-    facts: Vec<(Point, &'static [Metric])>,
-    any_point: Point,
-}
+use crate::plan::Point;
 
 pub fn headline(comparison: &Comparison) -> Markup {
     let variants = variants(comparison);
@@ -27,47 +20,14 @@ pub fn headline(comparison: &Comparison) -> Markup {
     }
 }
 
-fn variants(comparison: &Comparison) -> Vec<Variant> {
-    // Spin times, loads, rate limits and reads are side lines, unless the plan has nothing else.
-    let side_line = |it: &Point| {
-        (
-            matches!(it.wait, Wait::Spin { .. }),
-            it.load > 0,
-            it.rate > 0,
-            it.read_percent > 0,
-        )
-    };
-    let mut by_name = IndexMap::<_, Vec<_>>::new();
-    for point in comparison.planned.keys().min_set_by_key(|it| side_line(it)) {
-        by_name.entry(point.variant()).or_default().push(*point);
-    }
-    let variant = |(name, points): (String, Vec<Point>)| Variant {
-        name,
-        facts: facts(comparison, &points).unwrap_or_default(),
-        any_point: points[0],
-    };
-    by_name.into_iter().map(variant).collect()
-}
-
-/// Latency at the lightest point nearest 4 KiB, and the best bandwidth and I/O rate, of the first
-/// sweep that has measured any of the points.
-fn facts(comparison: &Comparison, points: &[Point]) -> Option<Vec<(Point, &'static [Metric])>> {
-    let planned = points.iter().flat_map(|point| comparison.at(point));
-    let measured = planned.filter(|(_, it)| it.total.get(MEAN).is_some());
-    let sweep = measured.map(|(sweep, _)| sweep).min()?;
-    let values = |metric| {
-        let value =
-            move |it: &Point| Some((*it, comparison.total(sweep, it, metric)?.spread.value));
-        points.iter().filter_map(value)
-    };
-    let best = |metric| values(metric).max_by(|a, b| a.1.total_cmp(&b.1));
-    let weight = |it: &Point| (it.depth, it.threads, it.block_size.0.abs_diff(4096));
-    let lightest = values(MEAN).min_by_key(|(point, _)| weight(point));
-    Some(vec![
-        (lightest?.0, &[MEAN, P99]),
-        (best(BANDWIDTH)?.0, &[BANDWIDTH]),
-        (best(Metric::Iops)?.0, &[Metric::Iops]),
-    ])
+fn facts(variant: &Variant) -> impl Iterator<Item = (&Point, &'static [Metric])> {
+    variant.picks.iter().flat_map(|picks: &Picks| {
+        [
+            (&picks.lightest, &[MEAN, P50, P99][..]),
+            (&picks.best_bandwidth, &[BANDWIDTH]),
+            (&picks.best_iops, &[Metric::Iops]),
+        ]
+    })
 }
 
 fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
@@ -76,13 +36,13 @@ fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
             @for variant in variants {
                 div.card {
                     h3 { (variant.name) }
-                    @if variant.facts.is_empty() { p.aside { (why_absent(comparison, variant)) } }
-                    @for (point, metrics) in &variant.facts {
+                    @if variant.picks.is_none() { p.aside { (why_absent(comparison, variant)) } }
+                    @for (point, metrics) in facts(variant) {
                         div.fact {
-                            @for &metric in *metrics {
+                            @for &metric in metrics {
                                 div {
                                     small { (metric.name()) @if metric.more_is_better() { " at its best" } }
-                                    (total(comparison, 0, point, metric, metric.unit()))
+                                    (total(comparison, 0, point, metric))
                                 }
                             }
                             (workload(comparison, point, metrics))
@@ -103,15 +63,15 @@ fn side_by_side(comparison: &Comparison, variants: &[Variant]) -> Markup {
                 @for variant in variants {
                     tbody {
                         tr { th colspan=(datasets.len() + 1) { h3 { (variant.name) } } }
-                        @if variant.facts.is_empty() {
+                        @if variant.picks.is_none() {
                             tr { th.aside colspan=(datasets.len() + 1) { (why_absent(comparison, variant)) } }
                         }
-                        @for (point, metrics) in &variant.facts {
-                            @for &metric in *metrics {
+                        @for (point, metrics) in facts(variant) {
+                            @for &metric in metrics {
                                 tr {
                                     th { (metric.name()) (workload(comparison, point, metrics)) }
                                     @for index in 0..datasets.len() {
-                                        td { (total(comparison, index, point, metric, metric.unit())) }
+                                        td { (total(comparison, index, point, metric)) }
                                     }
                                 }
                             }

@@ -1,36 +1,48 @@
 //! `fiorpma report`: from results folders to one HTML file and a CSV file beside it.
 
+mod answers;
 mod axis;
+mod capacity;
 mod chart;
 mod comparison;
 mod conditions;
 mod dataset;
+mod doubts;
 mod figures;
+mod gate;
 mod headline;
+mod highlights;
+mod json;
+mod metric;
 mod page;
 mod ratio;
 mod section;
 mod series;
 mod spreadsheet;
 mod table;
+mod terminal;
 
 use std::{
     fs::{self, File},
     io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    process::ExitCode,
 };
 
 use anyhow::{Result, ensure};
+use clap::error::ErrorKind;
 use itertools::Itertools;
 
 use crate::{
-    console::print,
+    console::{plain, print, tell},
     interrupt,
+    plan::Objective,
     results::{Results, atomic},
 };
 use comparison::Comparison;
 use dataset::Dataset;
+use gate::{Gate, Limit};
 
 const REPORT: &str = "report.html";
 
@@ -43,22 +55,72 @@ pub struct Options {
     /// several]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Print the figures as JSON, and write no file unless --out is given
+    #[arg(long)]
+    json: bool,
+    /// Exit with 3 if a later sweep is worse than the first by more than this, beyond noise, or
+    /// lacks a point
+    #[arg(long, value_name = "PERCENT")]
+    fail_if_worse: Option<Limit>,
+    /// Name the highest load under this bound, such as "p99 < 20us", in place of the plan's
+    #[arg(long, value_name = "BOUND")]
+    objective: Option<Objective>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &Options) -> Result<ExitCode> {
+    if options.fail_if_worse.is_some() && options.folders.len() < 2 {
+        let why = "--fail-if-worse compares sweeps: give the old folder, and then the new one\n";
+        clap::Error::raw(ErrorKind::TooFewValues, why).exit();
+    }
     let html = match (&options.out, &options.folders[..]) {
-        (Some(out), _) => check_out(out)?.into(),
-        (None, [only]) => only.join(REPORT),
-        (None, _) => "comparison.html".into(),
+        (Some(out), _) => Some(check_out(out)?.into()),
+        _ if options.json => None,
+        (None, [only]) => Some(only.join(REPORT)),
+        (None, _) => Some("comparison.html".into()),
     };
     // Every manifest is checked before any run is read, so that a bad folder is refused at once.
-    let all = options.folders.iter().map(|it| Results::open(it));
-    write(all.try_collect()?, &html)
+    let mut all: Vec<_> = options
+        .folders
+        .iter()
+        .map(|it| Results::open(it))
+        .try_collect()?;
+    if let Some(objective) = options.objective {
+        let plans = all.iter_mut().map(|it| &mut it.manifest.plan);
+        ensure!(
+            plans
+                .map(|plan| plan.set_objective(objective))
+                .filter(|&it| it)
+                .count()
+                > 0,
+            "--objective needs a study with against = \"throughput\", and these results have none"
+        );
+    }
+    let (comparison, mut lines) = match html {
+        Some(html) => write(all, &html)?,
+        None => (load(all)?, Vec::new()),
+    };
+    let gate = options
+        .fail_if_worse
+        .map(|limit| Gate::judge(&comparison, limit));
+    lines.extend(gate.iter().flat_map(Gate::lines).map(|line| plain(&line)));
+    if options.json {
+        lines.iter().for_each(|line| tell(line));
+        print(&json::json(&comparison, gate.as_ref()))?;
+    } else {
+        print(&(lines.join("\n") + "\n"))?;
+    }
+    Ok(match gate.is_some_and(|gate| !gate.passed) {
+        true => gate::EXIT_CODE.into(),
+        false => ExitCode::SUCCESS,
+    })
 }
 
-pub fn write_beside(results: Results) -> Result<()> {
-    let path = results.folder.join(REPORT);
-    write(vec![results], &path)
+/// Standard output has only the two paths, for scripts.
+pub fn conclude_sweep(results: Results) -> Result<()> {
+    let html = results.folder.join(REPORT);
+    let (comparison, paths) = write(vec![results], &html)?;
+    tell(&terminal::summary(&comparison));
+    Ok(print(&(paths.join("\n") + "\n"))?)
 }
 
 /// Refuses a name that promises anything but an HTML file.
@@ -82,19 +144,27 @@ fn check_out(out: &Path) -> Result<&Path> {
     Ok(out)
 }
 
-fn write(all: Vec<Results>, html: &Path) -> Result<()> {
+/// Also returns the names of the two files.
+fn write(all: Vec<Results>, html: &Path) -> Result<(Comparison, Vec<String>)> {
     let csv = html.with_extension("csv");
     ensure_replaceable(html, page::SIGNATURE)?;
     ensure_replaceable(&csv, spreadsheet::SIGNATURE)?;
-    let (page, rows) = interrupt::abortable(|| {
+    let (page, rows, comparison) = interrupt::abortable(|| {
         let comparison = load(all)?;
-        anyhow::Ok((page::page(&comparison)?, spreadsheet::csv(&comparison)?))
+        anyhow::Ok((
+            page::page(&comparison)?,
+            spreadsheet::csv(&comparison)?,
+            comparison,
+        ))
     })?;
     // From here a signal waits, so that the two files are whole and belong together.
     interrupt::catch()?;
     atomic::write_file(html, &page)?;
     atomic::write_file(&csv, &rows)?;
-    Ok(print(&format!("{}\n{}\n", html.display(), csv.display()))?)
+    Ok((
+        comparison,
+        [html, &csv].map(|it| it.display().to_string()).into(),
+    ))
 }
 
 /// Sweeps of the same label are told apart by their folders.

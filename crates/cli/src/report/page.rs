@@ -6,7 +6,8 @@ use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{
-    comparison::Comparison, conditions, dataset::Dataset, headline::headline, section::section,
+    answers::answers, comparison::Comparison, conditions, dataset::Dataset, headline::headline,
+    section::section,
 };
 
 /// How every report starts.
@@ -32,6 +33,12 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                     p.aside { "fiorpma: the cost of persistent writes over RDMA" }
                     h1 { (title) }
                     @if let [first, _, ..] = datasets { p.aside { "Ratios are to " b { (first.label) } "." } }
+                }
+                div.answers {
+                    @for dataset in datasets {
+                        p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::ground(dataset)) }
+                    }
+                    @for (topic, text) in answers(comparison) { p { b { (topic) "." } " " (text) } }
                 }
                 (caveats(datasets))
                 (headline(comparison))
@@ -81,11 +88,11 @@ fn meanings(comparing: bool) -> Markup {
             @if comparing {
                 dt { "Ratios" }
                 dd {
-                    "A sweep's figure over the first sweep's. It is within noise unless Welch's "
-                    "t-test on the runs tells them apart at 95%, so about one in twenty equal "
-                    "pairs is still marked better or worse. With only two runs a side, even a "
-                    "large difference can pass for noise. The runs of one sweep do not show how "
-                    "a machine differs from one day to the next."
+                    "A sweep's figure over the first sweep's. It is better or worse if its 95% "
+                    "interval, from Welch's t-test on the runs, leaves out 1, so about one in twenty "
+                    "equal pairs is still marked. It is within noise if that interval lies within 10% "
+                    "of 1, and otherwise inconclusive: more repeats would tell. The runs of one sweep "
+                    "do not show how a machine differs from one day to the next."
                 }
             }
         }

@@ -1,25 +1,32 @@
 //! Tells a difference between two sweeps from their noise.
 
+use std::fmt;
+
 use distrs::StudentsT;
 
-use super::figures::{Estimate, Metric};
-
-/// The degrees of freedom are rounded down to one of these, which errs towards "within noise".
-const FREEDOMS: [u8; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 30, 60];
+use super::{figures::Estimate, metric::Metric};
+use crate::units::rounded;
 
 /// The widest of the bins in fio's histograms, as a share of its value.
-const BIN_WIDTH: f64 = 1.0 / 64.0;
+pub const BIN_WIDTH: f64 = 1.0 / 64.0;
+
+/// Two figures are called alike only if neither can be more than this many times the other.
+const ALIKE: f64 = 1.1;
 
 pub struct Ratio {
     pub value: f64,
+    /// Where the true ratio lies, with a confidence of 95%.
+    pub interval: Option<[f64; 2]>,
     pub difference: Difference,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Difference {
     Better,
     Worse,
     WithinNoise,
+    /// The runs are too few or too scattered to tell.
+    Inconclusive,
     /// One side has a single run.
     NoiseUnknown,
 }
@@ -30,6 +37,7 @@ impl Difference {
             Self::Better => "better",
             Self::Worse => "worse",
             Self::WithinNoise => "within noise",
+            Self::Inconclusive => "inconclusive",
             Self::NoiseUnknown => "noise unknown",
         }
     }
@@ -39,34 +47,62 @@ impl Ratio {
     /// None if the baseline is zero.
     pub fn of(other: &Estimate, baseline: &Estimate, metric: Metric) -> Option<Self> {
         let value = Some(other.spread.value / baseline.spread.value).filter(|it| it.is_finite())?;
-        let neighbouring_bins =
-            matches!(metric, Metric::Tail(_)) && (value - 1.0).abs() <= BIN_WIDTH;
-        let difference = match differ(other, baseline) {
-            None => Difference::NoiseUnknown,
-            Some(differ) if !differ || neighbouring_bins => Difference::WithinNoise,
-            Some(_) if (value > 1.0) == metric.more_is_better() => Difference::Better,
-            Some(_) => Difference::Worse,
+        // Percentiles that agree to the bin in every run may still lie a bin apart.
+        let blur = if matches!(metric, Metric::Tail(..)) {
+            1.0 + BIN_WIDTH
+        } else {
+            1.0
         };
-        Some(Self { value, difference })
+        let interval = welch(other, baseline)
+            .map(|[low, high]| [low.min(value / blur), high.max(value * blur)]);
+        let difference = match interval {
+            None => Difference::NoiseUnknown,
+            Some([low, high]) if low > 1.0 || high < 1.0 => {
+                match (value > 1.0) == metric.more_is_better() {
+                    true => Difference::Better,
+                    false => Difference::Worse,
+                }
+            }
+            Some([low, high]) if low >= 1.0 / ALIKE && high <= ALIKE => Difference::WithinNoise,
+            Some(_) => Difference::Inconclusive,
+        };
+        Some(Self {
+            value,
+            interval,
+            difference,
+        })
     }
 }
 
-/// Welch's t-test, which needs two runs on each side.
-fn differ(a: &Estimate, b: &Estimate) -> Option<bool> {
-    let (error_a, error_b) = (a.squared_error?, b.squared_error?);
+impl fmt::Display for Ratio {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "×{} {}", rounded(self.value), self.difference.words())?;
+        match self
+            .interval
+            .filter(|_| self.difference == Difference::Inconclusive)
+        {
+            Some([low, high]) if low < 1e-3 || high >= 1e3 => f.write_str(" (almost any ratio)"),
+            Some([low, high]) => write!(f, " (×{} to ×{})", rounded(low), rounded(high)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Welch's interval, which needs two runs on each side.
+fn welch(a: &Estimate, b: &Estimate) -> Option<[f64; 2]> {
+    let (noise_a, noise_b) = (a.noise?, b.noise?);
+    let (error_a, error_b) = (noise_a.squared_error, noise_b.squared_error);
     let share = |error: f64, runs: usize| error.powi(2) / (runs - 1) as f64;
     let freedom = (error_a + error_b).powi(2) / (share(error_a, a.runs) + share(error_b, b.runs));
-    let step = FREEDOMS
-        .into_iter()
-        .rfind(|&it| f64::from(it) <= freedom + 1e-9);
-    let t = StudentsT::ppf(0.975, step.unwrap_or(1));
-    Some((a.mean - b.mean).abs() > t * (error_a + error_b).sqrt())
+    let margin = StudentsT::ppf(0.975, freedom.max(1.0)) * (error_a + error_b).sqrt();
+    // The bound keeps the interval finite.
+    Some([-margin, margin].map(|it| (noise_a.mean - noise_b.mean + it).clamp(-99.0, 99.0).exp()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::{Difference::*, *};
-    use crate::report::figures::{BANDWIDTH, MEAN, P99};
+    use crate::report::metric::{BANDWIDTH, MEAN, P99};
 
     fn ratio(other: &[f64], baseline: &[f64], metric: Metric) -> Option<Ratio> {
         let [other, baseline] = [other, baseline].map(|runs| Estimate::of(runs).unwrap());
@@ -82,15 +118,22 @@ mod tests {
             (&[101.3, 102.3, 103.3], BANDWIDTH, Better),
             (&[101.3, 102.3, 103.3], MEAN, Worse),
             (&[49.0, 50.0, 51.0], MEAN, Better),
-            (&[110.0, 200.0, 290.0], BANDWIDTH, WithinNoise),
+            (&[110.0, 200.0, 290.0], BANDWIDTH, Inconclusive),
             (&[200.0], BANDWIDTH, NoiseUnknown),
         ] {
-            assert_eq!(
-                ratio(other, &baseline, metric).unwrap().difference,
-                expected,
-                "{other:?}"
-            );
+            let difference = ratio(other, &baseline, metric).unwrap().difference;
+            assert_eq!(difference, expected, "{other:?}");
         }
+    }
+
+    #[test]
+    fn twelve_times_slower_is_never_within_noise() {
+        let of = |other: &[f64]| ratio(other, &[0.9, 1.1], MEAN).unwrap().to_string();
+        assert_eq!(of(&[9.0, 15.0]), "×12.0 worse");
+        // t is 12.1 at 1.02 degrees of freedom, and the standard error of the logarithms 0.98.
+        assert!(of(&[3.0, 21.0]).starts_with("×12.0 inconclusive ("));
+        let wide = ratio(&[0.8, 1.0, 1.2], &[0.8, 1.0, 1.2], MEAN).unwrap();
+        assert_eq!(wide.to_string(), "×1.00 inconclusive (×0.631 to ×1.58)");
     }
 
     #[test]

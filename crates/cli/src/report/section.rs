@@ -9,11 +9,13 @@ use maud::{Markup, html};
 
 use super::{
     axis::Axis,
+    capacity,
     chart::{self, Line, Mark, Style},
     comparison::Comparison,
     dataset::{Measured, Remark},
-    figures::{BANDWIDTH, MEAN, Metric, P99, P99_9, P99_99, Spread},
-    series::{self, Series},
+    figures::Spread,
+    metric::{BANDWIDTH, MEAN, Metric, P50, P99, P99_9, P99_99},
+    series::{self, Member, Series},
     table::table,
 };
 use crate::{
@@ -22,37 +24,49 @@ use crate::{
 };
 
 /// These keep their colours in every chart of every report.
-const USUAL_VARIANTS: [&str; 4] = ["GPSPM polling", "GPSPM blocking", "APM", "FLUSH"];
+const USUAL_VARIANTS: [&str; 7] = [
+    "GPSPM polling",
+    "GPSPM blocking",
+    "APM",
+    "FLUSH",
+    "No flush",
+    "perftest",
+    "Local memory",
+];
 
 /// One sweep's part of a series, as the legend and the charts show it.
 struct Curve<'a> {
     name: String,
     style: Style,
+    /// Each with the point in whose place it stands.
     points: Vec<(&'a Point, &'a Measured)>,
+    client_hosts: usize,
 }
 
 pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Markup> {
     let (shared_settings, series) = series::split(study);
     let curves = curves(comparison, &series);
-    let charted: &[_] = match (study.show, study.against) {
-        (Show::Latency, Against::ServerCpu) => &[MEAN, P99],
-        (Show::Latency, _) => &[MEAN, P99, P99_9, P99_99],
-        (Show::Bandwidth, Against::BlockSize) => &[BANDWIDTH, Metric::Iops],
-        (Show::Bandwidth, _) => &[BANDWIDTH, MEAN],
+    let mut charted = charted(study);
+    let has_flushes = |it: &Curve| {
+        it.points
+            .iter()
+            .any(|(_, it)| it.total.get(Metric::ServerFlush).is_some())
     };
+    charted.retain(|&it| it != Metric::ServerFlush || curves.iter().any(has_flushes));
     Ok(html! {
         section id=(id) {
             h2 { (study.title) }
             p.aside { (shared_settings) (comparison.on_hosts) }
+            @for sentence in capacity::sentences(comparison, study) { p { (sentence) } }
             @if !curves.is_empty() {
                 ul.legend {
                     @for curve in &curves {
                         li { (chart::key(curve.style, study.against != Against::ServerCpu)?) span { (curve.name) } }
                     }
                 }
-                div.charts { @for &metric in charted { (figure(study, &curves, metric)?) } }
+                div.charts { @for metric in charted { (figure(study, &curves, metric)?) } }
             }
-            (remarks(comparison, study, &series))
+            (remarks(comparison, study.against, &series))
             details open[comparison.several() || !comparison.on_hosts.is_empty()] {
                 summary { "Figures" }
                 (table(comparison, study, &series))
@@ -61,27 +75,61 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
     })
 }
 
+fn charted(study: &Study) -> Vec<Metric> {
+    let is_mix = study.points.iter().all(Point::is_mix);
+    match (study.show, study.against) {
+        (Show::Latency, Against::Throughput) => vec![P50, P99, P99_9],
+        (Show::Latency, Against::ServerCpu) => vec![MEAN, P99],
+        (Show::Latency, _) if is_mix => [MEAN, P99, P99_9, P99_99].map(Metric::apart).concat(),
+        (Show::Latency, _) => vec![MEAN, Metric::ServerFlush, P50, P99, P99_9, P99_99],
+        (Show::Bandwidth, _) if is_mix => [[BANDWIDTH, MEAN], BANDWIDTH.apart()].concat(),
+        (Show::Bandwidth, Against::BlockSize) => vec![BANDWIDTH, Metric::Iops],
+        (Show::Bandwidth, _) => vec![BANDWIDTH, MEAN],
+    }
+}
+
 /// Every series of every sweep that has something to draw.
 fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
+    let all = all.iter().filter(|series| series.is_drawn);
+    let own = all
+        .clone()
+        .filter(|it| !it.members[0].point.method.is_baseline());
+    let settings: IndexSet<_> = own
+        .clone()
+        .chain(all.clone())
+        .map(|it| &it.settings)
+        .collect();
+    let is_plain = own.clone().map(|it| &it.settings).all_equal();
+    let one_variant = own.map(Series::variant).all_equal();
     let mut variants = IndexSet::from(USUAL_VARIANTS.map(String::from));
-    let settings: IndexSet<_> = all.iter().map(|series| &series.settings).collect();
-    let one_variant = all.iter().map(|it| it.points[0].variant()).all_equal();
 
     let mut curves = Vec::new();
     for series in all {
-        let (variant, _) = variants.insert_full(series.points[0].variant());
+        let (mut variant, _) = variants.insert_full(series.variant());
+        // Any other starts on the colours that are needed least.
+        variant -= if variant >= USUAL_VARIANTS.len() {
+            3
+        } else {
+            0
+        };
         let setting = settings.get_index_of(&series.settings).unwrap_or(0);
-        let colour = variant + if one_variant { setting } else { 0 };
+        let is_baseline = series.members[0].point.method.is_baseline();
+        let colour = variant
+            + if one_variant && !is_baseline {
+                setting
+            } else {
+                0
+            };
         let mut by_sweep = BTreeMap::<_, Vec<_>>::new();
-        for point in &series.points {
+        for Member { point, place } in &series.members {
             for (sweep, measured) in comparison.at(point) {
-                by_sweep.entry(sweep).or_default().push((point, measured));
+                by_sweep.entry(sweep).or_default().push((place, measured));
             }
         }
         by_sweep.retain(|_, points| points.iter().any(|(_, it)| it.total.runs > 0));
         for (sweep, points) in by_sweep {
             let (name, shape) = match &comparison.sweeps[..] {
-                [_] if settings.len() == 1 => (series.name.clone(), colour),
+                [_] if is_plain => (series.name.clone(), colour),
                 [_] => (series.name.clone(), setting),
                 sweeps => (
                     format!("{}: {}", sweeps[sweep].label, series.name),
@@ -98,6 +146,7 @@ fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
                 name,
                 style,
                 points,
+                client_hosts: comparison.sweeps[sweep].client_hosts(),
             });
         }
     }
@@ -105,40 +154,70 @@ fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
 }
 
 fn figure(study: &Study, curves: &[Curve], metric: Metric) -> Result<Markup> {
-    let mark = |&(point, measured): &(&Point, &Measured)| {
-        let spread = |metric| measured.total.get(metric).map(|it| it.spread);
-        let set = point
-            .position(study.against)
-            .map(|x| Spread::exact(x as f64));
-        Some(Mark {
-            x: set.or(spread(Metric::ServerCpu))?,
-            y: spread(metric)?,
-            hollow: measured.clients_block,
-        })
-    };
-    let line = |curve: &Curve| Line {
-        style: curve.style,
-        marks: curve.points.iter().map(mark).collect(),
+    let line = |curve: &Curve| {
+        let mark = |&(place, measured): &(&Point, &Measured)| {
+            Some(Mark {
+                x: x_of(study.against, place, measured, curve.client_hosts)?,
+                y: measured.total.get(metric)?.spread,
+                hollow: !measured.signs().is_empty(),
+            })
+        };
+        Line {
+            style: curve.style,
+            marks: curve.points.iter().map(mark).collect(),
+        }
     };
     let lines = curves.iter().map(line).collect_vec();
     let marks = lines.iter().flat_map(|line| line.marks.iter().flatten());
-    let (xs, ys): (Vec<_>, Vec<_>) = marks
+    let (xs, mut ys): (Vec<_>, Vec<_>) = marks
         .flat_map(|Mark { x, y, .. }| [(x.least, y.least), (x.most, y.most)])
         .unzip();
+    let bound = study.objective.map(capacity::bound);
+    let rule = bound
+        .filter(|&(bounded, _)| bounded == metric)
+        .map(|(_, limit)| limit);
+    ys.extend(rule.filter(|_| !xs.is_empty()));
     let higher = metric.more_is_better();
     let log = !higher || study.against == Against::BlockSize;
     Ok(html! {
         figure {
-            figcaption { (metric.name()) " (" @if higher { "higher" } @else { "lower" } " is better)" }
+            figcaption { (metric.name()) " (" @if higher { "higher" } @else { "lower" } " is better)" @if rule.is_some() { ", and the objective" } }
             @if ys.is_empty() {
                 p.empty { "Too few I/Os for this figure: raise the plan's runtime." }
             } @else {
                 div role="img" aria-label={ (metric.name()) ". The table below has the same figures." } {
-                    (chart::chart(&x_axis(study, &xs), &Axis::fitting(metric.unit().into(), &ys, log), &lines)?)
+                    (chart::chart(&x_axis(study, &xs), &measured_axis("", metric, &ys, log), &lines, rule)?)
                 }
             }
         }
     })
+}
+
+/// A point that has missed its rate lies where it ran.
+fn x_of(against: Against, place: &Point, measured: &Measured, hosts: usize) -> Option<Spread> {
+    let spread = |metric| Some(measured.total.get(metric)?.spread);
+    match against {
+        Against::ServerCpu => spread(Metric::ServerCpu),
+        Against::Throughput => spread(Metric::Iops),
+        _ if against.is_pace() && measured.missed_rate => {
+            let threads = f64::from(place.threads) * hosts as f64;
+            let Spread { value, least, most } = spread(Metric::Iops).filter(|it| it.least > 0.0)?;
+            let [value, least, most] = [value, least, most].map(|it| it * 1e3 / threads);
+            Some(Spread { value, least, most })
+        }
+        _ => Some(Spread::exact(place.position(against)? as f64)),
+    }
+}
+
+fn measured_axis(name: &str, metric: Metric, values: &[f64], log: bool) -> Axis {
+    let (least, most) = values
+        .iter()
+        .copied()
+        .minmax()
+        .into_option()
+        .unwrap_or_default();
+    let (unit, size) = metric.unit_for((least * most).sqrt().max(most / 1e4));
+    Axis::fitting(format!("{name}{unit}"), size, values, log)
 }
 
 fn x_axis(study: &Study, measured: &[f64]) -> Axis {
@@ -150,8 +229,14 @@ fn x_axis(study: &Study, measured: &[f64]) -> Axis {
         Against::ReadPercent => ("Reads, % of I/Os", false),
         Against::Rate => ("I/Os a second on each thread", true),
         Against::Load => ("Load, % of each CPU of the target", false),
+        Against::Replicas => ("Servers", false),
+        Against::Quorum => ("Servers in a quorum", false),
+        Against::ArrivalRate => ("Arrivals a second on each thread", true),
         Against::ServerCpu => {
-            return Axis::fitting("Server CPU, % of one CPU".into(), measured, false);
+            return measured_axis("Server CPU, ", Metric::ServerCpu, measured, false);
+        }
+        Against::Throughput => {
+            return measured_axis("Rate achieved, ", Metric::Iops, measured, false);
         }
     };
     let tick = |position: u64| match study.against {
@@ -162,31 +247,35 @@ fn x_axis(study: &Study, measured: &[f64]) -> Axis {
         .points
         .iter()
         .filter_map(|it| it.position(study.against));
-    Axis::through(title, positions.unique().map(tick).collect(), log)
+    Axis::through(title, positions.unique().map(tick).collect(), measured, log)
 }
 
 /// Each remark of each sweep once, with the points that it is about.
-fn remarks(comparison: &Comparison, study: &Study, all: &[Series]) -> Markup {
-    let remarks_on = |point| {
-        let sweeps = comparison.at(point);
-        sweeps.flat_map(|(sweep, it)| it.remarks.iter().unique().map(move |it| (sweep, it)))
-    };
-    let in_order = study.points.iter().flat_map(remarks_on);
-    let mut subjects: IndexMap<_, _> = in_order.map(|key| (key, Vec::new())).collect();
-    subjects.sort_by_cached_key(|&(sweep, _), _| sweep);
-    for Series { name, points, .. } in all {
-        let remarked = points
-            .iter()
-            .flat_map(|it| remarks_on(it).map(move |key| (key, it)));
-        for (key, some) in remarked.into_group_map() {
-            let mut places = some.iter().filter_map(|point| point.place(study.against));
-            subjects[&key].push(if some.len() == points.len() {
-                name.clone()
-            } else {
-                format!("{name} at {}", places.join(", "))
-            });
+fn remarks(comparison: &Comparison, against: Against, all: &[Series]) -> Markup {
+    let mut subjects = IndexMap::<_, Vec<_>>::new();
+    for Series { name, members, .. } in all {
+        let mut places = IndexMap::<_, Vec<_>>::new();
+        for Member { point, place } in members {
+            for (sweep, measured) in comparison.at(point) {
+                for remark in measured.remarks.iter().unique() {
+                    places
+                        .entry((sweep, remark))
+                        .or_default()
+                        .push(place.place(against));
+                }
+            }
+        }
+        for (key, places) in places {
+            subjects
+                .entry(key)
+                .or_default()
+                .push(match places.len() == members.len() {
+                    true => name.clone(),
+                    false => format!("{name} at {}", places.iter().flatten().join(", ")),
+                });
         }
     }
+    subjects.sort_by_cached_key(|&(sweep, _), _| sweep);
     html! {
         @if !subjects.is_empty() {
             ul.remarks {

@@ -3,42 +3,93 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::plan::{Point, Setting, Study};
+use crate::plan::{Against, Point, Setting, Study};
 
-/// The points of a study that differ only along its axis.
+/// Points that differ only along a study's axis.
 pub struct Series {
     pub name: String,
     /// The settings that tell it from other series of its variant.
     pub settings: Vec<String>,
     /// In their order along the axis.
-    pub points: Vec<Point>,
+    pub members: Vec<Member>,
+    pub is_drawn: bool,
 }
 
-/// Returns the settings that all points share, in words, and the series.
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub point: Point,
+    /// The study's point in whose place it stands. A baseline may lack the study's axis.
+    pub place: Point,
+}
+
+impl Series {
+    pub fn variant(&self) -> String {
+        self.members[0].point.variant()
+    }
+}
+
+/// Returns the settings that the study's own points share, in words, and the series.
 pub fn split(study: &Study) -> (String, Vec<Series>) {
-    let off_axis = |point: &Point| {
-        let settings = point.settings().into_iter();
-        settings
-            .filter(|it| it.axis != Some(study.against))
-            .collect_vec()
+    let series_of = |is_drawn, of: &dyn Fn(&Point) -> Option<Member>| {
+        group(
+            study.against,
+            &study.points.iter().filter_map(of).collect_vec(),
+            is_drawn,
+        )
     };
-    let all = study.points.iter().map(off_axis).collect_vec();
+    let own = |point| Member {
+        point,
+        place: point,
+    };
+    let (shared, mut all) = series_of(true, &|&point| Some(own(point)));
+    let (_, closed_loops) = series_of(false, &|point| point.saturation().map(own));
+    all.extend(closed_loops.into_iter().map(|it| Series {
+        name: it.name + ", closed loop",
+        ..it
+    }));
+    for &method in &study.baselines {
+        let is_drawn = study.points[0].position(study.against).is_some();
+        let baseline = |&place: &Point| place.baseline(method).map(|point| Member { point, place });
+        all.extend(series_of(is_drawn, &baseline).1);
+    }
+    (shared, all)
+}
+
+fn group(against: Against, members: &[Member], is_drawn: bool) -> (String, Vec<Series>) {
+    let off_axis = |member: &Member| {
+        let settings = member.point.settings().into_iter();
+        settings.filter(|it| !it.lies_along(against)).collect_vec()
+    };
+    let all = members.iter().map(off_axis).collect_vec();
     let is_shared = |index: usize| all.iter().map(|it| &it[index].words).all_equal();
-    let (shared, varied): (Vec<_>, Vec<_>) = (0..all[0].len()).partition(|&it| is_shared(it));
+    let count = all.first().map_or(0, Vec::len);
+    let (shared, varied): (Vec<_>, Vec<_>) = (0..count).partition(|&it| is_shared(it));
 
     let mut groups = IndexMap::<_, Vec<_>>::new();
-    for (point, settings) in study.points.iter().zip(&all) {
+    for (member, settings) in members.iter().zip(&all) {
         let words = varied.iter().map(|&index| settings[index].words.clone());
-        let key = (point.variant(), words.collect_vec());
-        groups.entry(key).or_default().push(*point);
+        let key = (member.point.variant(), words.collect_vec());
+        groups.entry(key).or_default().push(*member);
     }
-    let series = groups.into_iter().map(|((variant, settings), mut points)| {
-        points.sort_by_key(|point| point.position(study.against));
+    let series = groups.into_iter().map(|((variant, settings), members)| {
+        let order = |Member { place, point }: &Member| {
+            (
+                place.position(against),
+                point.rate,
+                point.arrival_rate,
+                point.offered,
+            )
+        };
         let name = [&variant].into_iter().chain(&settings).join(", ");
         Series {
             name,
             settings,
-            points,
+            members: members
+                .into_iter()
+                .unique_by(order)
+                .sorted_by_key(order)
+                .collect(),
+            is_drawn,
         }
     });
     let shared = shared.iter().map(|&index| &all[0][index]);

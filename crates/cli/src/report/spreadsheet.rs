@@ -7,62 +7,37 @@ use itertools::Itertools;
 
 use super::{
     comparison::Comparison,
-    figures::{Figures, METRICS},
+    figures::Figures,
+    metric::{FIRST_METRICS, METRICS, Metric},
 };
+use crate::plan::{FIRST_AXES, Method, Point};
 
 /// How every such file starts.
 pub const SIGNATURE: &str = "sweep,host,method,wait,";
 
+/// Each cell with the name of its column.
+#[derive(Default)]
+struct Row(Vec<(String, String)>);
+
+impl Row {
+    fn text(&mut self, column: &str, cell: impl ToString) {
+        self.0.push((column.into(), as_text(cell.to_string())));
+    }
+
+    fn number(&mut self, column: String, cell: Option<f64>) {
+        self.0.push((column, cell.map(number).unwrap_or_default()));
+    }
+}
+
 pub fn csv(comparison: &Comparison) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let (not_run, mut needs_heading) = (Figures::default(), true);
+    let mut needs_heading = true;
     for (index, sweep) in comparison.sweeps.iter().enumerate() {
-        let (site, clients) = (&sweep.manifest.site, sweep.client_hosts());
-        let software = site.link.software || sweep.seen.client_links.iter().any(|it| it.software);
-        for (point, measured) in &sweep.points {
-            let hosts = (0..clients).filter(|_| clients > 1).map(Some);
-            for host in iter::once(None).chain(hosts) {
-                let (name, figures) = match host {
-                    None => ("total".into(), &measured.total),
-                    Some(n) => (
-                        sweep.client_name(n),
-                        measured.hosts.get(n).unwrap_or(&not_run),
-                    ),
-                };
-                let mut row = Vec::<(String, String)>::new();
-                let mut text = |column: &str, cell: &dyn ToString| {
-                    row.push((column.into(), as_text(cell.to_string())))
-                };
-                text("sweep", &sweep.label);
-                text("host", &name);
-                for (axis, _, value) in point.axes() {
-                    text(axis, &value);
-                }
-                text("client_hosts", &clients);
-                text("transport", &site.link.transport);
-                text("software_link", &software);
-                text("backing", &serde_plain::to_string(&site.backing.kind)?);
-                let verdict = site.verdict(point.method, &sweep.manifest.setup);
-                text("persistent", &verdict.persistent);
-                text("status", &measured.status());
-                text("runs", &figures.runs);
-                text("ios", &figures.ios);
-                text("remarks", &measured.remarks.iter().join(". "));
-                for (name, metric) in METRICS {
-                    let mut add = |suffix, cell: Option<String>| {
-                        row.push((format!("{name}{suffix}"), cell.unwrap_or_default()))
-                    };
-                    let spread = figures.get(metric).map(|it| it.spread);
-                    add("", spread.map(|it| number(it.value)));
-                    add("_min", spread.map(|it| number(it.least)));
-                    add("_max", spread.map(|it| number(it.most)));
-                    if comparison.several() {
-                        let ratio = comparison.ratio(index, point, metric);
-                        let ratio = ratio.as_ref().filter(|_| host.is_none());
-                        add("_ratio", ratio.map(|it| number(it.value)));
-                        add("_difference", ratio.map(|it| it.difference.words().into()));
-                    }
-                }
+        let clients = sweep.client_hosts();
+        for point in sweep.points.keys() {
+            let hosts = (0..clients).filter(|_| clients > 1 && !point.method.is_baseline());
+            for host in iter::once(None).chain(hosts.map(Some)) {
+                let Row(row) = row(comparison, index, point, host)?;
                 if mem::take(&mut needs_heading) {
                     writer.write_record(row.iter().map(|(column, _)| column))?;
                 }
@@ -71,6 +46,85 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
         }
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// The columns of release 32d4b3d keep their places, and later ones follow.
+fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>) -> Result<Row> {
+    let (sweep, not_run) = (&comparison.sweeps[index], Figures::default());
+    let (site, measured) = (&sweep.manifest.site, &sweep.points[point]);
+    let figures = host.map_or(&measured.total, |it| {
+        measured.hosts.get(it).unwrap_or(&not_run)
+    });
+    let ratio = |metric| {
+        comparison
+            .ratio(index, point, metric)
+            .filter(|_| host.is_none())
+    };
+    let add_figures = |row: &mut Row, metrics: &[(&str, Metric)]| {
+        for &(name, metric) in metrics {
+            let spread = figures.get(metric).map(|it| it.spread);
+            row.number(name.into(), spread.map(|it| it.value));
+            row.number(format!("{name}_min"), spread.map(|it| it.least));
+            row.number(format!("{name}_max"), spread.map(|it| it.most));
+            if comparison.several() {
+                let ratio = ratio(metric);
+                row.number(format!("{name}_ratio"), ratio.as_ref().map(|it| it.value));
+                row.text(
+                    &format!("{name}_difference"),
+                    ratio.map_or("", |it| it.difference.words()),
+                );
+            }
+        }
+    };
+    let (axes, mut row) = (point.axes(), Row::default());
+    let add_axes = |row: &mut Row, axes: &[(&str, &str, String)]| {
+        axes.iter()
+            .for_each(|(axis, _, value)| row.text(axis, value));
+    };
+    let software = site.link.software || sweep.seen.client_links.iter().any(|it| it.software);
+
+    row.text("sweep", &sweep.label);
+    row.text(
+        "host",
+        host.map_or("total".into(), |it| sweep.client_name(it)),
+    );
+    add_axes(&mut row, &axes[..FIRST_AXES]);
+    row.text("client_hosts", sweep.client_hosts());
+    row.text("transport", &site.link.transport);
+    row.text("software_link", software);
+    row.text("backing", serde_plain::to_string(&site.backing.kind)?);
+    row.text(
+        "persistent",
+        site.is_persistent(point, &sweep.manifest.setup),
+    );
+    row.text("status", measured.status());
+    row.text("runs", figures.runs);
+    row.text("ios", figures.ios);
+    row.text("remarks", measured.remarks.iter().join(". "));
+    add_figures(&mut row, &METRICS[..FIRST_METRICS]);
+
+    add_axes(&mut row, &axes[FIRST_AXES..]);
+    add_figures(&mut row, &METRICS[FIRST_METRICS..]);
+    for (name, metric) in METRICS {
+        for baseline in Method::BASELINES
+            .into_iter()
+            .filter(|_| metric.has_baseline())
+        {
+            let share = sweep
+                .shares(point, metric)
+                .find(|&(it, _)| it == baseline && host.is_none());
+            row.number(
+                format!("{name}_of_{baseline}"),
+                share.map(|(_, share)| share),
+            );
+        }
+        if comparison.several() {
+            let interval = ratio(metric).and_then(|it| it.interval);
+            row.number(format!("{name}_ratio_low"), interval.map(|[low, _]| low));
+            row.number(format!("{name}_ratio_high"), interval.map(|[_, high]| high));
+        }
+    }
+    Ok(row)
 }
 
 fn number(value: f64) -> String {

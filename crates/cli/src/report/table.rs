@@ -4,40 +4,46 @@ use maud::{Markup, html};
 
 use super::{
     comparison::Comparison,
-    figures::{BANDWIDTH, Estimate, Io, MEAN, Metric, P99, P99_9, P99_99},
+    figures::Estimate,
+    metric::{BANDWIDTH, MEAN, Metric, P50, P99, P99_9, P99_99},
     ratio::Difference,
-    series::Series,
+    series::{Member, Series},
 };
 use crate::{
-    plan::{Point, Show, Study},
+    plan::{Method, Persist, Point, Show, Study},
     units::rounded,
 };
 
 pub fn table(comparison: &Comparison, study: &Study, all_series: &[Series]) -> Markup {
-    let mixed = study
-        .points
-        .iter()
-        .any(|it| (1..100).contains(&it.read_percent));
-    let apart = |metric: fn(Io) -> Metric| [Io::All, Io::Reads, Io::Writes].map(metric).to_vec();
-    let mut metrics = match study.show {
-        Show::Latency if mixed => [apart(Metric::Mean), vec![P99, P99_9, P99_99]].concat(),
-        Show::Latency => vec![MEAN, P99, P99_9, P99_99, Metric::Iops],
-        Show::Bandwidth if mixed => [apart(Metric::Bandwidth), vec![MEAN, P99]].concat(),
-        Show::Bandwidth => vec![BANDWIDTH, Metric::Iops, MEAN, P99],
-    };
-    metrics.push(Metric::ServerCpu);
+    let metrics = columns(study);
     html! {
         div.scrolls { table.figures {
             thead { tr {
                 th { "Point" }
-                @for metric in &metrics { th { (metric.name()) small { (metric.unit()) } } }
+                @for metric in &metrics { th { (metric.name()) } }
             } }
-            @for series in all_series { @for point in &series.points {
-                @let name = html! { (series.name) @if let Some(place) = point.place(study.against) { ", " (place) } };
+            @for series in all_series { @for Member { point, place } in &series.members {
+                @let name = html! { (series.name) @if let Some(place) = place.place(study.against) { ", " (place) } };
                 tbody { (rows(comparison, &name, point, &metrics)) }
             } }
         } }
     }
+}
+
+fn columns(study: &Study) -> Vec<Metric> {
+    let (has_mix, flush) = (study.points.iter().any(Point::is_mix), Metric::ServerFlush);
+    let mut metrics = match study.show {
+        Show::Latency if has_mix => [MEAN, P50, P99, P99_9].map(Metric::apart).concat(),
+        Show::Latency => vec![MEAN, flush, P50, P99, P99_9, P99_99, Metric::Iops],
+        Show::Bandwidth if has_mix => {
+            [&[BANDWIDTH][..], &BANDWIDTH.apart(), &[MEAN], &P99.apart()].concat()
+        }
+        Show::Bandwidth => vec![BANDWIDTH, Metric::Iops, MEAN, P50, P99],
+    };
+    let has_syncs = study.points.iter().any(|it| it.persist == Persist::Fsync);
+    metrics.extend(has_syncs.then_some(Metric::Sync));
+    metrics.push(Metric::ServerCpu);
+    metrics
 }
 
 /// For each sweep, a row of totals and one for each of its client hosts.
@@ -48,51 +54,57 @@ fn rows(comparison: &Comparison, name: &Markup, point: &Point, metrics: &[Metric
             tr {
                 th {
                     (name)
-                    @if measured.clients_block { " †" }
+                    (measured.signs())
                     @if comparison.several() { small { (sweep.label) } }
                     @if failed && measured.total.runs > 0 { small.failed { (measured.status()) } }
                 }
                 @if measured.total.runs == 0 {
                     td.absent.failed[failed] colspan=(metrics.len()) { (measured.status()) }
                 } @else {
-                    @for &metric in metrics { td { (total(comparison, index, point, metric, "")) } }
+                    @for &metric in metrics { td { (total(comparison, index, point, metric)) } }
                 }
             }
             @for (host, figures) in measured.hosts.iter().enumerate() {
                 tr {
                     th.host { (sweep.client_name(host)) }
-                    @for &metric in metrics { td { (figure(figures.get(metric), "")) } }
+                    @for &metric in metrics { td { (figure(figures.get(metric), metric)) } }
                 }
             }
         }
     }
 }
 
-/// A sweep's total, and its ratio to the first sweep's.
-pub fn total(
-    comparison: &Comparison,
-    sweep: usize,
-    point: &Point,
-    metric: Metric,
-    unit: &str,
-) -> Markup {
+/// A sweep's total, its share of each baseline, and its ratio to the first sweep's.
+pub fn total(comparison: &Comparison, sweep: usize, point: &Point, metric: Metric) -> Markup {
     html! {
-        (figure(comparison.total(sweep, point, metric), unit))
+        (figure(comparison.total(sweep, point, metric), metric))
+        @for (baseline, share) in comparison.sweeps[sweep].shares(point, metric) {
+            small.share { (share_of(baseline, share)) }
+        }
         @if let Some(ratio) = comparison.ratio(sweep, point, metric) {
             small.ratio.better[ratio.difference == Difference::Better].worse[ratio.difference == Difference::Worse] {
-                "×" (rounded(ratio.value)) " " (ratio.difference.words())
+                (ratio)
             }
         }
     }
 }
 
-fn figure(estimate: Option<Estimate>, unit: &str) -> Markup {
+pub fn share_of(baseline: Method, share: f64) -> String {
+    match share < 2.0 {
+        true => format!("{}% of {baseline}", rounded(100.0 * share)),
+        false => format!("{} times {baseline}", rounded(share)),
+    }
+}
+
+fn figure(estimate: Option<Estimate>, metric: Metric) -> Markup {
     let Some(Estimate { spread, runs, .. }) = estimate else {
         return html! { "–" };
     };
+    let (unit, size) = metric.unit_for(spread.value);
+    let [value, least, most] =
+        [spread.value, spread.least, spread.most].map(|it| rounded(it / size));
     html! {
-        span.value { (rounded(spread.value)) }
-        @if !unit.is_empty() { " " span.unit { (unit) } }
-        @if runs > 1 { small { (rounded(spread.least)) "–" (rounded(spread.most)) } }
+        span.value { (value) } " " span.unit { (unit.trim_end_matches(" of one CPU")) }
+        @if runs > 1 { small { (least) "–" (most) } }
     }
 }

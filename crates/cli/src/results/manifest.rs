@@ -8,13 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     fio::Host,
-    plan::{Method, Plan, Point},
+    plan::{FIRST_AXES, Method, Persist, Plan, Point},
 };
 
 pub const FORMAT: &str = "fiorpma-results";
 pub const VERSION: u64 = 2;
-/// Version 1 names these axes in every id, even at their defaults. It differs in nothing else.
-const AXES_OF_VERSION_1: usize = 11;
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -51,6 +49,15 @@ pub struct Setup {
     pub sourceips: Vec<String>,
     #[serde(default)]
     pub relaxed_ordering: bool,
+    /// The targets after the first.
+    #[serde(default)]
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub target: Host,
+    pub address: Option<String>,
 }
 
 /// What the hosts said about themselves.
@@ -60,6 +67,16 @@ pub struct Site {
     pub command: Option<String>,
     pub target: Machine,
     pub clients: Vec<Machine>,
+    pub link: Link,
+    pub backing: Backing,
+    /// One for each of [`Setup::replicas`].
+    #[serde(default)]
+    pub replicas: Vec<Server>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub target: Machine,
     pub link: Link,
     pub backing: Backing,
 }
@@ -83,16 +100,47 @@ pub enum Exception {
     ClientsBlock(String),
 }
 
+impl Setup {
+    /// The host and the address of a server. One that has no target of its own is on the first.
+    pub fn server(&self, index: usize) -> (&Host, Option<&String>) {
+        match index.checked_sub(1).and_then(|it| self.replicas.get(it)) {
+            Some(Replica { target, address }) => (target, address.as_ref()),
+            None => (&self.target, self.address.as_ref()),
+        }
+    }
+}
+
 impl Site {
-    /// Whether the writes of a point with this method survive a power cut.
-    pub fn verdict(&self, method: Method, setup: &Setup) -> Verdict {
-        let method = match method {
-            Method::Gpspm => record::Method::Gpspm,
+    /// As [`Setup::server`].
+    pub fn server(&self, index: usize) -> (&Machine, &Link, Backing) {
+        match index.checked_sub(1).and_then(|it| self.replicas.get(it)) {
+            Some(it) => (&it.target, &it.link, it.backing),
+            None => (&self.target, &self.link, self.backing),
+        }
+    }
+
+    /// Those that have a target of their own.
+    pub fn servers(&self) -> impl Iterator<Item = (&Machine, &Link, Backing)> + Clone {
+        (0..=self.replicas.len()).map(|index| self.server(index))
+    }
+
+    /// On the point's method, at each of its servers.
+    pub fn verdicts(&self, point: &Point, setup: &Setup) -> impl Iterator<Item = Verdict> {
+        let method = match point.method {
             Method::Apm => record::Method::Apm,
             Method::Flush => record::Method::Flush,
+            _ => record::Method::Gpspm,
         };
-        let backing = self.backing.or_behind(self.link.software);
-        backing.verdict(method, setup.direct_write_to_pmem)
+        (0..point.replicas as usize).map(move |index| {
+            let (_, link, backing) = self.server(index);
+            (backing.or_behind(link.software)).verdict(method, setup.direct_write_to_pmem)
+        })
+    }
+
+    /// Whether the point's writes survive a power cut.
+    pub fn is_persistent(&self, point: &Point, setup: &Setup) -> bool {
+        let flushes = point.persist != Persist::Never && point.method != Method::Perftest;
+        flushes && self.verdicts(point, setup).all(|it| it.persistent)
     }
 }
 
@@ -108,11 +156,7 @@ impl Machine {
 impl Manifest {
     /// A folder keeps the ids of its version for good, so the release that began it still reads it.
     pub fn id(&self, point: &Point) -> String {
-        point.id(if self.version < 2 {
-            AXES_OF_VERSION_1
-        } else {
-            0
-        })
+        point.id(if self.version < 2 { FIRST_AXES } else { 0 })
     }
 
     pub fn parse(json: &str) -> Result<Self> {
@@ -132,6 +176,10 @@ impl Manifest {
         );
         ensure!(
             [0, clients].contains(&manifest.setup.sourceips.len()),
+            DAMAGED
+        );
+        ensure!(
+            manifest.setup.replicas.len() == manifest.site.replicas.len(),
             DAMAGED
         );
         manifest.plan.check().context(DAMAGED)?;

@@ -2,6 +2,7 @@
 
 pub mod atomic;
 mod manifest;
+pub mod perftest;
 pub mod run;
 
 use std::{
@@ -17,8 +18,8 @@ use rustix::{
     io::Errno,
 };
 
-pub use manifest::{Exception, FORMAT, Machine, Manifest, Setup, Site, VERSION};
-pub use run::Run;
+pub use manifest::{Exception, FORMAT, Machine, Manifest, Replica, Server, Setup, Site, VERSION};
+pub use run::{End, Run};
 
 use crate::plan::Point;
 
@@ -80,7 +81,12 @@ impl Results {
 
     pub fn run(&self, point: &Point, repeat: u32) -> Result<Run> {
         let folder = self.point_folder(point).join(repeat.to_string());
-        Run::read(&folder, self.manifest.setup.clients.len())
+        Run::read(&folder, point, self.manifest.setup.clients.len())
+    }
+
+    pub fn first_good_run(&self, point: &Point) -> Result<Option<Run>> {
+        let mut repeats = self.saved(point)?.repeats.into_iter();
+        Ok(repeats.find_map(|repeat| self.run(point, repeat).ok()))
     }
 
     /// An earlier attempt, which failed, is moved aside.

@@ -1,15 +1,16 @@
 //! One run of one point: its folder's files, and what they say.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use record::Record;
 use serde::{Deserialize, Serialize};
 
+use super::perftest::Perftest;
 use crate::{
-    fio::{JobFile, Output, output::Job},
-    plan::DAY_MS,
+    fio::{Output, output::Job},
+    plan::{DAY_MS, Method, Point},
 };
 
 const STATUS: &str = "run.json";
@@ -23,11 +24,25 @@ pub struct Status {
     pub start_skew_ms: u64,
 }
 
+impl Status {
+    pub fn starting() -> Self {
+        Self {
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            error: None,
+            start_skew_ms: 0,
+        }
+    }
+}
+
 /// A run that succeeded.
+#[derive(Default)]
 pub struct Run {
     pub start_skew_ms: u64,
-    pub target: Side,
+    pub servers: Vec<Side>,
+    /// The jobs that time the I/Os. A local baseline has only these.
     pub clients: Vec<Side>,
+    /// In place of any jobs.
+    pub perftest: Option<Perftest>,
 }
 
 /// One host's part of a run.
@@ -36,24 +51,61 @@ pub struct Side {
     pub records: Vec<Record>,
 }
 
-/// The stem of a host's files: the target comes first, then the clients.
-pub fn side_name(index: usize) -> String {
-    if index == 0 {
-        "target".into()
-    } else {
-        format!("client-{index}")
+/// One of the programs of a run. Servers and client hosts are each counted from 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Server(usize),
+    Client(usize),
+    /// The first target, on its own memory.
+    Local,
+}
+
+impl End {
+    /// The servers come first.
+    pub fn all(point: &Point, clients: usize) -> Vec<Self> {
+        let servers = (0..point.replicas as usize).map(Self::Server);
+        match point.method {
+            Method::Local => vec![Self::Local],
+            _ => servers.chain((0..clients).map(Self::Client)).collect(),
+        }
+    }
+
+    /// The name of its fio jobs, and their role.
+    pub fn role(self) -> &'static str {
+        match self {
+            Self::Server(_) => "server",
+            Self::Client(_) => "client",
+            Self::Local => "local",
+        }
+    }
+
+    fn file_stem(self) -> String {
+        match self {
+            Self::Server(0) | Self::Local => "target".into(),
+            Self::Server(index) => format!("target-{}", index + 1),
+            Self::Client(index) => format!("client-{}", index + 1),
+        }
     }
 }
 
+/// What one end was given, and what it printed.
+pub struct Transcript {
+    pub end: End,
+    pub job_file: String,
+    pub output: Output,
+}
+
 /// The names and contents of a run's files.
-pub fn files<'a>(
-    status: &Status,
-    sides: impl Iterator<Item = (&'a JobFile, Output)>,
-) -> Result<Vec<(String, String)>> {
+pub fn files(status: &Status, ends: Vec<Transcript>) -> Result<Vec<(String, String)>> {
     let mut files = vec![(STATUS.into(), serde_json::to_string_pretty(status)? + "\n")];
-    for (index, (jobs, output)) in sides.enumerate() {
-        let side = side_name(index);
-        files.push((format!("{side}.fio"), jobs.text().into()));
+    for Transcript {
+        end,
+        job_file,
+        output,
+    } in ends
+    {
+        let side = end.file_stem();
+        files.push((format!("{side}.fio"), job_file));
         files.push((format!("{side}.json"), output.json));
         files.push((format!("{side}.log"), output.log));
         for (n, record) in output.records.into_iter().enumerate() {
@@ -66,7 +118,7 @@ pub fn files<'a>(
 
 impl Run {
     /// The error is why the run failed, or why it cannot be read.
-    pub fn read(folder: &Path, clients: usize) -> Result<Self> {
+    pub fn read(folder: &Path, point: &Point, clients: usize) -> Result<Self> {
         let status = read(folder, STATUS, |json| {
             let status: Status = serde_json::from_str(json)?;
             let skew = status.start_skew_ms;
@@ -76,8 +128,17 @@ impl Run {
         if let Some(error) = status.error {
             bail!(error);
         }
-        let side = |index, job: &str| -> Result<_> {
-            let side = side_name(index);
+        let mut run = Self {
+            start_skew_ms: status.start_skew_ms,
+            ..Self::default()
+        };
+        if point.method == Method::Perftest {
+            let log = format!("{}.log", End::Client(0).file_stem());
+            run.perftest = Some(read(folder, &log, |text| Perftest::parse(text, point))?);
+            return Ok(run);
+        }
+        for end in End::all(point, clients) {
+            let (side, job) = (end.file_stem(), end.role());
             let jobs = read(folder, &format!("{side}.json"), |json| {
                 let jobs = Job::parse_all(json, job)?;
                 ensure!(!jobs.is_empty(), "it has no job called {job}");
@@ -88,13 +149,34 @@ impl Run {
                 .take_while(|name| folder.join(name).exists())
                 .map(|name| read(folder, &name, |json| Ok(Record::parse(json)?)))
                 .try_collect()?;
-            Ok(Side { jobs, records })
-        };
-        Ok(Self {
-            start_skew_ms: status.start_skew_ms,
-            target: side(0, "server")?,
-            clients: (1..=clients).map(|n| side(n, "client")).try_collect()?,
-        })
+            match end {
+                End::Server(_) => run.servers.push(Side { jobs, records }),
+                _ => run.clients.push(Side { jobs, records }),
+            }
+        }
+        Ok(run)
+    }
+
+    pub fn client_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.clients.iter().flat_map(|side| &side.jobs)
+    }
+
+    pub fn server_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.servers.iter().flat_map(|side| &side.jobs)
+    }
+
+    pub fn client_records(&self) -> impl Iterator<Item = &Record> {
+        self.clients.iter().flat_map(|side| &side.records)
+    }
+
+    /// Of all clients together.
+    pub fn iops(&self) -> f64 {
+        (self.client_jobs().map(|job| job.read.iops + job.write.iops)).sum()
+    }
+
+    /// Of each thread of an open loop.
+    pub fn arrival_rate(&self) -> Option<u64> {
+        self.client_records().find_map(|it| it.options.arrival_rate)
     }
 }
 

@@ -5,10 +5,14 @@ use record::Caveat;
 
 use super::{options::CpuList, request::Sweep};
 use crate::{
-    plan::{Method, Point, Wait, Wire},
+    fio::Host,
+    plan::{Method, Persist, Point, Wait, Wire},
     results::{Exception, Machine, Site},
     units::counted,
 };
+
+/// What a log keeps for its tail.
+const PAGE: u64 = 4096;
 
 /// The jobs of one role on one host that need a CPU.
 struct CpuDemand<'a> {
@@ -19,25 +23,61 @@ struct CpuDemand<'a> {
 
 impl Sweep<'_> {
     pub fn exception(&self, point: &Point, site: &Site) -> Option<Exception> {
+        if !self.has_servers_for(point) {
+            let why = format!("{} servers need --target given as often", point.replicas);
+            return Some(Exception::Impossible(why));
+        }
         let why_not = match point.method {
-            Method::Gpspm => None,
-            Method::Apm => self.why_no_apm(site),
+            Method::Gpspm | Method::Local => None,
+            Method::Apm => self.why_no_apm(point, site),
             Method::Flush => self.why_no_flush(point, site),
+            Method::Perftest => self.why_no_perftest(),
         };
-        why_not
+        (why_not.or_else(|| self.why_no_such_writes(point, site)))
             .map(|why| Exception::Impossible(why.into()))
             .or_else(|| self.oversubscription(point, site))
     }
 
-    fn why_no_apm(&self, site: &Site) -> Option<&'static str> {
-        let caveat = site.verdict(Method::Apm, &self.setup).caveat;
+    fn why_no_such_writes(&self, point: &Point, site: &Site) -> Option<&'static str> {
+        let is_file = |index| site.server(index).2.kind.is_staged();
+        let log_size = (self.plan.size.0 / PAGE).saturating_sub(1) * PAGE;
+        if point.persist == Persist::Never && (0..point.replicas as usize).any(is_file) {
+            Some("without a flush, no write reaches an ordinary file")
+        } else if !point.append_log {
+            None
+        } else if point.read_percent > 0 || point.persist != Persist::Write {
+            Some("a log takes only writes, and persists each")
+        } else if point.block_size.0 > log_size {
+            Some("a log needs the plan's size to hold a record, and 4 KiB for its tail")
+        } else {
+            None
+        }
+    }
+
+    fn why_no_perftest(&self) -> Option<&'static str> {
+        if self.setup.address.is_none() {
+            Some("perftest needs an RDMA device, and shm has none")
+        } else if self.setup.clients != [Host::Local] {
+            Some("perftest runs only where this host is the one client")
+        } else if !self.setup.sourceips.is_empty() {
+            Some("perftest might not take the link that --sourceip chooses")
+        } else {
+            None
+        }
+    }
+
+    fn why_no_apm(&self, point: &Point, site: &Site) -> Option<&'static str> {
+        let has = |caveat| {
+            site.verdicts(point, &self.setup)
+                .any(|it| it.caveat == Some(caveat))
+        };
         if self.setup.address.is_none() {
             Some("APM needs an RDMA card to flush, and shm has none")
-        } else if caveat == Some(Caveat::ApmOnFile) {
+        } else if has(Caveat::ApmOnFile) {
             Some("APM cannot make an ordinary file persistent")
         } else if self.setup.relaxed_ordering {
             Some("APM rests on the order that --relaxed-ordering gives up")
-        } else if caveat == Some(Caveat::ApmWithoutDirectWrites) {
+        } else if has(Caveat::ApmWithoutDirectWrites) {
             Some("APM is persistent only on a target set up for it (--direct-write-to-pmem)")
         } else {
             None
@@ -46,9 +86,10 @@ impl Sweep<'_> {
 
     /// Whether the hosts have FLUSH takes a trial as well: see [`Self::exceptions`].
     fn why_no_flush(&self, point: &Point, site: &Site) -> Option<&'static str> {
+        let mut verdicts = site.verdicts(point, &self.setup);
         if self.setup.address.is_none() {
             Some("FLUSH is an operation of an RDMA card, and shm has none")
-        } else if site.verdict(Method::Flush, &self.setup).caveat == Some(Caveat::FlushOnFile) {
+        } else if verdicts.any(|it| it.caveat == Some(Caveat::FlushOnFile)) {
             Some("FLUSH cannot make an ordinary file persistent")
         } else if self.setup.rdma_api.as_deref() == Some("librpma") {
             Some("FLUSH needs --rdma-api verbs")
@@ -62,35 +103,40 @@ impl Sweep<'_> {
     /// A job that spins while another waits for its CPU measures the scheduler's time slice. So
     /// where jobs outnumber CPUs, clients block, and a server that is meant to spin is not run.
     fn oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
-        let servers = if point.method == Method::Gpspm {
-            self.connections(point)
-        } else {
-            0
+        let (servers, clients) = match point.method {
+            Method::Local => return None,
+            // It has one thread, however many queue pairs.
+            Method::Perftest => (1, 1),
+            Method::Gpspm if point.persist != Persist::Never => {
+                (self.connections(point), point.threads)
+            }
+            _ => (0, point.threads),
         };
-        let target = CpuDemand {
-            machine: &site.target,
+        let target = |index| CpuDemand {
+            machine: site.server(index).0,
             allowed: self.options.target_cpus.as_ref(),
             jobs: servers,
         };
         let client = |machine| CpuDemand {
             machine,
             allowed: self.options.client_cpus.as_ref(),
-            jobs: point.threads as usize,
+            jobs: clients as usize,
         };
-        let all: Vec<_> = [target]
-            .into_iter()
-            .chain(site.clients.iter().map(client))
-            .collect();
-        let (target, clients) = (&all[0], &all[1..]);
+        let targets = (0..point.replicas as usize).map(target);
+        let all = Vec::from_iter(targets.chain(site.clients.iter().map(client)));
+        let (targets, clients) = all.split_at(point.replicas as usize);
 
         let spins = point.wait != Wait::Blocking;
-        if let Some(shortage) = target.shortage(&all).filter(|_| spins) {
+        let shortage = targets.iter().find_map(|target| target.shortage(&all));
+        if let Some(shortage) = shortage.filter(|_| spins) {
             return Some(Exception::Impossible(format!(
                 "a spinning server needs a CPU for every job, and {shortage}"
             )));
         }
         // The load is there to crowd the server, but not the client that times it.
-        let loaded = point.load > 0 && clients.iter().any(|client| client.shares_cpus_with(target));
+        let mut pairs = clients.iter().cartesian_product(targets);
+        let loaded =
+            point.load > 0 && pairs.any(|(client, target)| client.shares_cpus_with(target));
         let shortage = clients.iter().find_map(|client| client.shortage(&all));
         shortage
             .or(loaded.then(|| "they share their CPUs with the load".into()))
@@ -225,6 +271,30 @@ mod tests {
                 fate(&arguments, kind, point),
                 expected,
                 "{arguments} {kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn replicas_need_their_targets_and_their_cpus() {
+        let three = "--target a --target b --target c --address a --address b --address c";
+        for (arguments, wait, replicas, expected) in [
+            ("--local", Wait::Polling, 3, "as planned"),
+            ("--local", Wait::Polling, 4, "impossible"),
+            ("--local", Wait::Blocking, 4, "clients block"),
+            ("--target a --address a", Wait::Blocking, 2, "impossible"),
+            (three, Wait::Polling, 3, "as planned"),
+            (three, Wait::Polling, 4, "impossible"),
+        ] {
+            let point = Point {
+                wait,
+                replicas,
+                ..Point::default()
+            };
+            assert_eq!(
+                fate(arguments, "dram", point),
+                expected,
+                "{arguments}: {point}"
             );
         }
     }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::request::Sweep;
 use crate::{
-    fio::{Host, JobFile},
-    plan::{Method, Pattern, Point, Wait},
-    results::{Exception, Site},
+    fio::JobFile,
+    plan::{Method, Pattern, Persist, Point, Wait},
+    results::{End, Exception, Site},
 };
 
 /// Covers faulting in a large workspace, and ends a job whose sweep was killed.
@@ -16,52 +17,49 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAST_SLOTS: u32 = 128;
 
 impl Sweep<'_> {
-    /// The target's job file, then each client host's.
-    pub fn jobs(&self, point: &Point, site: &Site) -> Result<Vec<JobFile>> {
-        let clients_block = matches!(
-            self.exception(point, site),
-            Some(Exception::ClientsBlock(_))
-        );
-        let mut target = self.server(point, self.connections(point))?;
-        if point.load > 0 {
-            let cpus = self.options.target_cpus.as_ref();
-            // fio ends a cpuio load once no other job is left.
-            let longest = 2 * CONNECT_TIMEOUT + self.plan.run_length();
-            target
-                .job("load")
-                .set("ioengine", "cpuio")
-                .set("cpuload", point.load)
-                .set("cpuchunks", 5000)
-                .set("numjobs", cpus.map_or(site.target.cpus, |it| it.0.len()))
-                .set_some("cpus_allowed", cpus)
-                .set("time_based", 1)
-                .set("runtime", format!("{}ms", longest.as_millis()));
+    pub fn job_file(&self, point: &Point, end: End, site: &Site) -> Result<JobFile> {
+        match end {
+            End::Server(index) => {
+                let mut jobs = self.server(
+                    point,
+                    index,
+                    index * self.connections(point),
+                    self.connections(point),
+                )?;
+                self.add_load(&mut jobs, point, site.server(index).0.cpus);
+                Ok(jobs)
+            }
+            End::Client(index) => {
+                let exception = self.exception(point, site);
+                self.client(
+                    point,
+                    index,
+                    !matches!(exception, Some(Exception::ClientsBlock(_))),
+                )
+            }
+            End::Local => {
+                let mut jobs = self.job(end)?;
+                self.set_workspace(&mut jobs, 0, self.connections(point))?;
+                self.set_workload(&mut jobs, point);
+                Ok(jobs)
+            }
         }
-        let clients = (0..)
-            .zip(&self.setup.clients)
-            .map(|(index, host)| self.client(point, host, index, !clients_block));
-        [Ok(target)].into_iter().chain(clients).collect()
     }
 
-    /// Opens the real address, with every port and all of the workspace that the plan needs.
-    pub fn largest_idle_server(&self) -> Result<JobFile> {
+    /// Opens a target's real address, with every port and all of the workspace that the plan needs.
+    pub fn largest_idle_server(&self, target: usize) -> Result<JobFile> {
         let point = Point {
             wait: Wait::Blocking,
             ..Point::default()
         };
-        self.server(&point, self.most_connections())
+        self.server(&point, target, 0, self.slices_of(target).max(1))
     }
 
-    fn server(&self, point: &Point, connections: usize) -> Result<JobFile> {
-        let mut jobs = self.end("server", &self.setup.target, 0)?;
+    fn server(&self, point: &Point, index: usize, first: usize, slices: usize) -> Result<JobFile> {
+        let mut jobs = self.connected(End::Server(index), index, first)?;
         // Longer than the clients', who know better why they did not get through.
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10);
-        jobs.set("numjobs", connections)
-            .set_some("cpus_allowed", self.options.target_cpus.as_ref());
-        if let Some(workspace) = self.options.workspace()? {
-            jobs.set("filename", workspace.as_filename())
-                .set("offset", self.setup.offset);
-        }
+        self.set_workspace(&mut jobs, first, slices)?;
         jobs.set("size", self.plan.size.0)
             .set("iodepth", point.depth.max(LEAST_SLOTS));
         jobs.set("busy_wait_polling", u8::from(point.wait == Wait::Polling));
@@ -75,16 +73,77 @@ impl Sweep<'_> {
         Ok(jobs)
     }
 
-    fn client(&self, point: &Point, host: &Host, index: u32, poll: bool) -> Result<JobFile> {
-        let mut jobs = self.end("client", host, index * point.threads)?;
+    fn set_workspace(&self, jobs: &mut JobFile, first: usize, slices: usize) -> Result<()> {
+        jobs.set("numjobs", slices)
+            .set_some("cpus_allowed", self.options.target_cpus.as_ref());
+        if let Some(workspace) = self.options.workspace()? {
+            let ahead = self.plan.size.0.saturating_mul(first as u64);
+            jobs.set("filename", workspace.as_filename())
+                .set("offset", self.setup.offset.saturating_add(ahead));
+        }
+        Ok(())
+    }
+
+    fn add_load(&self, jobs: &mut JobFile, point: &Point, all_cpus: usize) {
+        if point.load == 0 {
+            return;
+        }
+        let cpus = self.options.target_cpus.as_ref();
+        // fio ends a cpuio load once no other job is left.
+        let longest = 2 * CONNECT_TIMEOUT + self.plan.run_length();
+        jobs.job("load")
+            .set("ioengine", "cpuio")
+            .set("cpuload", point.load)
+            .set("cpuchunks", 5000)
+            .set("numjobs", cpus.map_or(all_cpus, |it| it.0.len()))
+            .set_some("cpus_allowed", cpus)
+            .set("time_based", 1)
+            .set("runtime", format!("{}ms", longest.as_millis()));
+    }
+
+    fn client(&self, point: &Point, index: usize, poll: bool) -> Result<JobFile> {
+        let first = index * point.threads as usize;
+        let mut jobs = self.connected(End::Client(index), 0, first)?;
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs());
         jobs.set("numjobs", point.threads)
             .set_some("cpus_allowed", self.options.client_cpus.as_ref());
-        jobs.set_some("sourceip", self.setup.sourceips.get(index as usize));
+        jobs.set_some("sourceip", self.setup.sourceips.get(index));
         jobs.set("method", point.method)
             .set("wire", point.wire)
             .set("busy_wait_polling", u8::from(poll));
 
+        // Only what is in use, since an older plugin lacks some of these.
+        let replica = |server: usize| {
+            let port = self.port(server * self.connections(point) + first);
+            match self.setup.server(server).1 {
+                Some(address) if address.contains(':') && !address.starts_with('[') => {
+                    format!("[{address}]:{port}")
+                }
+                Some(address) => format!("{address}:{port}"),
+                None => port.to_string(),
+            }
+        };
+        let replicas = (1..point.replicas as usize).map(replica).join(",");
+        jobs.set_some("replicas", Some(replicas).filter(|it| !it.is_empty()))
+            .set_some("quorum", Some(point.quorum).filter(|&it| it > 0))
+            .set_some("append_log", point.append_log.then_some(1))
+            .set_some(
+                "persist",
+                Some(point.persist).filter(|&it| it != Persist::Write),
+            )
+            .set_some(
+                "fsync",
+                (point.persist == Persist::Fsync).then_some(point.batch),
+            );
+        if point.arrival_rate > 0 {
+            jobs.set("arrival_rate", point.arrival_rate)
+                .set("arrival_process", point.arrival_process);
+        }
+        self.set_workload(&mut jobs, point);
+        Ok(jobs)
+    }
+
+    fn set_workload(&self, jobs: &mut JobFile, point: &Point) {
         let random = point.pattern == Pattern::Random;
         let order = if random { "rand" } else { "" };
         let (direction, mixed) = match point.read_percent {
@@ -95,7 +154,8 @@ impl Sweep<'_> {
         jobs.set("rw", format!("{order}{direction}"))
             .set_some("rwmixread", mixed.then_some(point.read_percent))
             .set_some("norandommap", random.then_some(1));
-        jobs.set("size", self.plan.size.0)
+        // A log leaves the last page to its tail.
+        jobs.set_some("size", (!point.append_log).then_some(self.plan.size.0))
             .set("bs", point.block_size.0)
             .set("iodepth", point.depth);
         // fio would scribble on every 512 bytes of a write, after its latency has begun.
@@ -120,19 +180,27 @@ impl Sweep<'_> {
             .set("lat_percentiles", 1)
             .set("clat_percentiles", 0)
             .set("percentile_list", "50:99:99.9:99.99");
+    }
+
+    fn port(&self, slice: usize) -> usize {
+        usize::from(self.options.port) + slice
+    }
+
+    /// The job is named after its role.
+    fn job(&self, end: End) -> Result<JobFile> {
+        let mut jobs = JobFile::default();
+        jobs.job(end.role())
+            .set("ioengine", self.options.engine(self.host(end))?)
+            .set("role", end.role());
         Ok(jobs)
     }
 
-    /// What both ends have in common. The job is named after its role.
-    fn end(&self, role: &str, host: &Host, ports_taken: u32) -> Result<JobFile> {
-        let mut jobs = JobFile::default();
-        jobs.job(role)
-            .set("ioengine", self.options.engine(host)?)
-            .set("role", role);
-        let on_rdma = self.options.address.is_some();
-        jobs.set("transport", if on_rdma { "rdma" } else { "shm" });
-        jobs.set_some("serverip", self.options.address.as_ref())
-            .set("port", u32::from(self.options.port) + ports_taken);
+    /// What both ends of a connection to that slice of that server have in common.
+    fn connected(&self, end: End, server: usize, slice: usize) -> Result<JobFile> {
+        let (mut jobs, (_, address)) = (self.job(end)?, self.setup.server(server));
+        jobs.set("transport", if address.is_some() { "rdma" } else { "shm" });
+        jobs.set_some("serverip", address)
+            .set("port", self.port(slice));
         // Only what was given, since an older plugin has none of these.
         jobs.set_some("rdma_api", self.setup.rdma_api.as_ref())
             .set_some("tos", self.setup.tos)

@@ -1,13 +1,17 @@
 //! `fiorpma sweep`: runs a plan, saving each run as it ends.
 
+mod dry_run;
 mod exceptions;
 mod jobs;
 mod options;
+mod perftest;
 mod progress;
 mod request;
 mod resume;
 mod run;
 mod site;
+mod terms;
+mod trials;
 
 use std::{
     collections::HashSet,
@@ -25,25 +29,24 @@ use request::Sweep;
 
 use crate::{
     console::{print, tell},
-    fio::Host,
     interrupt,
-    plan::{Method, Point},
+    plan::{MAX_RATE, Point},
     report,
-    results::{self, Exception, Lock, Manifest, Results},
-    units::{Size, counted},
+    results::{self, Exception, Lock, Manifest, Results, run::Status},
+    units::counted,
 };
 
 pub fn run(options: &Options) -> Result<()> {
     let mut sweep = Sweep::new(options)?;
     let Some(folder) = options.out.as_deref().filter(|_| !options.dry_run) else {
-        return sweep.print_jobs();
+        return Ok(print(&sweep.dry_run()?)?);
     };
 
     let lock = Lock::take(folder)?;
     let earlier = lock.earlier_sweep()?;
     if let Some(Results { manifest, .. }) = &earlier {
         // A sweep that began with an older release's built-in plan goes on with it.
-        if options.has_built_in_plan() && manifest.plan == sweep.plan.without(Method::Flush) {
+        if options.has_built_in_plan() && sweep.plan.extends(&manifest.plan) {
             sweep.plan = manifest.plan.clone();
         }
         resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
@@ -63,7 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
                 folder.display(),
                 finished.manifest.started
             ));
-            return report::write_beside(finished);
+            return report::conclude_sweep(finished);
         }
         earlier => sweep.prepare(folder, earlier)?,
     };
@@ -71,7 +74,7 @@ pub fn run(options: &Options) -> Result<()> {
     let failed = sweep
         .measure(&results, &done)
         .inspect_err(|_| tell("The runs so far are saved. The same command resumes."));
-    let reported = report::write_beside(results);
+    let reported = report::conclude_sweep(results);
     let failed = failed?;
     reported?;
     ensure!(
@@ -86,7 +89,7 @@ pub fn run(options: &Options) -> Result<()> {
 type Runs = HashSet<(Point, u32)>;
 
 fn runnable_points(results: &Results) -> Vec<Point> {
-    let points = results.manifest.plan.points().copied();
+    let points = results.manifest.plan.points();
     points
         .filter(|point| !matches!(results.exception(point), Some(Exception::Impossible(_))))
         .collect()
@@ -144,16 +147,8 @@ impl Sweep<'_> {
         let Some(workspace) = &self.setup.workspace else {
             return Ok(());
         };
-        let host = match &self.setup.target {
-            Host::Local => "this host".into(),
-            remote => remote.to_string(),
-        };
-        let connections = self.most_connections() as u64;
-        let length = Size(self.plan.size.0.saturating_mul(connections));
-        tell(&format!(
-            "This sweep overwrites up to {length} of {workspace} on {host}, from byte {}.",
-            self.setup.offset
-        ));
+        self.extents()
+            .for_each(|extent| tell(&format!("This sweep overwrites {extent}.")));
         if !self.options.yes {
             tell("Type yes to go on:");
             let mut answer = String::new();
@@ -185,9 +180,21 @@ impl Sweep<'_> {
         let mut failed = 0;
         for (point, repeat) in missing_runs(results, done) {
             progress.begin(&format!("round {repeat}, {point}"));
-            let jobs = self.jobs(&point, site)?;
-            let (status, outputs) = self.run_once(&point, &jobs)?;
-            let files = results::run::files(&status, jobs.iter().zip(outputs))?;
+            let (status, transcripts) = match self.with_its_rate(point, results)? {
+                Some(paced) => self.run_once(&paced, site)?,
+                None => {
+                    let error =
+                        Some("its rate comes from the run with no rate limit, which failed".into());
+                    (
+                        Status {
+                            error,
+                            ..Status::starting()
+                        },
+                        Vec::new(),
+                    )
+                }
+            };
+            let files = results::run::files(&status, transcripts)?;
             results.save_run(&point, repeat, &files)?;
             if let Some(error) = status.error {
                 progress.tell(&format!("Failed: {point}: {error}"));
@@ -202,31 +209,19 @@ impl Sweep<'_> {
         self.plan.run_length() + Duration::from_millis(if remote { 2500 } else { 400 })
     }
 
-    fn print_jobs(&self) -> Result<()> {
-        let site = self.assumed_site();
-        let (mut text, mut runs) = (String::new(), 0);
-        for &point in self.plan.points() {
-            text += &format!("#### {point}\n");
-            if let Some(Exception::Impossible(why)) = self.exception(&point, &site) {
-                text += &format!("# Not possible: {why}.\n\n");
-                continue;
-            }
-            for (host, jobs) in self.jobs(&point, &site)?.iter().enumerate() {
-                text += &format!("# For {}\n{}\n", self.describe(host), jobs.text());
-            }
-            runs += self.plan.repeats;
-        }
-        text += &format!(
-            "# {} in all, about {}.\n",
-            counted(runs, "run"),
-            progress::clock(self.time_per_run() * runs)
-        );
-        if self.any_remote() {
-            text += &format!(
-                "# No host was asked: the others are taken to have {} CPUs.\n",
-                site::ASSUMED_CPUS
-            );
-        }
-        Ok(print(&text)?)
+    /// Turns `offered` into an arrival rate, which is the same in every round.
+    fn with_its_rate(&self, point: Point, results: &Results) -> Result<Option<Point>> {
+        let Some(saturation) = point.saturation() else {
+            return Ok(Some(point));
+        };
+        let share = f64::from(point.offered) / 100.0 / self.connections(&point) as f64;
+        let rate = match results.first_good_run(&point)? {
+            Some(earlier) => earlier.arrival_rate(),
+            None => (results.first_good_run(&saturation)?).map(|run| (run.iops() * share) as u64),
+        };
+        Ok(rate.map(|rate| Point {
+            arrival_rate: rate.clamp(1, MAX_RATE.into()) as u32,
+            ..point
+        }))
     }
 }

@@ -13,13 +13,13 @@ use itertools::Itertools;
 
 use crate::{
     fio::{self, Fio, Host, Literal},
-    plan::{self, Plan},
-    results::Setup,
+    plan::{self, MAX_SERVERS, Objective, Plan},
+    results::{Replica, Setup},
     units::{Size, counted},
 };
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("place").required(true).args(["local", "target"])))]
+#[command(group(ArgGroup::new("place").required(true).args(["local", "targets"])))]
 pub struct Options {
     /// The results folder: new, empty, or of this same sweep
     #[arg(long, value_name = "DIR", required_unless_present = "dry_run")]
@@ -37,12 +37,17 @@ pub struct Options {
     #[arg(long)]
     pub dry_run: bool,
 
-    /// Run both ends on this host: on shm, unless --address is given
+    /// The bound on latency for which the report names the highest load, such as "p99 < 20us"
+    #[arg(long, value_name = "BOUND")]
+    objective: Option<Objective>,
+
+    /// Run all ends on this host: on shm, unless --address is given
     #[arg(long, help_heading = "Hosts")]
     local: bool,
-    /// The host that serves the memory, where `fio --server` runs; or "local"
-    #[arg(long, value_name = "HOST[,PORT]", help_heading = "Hosts")]
-    target: Option<Host>,
+    /// The host that serves the memory, where `fio --server` runs; or "local". Repeat it for each
+    /// replica
+    #[arg(long = "target", value_name = "HOST[,PORT]", help_heading = "Hosts")]
+    targets: Vec<Host>,
     /// A client host, where `fio --server` runs; repeat it for more [default: local]
     #[arg(
         long = "client",
@@ -51,11 +56,11 @@ pub struct Options {
         help_heading = "Hosts"
     )]
     clients: Vec<Host>,
-    /// The address of the target's RDMA device
-    #[arg(long, value_name = "IP", help_heading = "Hosts")]
-    pub address: Option<Literal>,
+    /// The address of the target's RDMA device; give one for each target, in their order
+    #[arg(long = "address", value_name = "IP", help_heading = "Hosts")]
+    addresses: Vec<Literal>,
     /// Use shared memory instead of RDMA, between fio servers that are all on one machine
-    #[arg(long, conflicts_with = "address", help_heading = "Hosts")]
+    #[arg(long, conflicts_with = "addresses", help_heading = "Hosts")]
     shm: bool,
     /// The engine's first port; each client thread takes the next
     // Far from the engine's default, where a server that somebody has started by hand would be.
@@ -108,9 +113,18 @@ pub struct Options {
 
 impl Options {
     pub fn plan(&self) -> Result<Plan> {
-        self.plan
-            .as_deref()
-            .map_or_else(|| plan::parse(plan::built_in(self.quick)), plan::read)
+        let file = self.plan.as_deref();
+        let mut plan = file.map_or_else(|| plan::parse(plan::built_in(self.quick)), plan::read)?;
+        ensure!(
+            self.objective.is_none_or(|it| plan.set_objective(it)),
+            "--objective needs a study with against = \"throughput\", and the plan has none"
+        );
+        Ok(plan)
+    }
+
+    /// `None` under `--local`, where this host runs as many as a point has.
+    pub fn most_servers(&self) -> Option<usize> {
+        (!self.local).then_some(self.targets.len())
     }
 
     pub fn has_built_in_plan(&self) -> bool {
@@ -118,9 +132,20 @@ impl Options {
     }
 
     pub fn setup(&self) -> Result<Setup> {
+        let (addresses, targets) = (self.addresses.len(), self.targets.len().max(1));
         ensure!(
-            self.local || self.shm || self.address.is_some(),
+            self.local || self.shm || addresses > 0,
             "--target needs --address, the address of its RDMA device (`fiorpma doctor` there lists them), or --shm"
+        );
+        ensure!(
+            addresses == 0 || addresses == targets,
+            "--address is given {} for {}: give one for each, in the order of --target",
+            counted(addresses, "time"),
+            counted(targets, "target")
+        );
+        ensure!(
+            targets <= MAX_SERVERS as usize,
+            "--target is given {targets} times, and the limit is {MAX_SERVERS}"
         );
         ensure!(
             self.clients.iter().all_unique(),
@@ -136,17 +161,29 @@ impl Options {
         let has_fabric_flag =
             self.rdma_api.is_some() || self.tos.is_some() || given > 0 || self.relaxed_ordering;
         ensure!(
-            self.address.is_some() || !has_fabric_flag,
+            addresses > 0 || !has_fabric_flag,
             "--rdma-api, --tos, --sourceip and --relaxed-ordering do nothing on shm: give --address"
         );
+        let address = |index: usize| self.addresses.get(index).map(Literal::to_string);
+        let replica = |(index, target): (usize, &Host)| Replica {
+            target: target.clone(),
+            address: address(index),
+        };
         Ok(Setup {
-            target: self.target.clone().unwrap_or(Host::Local),
+            target: self.targets.first().cloned().unwrap_or(Host::Local),
+            replicas: self
+                .targets
+                .iter()
+                .enumerate()
+                .skip(1)
+                .map(replica)
+                .collect(),
             clients: if self.clients.is_empty() {
                 vec![Host::Local]
             } else {
                 self.clients.clone()
             },
-            address: self.address.as_ref().map(Literal::to_string),
+            address: address(0),
             workspace: self.workspace()?.as_ref().map(Literal::to_string),
             offset: self.offset.map_or(0, |offset| offset.0),
             direct_write_to_pmem: self.direct_write_to_pmem,
@@ -168,7 +205,7 @@ impl Options {
         else {
             return Ok(None);
         };
-        let here = matches!(self.target, None | Some(Host::Local));
+        let here = self.targets.iter().all(|it| *it == Host::Local);
         fio::literal_path(&if here {
             path::absolute(path)?
         } else {

@@ -6,7 +6,8 @@ use super::options::Options;
 use crate::{
     fio::Host,
     plan::{Plan, Point},
-    results::Setup,
+    results::{End, Setup},
+    units::Size,
 };
 
 pub struct Sweep<'a> {
@@ -22,7 +23,13 @@ impl<'a> Sweep<'a> {
             plan: options.plan()?,
             setup: options.setup()?,
         };
-        let ports = sweep.most_connections() + sweep.setup.clients.len();
+        let targets = sweep.targets();
+        ensure!(
+            sweep.slices_of(targets - 1) > 0 || targets == 1,
+            "--target is given {targets} times, and no point of the plan has replicas = {targets}: \
+             give fewer, or raise replicas"
+        );
+        let ports = sweep.ports() + sweep.setup.clients.len();
         ensure!(
             usize::from(options.port) + ports <= 1 << 16,
             "this plan takes {ports} ports from --port {}: choose a lower one",
@@ -31,29 +38,88 @@ impl<'a> Sweep<'a> {
         Ok(sweep)
     }
 
-    /// The target, then the clients.
-    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        [&self.setup.target].into_iter().chain(&self.setup.clients)
+    pub fn targets(&self) -> usize {
+        1 + self.setup.replicas.len()
     }
 
-    pub fn any_remote(&self) -> bool {
-        self.hosts().any(|host| *host != Host::Local)
+    pub fn ends(&self, point: &Point) -> Vec<End> {
+        End::all(point, self.setup.clients.len())
     }
 
-    pub fn describe(&self, host: usize) -> String {
-        let role = if host == 0 { "target" } else { "client" };
-        match self.hosts().nth(host) {
-            Some(remote @ Host::Remote { .. }) => format!("{role} {remote}"),
-            _ => format!("the {role} on this host"),
+    pub fn host(&self, end: End) -> &Host {
+        match end {
+            End::Server(index) => self.setup.server(index).0,
+            End::Client(index) => &self.setup.clients[index],
+            End::Local => &self.setup.target,
         }
     }
 
-    pub fn most_connections(&self) -> usize {
-        let all = self.plan.points().map(|point| self.connections(point));
-        all.max().unwrap_or(0)
+    pub fn any_remote(&self) -> bool {
+        let targets = (0..self.targets()).map(|index| self.setup.server(index).0);
+        targets
+            .chain(&self.setup.clients)
+            .any(|host| *host != Host::Local)
     }
 
-    /// Every client thread has a server thread, a port and `size` bytes of its own.
+    pub fn describe(&self, end: End) -> String {
+        let role = match end {
+            End::Client(_) => "client",
+            _ => "target",
+        };
+        match (self.host(end), end) {
+            (Host::Local, End::Server(index @ 1..)) => format!("server {} on this host", index + 1),
+            (Host::Local, _) => format!("the {role} on this host"),
+            (remote, _) => format!("{role} {remote}"),
+        }
+    }
+
+    pub fn has_servers_for(&self, point: &Point) -> bool {
+        (self.options.most_servers()).is_none_or(|most| point.replicas as usize <= most)
+    }
+
+    /// How far into a target's workspace the plan reaches, in units of `size`. Each server's slices
+    /// follow those of the one before, and so do its ports, since two targets may be one machine.
+    pub fn slices_of(&self, target: usize) -> usize {
+        let is_local = self.options.most_servers().is_none();
+        let reach = |point: Point| {
+            let servers = if is_local {
+                point.replicas as usize
+            } else {
+                target + 1
+            };
+            let is_used = self.has_servers_for(&point) && target < point.replicas as usize;
+            is_used.then(|| servers * self.connections(&point))
+        };
+        self.plan.points().filter_map(reach).max().unwrap_or(0)
+    }
+
+    pub fn ports(&self) -> usize {
+        let each = (0..self.targets()).map(|target| self.slices_of(target));
+        each.max().unwrap_or(0).max(self.setup.clients.len())
+    }
+
+    /// What the sweep may overwrite on each target, in words.
+    pub fn extents(&self) -> impl Iterator<Item = String> {
+        (0..self.targets()).map(|target| {
+            let length = Size(
+                self.plan
+                    .size
+                    .0
+                    .saturating_mul(self.slices_of(target) as u64),
+            );
+            let host = match self.host(End::Server(target)) {
+                Host::Local => "this host".into(),
+                remote => remote.to_string(),
+            };
+            let offset = self.setup.offset;
+            match &self.setup.workspace {
+                Some(path) => format!("up to {length} of {path} on {host}, from byte {offset}"),
+                None => format!("up to {length} of DRAM on {host}"),
+            }
+        })
+    }
+
+    /// Every client thread has a thread, a port and `size` bytes of its own at each server.
     pub fn connections(&self, point: &Point) -> usize {
         point.threads as usize * self.setup.clients.len()
     }

@@ -1,49 +1,61 @@
 //! One run of one point: starts fio on every host, waits, and judges what came back.
 
-use std::time::{Duration, SystemTime};
+use std::{ops::Range, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use record::Record;
 
-use super::{jobs::CONNECT_TIMEOUT, request::Sweep};
+use super::{jobs::CONNECT_TIMEOUT, request::Sweep, terms::in_sweep_terms};
 use crate::{
     fio::{Host, JobFile, Message, Output, Process, Processes, Started, WaitError, output::Job},
     interrupt::Interrupted,
-    plan::Point,
-    results::run::Status,
+    plan::{Method, Point},
+    results::{
+        End, Site,
+        run::{Status, Transcript},
+    },
 };
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a run did not reach its end.
 enum Abort {
-    /// This host's fio gave up. What the others say afterwards follows from that.
-    Host(usize),
+    /// This end's fio gave up. What the others say afterwards follows from that.
+    End(usize),
     Wait(WaitError),
     Spawn(anyhow::Error),
 }
 
 impl Sweep<'_> {
     /// A run that fails has that in its status. An error ends the sweep.
-    pub fn run_once(&self, point: &Point, jobs: &[JobFile]) -> Result<(Status, Vec<Output>)> {
-        let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    pub fn run_once(&self, point: &Point, site: &Site) -> Result<(Status, Vec<Transcript>)> {
+        let mut status = Status::starting();
+        if point.method == Method::Perftest {
+            let (error, transcripts) = self.run_perftest(point)?;
+            return Ok((Status { error, ..status }, transcripts));
+        }
+        let ends = self.ends(point);
+        let jobs = ends.iter().map(|&end| self.job_file(point, end, site));
+        let jobs: Vec<_> = jobs.try_collect()?;
         let mut fios = Processes::new(&self.options.fio, "json+");
-        let ending = self.run_jobs(&mut fios, point, jobs);
+        let ending = self.run_jobs(&mut fios, point, &jobs);
         fios.stop();
 
-        let output = |host| fios.all.get(&host).map(Process::output).unwrap_or_default();
-        let outputs = (0..jobs.len()).map(output).collect_vec();
-        let fault = |host: usize| {
-            self.check(point, host, &outputs[host])
-                .err()
-                .map(|error| format!("{}: {error:#}", self.describe(host)))
+        let transcript = |number: usize| Transcript {
+            end: ends[number],
+            job_file: jobs[number].text().into(),
+            output: (fios.all.get(&number).map(Process::output)).unwrap_or_default(),
         };
-        let error = match ending {
-            Ok(()) => (0..jobs.len()).rev().find_map(fault),
-            Err(Abort::Host(host)) => {
-                fault(host).or_else(|| Some(format!("{}: fio ended early", self.describe(host))))
-            }
+        let transcripts = (0..ends.len()).map(transcript).collect_vec();
+        let fault = |Transcript { end, output, .. }: &Transcript| {
+            let error = self.check(point, *end, output).err()?;
+            Some(self.blame(*end, &error))
+        };
+        status.error = match ending {
+            Ok(()) => transcripts.iter().rev().find_map(fault),
+            Err(Abort::End(number)) => fault(&transcripts[number])
+                .or_else(|| Some(format!("{}: fio ended early", self.describe(ends[number])))),
             Err(Abort::Wait(WaitError::TimedOut)) => {
                 Some("fio did not finish in time, and was stopped".into())
             }
@@ -55,39 +67,49 @@ impl Sweep<'_> {
             .values()
             .flat_map(|fio| fio.arrivals(Message::Connected));
         let span = connected.minmax().into_option();
-        let start_skew_ms = span.map_or(0, |(first, last)| (last - first).as_millis() as u64);
-        let status = Status {
-            started,
-            error,
-            start_skew_ms,
-        };
-        Ok((status, outputs))
+        status.start_skew_ms = span.map_or(0, |(first, last)| (last - first).as_millis() as u64);
+        Ok((status, transcripts))
     }
 
-    /// The processes are numbered as [`Sweep::hosts`] are.
+    pub fn blame(&self, end: End, error: &anyhow::Error) -> String {
+        let why = in_sweep_terms(&format!("{error:#}"));
+        format!("{}: {why}", self.describe(end))
+    }
+
+    /// The processes are numbered as [`Sweep::ends`] are.
     fn run_jobs(&self, fios: &mut Processes, point: &Point, jobs: &[JobFile]) -> Result<(), Abort> {
-        let hosts = self.hosts().collect_vec();
-        let start =
-            |fios: &mut Processes, n| fios.start(n, hosts[n], &jobs[n]).map_err(Abort::Spawn);
-        if hosts.len() == 2 {
-            // The target starts first, so that the client cannot reach somebody else's server on a
+        let ends = self.ends(point);
+        let start = |fios: &mut Processes, mut numbers: Range<usize>| {
+            let started = numbers.try_for_each(|n| fios.start(n, self.host(ends[n]), &jobs[n]));
+            started.map_err(Abort::Spawn)
+        };
+        let count = ends
+            .iter()
+            .filter(|it| matches!(it, End::Server(_)))
+            .count();
+        let (servers, clients) = (0..count, count..ends.len());
+        if clients.len() == 1 {
+            // The servers start first, so that the client cannot reach somebody else's server on a
             // port that is taken.
-            start(fios, 0)?;
-            self.wait(fios, point, CONNECT_TIMEOUT, |target| {
-                target.arrivals(Message::Listening).count() >= self.connections(point)
+            start(fios, servers)?;
+            self.wait(fios, point, CONNECT_TIMEOUT, |server| {
+                server.arrivals(Message::Listening).count() >= self.connections(point)
             })?;
-            start(fios, 1)?;
+            start(fios, clients)?;
         } else {
             // A fio server takes up to a second to start a job. Clients that are already connecting
             // start together.
-            (1..hosts.len()).try_for_each(|client| start(fios, client))?;
+            start(fios, clients)?;
             self.wait(fios, point, CONNECT_TIMEOUT, |client| {
                 client.host == Host::Local || client.arrivals(Message::Starting).count() > 0
             })?;
-            start(fios, 0)?;
+            start(fios, servers)?;
         }
-        let limit = CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT;
-        self.wait(fios, point, limit, Process::ended)
+        self.wait(fios, point, self.longest_run(), Process::ended)
+    }
+
+    pub fn longest_run(&self) -> Duration {
+        CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT
     }
 
     /// Waits until every fio that has been started is `ready`, or one has failed.
@@ -98,28 +120,29 @@ impl Sweep<'_> {
         limit: Duration,
         ready: impl Fn(&Process) -> bool,
     ) -> Result<(), Abort> {
-        let failed = |&(&host, fio): &(&usize, &Process)| {
+        let ends = self.ends(point);
+        let failed = |&(&number, fio): &(&usize, &Process)| {
             let mut messages = fio.messages.iter();
             messages.any(|(it, _)| matches!(it, Message::EngineError(_)))
-                || fio.ended() && self.check(point, host, &fio.output()).is_err()
+                || fio.ended() && self.check(point, ends[number], &fio.output()).is_err()
         };
-        let first_failed = |all: &Started| all.iter().find(failed).map(|(&host, _)| host);
+        let first_failed = |all: &Started| all.iter().find(failed).map(|(&number, _)| number);
         let done = |all: &Started| all.values().all(&ready) || first_failed(all).is_some();
         fios.wait_until(limit, done).map_err(Abort::Wait)?;
-        first_failed(&fios.all).map_or(Ok(()), |host| Err(Abort::Host(host)))
+        first_failed(&fios.all).map_or(Ok(()), |number| Err(Abort::End(number)))
     }
 
     /// Goes by what fio printed: `fio --client` exits with 0 even when its jobs never started.
-    fn check(&self, point: &Point, host: usize, output: &Output) -> Result<()> {
-        let (name, expected) = if host == 0 {
-            ("server", self.connections(point))
-        } else {
-            ("client", point.threads as usize)
+    fn check(&self, point: &Point, end: End, output: &Output) -> Result<()> {
+        let (threads, records) = match end {
+            End::Server(_) => (self.connections(point), self.connections(point)),
+            End::Client(_) => (point.threads as usize, point.threads as usize),
+            End::Local => (self.connections(point), 0),
         };
         let judge = || {
-            let jobs = Job::parse_all(&output.json, name)?;
+            let jobs = Job::parse_all(&output.json, end.role())?;
             ensure!(
-                jobs.len() == expected && output.records.len() == expected,
+                jobs.len() == threads && output.records.len() == records,
                 "not every job reported"
             );
             for record in &output.records {
@@ -132,7 +155,7 @@ impl Sweep<'_> {
             } in jobs
             {
                 ensure!(error == 0, "fio's job ended with error {error}");
-                if host > 0 {
+                if !matches!(end, End::Server(_)) {
                     let (ran, planned) = (read.runtime.max(write.runtime), self.plan.runtime_ms);
                     let ios = read.total_ios + write.total_ios;
                     ensure!(ios > 0, "no I/O completed within the runtime");

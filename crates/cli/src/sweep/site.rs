@@ -1,6 +1,6 @@
 //! Checks every host before the first run, and learns what it is.
 
-use std::{collections::BTreeMap, thread};
+use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -9,9 +9,7 @@ use record::{Backing, Link, Record, Versions, Workspace};
 use super::request::Sweep;
 use crate::{
     fio::{Host, probe},
-    plan::{Method, Plan, Point, Wait},
-    results::{Exception, Machine, Site},
-    units::Size,
+    results::{End, Machine, Server, Site},
 };
 
 pub const ASSUMED_CPUS: usize = 64;
@@ -19,124 +17,81 @@ pub const ASSUMED_CPUS: usize = 64;
 impl Sweep<'_> {
     /// Writes nothing to the workspace.
     pub fn survey(&self) -> Result<Site> {
-        let records = self.ask_every_host()?;
-        let machine = |(index, host)| {
-            let (_, record) = records
+        let answers = self.ask_every_host()?;
+        let records = answers.iter().map(|(_, record)| record).collect_vec();
+        let machine_of = |end: End| {
+            let same_host = answers
                 .iter()
-                .find(|(asked, _)| *asked == host)
-                .expect("every host was asked");
+                .find(|(it, _)| self.host(*it) == self.host(end));
+            let (_, record) = same_host.expect("every host was asked");
             machine(record, &records).with_context(|| {
                 format!(
                     "{} does not tell its CPUs: install this release of the plugin there",
-                    self.describe(index)
+                    self.describe(end)
                 )
             })
         };
-        let mut machines: Vec<_> = self
-            .hosts()
-            .enumerate()
-            .map(machine)
-            .collect::<Result<_>>()?;
-        let (_, target) = &records[0];
-        let site = Site {
-            command: Some(env!("CARGO_PKG_VERSION").into()),
-            target: machines.remove(0),
-            clients: machines,
-            link: target
-                .link
-                .clone()
-                .context("the target did not name its link")?,
-            backing: target
-                .backing
-                .as_ref()
-                .map(Workspace::backing)
-                .context("the target did not name its workspace")?,
+        let server = |index: usize| {
+            let (end, record) = &answers[index];
+            let backing = record.backing.as_ref().map(Workspace::backing);
+            anyhow::Ok(Server {
+                target: machine_of(*end)?,
+                link: record
+                    .link
+                    .clone()
+                    .context("a target did not name its link")?,
+                backing: backing.context("a target did not name its workspace")?,
+            })
         };
-        for (index, client) in (1..).zip(&site.clients) {
+        let clients = (0..self.setup.clients.len()).map(End::Client);
+        let site = site_of(
+            (0..self.targets()).map(server).try_collect()?,
+            clients.clone().map(machine_of).try_collect()?,
+        );
+        for end in (1..self.targets()).map(End::Server).chain(clients) {
             ensure!(
-                self.setup.address.is_some() || client.is(&site.target),
+                self.setup.address.is_some() || machine_of(end)?.is(&site.target),
                 "shm works only within one machine, and {} is not on the target's: give --address",
-                self.describe(index)
+                self.describe(end)
             );
         }
-        // Or a client host that cannot reach the target would wait out every run of the plan.
-        if let Some(error) = self.try_a_read(Method::Gpspm, &site)? {
+        // Or a client host that cannot reach a target would wait out every run of the plan.
+        if let Some(error) = self.try_a_read(&site)? {
             bail!("nothing was run, because of\n  {error}");
         }
         Ok(site)
     }
 
-    /// Each once, the target first. The error names all that are not ready.
-    fn ask_every_host(&self) -> Result<Vec<(&Host, Record)>> {
-        let hosts = self.hosts().unique().collect_vec();
-        let mut probes = vec![(hosts[0], self.largest_idle_server()?)];
-        let free_port = self.options.port + self.most_connections() as u16;
-        for (port, &host) in (free_port..=u16::MAX).zip(&hosts[1..]) {
-            let engine = self.options.engine(host)?;
-            probes.push((host, probe::smallest_server(&engine, port)));
+    /// Every target, then each other host once. The error names all that are not ready.
+    fn ask_every_host(&self) -> Result<Vec<(End, Record)>> {
+        let targets = (0..self.targets()).map(End::Server);
+        let clients = (0..self.setup.clients.len()).map(End::Client);
+        let is_no_target = |end: &End| targets.clone().all(|it| self.host(it) != self.host(*end));
+        let clients = clients.filter(is_no_target).collect_vec();
+
+        let (mut answers, last) = (Vec::new(), self.targets() - 1);
+        // Targets take turns, since two of them may be one machine.
+        for target in 0..=last {
+            let mut probes = vec![(
+                self.host(End::Server(target)),
+                self.largest_idle_server(target)?,
+            )];
+            let free_ports = self.options.port + self.ports() as u16..=u16::MAX;
+            for (port, &end) in free_ports.zip(&clients).filter(|_| target == last) {
+                let engine = self.options.engine(self.host(end))?;
+                probes.push((self.host(end), probe::smallest_server(&engine, port)));
+            }
+            answers.extend(probe::ask(&self.options.fio, probes)?);
         }
         let (mut records, mut faults) = (Vec::new(), String::new());
-        for (host, answer) in hosts
-            .into_iter()
-            .zip(probe::ask(&self.options.fio, probes)?)
-        {
-            let index = self.hosts().position(|it| it == host).unwrap_or(0);
+        for (end, answer) in targets.chain(clients).zip(answers) {
             match answer {
-                Ok(record) => records.push((host, record)),
-                Err(error) => faults += &format!("\n  {}: {error:#}", self.describe(index)),
+                Ok(record) => records.push((end, record)),
+                Err(error) => faults += &format!("\n  {}", self.blame(end, &error)),
             }
         }
         ensure!(faults.is_empty(), "nothing was run, because of{faults}");
         Ok(records)
-    }
-
-    /// What becomes of each point that does not run as planned, by its id.
-    pub fn exceptions(&self, site: &Site) -> Result<BTreeMap<String, Exception>> {
-        let needs_flush = |point: &Point| {
-            point.method == Method::Flush
-                && !matches!(self.exception(point, site), Some(Exception::Impossible(_)))
-        };
-        let lack_of_flush = match self.plan.points().any(needs_flush) {
-            true => self.try_flush(site)?,
-            false => None,
-        };
-        let exception = |point: &Point| {
-            let lack = lack_of_flush.clone().filter(|_| needs_flush(point));
-            Some((point.id(0), lack.or_else(|| self.exception(point, site))?))
-        };
-        Ok(self.plan.points().filter_map(exception).collect())
-    }
-
-    /// Only a connection shows that both cards, kernels, libraries and plugins have FLUSH.
-    fn try_flush(&self, site: &Site) -> Result<Option<Exception>> {
-        Ok(self.try_a_read(Method::Flush, site)?.map(|error| {
-            Exception::Impossible(format!(
-                "FLUSH needs a card and a plugin that have it on every host, and a trial failed on \
-                 {error}"
-            ))
-        }))
-    }
-
-    /// Returns why the read failed, and on which host.
-    fn try_a_read(&self, method: Method, site: &Site) -> Result<Option<String>> {
-        let trial = Sweep {
-            options: self.options,
-            setup: self.setup.clone(),
-            plan: Plan {
-                runtime_ms: self.plan.runtime_ms.min(200),
-                ramp_time_ms: 0,
-                ..self.plan.clone()
-            },
-        };
-        let point = Point {
-            method,
-            wait: Wait::Blocking,
-            block_size: Size(self.plan.size.0.min(4096)),
-            read_percent: 100,
-            ..Point::default()
-        };
-        let (status, _) = trial.run_once(&point, &trial.jobs(&point, site)?)?;
-        Ok(status.error)
     }
 
     /// For a dry run, which asks no host: the others are taken to be large, and a workspace to be
@@ -157,28 +112,44 @@ impl Sweep<'_> {
             cpu_model: None,
             versions: Versions::default(),
         };
-        Site {
-            command: None,
-            target: machine(&self.setup.target),
-            clients: self.setup.clients.iter().map(machine).collect(),
+        let server = |index| Server {
+            target: machine(self.host(End::Server(index))),
             link: Link::default(),
             backing: Backing {
                 persistent: self.setup.workspace.is_some(),
                 ..Backing::default()
             },
-        }
+        };
+        let clients = self.setup.clients.iter().map(machine).collect();
+        site_of((0..self.targets()).map(server).collect(), clients)
+    }
+}
+
+fn site_of(mut servers: Vec<Server>, clients: Vec<Machine>) -> Site {
+    let Server {
+        target,
+        link,
+        backing,
+    } = servers.remove(0);
+    Site {
+        command: Some(env!("CARGO_PKG_VERSION").into()),
+        target,
+        clients,
+        link,
+        backing,
+        replicas: servers,
     }
 }
 
 /// A machine's number is the place of its first host among `all`.
-fn machine(record: &Record, all: &[(&Host, Record)]) -> Option<Machine> {
+fn machine(record: &Record, all: &[&Record]) -> Option<Machine> {
     let boot_id = |record: &Record| record.machine.as_ref()?.boot_id.clone();
     let hardware = record.machine.as_ref()?;
     Some(Machine {
         name: record.job.host.clone(),
         number: boot_id(record).and_then(|id| {
             all.iter()
-                .position(|(_, other)| boot_id(other).as_ref() == Some(&id))
+                .position(|other| boot_id(other).as_ref() == Some(&id))
         }),
         cpus: hardware.cpus?,
         cpu_model: hardware.cpu_model.clone(),
@@ -201,9 +172,10 @@ mod tests {
                 "machine": {"cpus": 2, "boot_id": id},
                 "versions": {"fiorpma": "", "fio": ""},
             });
-            (&Host::Local, serde_json::from_value(record).unwrap())
+            serde_json::from_value::<Record>(record).unwrap()
         });
-        let [target, clone, container] = [0, 1, 2].map(|n| machine(&all[n].1, &all).unwrap());
+        let [target, clone, container] =
+            [0, 1, 2].map(|n| machine(&all[n], &all.each_ref()).unwrap());
         assert!(!clone.is(&target) && container.is(&target));
     }
 }

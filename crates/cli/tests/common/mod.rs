@@ -136,6 +136,13 @@ pub fn saved(lab: &Lab, row: &Row, repeat: u32, name: &str) -> String {
         ("rate", "rate", "0"),
         ("load", "load", "0"),
         ("", "wire", "auto"),
+        ("", "persist", "write"),
+        ("log", "append_log", "0"),
+        ("n", "replicas", "1"),
+        ("q", "quorum", "1"),
+        ("arrivals", "arrival_rate", "0"),
+        ("offered", "offered", "0"),
+        ("", "arrival_process", "fixed"),
     ];
     let unusual = axes
         .iter()
@@ -189,4 +196,12 @@ pub fn assert_agrees_with_fio(row: &Row, json: &str) {
     } else {
         assert_eq!(row["p99_us"], "", "too few I/Os for a p99");
     }
+}
+
+/// What `fiorpma report --json` prints for a folder in the scratch folder.
+pub fn figures(lab: &Lab, folder: &str, flags: &[&str]) -> Value {
+    let report = fiorpma(lab)
+        .args(["report", "--json"])
+        .arg(lab.path(folder));
+    serde_json::from_str(&report.args(flags).run().succeeded().stdout).unwrap()
 }

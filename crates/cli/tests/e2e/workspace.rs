@@ -68,7 +68,13 @@ fn a_workspace_on_shm_that_is_too_small_for_the_last_point_is_refused_before_the
         .args(["--local", "--yes", "--workspace"])
         .arg(&file)
         .run()
-        .failed_with(&["up to 3 MiB", "nothing was run", "it has 2097152 bytes"]);
+        .failed_with(&[
+            "up to 3 MiB",
+            "nothing was run",
+            "--workspace=",
+            "it has 2097152 bytes",
+            "lower the plan's size or --offset",
+        ]);
     assert!(fs::read(&file).unwrap() == original && !lab.path("results").exists());
 }
 

@@ -76,7 +76,8 @@ fn its_results_and_records_open_whole_and_its_sweep_resumes() {
         command.arg("--plugin").arg(plugin).run().succeeded()
     };
     run(old_fiorpma(&lab), old_plugin());
-    let old_rows = report_rows(&lab);
+    let csv = || fs::read_to_string(lab.path("results/report.csv")).unwrap();
+    let (old_csv, old_rows) = (csv(), report_rows(&lab));
     assert_eq!(column(&old_rows, "status"), ["ok"]);
 
     let texts = records(&lab);
@@ -91,7 +92,11 @@ fn its_results_and_records_open_whole_and_its_sweep_resumes() {
     let report = fiorpma(&lab).arg("report").arg(lab.path("results"));
     report.run().succeeded();
     let new_rows = report_rows(&lab);
-    for name in old_rows[0].keys() {
+    // A later release has more to remark on.
+    assert!(new_rows[0]["remarks"].starts_with(&old_rows[0]["remarks"]));
+    let heading = |csv: String| csv.lines().next().unwrap().to_owned();
+    assert!(heading(csv()).starts_with(&heading(old_csv)));
+    for name in old_rows[0].keys().filter(|&name| name != "remarks") {
         assert_eq!(column(&new_rows, name), column(&old_rows, name), "{name}");
     }
 
@@ -101,6 +106,44 @@ fn its_results_and_records_open_whole_and_its_sweep_resumes() {
     assert_eq!(column(&report_rows(&lab), "runs"), ["2"]);
     let ages = Vec::from_iter(records(&lab).iter().map(|text| is_old(text)));
     assert_eq!(ages, [true, true, false, false]);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn its_sweep_of_the_built_in_plan_goes_on_with_that_plan() {
+    let lab = Lab::alone();
+    let port = lab.ports(4).to_string();
+    let totals = [old_fiorpma(&lab), fiorpma(&lab)].map(|command| {
+        let command = command.args(["sweep", "--local", "--quick", "--port", &port, "--out"]);
+        let mut sweep = command
+            .arg(lab.path("results"))
+            .arg("--plugin")
+            .arg(library())
+            .start();
+        sweep.wait_for(" left: round 1");
+        sweep.interrupt();
+        report_rows(&lab).len()
+    });
+    assert_eq!(totals[0], totals[1]);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for release 32d4b3d"]
+fn what_its_plugin_lacks_is_left_out() {
+    let lab = Lab::alone();
+    let plan = plan(1, briefly(), "append_log = [0, 1]\nbaseline = 'local'");
+    let command = sweep_by(fiorpma(&lab), &lab, lab.ports(2), &plan).arg("--local");
+    command.arg("--plugin").arg(old_plugin()).run().succeeded();
+    let rows = report_rows(&lab);
+    assert_eq!(
+        column(&rows, "status"),
+        ["ok", "not possible", "not possible", "not possible"]
+    );
+    assert!(
+        rows[1..]
+            .iter()
+            .all(|row| row["remarks"].contains("this release's plugin"))
+    );
 }
 
 #[test]

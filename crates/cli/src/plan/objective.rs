@@ -1,0 +1,79 @@
+//! A bound on latency, for which a study names the highest load.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+/// Each as the number of I/Os of which one may take longer.
+const FIGURES: [(&str, Option<u64>); 5] = [
+    ("p99.99", Some(10_000)),
+    ("p99.9", Some(1000)),
+    ("p99", Some(100)),
+    ("p50", Some(2)),
+    ("mean", None),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Objective {
+    /// `None` for the mean.
+    pub one_in: Option<u64>,
+    pub limit: Duration,
+}
+
+impl FromStr for Objective {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let read = |(name, one_in): (&str, _)| {
+            let rest = lower.strip_prefix(name)?.trim_start();
+            let signs = ["<=", "<", "≤", "=", "under", "below"];
+            let time = signs.iter().find_map(|sign| rest.strip_prefix(sign))?;
+            let limit = humantime::parse_duration(time.trim()).ok()?;
+            (!limit.is_zero()).then_some(Self { one_in, limit })
+        };
+        FIGURES.into_iter().find_map(read).ok_or_else(|| {
+            format!(
+                "{text:?} is not an objective such as \"p99 < 20us\": give mean, p50, p99, p99.9 \
+                 or p99.99, and a time with its unit"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Objective {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let figure = FIGURES.iter().find(|(_, one_in)| *one_in == self.one_in);
+        write!(f, "{} under {:?}", figure.ok_or(fmt::Error)?.0, self.limit)
+    }
+}
+
+serde_plain::derive_serialize_from_display!(Objective);
+serde_plain::derive_deserialize_from_fromstr!(Objective, "an objective");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_objective_is_read_as_people_write_it_and_as_it_is_printed() {
+        for (text, printed) in [
+            ("p99<20us", "p99 under 20µs"),
+            (" P99.9 under 20 µs", "p99.9 under 20µs"),
+            ("mean <= 1500ns", "mean under 1.5µs"),
+            ("p50=1.25ms", "p50 under 1.25ms"),
+        ] {
+            let objective: Objective = text.parse().unwrap();
+            assert_eq!(objective.to_string(), printed);
+            assert_eq!(printed.parse(), Ok(objective));
+        }
+        for text in [
+            "p99 < 20",
+            "p95 < 1ms",
+            "p99 > 1ms",
+            "20us",
+            "p999 < 1ms",
+            "p99 < 0",
+        ] {
+            assert!(text.parse::<Objective>().is_err(), "{text}");
+        }
+    }
+}

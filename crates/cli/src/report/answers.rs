@@ -1,0 +1,214 @@
+//! The report's answers, in sentences.
+
+use itertools::Itertools;
+
+use super::{
+    capacity,
+    comparison::Comparison,
+    dataset::Dataset,
+    highlights::{Picks, variants, weight},
+    metric::{BANDWIDTH, MEAN, Metric, P50, P99},
+    ratio::Difference,
+    table::share_of,
+};
+use crate::{
+    plan::{Persist, Point},
+    units::counted,
+};
+
+/// Each with its topic. None rests on a point that is in doubt.
+pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
+    let load = comparison.studies();
+    let load = load
+        .iter()
+        .flat_map(|it| capacity::sentences(comparison, it));
+    let load = load.map(|it| ("Load", Some(it)));
+    let all = match &comparison.sweeps[..] {
+        [sweep] => {
+            let picks = variants(comparison)
+                .into_iter()
+                .filter_map(|it| it.picks)
+                .collect_vec();
+            let first = [
+                ("Latency", latency(sweep, &picks)),
+                ("Bandwidth", bandwidth(sweep, &picks, &comparison.on_hosts)),
+            ];
+            let last = [
+                ("Cost of the flush", flush_cost(sweep)),
+                ("Commits", commits(sweep)),
+            ];
+            first.into_iter().chain(load).chain(last).collect_vec()
+        }
+        sweeps => {
+            let changes = (1..sweeps.len()).map(|it| ("Change", change(comparison, it)));
+            changes.chain(load).collect()
+        }
+    };
+    all.into_iter()
+        .filter_map(|(topic, text)| Some((topic, text?)))
+        .collect()
+}
+
+/// Such as "1.2 µs with GPSPM polling, and 8.1 µs with APM".
+fn means(sweep: &Dataset, points: impl IntoIterator<Item = Point>) -> Option<String> {
+    let means = points
+        .into_iter()
+        .filter_map(|it| Some((it, sweep.sound(&it, MEAN)?)));
+    let sorted = means.sorted_by(|a, b| a.1.total_cmp(&b.1));
+    let clauses = sorted.map(|(it, mean)| format!("{} with {}", MEAN.show(mean), it.variant()));
+    match &clauses.collect_vec()[..] {
+        [] => None,
+        [only] => Some(only.clone()),
+        [first @ .., last] => Some(format!("{} and {last}", first.join(", "))),
+    }
+}
+
+/// The same workload under every variant, as far as it persists each write.
+fn rivals<'a>(sweep: &'a Dataset, of: &Point) -> impl Iterator<Item = Point> + use<'a> {
+    let of = *of;
+    let is_rival = move |it: &Point| {
+        let same = Point {
+            method: of.method,
+            wait: of.wait,
+            persist: of.persist,
+            ..*it
+        };
+        same == of && it.persist == Persist::Write && !it.method.is_baseline()
+    };
+    sweep.points.keys().copied().filter(is_rival)
+}
+
+fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
+    let mut shares = sweep
+        .shares(point, metric)
+        .map(|(baseline, it)| share_of(baseline, it));
+    match shares.join(" and ") {
+        none if none.is_empty() => none,
+        shares => format!(" Against the baselines, that is {shares}."),
+    }
+}
+
+fn latency(sweep: &Dataset, picks: &[Picks]) -> Option<String> {
+    let lightest = picks.iter().map(|it| it.lightest).min_set_by_key(weight);
+    let mean = |it: &Point| sweep.sound(it, MEAN).unwrap_or(f64::MAX);
+    let point = lightest
+        .into_iter()
+        .min_by(|a, b| mean(a).total_cmp(&mean(b)))?;
+    let show = |metric: Metric| Some(metric.show(sweep.sound(&point, metric)?));
+    let mut text = format!(
+        "With {}, the mean is {}, p50 {} and p99 {} ({}).",
+        point.variant(),
+        show(MEAN)?,
+        show(P50)?,
+        show(P99)?,
+        point.workload()
+    );
+    text += &shares(sweep, &point, MEAN);
+    text.extend(show(Metric::ServerFlush).map(|it| format!(" The server's own flush takes {it}.")));
+    let others = means(sweep, rivals(sweep, &point).filter(|it| *it != point));
+    text.extend(others.map(|others| format!(" The mean is {others}.")));
+    Some(text)
+}
+
+fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
+    let best = picks.iter().map(|it| it.best_bandwidth);
+    let best = best.filter_map(|it| Some((it, sweep.sound(&it, BANDWIDTH)?)));
+    let (point, most) = best.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let excess = sweep.points[&point].excess_percent;
+    Some(format!(
+        "The most is {}, with {} ({}{on_hosts}){}.{}",
+        BANDWIDTH.show(most),
+        point.variant(),
+        point.workload(),
+        String::from_iter(excess.map(|it| format!(", which may be up to {it}% too high"))),
+        shares(sweep, &point, BANDWIDTH)
+    ))
+}
+
+/// Of the sound points that pass the test, the one that disturbs a latency least.
+fn lightest(sweep: &Dataset, test: impl Fn(&Point) -> bool) -> Option<Point> {
+    let sound = sweep
+        .points
+        .keys()
+        .filter(|it| test(it) && sweep.sound(it, MEAN).is_some());
+    sound.min_by_key(|it| weight(it)).copied()
+}
+
+fn flush_cost(sweep: &Dataset) -> Option<String> {
+    let bare = lightest(sweep, |it| it.persist == Persist::Never)?;
+    Some(format!(
+        "Without a flush the mean is {} ({}). A flush makes it {}.",
+        MEAN.show(sweep.sound(&bare, MEAN)?),
+        bare.workload(),
+        means(sweep, rivals(sweep, &bare))?
+    ))
+}
+
+fn commits(sweep: &Dataset) -> Option<String> {
+    let widest = sweep
+        .points
+        .keys()
+        .filter(|it| it.append_log && sweep.sound(it, MEAN).is_some());
+    let servers = widest.map(|it| it.replicas).max()?;
+    let point = lightest(sweep, |it| it.append_log && it.replicas == servers)?;
+    let alone = Point {
+        replicas: 1,
+        quorum: 0,
+        ..point
+    };
+    let sentence = |point: Point| {
+        let (size, quorum) = (point.block_size, point.needed_servers());
+        let place = match point.replicas {
+            1 => "one server".into(),
+            servers => format!("{quorum} of {servers} servers"),
+        };
+        let means = means(sweep, rivals(sweep, &point))?;
+        Some(format!(
+            "A log record of {size} commits on {place} in a mean of {means}."
+        ))
+    };
+    Some(
+        [alone, point]
+            .into_iter()
+            .unique()
+            .filter_map(sentence)
+            .join(" "),
+    )
+}
+
+fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
+    let figures = comparison
+        .planned
+        .keys()
+        .cartesian_product([MEAN, P99, BANDWIDTH]);
+    let ratios =
+        figures.filter_map(|(point, it)| Some((point, it, comparison.ratio(sweep, point, it)?)));
+    let ratios = ratios.collect_vec();
+    let counts = ratios.iter().counts_by(|(.., ratio)| ratio.difference);
+    let count = |difference| counts.get(&difference).copied().unwrap_or(0);
+    let (first, other) = (&comparison.sweeps[0], &comparison.sweeps[sweep]);
+    let mut text = format!(
+        "Of {} in mean latency, p99 and bandwidth, {} against {} has {} worse, {} better, {} within \
+         noise and {} that the runs cannot tell.",
+        counted(ratios.len(), "figure"),
+        other.label,
+        first.label,
+        count(Difference::Worse),
+        count(Difference::Better),
+        count(Difference::WithinNoise),
+        count(Difference::Inconclusive) + count(Difference::NoiseUnknown),
+    );
+    for (difference, name) in [(Difference::Worse, "loss"), (Difference::Better, "gain")] {
+        let is_sound = |point, it| first.sound(point, it).and(other.sound(point, it)).is_some();
+        let such = (ratios.iter())
+            .filter(|(point, it, ratio)| ratio.difference == difference && is_sound(point, *it));
+        let greatest = such.max_by(|a, b| a.2.value.ln().abs().total_cmp(&b.2.value.ln().abs()));
+        text.extend(greatest.map(|(point, metric, ratio)| {
+            format!(
+                " The greatest {name} is in {}, {ratio} ({point}).",
+                metric.name().to_lowercase()
+            )
+        }));
+    }
+    (!ratios.is_empty()).then_some(text)
+}

@@ -1,0 +1,154 @@
+//! The kinds of figure, with their names and units.
+
+use crate::units::rounded;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Metric {
+    Bandwidth(Io),
+    Iops,
+    Mean(Io),
+    /// The latency that all but one I/O in so many stay within.
+    Tail(Io, u64),
+    ServerCpu,
+    /// The mean time from a server's taking a batch of requests to the end of its fence.
+    ServerFlush,
+    /// The mean latency of the clients' syncs.
+    Sync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Io {
+    All,
+    Reads,
+    Writes,
+}
+
+pub const BANDWIDTH: Metric = Metric::Bandwidth(Io::All);
+pub const MEAN: Metric = Metric::Mean(Io::All);
+pub const P50: Metric = Metric::Tail(Io::All, 2);
+pub const P99: Metric = Metric::Tail(Io::All, 100);
+pub const P99_9: Metric = Metric::Tail(Io::All, 1000);
+pub const P99_99: Metric = Metric::Tail(Io::All, 10_000);
+
+/// Release 32d4b3d had only this many.
+pub const FIRST_METRICS: usize = 12;
+
+/// Every metric, under the name of its column in the CSV.
+pub const METRICS: [(&str, Metric); 22] = [
+    ("bandwidth_mb_s", BANDWIDTH),
+    ("read_mb_s", Metric::Bandwidth(Io::Reads)),
+    ("write_mb_s", Metric::Bandwidth(Io::Writes)),
+    ("kiops", Metric::Iops),
+    ("mean_us", MEAN),
+    ("read_mean_us", Metric::Mean(Io::Reads)),
+    ("write_mean_us", Metric::Mean(Io::Writes)),
+    ("p50_us", P50),
+    ("p99_us", P99),
+    ("p99_9_us", P99_9),
+    ("p99_99_us", P99_99),
+    ("server_cpu_percent", Metric::ServerCpu),
+    ("server_flush_us", Metric::ServerFlush),
+    ("sync_mean_us", Metric::Sync),
+    ("read_p50_us", Metric::Tail(Io::Reads, 2)),
+    ("read_p99_us", Metric::Tail(Io::Reads, 100)),
+    ("read_p99_9_us", Metric::Tail(Io::Reads, 1000)),
+    ("read_p99_99_us", Metric::Tail(Io::Reads, 10_000)),
+    ("write_p50_us", Metric::Tail(Io::Writes, 2)),
+    ("write_p99_us", Metric::Tail(Io::Writes, 100)),
+    ("write_p99_9_us", Metric::Tail(Io::Writes, 1000)),
+    ("write_p99_99_us", Metric::Tail(Io::Writes, 10_000)),
+];
+
+impl Metric {
+    pub fn name(self) -> String {
+        let of = |io: Io| ["", "read ", "write "][io as usize];
+        match self {
+            Self::Bandwidth(Io::All) => "Bandwidth".into(),
+            Self::Bandwidth(Io::Reads) => "Read bandwidth".into(),
+            Self::Bandwidth(Io::Writes) => "Write bandwidth".into(),
+            Self::Iops => "I/O rate".into(),
+            Self::Mean(io) => format!("Mean {}latency", of(io)),
+            Self::Tail(io, one_in) => {
+                format!(
+                    "p{} {}latency",
+                    (100 * (one_in - 1)) as f64 / one_in as f64,
+                    of(io)
+                )
+            }
+            Self::ServerCpu => "Server CPU".into(),
+            Self::ServerFlush => "Server's flush".into(),
+            Self::Sync => "Mean sync latency".into(),
+        }
+    }
+
+    pub fn column(self) -> &'static str {
+        let named = METRICS.iter().find(|(_, metric)| *metric == self);
+        named.expect("every metric has a column").0
+    }
+
+    /// The same figure of reads alone, and of writes alone.
+    pub fn apart(self) -> [Self; 2] {
+        [Io::Reads, Io::Writes].map(|io| match self {
+            Self::Bandwidth(_) => Self::Bandwidth(io),
+            Self::Mean(_) => Self::Mean(io),
+            Self::Tail(_, one_in) => Self::Tail(io, one_in),
+            other => other,
+        })
+    }
+
+    /// The unit that suits a value, and how many of the CSV's unit it is.
+    pub fn unit_for(self, value: f64) -> (&'static str, f64) {
+        let units = match self {
+            Self::Bandwidth(_) => ["kB/s", "MB/s", "GB/s", "TB/s"],
+            Self::Iops => ["IOPS", "kIOPS", "MIOPS", "GIOPS"],
+            Self::ServerCpu => return ("% of one CPU", 1.0),
+            _ => ["ns", "µs", "ms", "s"],
+        };
+        // From 999.5 on, three digits would read 1000.
+        let mut sizes = units.into_iter().zip([1e-3, 1.0, 1e3, 1e6]);
+        let fitting = sizes.rfind(|(_, size)| value >= 0.9995 * size);
+        fitting.unwrap_or((units[0], 1e-3))
+    }
+
+    pub fn show(self, value: f64) -> String {
+        let (unit, size) = self.unit_for(value);
+        format!("{} {unit}", rounded(value / size))
+    }
+
+    pub fn more_is_better(self) -> bool {
+        matches!(self, Self::Bandwidth(_) | Self::Iops)
+    }
+
+    pub fn has_baseline(self) -> bool {
+        !matches!(self, Self::ServerCpu | Self::ServerFlush | Self::Sync)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_have_their_usual_names() {
+        assert_eq!(
+            [P50, P99, P99_9, P99_99, P99.apart()[0]].map(Metric::name),
+            [
+                "p50 latency",
+                "p99 latency",
+                "p99.9 latency",
+                "p99.99 latency",
+                "p99 read latency"
+            ]
+        );
+    }
+
+    #[test]
+    fn units_scale() {
+        assert_eq!(
+            [0.35, 999.4, 999.6, 2.5e6].map(|it| MEAN.show(it)),
+            ["350 ns", "999 µs", "1.00 ms", "2.50 s"]
+        );
+        assert_eq!(BANDWIDTH.show(12345.0), "12.3 GB/s");
+        assert_eq!(Metric::Iops.show(0.04), "40.0 IOPS");
+    }
+}

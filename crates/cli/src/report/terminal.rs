@@ -1,0 +1,73 @@
+//! The main figures of one sweep, as lines of text.
+
+use itertools::Itertools;
+
+use super::{
+    answers::answers,
+    comparison::Comparison,
+    conditions,
+    highlights::variants,
+    metric::{BANDWIDTH, MEAN, Metric, P50, P99},
+};
+
+const HEADING: [&str; 6] = ["", "Mean", "p50", "p99", "Best bandwidth", "Best I/O rate"];
+
+pub fn summary(comparison: &Comparison) -> String {
+    let sweep = &comparison.sweeps[0];
+    let mut rows = vec![HEADING.map(String::from)];
+    let mut workloads = Vec::new();
+    for variant in variants(comparison) {
+        let Some(picks) = variant.picks else { continue };
+        let show = |point, it: Metric| {
+            sweep
+                .sound(point, it)
+                .map_or("-".into(), |value| it.show(value))
+        };
+        let [mean, p50, p99] = [MEAN, P50, P99].map(|it| show(&picks.lightest, it));
+        let (bandwidth, iops) = (
+            show(&picks.best_bandwidth, BANDWIDTH),
+            show(&picks.best_iops, Metric::Iops),
+        );
+        workloads.push((picks.lightest.workload(), variant.name.clone()));
+        rows.push([variant.name, mean, p50, p99, bandwidth, iops]);
+    }
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let line = |row: &[String; 6]| {
+        let mut figures = (1..row.len()).map(|it| format!("{:>1$}", row[it], width(it)));
+        format!("{:1$}   {2}", row[0], width(0), figures.join("   "))
+    };
+    let notes = match workloads
+        .iter()
+        .map(|(workload, _)| workload)
+        .all_equal_value()
+    {
+        Ok(workload) => vec![format!("The latencies are of {workload}.")],
+        Err(_) => Vec::from_iter(
+            (workloads.iter()).map(|(it, name)| format!("The latencies with {name} are of {it}.")),
+        ),
+    };
+    let table = rows
+        .iter()
+        .filter(|_| rows.len() > 1)
+        .map(line)
+        .chain(notes);
+    let answers = answers(comparison)
+        .into_iter()
+        .map(|(topic, text)| format!("{topic}: {text}"));
+    let caveats = conditions::caveats(sweep).into_iter().map(|(what, _)| what);
+    let parts = [
+        table.collect_vec().join("\n"),
+        answers.collect_vec().join("\n"),
+        caveats.collect_vec().join(" "),
+    ];
+    parts
+        .iter()
+        .filter(|it| !it.is_empty())
+        .map(|it| format!("\n{it}\n"))
+        .collect()
+}

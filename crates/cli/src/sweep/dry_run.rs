@@ -1,0 +1,72 @@
+//! What a sweep would do, as one job file with comments.
+
+use anyhow::Result;
+
+use super::{progress::clock, request::Sweep, site::ASSUMED_CPUS};
+use crate::{
+    plan::{Method, Point},
+    results::{Exception, Site},
+    units::counted,
+};
+
+impl Sweep<'_> {
+    pub fn dry_run(&self) -> Result<String> {
+        let site = self.assumed_site();
+        let (mut text, mut points, mut left_out) = (String::new(), 0, 0);
+        for point in self.plan.points() {
+            text += &format!("#### {point}\n");
+            if let Some(Exception::Impossible(why)) = self.exception(&point, &site) {
+                text += &format!("# Not possible: {why}.\n\n");
+                left_out += 1;
+            } else {
+                text += &self.work_of(&point, &site)?;
+                points += 1;
+            }
+        }
+        let (runs, port) = (points * self.plan.repeats, usize::from(self.options.port));
+        let mut summary = vec![
+            "Summary".into(),
+            format!(
+                "{} to measure, and {left_out} left out.",
+                counted(points, "point")
+            ),
+            format!(
+                "{} in all, about {}.",
+                counted(runs, "run"),
+                clock(self.time_per_run() * runs)
+            ),
+            format!(
+                "It takes {}, from {port} to {}.",
+                counted(self.ports(), "port"),
+                port + self.ports() - 1
+            ),
+        ];
+        summary.extend(
+            self.extents()
+                .map(|extent| format!("It overwrites {extent}.")),
+        );
+        summary.extend(self.any_remote().then(|| {
+            format!("No host was asked: the others are taken to have {ASSUMED_CPUS} CPUs.")
+        }));
+        text.extend(summary.iter().map(|line| format!("# {line}\n")));
+        Ok(text)
+    }
+
+    fn work_of(&self, point: &Point, site: &Site) -> Result<String> {
+        if point.method == Method::Perftest {
+            let command = self.perftest_command(point).join(" ");
+            return Ok(format!(
+                "# On the target, and here with its address: {command}\n\n"
+            ));
+        }
+        let mut text = String::new();
+        if point.offered > 0 {
+            text += "# The clients get an arrival_rate once the run with no rate limit has been made.\n";
+        }
+        for end in self.ends(point) {
+            let jobs = self.job_file(point, end, site)?;
+            text += &format!("# For {}\n{}\n", self.describe(end), jobs.text());
+        }
+        Ok(text)
+    }
+}

@@ -1,0 +1,198 @@
+//! What a report concludes from the stored samples: its answers, doubts, JSON and gate.
+
+mod common;
+
+use std::fs;
+
+use common::*;
+use harness::{Lab, Outcome};
+use serde_json::{Value, json};
+
+/// In the sample from RDMA, both ends of this point polled.
+const GPSPM: &str = "runs/gpspm-polling-bs4096-t1-d4-b1-r30-random-rate0-load0-auto";
+
+fn sample(lab: &Lab, name: &str) {
+    copy_stored(lab, "results-v1-rdma", name);
+}
+
+fn edit_runs(lab: &Lab, folder: &str, file: &str, change: impl Fn(&mut Value)) {
+    for run in ["1", "2"] {
+        edit(&lab.path(folder).join(GPSPM).join(run).join(file), &change);
+    }
+}
+
+fn first_point(lab: &Lab, folder: &str) -> Value {
+    figures(lab, folder, &[])["sweeps"][0]["points"][0].take()
+}
+
+#[test]
+fn json_has_the_figures_of_the_csv_and_writes_no_file() {
+    let lab = Lab::new();
+    sample(&lab, "results");
+    let all = figures(&lab, "results", &[]);
+    assert_eq!(lab.shell("ls results").trim(), "results.json\nruns");
+    assert_eq!(
+        (&all["format"], &all["version"]),
+        (&json!("fiorpma-figures"), &json!(1))
+    );
+    let point = &all["sweeps"][0]["points"][0];
+    assert_eq!(
+        (&point["id"], &point["axes"]["depth"]),
+        (&json!("d4-r30"), &json!(4))
+    );
+
+    fiorpma(&lab)
+        .arg("report")
+        .arg(lab.path("results"))
+        .run()
+        .succeeded();
+    let (row, figures) = (&report_rows(&lab)[0], point["figures"].as_object().unwrap());
+    assert!(figures.contains_key("read_p99_us") && figures.contains_key("server_flush_us"));
+    for (name, figure) in figures {
+        assert_figure(row, name, figure["value"].as_f64().unwrap());
+        assert_figure(row, &format!("{name}_max"), figure["max"].as_f64().unwrap());
+    }
+    // Worked out from the saved JSON, apart from this program: see report.rs.
+    let answer = "With APM, the mean is 393 µs, p50 ";
+    assert!(
+        all["answers"][0]["text"]
+            .as_str()
+            .unwrap()
+            .starts_with(answer)
+    );
+    let page = report_page(&lab);
+    assert!(page.find(answer).unwrap() < page.find("class=\"caveats\"").unwrap());
+}
+
+#[test]
+fn a_point_in_doubt_is_marked_and_never_the_headline() {
+    let lab = Lab::new();
+    let few = |json: &mut Value| {
+        for direction in ["read", "write"] {
+            json["jobs"][0][direction]["lat_ns"] =
+                json!({"N": 1, "mean": 1000, "bins": {"1000": 1}});
+            json["jobs"][0][direction]["bw_bytes"] = json!(1e12);
+        }
+    };
+    let starved = |json: &mut Value| {
+        (json["jobs"][0]["usr_cpu"], json["jobs"][0]["sys_cpu"]) = (json!(40), json!(9))
+    };
+    sample(&lab, "sound");
+    assert_eq!(first_point(&lab, "sound")["remarks"], json!([]));
+    for (name, file, change, remark) in [
+        (
+            "few",
+            "client-1.json",
+            &few as &dyn Fn(&mut Value),
+            "Too few I/Os",
+        ),
+        ("client", "client-1.json", &starved, "shared its CPU"),
+        ("server", "target.json", &starved, "shared its CPU"),
+    ] {
+        sample(&lab, name);
+        edit_runs(&lab, name, file, change);
+        let point = first_point(&lab, name);
+        assert!(
+            point["doubtful"] == true && point["remarks"].to_string().contains(remark),
+            "{point}"
+        );
+        assert!(
+            !figures(&lab, name, &[])["answers"]
+                .to_string()
+                .contains("GPSPM")
+        );
+        fiorpma(&lab)
+            .arg("report")
+            .arg(lab.path(name))
+            .run()
+            .succeeded();
+        let page = fs::read_to_string(lab.path(name).join("report.html")).unwrap();
+        let (headline, rest) = page.split_once("<nav>").unwrap();
+        assert_eq!(headline.matches("Bandwidth at its best").count(), 1);
+        assert!(headline.contains(remark) && rest.contains(" ‡<"));
+    }
+}
+
+#[test]
+fn what_the_link_did_becomes_a_remark() {
+    let lab = Lab::new();
+    sample(&lab, "results");
+    for (file, rise) in [("client-1.report.0.json", 3), ("target.report.0.json", 2)] {
+        edit_runs(&lab, "results", file, |record| {
+            record["port_counters"] = json!({
+                "counters": {"port_xmit_data": 900, "port_xmit_wait": 7, "symbol_error": null},
+                "hw_counters": {"packet_seq_err": rise, "np_cnp_sent": 0},
+            })
+        });
+    }
+    let remark = "The link had retransmissions (packet_seq_err +6), pauses (port_xmit_wait +14)";
+    assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
+}
+
+fn gate(lab: &Lab, flags: &[&str]) -> Outcome {
+    let report = fiorpma(lab)
+        .arg("report")
+        .args([lab.path("old"), lab.path("new")]);
+    report.args(["--fail-if-worse", "20%"]).args(flags).run()
+}
+
+#[test]
+fn the_gate_names_what_is_worse_missing_or_inconclusive() {
+    let lab = Lab::new();
+    ["old", "new"]
+        .into_iter()
+        .for_each(|name| sample(&lab, name));
+    assert!(
+        gate(&lab, &[])
+            .succeeded()
+            .stdout
+            .contains("Passed: of 10 figures, 0 worse")
+    );
+
+    let divide_bandwidth = |divisor: f64| {
+        edit_runs(&lab, "new", "client-1.json", |json| {
+            for direction in ["read", "write"] {
+                let bytes = &mut json["jobs"][0][direction]["bw_bytes"];
+                *bytes = json!(bytes.as_f64().unwrap() / divisor);
+            }
+        })
+    };
+    divide_bandwidth(1.26);
+    let listed = gate(&lab, &[]).succeeded().stdout;
+    assert!(
+        listed.contains("Inconclusive: ") && listed.contains("22.7 MB/s to 18.0 MB/s"),
+        "{listed}"
+    );
+    divide_bandwidth(100.0);
+    let failed = gate(&lab, &["--json"]);
+    let finding = &failed.stdout.parse::<Value>().unwrap()["gate"]["findings"][0];
+    assert_eq!(failed.code(), Some(3));
+    assert_eq!(
+        ["outcome", "point", "figure"].map(|key| &finding[key]),
+        ["worse", "d4-r30", "bandwidth_mb_s"]
+    );
+
+    lab.shell("rm -r new");
+    sample(&lab, "new");
+    for (damage, words) in [
+        (
+            "rm new/runs/gpspm-*/2/target.json",
+            "depth 4: partly failed",
+        ),
+        ("rm -r new/runs/gpspm-*", "depth 4: not run"),
+    ] {
+        lab.shell(damage);
+        let failed = gate(&lab, &[]);
+        assert!(
+            failed.code() == Some(3) && failed.stdout.contains(words),
+            "{failed}"
+        );
+    }
+    let alone = fiorpma(&lab)
+        .args(["report", "--fail-if-worse=5%"])
+        .arg(lab.path("old"));
+    assert_eq!(
+        alone.run().failed_with(&["give the old folder"]).code(),
+        Some(2)
+    );
+}
