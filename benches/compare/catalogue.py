@@ -1,11 +1,13 @@
 """Every row, with its targets and aims."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import counts
 from engines import (
     BLOCKING,
     Classic,
+    ClientCpu,
     Connections,
     Cost,
     FirstRelease,
@@ -172,6 +174,35 @@ def idle(transport: str, percent: float) -> Row:
     return Row(f"{transport}-idle", "footprint", title, runs, checks, "% of a CPU", 3)
 
 
+def log(transport: str, name: str, work: Work) -> Row:
+    work = replace(work, size=256, is_random=False)
+    runs: dict[str, Run] = {
+        "ours": Ours(work),
+        "log": Ours(work, client={"append_log": 1}),
+    }
+    title = f"A log beside plain sequential writes, 256 B, {name}"
+    checks = [Check("log", "ours", 0.85)]
+    return Row(f"{transport}-log-{name.replace(' ', '')}", "log", title, runs, checks)
+
+
+def replicas(transport: str, name: str, work: Work, wrap: Callable[[Ours], Run]) -> Row:
+    """Every end blocks: the CPU time of one that spins is only the time that has passed."""
+    one = Ours(replace(work, size=256), both=BLOCKING)
+    runs = {"ours": wrap(one), "three-servers": wrap(replace(one, servers=3))}
+    title = f"The client's CPU time with three servers and with one, 256 B, {name}"
+    checks = [Check("three-servers", "ours", 3, relation="≤")]
+    name = f"{transport}-replicas-{name.replace(' ', '')}"
+    return Row(name, "log", title, runs, checks, "ns")
+
+
+def log_rows(transport: str, wrap: Callable[[Ours], Run] = ClientCpu) -> list[Row]:
+    shapes = {"depth 1": LONE, "batch": BATCH}.items()
+    return [
+        *(log(transport, name, work) for name, work in shapes),
+        *(replicas(transport, name, work, wrap) for name, work in shapes),
+    ]
+
+
 def with_librpma(row: Row) -> Row:
     runs = row.runs | {"librpma": Varied(row.runs[OURS], LIBRPMA)}
     return replace(row, runs=runs, checks=[*row.checks, Check(OURS, "librpma")])
@@ -257,5 +288,8 @@ def all_rows(rdma_in_guest: bool) -> list[Row]:
         idle("shm", 2),
         classic_batch("shm"),
         *shm_paths(),
+        *log_rows("shm"),
+        *log_rows("rdma"),
     ]
-    return [*map(with_release, timed), *map(counted, workloads)]
+    untimed = [*workloads, *log_rows("rdma", lambda run: run)]
+    return [*map(with_release, timed), *map(counted, untimed)]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from child import Child, RunFailed
-from fio import Options, Work, rate, start_job
+from fio import Options, Work, only_job, rate, start_job
 from rig import Figures, Rig, Run, wait_for_listener
 
 BLOCKING: Options = {"busy_wait_polling": 0}
@@ -29,11 +29,13 @@ class Ours:
     both: Options = field(default_factory=dict)
     server: Options = field(default_factory=dict)
     client: Options = field(default_factory=dict)
+    servers: int = 1  # more are replicas, as clones in the server's fio
 
     @contextmanager
     def pair(self, rig: Rig, seconds: float) -> Iterator[tuple[Child, Child]]:
         """A server, and a client that has connected to it."""
-        both: Options = {"ioengine": f"external:{rig.plugin}", "port": next(rig.ports)}
+        port, *others = rig.consecutive_ports(self.servers)
+        both: Options = {"ioengine": f"external:{rig.plugin}", "port": port}
         both |= {"serverip": rig.address} if rig.address else {"transport": "shm"}
         both |= self.both
         serve = both | {"role": "server", "size": rig.workspace}
@@ -41,8 +43,12 @@ class Ours:
         serve |= rig.options_for("server")
         work = both | {"role": "client"} | self.work.options(seconds, rig.counting)
         work |= self.client | rig.options_for("client")
+        if others:
+            serve |= {"numjobs": self.servers}
+            host = rig.address or "localhost"
+            work |= {"replicas": ",".join(f"{host}:{other}" for other in others)}
         with start_job(rig, "server", serve, seconds) as server:
-            server.wait_for_text("server: listening on ")
+            server.wait_for_text(": listening on ")
             with start_job(rig, "client", work, seconds) as client:
                 # A counted run can be over before the first look at it.
                 if not rig.counting:
@@ -53,6 +59,19 @@ class Ours:
         with self.pair(rig, rig.seconds) as pair:
             _, output = finish_pair(*pair)
         return {"": rate(output, self.work, rig.counting)}
+
+
+@dataclass(frozen=True)
+class ClientCpu:
+    """The client's CPU time, in nanoseconds an I/O."""
+
+    run: Ours
+
+    def measure(self, rig: Rig) -> Figures:
+        with self.run.pair(rig, rig.seconds) as pair:
+            _, output = finish_pair(*pair)
+        iops, job = rate(output, self.run.work), only_job(output)
+        return {"": (job["usr_cpu"] + job["sys_cpu"]) / 100 * 1e9 / iops}
 
 
 @dataclass(frozen=True)

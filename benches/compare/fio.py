@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 from child import Child, RunFailed
 from rig import RAMP_SECONDS, Counting, Rig
@@ -17,10 +18,11 @@ class Work:
     depth: int
     batch: int = 1
     direction: str = "write"
+    is_random: bool = True
 
     def options(self, seconds: float, counting: Counting | None = None) -> Options:
         shape: Options = {
-            "rw": f"rand{self.direction}",
+            "rw": f"rand{self.direction}" if self.is_random else self.direction,
             "bs": self.size,
             "iodepth": self.depth,
             "iodepth_batch_submit": self.batch,
@@ -50,20 +52,25 @@ def start_job(
     return rig.start(name, command, seconds, environment or {})
 
 
+def only_job(output: str) -> dict[str, Any]:
+    # Notes may come before and after the JSON.
+    start = ("\n" + output).index("\n{")
+    (job,) = json.JSONDecoder().raw_decode(output, start)[0]["jobs"]
+    return dict(job)
+
+
 def rate(output: str, work: Work, counting: Counting | None = None) -> float:
     """I/Os of `work.size` bytes a second. Bytes, because a server's "I/O" is a whole batch."""
     try:
-        # Notes may come before and after the JSON.
-        start = ("\n" + output).index("\n{")
-        (job,) = json.JSONDecoder().raw_decode(output, start)[0]["jobs"]
+        job = only_job(output)
         error, totals = job["error"], job[work.direction]
         done, milliseconds = totals["io_bytes"], totals["runtime"]
     except (ValueError, KeyError):
         raise RunFailed(f"no results in fio's output:\n{output[-1000:]}") from None
     if error:
-        raise RunFailed(f"fio's job ended with error {error}:\n{output[:start]}")
+        raise RunFailed(f"fio's job ended with error {error}:\n{output[:1000]}")
     if not done or not milliseconds:
-        raise RunFailed(f"fio completed no {work.direction}:\n{output[:start]}")
+        raise RunFailed(f"fio completed no {work.direction}:\n{output[:1000]}")
     if counting and done != counting.ios * work.size:
         raise RunFailed(f"fio did {done / work.size:g} I/Os, not {counting.ios}")
     return float(done / work.size / milliseconds * 1000)

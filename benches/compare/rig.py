@@ -44,6 +44,11 @@ class Rig:
         # Pinning 64 MiB takes an emulated kernel longer than the run itself.
         return (16 if self.address else 64) * MIB
 
+    def consecutive_ports(self, count: int) -> list[int]:
+        ports = [next(self.ports) for _ in range(count)]
+        has_wrapped = ports[-1] < ports[0]
+        return self.consecutive_ports(count) if has_wrapped else ports
+
     def options_for(self, end: str) -> dict[str, object]:
         pairs = (
             option.removeprefix(f"{end}.").split("=", 1) for option in self.options

@@ -50,11 +50,12 @@ pub struct Doubts {
 
 impl Doubts {
     pub fn add(&mut self, point: &Point, run: &Run, runtime: Duration) {
-        // A paced client sleeps in fio, and a server on an ordinary file in fdatasync.
+        // A paced client sleeps in fio, and a server on an ordinary file in fdatasync. A load is
+        // there to crowd the server.
         let clients = run.clients.iter().filter(|_| point.rate == 0);
         let servers = run.servers.iter().filter(|side| {
             let mut backings = side.records.iter().flat_map(|it| &it.backing);
-            backings.all(|it| it.kind != BackingKind::File)
+            point.load == 0 && backings.all(|it| it.kind != BackingKind::File)
         });
         let polls = |side: &&Side| {
             side.records

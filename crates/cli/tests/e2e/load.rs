@@ -86,12 +86,11 @@ fn a_rate_that_is_missed_is_remarked_on_and_drawn_where_it_ran_on_shm() {
         };
         let tick = x_of(before.rsplit_once("<text").unwrap().1, "x=");
         let chart = page[before.len()..].split_once("</svg>").unwrap().0;
-        let marks = chart
-            .split("<polygon")
-            .skip(1)
-            .map(|it| it.split('"').nth(3).unwrap());
-        let xs =
-            Vec::from_iter(marks.map(|it| it.split(',').next().unwrap().parse::<f64>().unwrap()));
+        let x_of_mark = |tag: &str| {
+            let (x, _) = tag.split_once("points=\"").unwrap().1.split_once(',').unwrap();
+            x.parse::<f64>().unwrap()
+        };
+        let xs = Vec::from_iter(chart.split("<polygon").skip(1).map(x_of_mark));
         assert!(
             xs.len() == 4 && xs.iter().all(|&x| x < tick),
             "{xs:?} {tick}"
