@@ -9,11 +9,10 @@ use super::{
     highlights::{Picks, variants, weight},
     metric::{BANDWIDTH, MEAN, Metric, P50, P99},
     ratio::Difference,
-    table::share_of,
 };
 use crate::{
-    plan::{Persist, Point},
-    units::counted,
+    plan::{Method, Persist, Point, Wait},
+    units::{counted, rounded},
 };
 
 /// Each with its topic. None rests on a point that is in doubt.
@@ -73,18 +72,28 @@ fn rivals<'a>(sweep: &'a Dataset, of: &Point) -> impl Iterator<Item = Point> + u
             persist: of.persist,
             ..*it
         };
-        same == of && it.persist == Persist::Write && !it.method.is_baseline()
+        let is_side_line = matches!(it.wait, Wait::Spin { .. }) && it.wait != of.wait;
+        same == of && it.persist == Persist::Write && !it.method.is_baseline() && !is_side_line
     };
     sweep.points.keys().copied().filter(is_rival)
 }
 
 fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
-    let mut shares = sweep
-        .shares(point, metric)
-        .map(|(baseline, it)| share_of(baseline, it));
-    match shares.join(" and ") {
+    let clause = |(baseline, share): (Method, f64)| {
+        let name = if baseline == Method::Local {
+            "local memory"
+        } else {
+            "perftest"
+        };
+        match share < 1.0 {
+            true => format!("{}% of that of {name}", rounded(100.0 * share)),
+            false => format!("{} times that of {name}", rounded(share)),
+        }
+    };
+    let what = if metric == MEAN { "mean" } else { "figure" };
+    match sweep.shares(point, metric).map(clause).join(" and ") {
         none if none.is_empty() => none,
-        shares => format!(" Against the baselines, that is {shares}."),
+        shares => format!(" That {what} is {shares}."),
     }
 }
 

@@ -104,12 +104,16 @@ impl Dataset {
         measured.total.value(metric)
     }
 
-    /// The point's figure over that of each baseline that the sweep has measured.
+    /// The point's figure over that of each baseline that the sweep has measured. A baseline runs
+    /// unpaced, and its latency says nothing of a deeper queue's.
     pub fn shares(&self, point: &Point, metric: Metric) -> impl Iterator<Item = (Method, f64)> {
         Method::BASELINES.into_iter().filter_map(move |method| {
-            let baseline = self.sound(&point.baseline(method)?, metric)?;
-            let share = self.points.get(point)?.total.value(metric)? / baseline;
-            (metric.has_baseline() && share.is_finite()).then_some((method, share))
+            let baseline = point.baseline(method)?;
+            let is_alike = metric.more_is_better() || baseline.depth == point.depth;
+            let share =
+                self.points.get(point)?.total.value(metric)? / self.sound(&baseline, metric)?;
+            let applies = metric.has_baseline() && is_alike && !point.is_paced();
+            (applies && share.is_finite()).then_some((method, share))
         })
     }
 

@@ -216,7 +216,7 @@ fn measured_axis(name: &str, metric: Metric, values: &[f64], log: bool) -> Axis 
         .minmax()
         .into_option()
         .unwrap_or_default();
-    let (unit, size) = metric.unit_for((least * most).sqrt().max(most / 1e4));
+    let (unit, size) = metric.unit_for((10.0 * (least * most).sqrt()).clamp(most / 1e3, most));
     Axis::fitting(format!("{name}{unit}"), size, values, log)
 }
 

@@ -89,10 +89,10 @@ pub fn total(comparison: &Comparison, sweep: usize, point: &Point, metric: Metri
     }
 }
 
-pub fn share_of(baseline: Method, share: f64) -> String {
+fn share_of(baseline: Method, share: f64) -> String {
     match share < 2.0 {
         true => format!("{}% of {baseline}", rounded(100.0 * share)),
-        false => format!("{} times {baseline}", rounded(share)),
+        false => format!("{}× {baseline}", rounded(share)),
     }
 }
 

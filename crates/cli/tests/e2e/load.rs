@@ -87,7 +87,12 @@ fn a_rate_that_is_missed_is_remarked_on_and_drawn_where_it_ran_on_shm() {
         let tick = x_of(before.rsplit_once("<text").unwrap().1, "x=");
         let chart = page[before.len()..].split_once("</svg>").unwrap().0;
         let x_of_mark = |tag: &str| {
-            let (x, _) = tag.split_once("points=\"").unwrap().1.split_once(',').unwrap();
+            let (x, _) = tag
+                .split_once("points=\"")
+                .unwrap()
+                .1
+                .split_once(',')
+                .unwrap();
             x.parse::<f64>().unwrap()
         };
         let xs = Vec::from_iter(chart.split("<polygon").skip(1).map(x_of_mark));
