@@ -1,6 +1,6 @@
 //! What the CPU's caches need of a write, on each architecture.
 
-use std::arch::asm;
+use std::{arch::asm, sync::atomic::AtomicU64};
 
 /// The size of a line, or 64 where the C library cannot tell.
 pub fn line_size() -> usize {
@@ -22,6 +22,19 @@ pub fn prefetch_for_write(address: *const u8) {
         #[cfg(target_arch = "aarch64")]
         asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
+}
+
+/// Stores a word all at once and straight to memory, which spares fetching and flushing its line.
+/// It has fences of its own, since libpmem's is empty on a CPU that has only CLFLUSH. False, with
+/// nothing stored, where the CPU has no such store.
+#[inline]
+pub fn store_past_cache(_word: &AtomicU64, _value: u64) -> bool {
+    // SAFETY: an atomic is aligned, and may be written through a shared reference.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("sfence", "movnti [{}], {}", "sfence", in(reg) _word.as_ptr(), in(reg) _value, options(nostack, preserves_flags));
+    }
+    cfg!(target_arch = "x86_64")
 }
 
 /// On arm64 an acquiring load does not hold back a cache clean, which could so run before the

@@ -95,9 +95,14 @@ impl Mapping {
     /// Stores a log's tail all at once, and after all that this thread has stored before.
     #[inline]
     pub fn store_tail(&self, offset: u64, value: u64) -> Result<()> {
-        check_tail_alignment(offset)?;
-        self.words()[offset as usize / 8].store(value.to_le(), Ordering::Release);
+        self.tail_at(offset)?
+            .store(value.to_le(), Ordering::Release);
         Ok(())
+    }
+
+    #[inline]
+    pub fn tail_at(&self, offset: u64) -> Result<&AtomicU64> {
+        check_tail_alignment(offset).map(|()| &self.words()[offset as usize / 8])
     }
 
     /// For fresh DRAM, and a wish: the kernel may have none to give. Most systems give shared

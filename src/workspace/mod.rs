@@ -251,11 +251,13 @@ impl Storage for Workspace {
 
     #[inline]
     fn move_tail(&mut self, tail: Range, value: u64) -> Result<()> {
-        if let Some(staged) = &self.staged {
-            check_tail_alignment(staged.offset + tail.offset)?;
+        let (mapping, place) = (&self.memory.mapping, tail.inside(self.memory.window).offset);
+        match &self.staged {
+            Some(staged) => check_tail_alignment(staged.offset + tail.offset)?,
+            None if cache::store_past_cache(mapping.tail_at(place)?, value) => return Ok(()),
+            None => {}
         }
-        let place = tail.inside(self.memory.window).offset;
-        self.memory.mapping.store_tail(place, value)?;
+        mapping.store_tail(place, value)?;
         self.flush(tail)
     }
 

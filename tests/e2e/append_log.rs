@@ -200,14 +200,21 @@ fn append_to_the_nvdimm(lab: &Lab, method: &str, update: &str) -> Outcome {
         assert_eq!(series.clients.job(name).written(), 128 * KIB);
         assert_eq!(series.clients.job(&format!("{name}-tail")).read(), 64);
     }
-    assert_eq!(
-        series.server.report("server").counter("requests"),
-        3,
-        "the stale tails"
-    );
-    assert_eq!(series.clients.report("lone").counter("tail_updates"), 129);
-    assert!(series.clients.report("batched").counter("tail_updates") < 64);
+    let server = series.server.report("server");
+    let tails = |name| series.clients.report(name).counter("tail_updates");
+    if method == "gpspm" {
+        assert!(server.counter("tail_updates") > 129);
+    } else {
+        assert_eq!(server.counter("requests"), 3, "those of the stale tails");
+        assert!(tails("lone") == 129 && tails("batched") < 64);
+    }
     series.clients
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn the_server_moves_the_tail_in_a_device_dax_on_rdma() {
+    append_to_the_nvdimm(&Lab::alone(), "gpspm", "by_server");
 }
 
 #[test]
