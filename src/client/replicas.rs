@@ -357,7 +357,10 @@ impl<T> Member<T> {
 impl<T: Transport> Waitable for ReplicaSet<T> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
         let active = self.members.iter_mut().filter(|it| it.is_active());
-        active.fold(true, |may_sleep, it| it.client.arm(set, sleep) && may_sleep)
+        let mut may_sleep = true;
+        // Every member is armed, since each then takes its events from the set.
+        active.for_each(|it| may_sleep &= it.client.arm(set, sleep));
+        may_sleep
     }
 
     fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
