@@ -63,7 +63,15 @@ fn every_kind_of_job_issues_each_arrival_once_and_none_early() {
             report.count("arrivals.lateness.count") + report.count("arrivals.waited_for_room"),
             issued
         );
-        job.assert_latencies_add_up("write");
+        // At the end of a ramp, fio can take an I/O's `slat` and not its `clat`, or the reverse.
+        let samples = ["slat", "clat"].map(|it| job.count(&format!("write.{it}_ns.N")));
+        assert!(
+            samples[0].abs_diff(samples[1]) <= ramp / 50,
+            "{name}: {samples:?}"
+        );
+        if samples[0] == samples[1] {
+            job.assert_latencies_add_up("write");
+        }
         run.assert_said(name, &["arrival_rate=100 arrival_process=fixed"]);
     }
 }
