@@ -187,12 +187,12 @@ fn a_stopped_server_holds_up_just_the_writes_that_need_it() {
         let [others, third, client] = trio.running(&format!("{options} rate_iops=200"));
         third.signal_all(Signal::STOP);
         // Let the client get as far ahead as it may. The length of the stop is the test's input.
-        let ahead = if options == "quorum=3" { 0 } else { 4 * KIB };
-        trio.wait_for_tail(0, |tail| tail > trio.tail(2) + ahead);
+        let ahead = if options == "quorum=3" { 0 } else { 5 * KIB };
+        trio.wait_for_tail(0, |tail| tail >= trio.tail(2) + ahead);
         thread::sleep(STOP + STOP / 2);
-        let lead = trio.tail(0) - trio.tail(2);
+        let (first, lead) = (trio.tail(0), trio.tail(0) - trio.tail(2));
         third.signal_all(Signal::CONT);
-        trio.wait_for_tail(2, |tail| tail + 2 * KIB >= trio.tail(0));
+        trio.wait_for_tail(2, |tail| tail > first);
         let run = client.interrupt();
         others.finish().succeeded();
         third.finish().succeeded();
