@@ -1,9 +1,6 @@
 //! The options of a job with `role=local`, which has no peer.
 
-use super::{
-    Place,
-    options::{OPTIONS, Values},
-};
+use super::options::{OPTIONS, Values};
 use crate::error::Result;
 
 pub struct LocalConfig {
@@ -14,9 +11,9 @@ pub struct LocalConfig {
 
 impl LocalConfig {
     /// `None` for a client or a server.
-    pub fn parse(values: Values<'_>, place: Place) -> Result<Option<Self>> {
+    pub fn parse(values: Values<'_>) -> Result<Option<Self>> {
         let role = values.text("role").unwrap_or_default();
-        if !role.eq_ignore_ascii_case("local") || place.classic_name.is_some() {
+        if !role.eq_ignore_ascii_case("local") {
             return Ok(None);
         }
         values.refuse_garbled()?;

@@ -67,7 +67,7 @@ impl Plugin for Fiorpma {
         };
         let look_up = |name: &str| job.engine_option(name);
         let values = Values(&look_up);
-        if let Some(local) = LocalConfig::parse(values, place)? {
+        if let Some(local) = LocalConfig::parse(values)?.filter(|_| place.classic_name.is_none()) {
             console::configure(local.announce, None);
             local.notes.iter().for_each(|note| console::note(job, note));
             return Ok(Box::new(LocalJob::new(job)?));

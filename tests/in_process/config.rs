@@ -93,7 +93,7 @@ fn case_blanks_and_carriage_returns_change_nothing() {
         "io_timeout=500ms",
         "connect_timeout=none",
         "append_log=yes",
-        "replicas=h:1,[::a]:2",
+        "replicas=192.0.2.2:1,[::2]:2",
         "replica_lag=1mib",
         "arrival_rate=5k",
         "arrival_process=poisson",

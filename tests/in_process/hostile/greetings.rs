@@ -29,7 +29,8 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
         [b'F', b'R', b'P', b'M', 1..=255, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
         _ => None,
     };
-    let agreed = offered.zip(settings.features);
+    // The slice is large enough for a log.
+    let agreed = offered.zip(settings.features.map(|it| it.with(Features::LOG, true)));
     let expected = settings::greeting(agreed.map(|(theirs, ours)| Features(theirs & ours.0)));
     assert_eq!(Greeting::decode(greeting), Ok(expected));
     Ok(Verdict::Server {

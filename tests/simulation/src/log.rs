@@ -14,17 +14,6 @@ use crate::{
     world::{World, trace},
 };
 
-/// `None` stands for whatever an earlier job has left there.
-#[derive(Clone, Copy, Default)]
-pub struct Tail {
-    pub visible: Option<u64>,
-    /// What it held when it was flushed, until the fence.
-    pub flushed: Option<u64>,
-    pub durable: Option<u64>,
-    /// What a server that does not know the log has counted as data.
-    pub counted_bytes: u64,
-}
-
 impl World {
     /// Notes a write that the job has queued.
     pub fn expect_write(&mut self, job: usize, cells: Cells, stamp: Stamp) {

@@ -9,7 +9,6 @@ use fiorpma::{
 };
 
 use crate::{
-    log::Tail,
     memory::{Cells, Stamp},
     plan::LONGEST_IO,
 };
@@ -17,6 +16,17 @@ use crate::{
 /// The two ends of a connection, as indices.
 pub const CLIENT: usize = 0;
 pub const SERVER: usize = 1;
+
+/// A log's tail. `None` stands for whatever an earlier job has left there.
+#[derive(Clone, Copy, Default)]
+pub struct Tail {
+    pub visible: Option<u64>,
+    /// What it held when it was flushed, until the fence.
+    pub flushed: Option<u64>,
+    pub durable: Option<u64>,
+    /// What a server that does not know the log has counted as data.
+    pub counted_bytes: u64,
+}
 
 #[derive(Debug)]
 pub enum Operation {
