@@ -176,7 +176,7 @@ fn clones_add_their_number_to_each_port_on_shm() {
 const STOP: Duration = Duration::from_secs(1);
 
 #[test]
-fn a_stopped_server_holds_up_just_the_writes_that_need_it() {
+fn a_stopped_server_holds_up_just_the_writes_that_need_it_at_length() {
     let lab = Lab::alone();
     for (options, must_wait) in [
         ("quorum=3", true),
@@ -217,7 +217,7 @@ fn a_stopped_server_holds_up_just_the_writes_that_need_it() {
 }
 
 #[test]
-fn a_job_outlives_a_killed_server_while_it_has_a_quorum() {
+fn a_job_outlives_a_killed_server_while_it_has_a_quorum_at_length() {
     let lab = Lab::alone();
     let trio = Trio::new(&lab);
     let [others, third, mut client] = trio.running("quorum=2 iodepth=4 rate_iops=200 io_size=600k");
