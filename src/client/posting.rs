@@ -5,7 +5,7 @@ use record::TailUpdate;
 use super::{
     ledger::{Covered, IoId},
     log::{DueTail, Log, RESET},
-    settings::{Method, Persist},
+    settings::{MOST_WORK_FOR_REQUEST, Method, Persist},
     state::{Action, Client, Phase},
 };
 use crate::{
@@ -134,7 +134,8 @@ impl<T: Transport> Client<T> {
     /// Asks for a flush of the oldest ranges. False if none is due, or there is no credit or room.
     fn post_request(&mut self) -> Result<bool> {
         let chained = self.log.filter(|log| log.update == TailUpdate::Chained);
-        if self.requested >= self.due || !self.can_request(chained.map_or(1, |_| 3)) {
+        let work_requests = chained.map_or(1, |_| MOST_WORK_FOR_REQUEST);
+        if self.requested >= self.due || !self.can_request(work_requests.into()) {
             return Ok(false);
         }
         let count = self.unflushed.len().min(self.ranges_per_request);

@@ -16,7 +16,7 @@ use crate::{
 /// Even at depth 1, a sync of many ranges keeps this many requests out.
 const FEWEST_REQUESTS: u32 = 16;
 /// A log's FLUSH, its ATOMIC WRITE, and the FLUSH of that.
-const MOST_WORK_FOR_REQUEST: u32 = 3;
+pub const MOST_WORK_FOR_REQUEST: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persist {

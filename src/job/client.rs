@@ -95,7 +95,7 @@ impl<L: Link> ClientJob<L> {
     }
 
     #[inline]
-    fn action_of(&mut self, io: Io<'_>) -> Result<Action> {
+    fn action_of(&self, io: Io<'_>) -> Result<Action> {
         let (offset, length) = (io.offset(), io.length());
         let range = Range { offset, length };
         let buffer = || {

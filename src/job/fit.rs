@@ -94,6 +94,7 @@ impl ClientPlan {
                 ""
             }
         );
+        // A percentage has become an offset only now.
         ensure!(
             !is_log || offset == 0,
             EINVAL,

@@ -1,6 +1,7 @@
 //! `method=flush`: the client persists with the RDMA FLUSH operation.
 
 use harness::{Job, KIB, Lab, Series, by_mode, guest, native_flush};
+use std::fs;
 
 const CLIENTS: [(&str, &str); 4] = [
     ("lone", "rw=randwrite sync=1"),
@@ -77,6 +78,26 @@ fn the_flush_operation_is_persistent_on_the_nvdimm() {
             .assert_said("server", &["method=gpspm,flush "]);
         assert!(!series.server.stderr.contains("visibility"));
     });
+}
+
+#[test]
+#[ignore = "needs a guest with FLUSH"]
+fn the_flush_operation_is_offered_on_fsdax_only_if_it_works_with_paging() {
+    native_flush::require();
+    let lab = Lab::alone();
+    let mount = guest::Mount::fsdax(lab.path("pmem"));
+    let file = mount.path().join("workspace");
+    fs::write(&file, vec![0; 1 << 20]).unwrap();
+    let (server, client) = lab.pair();
+    let server = (server.with("busy_wait_polling=0")).set("filename", file.display());
+    let series = verified_series(&lab, server.clone(), client.clone(), true);
+    (series.clients).assert_said("lone", &["method=flush", "fsdax (persistent"]);
+
+    let clients = client.variants(&[("flush", "method=flush"), ("gpspm", "")]);
+    let series = lab.series_with(|fio| fio.on_stand_in("paging"), server, clients);
+    let run = series.clients.failed_with(&["server does not offer FLUSH"]);
+    let written = ["flush", "gpspm"].map(|name| run.job(name).written());
+    assert_eq!(written, [0, 128 * KIB]);
 }
 
 /// The server must serve the next client, of another method, as if nothing had happened.

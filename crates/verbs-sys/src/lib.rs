@@ -12,6 +12,8 @@ pub mod flush {
     pub const SEND_OPERATION: u64 = 1 << 11;
     pub const DEVICE_GLOBAL: u64 = 1 << 38;
     pub const DEVICE_PERSISTENT: u64 = 1 << 39;
+    /// Among a device's operations on memory that is paged on demand.
+    pub const PAGED: u32 = 1 << 6;
     pub const ACCESS_GLOBAL: u32 = 1 << 8;
     pub const ACCESS_PERSISTENT: u32 = 1 << 9;
     pub const TYPE_GLOBAL: u8 = 1;
@@ -39,6 +41,7 @@ pub mod atomic_write {
 
     pub const SEND_OPERATION: u64 = 1 << 12;
     pub const DEVICE: u64 = 1 << 40;
+    pub const PAGED: u32 = 1 << 7;
 
     /// `ibv_wr_atomic_write`, which copies the bytes.
     ///

@@ -23,6 +23,8 @@ pub struct Card {
     context: NonNull<sys::ibv_context>,
     pub device: Device,
     pub has_on_demand_paging: bool,
+    /// Whether FLUSH, and the ATOMIC WRITE of a log's tail, work on such memory too.
+    pub flushes_paged_memory: bool,
     /// The bits of `device_cap_flags_ex`.
     pub capabilities: u64,
     pub limits: sys::ibv_device_attr,
@@ -78,7 +80,10 @@ impl Card {
         let has_threads =
             link == LinkKind::Iwarp || system.kernel_version() >= Some(RXE_HAS_THREADS);
         let needs_cpu = facts.software && has_threads;
-        let paged = sys::IBV_ODP_SUPPORT_WRITE | sys::IBV_ODP_SUPPORT_READ;
+        let pages_for = |operations| {
+            all.odp_caps.general_caps & u64::from(sys::IBV_ODP_SUPPORT) != 0
+                && all.odp_caps.per_transport_caps.rc_odp_caps & operations == operations
+        };
         Ok(Self {
             context,
             device: Device {
@@ -95,8 +100,8 @@ impl Card {
                 longest_transfer: Some(port.max_msg_sz.into()).filter(|&bytes| bytes > 0),
                 ..Device::default()
             },
-            has_on_demand_paging: all.odp_caps.general_caps & u64::from(sys::IBV_ODP_SUPPORT) != 0
-                && all.odp_caps.per_transport_caps.rc_odp_caps & paged == paged,
+            has_on_demand_paging: pages_for(sys::IBV_ODP_SUPPORT_WRITE | sys::IBV_ODP_SUPPORT_READ),
+            flushes_paged_memory: pages_for(sys::flush::PAGED | sys::atomic_write::PAGED),
             capabilities: all.device_cap_flags_ex,
             limits: all.orig_attr,
             needs_cpu,

@@ -4,7 +4,7 @@
  *
  *   mlx5     reports queues that it cannot make, takes less inline in long ones, has 16 reads in flight
  *   iwarp    has no extended queue pairs and no shared receive queue, and takes 48 bytes inline
- *   paging   claims on-demand paging but cannot prefetch, and any file passes for fsdax
+ *   paging   pages on demand only for reads and writes, cannot prefetch, and any file passes for fsdax
  *   failing  refuses a queue pair's 21st work request, wherever in a list that is
  */
 #define _GNU_SOURCE

@@ -68,25 +68,26 @@ impl Backend for Verbs {
         }
         let (start, length) = (memory.as_ptr().cast(), memory.len());
         // SAFETY: the caller vouches for the memory.
-        let attempt = |flags| unsafe {
+        let attempt = |flags, takes_flush| unsafe {
             let region =
                 sys::ibv_reg_mr_iova2(self.domain.get(), start, length, start as u64, flags);
-            Object::new(
+            let raw = Object::new(
                 Call::RegisterMemory,
                 "ibv_reg_mr",
                 region,
                 sys::ibv_dereg_mr,
-            )
+            );
+            raw.map(|raw| Registration { raw, takes_flush })
         };
         // fsdax cannot be pinned.
-        let register = |flags, takes_flush| {
-            let raw = attempt(flags).or_else(|failure| match failure.errno {
-                Some(libc::EOPNOTSUPP) if self.card.has_on_demand_paging => {
-                    attempt(flags | sys::IBV_ACCESS_ON_DEMAND)
-                }
+        let register = |flags, takes_flush: bool| {
+            attempt(flags, takes_flush).or_else(|failure| match failure.errno {
+                Some(libc::EOPNOTSUPP) if self.card.has_on_demand_paging => attempt(
+                    flags | sys::IBV_ACCESS_ON_DEMAND,
+                    takes_flush && self.card.flushes_paged_memory,
+                ),
                 _ => Err(failure),
-            });
-            raw.map(|raw| Registration { raw, takes_flush })
+            })
         };
         let Access::Workspace { persistent } = access else {
             return register(flags, false);
