@@ -14,15 +14,16 @@ NO_LIBFUZZER := CUSTOM_LIBFUZZER_PATH=./Cargo.toml
 .PHONY: all plugin
 all: plugin
 
-# The plugin must not inherit features from the other members' dependencies. platform is its own, and has run's helper.
+# The command is named so that both builds give their shared dependencies the same features. platform has run's helper.
+BUILD := cargo build --release --package fiorpma --package platform --package fiorpma-cli
 plugin:
-	cargo build --release --package fiorpma --package platform || { tests/lab/install-packages --check build; exit 1; }
+	$(BUILD) --lib --bin rdma-address || { tests/lab/install-packages --check build; exit 1; }
 	@for name in $(CLASSIC_NAMES); do [ -L "$(RELEASE)/$$name" ] || ln -s libfiorpma.so "$(RELEASE)/$$name"; done
 
 .PHONY: cli
 all: cli
 cli:
-	cargo build --release --package fiorpma-cli
+	$(BUILD) --bin fiorpma
 
 test-host: need-browser
 
@@ -74,10 +75,17 @@ test-guests: need-run-guest plugin
 test-guests-short: need-run-guest plugin
 	tests/lab/guests --short $(or $(GUESTS),iwarp-12 iwarp-13 debian-13 testing) -- $(T)
 
-# A workspace of 6 GiB on RDMA: too slow under emulation for every run. test-host has it on shm.
+# A workspace of 6 GiB, on shm and on RDMA.
 .PHONY: test-large
 test-large: need-run-guest plugin
-	LAB_MEMORY=8G tests/lab/guest-tests --workspace --test large
+	cargo test --workspace --test large -- --ignored
+	LAB_MEMORY=8G tests/lab/guest-tests --workspace --test large -- --ignored
+
+# fio's source, changed as a new release would change it.
+.PHONY: test-changed-fios
+test-changed-fios: need-run-compat-arm64 plugin
+	LAB_FIO_BUILDS=$$(tests/lab/fio-builds) LAB_CHANGED_FIOS=$$(tests/lab/changed-fios) && \
+	export LAB_FIO_BUILDS LAB_CHANGED_FIOS && cargo test --workspace --test builds -- --ignored --skip arm64:: $(HOST_FLAGS) $(T)
 
 # Random sets of fio's options: 500 on shm and 50 on RDMA, or those of SEEDS=FIRST..END on both.
 .PHONY: test-random
@@ -104,11 +112,14 @@ compat-peers: need-run-guest-compat all
 	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip flush_operation $(COMPAT_PICK)
 	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
 
-# Other builds: a changed fio, arm64, the oldest Rust, and release 32d4b3d where the device has FLUSH.
-compat-builds: need-run-guest-compat-arm64 all
-	tests/lab/oldest-rust env $(NO_LIBFUZZER) cargo check --locked --release --workspace --all-targets
-	LAB_CHANGED_FIOS=$$(tests/lab/changed-fios) LAB_ARM64=$$(tests/lab/arm64) && export LAB_CHANGED_FIOS LAB_ARM64 && \
-	cargo test --workspace --test builds -- --ignored $(HOST_FLAGS) $(T)
+.PHONY: check-oldest-rust
+check-oldest-rust: need-build
+	tests/lab/oldest-rust env $(NO_LIBFUZZER) cargo check --locked --workspace --all-targets
+
+# Other builds: the oldest Rust, arm64, and release 32d4b3d where the device has FLUSH.
+compat-builds: need-run-guest-compat-arm64 all check-oldest-rust
+	LAB_ARM64=$$(tests/lab/arm64) && export LAB_ARM64 && \
+	cargo test --workspace --test builds -- --ignored --skip changed:: --skip layout_files:: $(HOST_FLAGS) $(T)
 	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && export LAB_FIRST_RELEASE && \
 	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) flush_operation $(addprefix --skip ,$(UNAVAILABLE))
 

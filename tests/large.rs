@@ -1,8 +1,9 @@
-//! A workspace of 6 GiB. It needs that much free memory, so the guest runs it apart: `make test-large`.
+//! A workspace of 6 GiB. It needs that much free memory.
 
 use harness::{KIB, Lab, MIB};
 
 #[test]
+#[ignore = "make test-large"]
 fn offsets_past_4_gib_work() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();

@@ -45,7 +45,7 @@ fn assert_heard_goodbye(run: &Outcome, server: &str) {
 }
 
 #[test]
-fn a_replay_that_ends_within_a_batch_loses_no_write() {
+fn a_replay_that_ends_within_a_batch_loses_no_write_on_shm() {
     let lab = Lab::new();
     let ways = [
         ("fsync", "persist=fsync"),
@@ -100,7 +100,7 @@ fn a_job_that_fio_fails_still_persists_what_it_wrote_on_shm() {
 }
 
 #[test]
-fn a_server_outlasts_the_clients_that_are_stopped_with_it() {
+fn a_server_outlasts_the_clients_that_are_stopped_with_it_at_length() {
     let lab = Lab::new();
     for interrupts in [false, true] {
         let (server, client) = lab.pair();

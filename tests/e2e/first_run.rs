@@ -115,7 +115,7 @@ fn a_server_ignores_the_workload_that_it_inherits_on_shm() {
 }
 
 #[test]
-fn clones_pair_up_on_consecutive_ports() {
+fn clones_pair_up_on_consecutive_ports_on_shm() {
     let lab = Lab::new();
     let port = lab.ports(3);
     let pair = [
@@ -141,7 +141,7 @@ fn clones_pair_up_on_consecutive_ports() {
 }
 
 #[test]
-fn the_client_may_start_first() {
+fn the_client_may_start_first_at_length() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let mut client = lab.fio([client]).start();

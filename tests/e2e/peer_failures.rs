@@ -111,7 +111,7 @@ fn a_client_that_is_stopped_beyond_io_timeout_goes_on_at_length() {
 }
 
 #[test]
-fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
+fn clients_give_up_on_a_server_that_is_stopped_while_they_connect_at_length() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
@@ -129,7 +129,7 @@ fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
 }
 
 #[test]
-fn an_end_that_is_killed_while_connecting_can_be_replaced() {
+fn an_end_that_is_killed_while_connecting_can_be_replaced_at_length() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
@@ -154,7 +154,7 @@ fn an_end_that_is_killed_while_connecting_can_be_replaced() {
 }
 
 #[test]
-fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
+fn a_client_that_starts_first_connects_within_a_second_of_the_server_at_length() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let mut clients = fleet.clients("size=4k").start();
@@ -166,7 +166,7 @@ fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
 }
 
 #[test]
-fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
+fn a_closing_client_fails_if_its_last_flush_is_never_answered_at_length() {
     let lab = Lab::alone();
     for (signal, limit) in [
         (Signal::KILL, TO_NOTICE),

@@ -16,7 +16,7 @@ fn assert_left_no_file(run: &Outcome) {
 }
 
 #[test]
-fn dram_starts_as_zeros_and_leaves_no_file() {
+fn dram_starts_as_zeros_and_leaves_no_file_on_shm() {
     let lab = Lab::new();
     let pairs = ["filename=malloc", "filename=MALLOC size=12k", ""].map(|options| {
         let (server, client) = lab.pair();

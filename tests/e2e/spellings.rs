@@ -3,7 +3,7 @@
 use harness::{KIB, Lab, guest, library};
 
 #[test]
-fn case_blanks_comments_and_line_ends_change_nothing() {
+fn case_blanks_comments_and_line_ends_change_nothing_on_shm() {
     let lab = Lab::new();
     let (library, transport) = (library(), lab.transport());
     let run = |global: String, server: &str, client: &str, line_end: &str| {

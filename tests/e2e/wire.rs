@@ -64,7 +64,7 @@ fn a_classic_server_gets_the_classic_wire() {
 }
 
 #[test]
-fn writes_share_requests_and_answers_while_the_server_is_busy() {
+fn writes_share_requests_and_answers_while_the_server_is_busy_at_length() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     let clients = client
@@ -87,7 +87,7 @@ fn writes_share_requests_and_answers_while_the_server_is_busy() {
 
 /// The server ends a connection that sends more than its slots, so success shows that credits held.
 #[test]
-fn a_client_deeper_than_the_servers_slots_stays_within_them() {
+fn a_client_deeper_than_the_servers_slots_stays_within_them_at_length() {
     let lab = Lab::new();
     lab.in_both_modes(|mode| {
         let slots = by_mode(mode, 2, 1);

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn dwarf_holds_whatever_the_version_says() {
     let lab = Lab::new();
     for tree in ["renamed", "grown", "late"] {
@@ -22,7 +22,7 @@ fn dwarf_holds_whatever_the_version_says() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn dwarf_holds_where_the_loader_starts_fio_or_preloads_the_plugin() {
     let (lab, program) = (Lab::new(), changed_fio("renamed").join("fio"));
     let fio = || {
@@ -34,7 +34,7 @@ fn dwarf_holds_where_the_loader_starts_fio_or_preloads_the_plugin() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn a_hook_with_another_argument_is_refused_by_name() {
     let (lab, program) = (Lab::new(), changed_fio("new-hook").join("fio"));
     let words = [
@@ -45,7 +45,7 @@ fn a_hook_with_another_argument_is_refused_by_name() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn a_stripped_fio_that_is_not_as_the_table_says_is_refused_with_the_remedy() {
     let lab = Lab::new();
     for (tree, cause) in [
@@ -60,7 +60,7 @@ fn a_stripped_fio_that_is_not_as_the_table_says_is_refused_with_the_remedy() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn a_debug_file_is_found_by_its_link_and_by_its_build_id() {
     let (lab, original) = (Lab::new(), changed_fio("renamed").join("fio"));
     let (program, other) = (stripped(&lab, "renamed"), changed_fio("late").join("fio"));
@@ -99,7 +99,7 @@ fn a_debug_file_is_found_by_its_link_and_by_its_build_id() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn damaged_dwarf_gives_an_error_or_a_layout_and_no_panic() {
     let mut fio = Elf::read(&changed_fio("late").join("fio")).unwrap();
     let lab = Lab::new();
@@ -117,7 +117,7 @@ fn damaged_dwarf_gives_an_error_or_a_layout_and_no_panic() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn the_table_has_what_the_source_and_the_dwarf_of_3_33_say() {
     let (lab, source) = (Lab::new(), fio_builds().join("../pristine"));
     let rows = fs::read_to_string(harness::checkout().join("crates/fio-layout/layouts.csv"));

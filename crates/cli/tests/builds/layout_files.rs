@@ -15,7 +15,7 @@ fn command(lab: &Lab, name: &str, fio: &Path) -> Fio {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn a_file_from_the_source_or_the_debug_file_is_found_and_named() {
     let lab = Lab::new();
     for (tree, from) in [("renamed", ""), ("grown", "fio"), ("late", "")] {
@@ -34,7 +34,7 @@ fn a_file_from_the_source_or_the_debug_file_is_found_and_named() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn a_wrong_or_damaged_file_is_refused_and_never_passed_over() {
     let (lab, tree) = (Lab::new(), changed_fio("renamed"));
     let (program, file) = (stripped(&lab, "renamed"), lab.path("a layout.json"));
@@ -77,7 +77,7 @@ fn a_wrong_or_damaged_file_is_refused_and_never_passed_over() {
 }
 
 #[test]
-#[ignore = "make compat"]
+#[ignore = "make test-changed-fios"]
 fn no_file_is_made_from_what_does_not_describe_the_fio() {
     let lab = Lab::new();
     let [renamed, late, new_hook] = ["renamed", "late", "new-hook"].map(|it| stripped(&lab, it));

@@ -1,4 +1,4 @@
-//! The plugin in builds of fio that no table has, and on arm64. `make compat` runs these.
+//! The plugin in builds of fio that no table has, and on arm64.
 
 mod arm64;
 mod changed;

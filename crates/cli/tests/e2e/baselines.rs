@@ -5,7 +5,7 @@ use harness::{Lab, guest};
 use crate::common::*;
 
 #[test]
-fn a_write_is_set_beside_no_flush_local_memory_and_perftest() {
+fn a_write_is_set_beside_no_flush_local_memory_and_perftest_at_length() {
     let lab = Lab::alone();
     let axes = "persist = ['write', 'never']\nbaseline = ['local', 'perftest']";
     let run = sweep(&lab, lab.ports(2), &plan(1, briefly(), axes))

@@ -24,7 +24,7 @@ fn a_sweep_measures_the_flush_operation_on_the_nvdimm() {
 }
 
 #[test]
-fn a_sweep_runs_flush_just_where_the_hosts_have_it() {
+fn a_sweep_runs_flush_just_where_the_hosts_have_it_at_length() {
     let lab = Lab::new();
     let plan = plan(1, briefly(), "method = ['gpspm', 'flush']");
     let run = sweep(&lab, lab.ports(2), &plan)
@@ -66,7 +66,7 @@ fn the_doctor_finds_flush_just_where_the_host_has_it() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
+fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep_at_length() {
     let lab = Lab::new();
     let (port, plan) = (
         lab.ports(2),
