@@ -21,13 +21,7 @@ pub struct Axis {
 impl Axis {
     /// For measured values: from zero, or logarithmic if that is `wanted` and they span a factor of
     /// ten. The ticks count in `unit`.
-    pub fn fitting(title: String, unit: f64, values: &[f64], log_wanted: bool) -> Self {
-        let (least, most) = values
-            .iter()
-            .copied()
-            .minmax()
-            .into_option()
-            .unwrap_or_default();
+    pub fn fitting(title: String, unit: f64, (least, most): (f64, f64), log_wanted: bool) -> Self {
         let log = log_wanted && least > 0.0 && most >= 10.0 * least;
         let (range, ticks) = if log {
             let range = least / 1.25..most * 1.25;
@@ -132,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_wide_range_is_logarithmic_and_says_so() {
-        let axis = Axis::fitting("µs".into(), 1.0, &[0.5, 30.0], true);
+        let axis = Axis::fitting("µs".into(), 1.0, (0.5, 30.0), true);
         assert_eq!(
             (labels(&axis), &*axis.title),
             (vec!["0.5", "1", "2", "5", "10", "20"], "µs, log scale")
@@ -145,7 +139,7 @@ mod tests {
     #[test]
     fn a_narrow_range_starts_at_zero() {
         assert_eq!(
-            labels(&Axis::fitting(String::new(), 1e3, &[95e3, 100e3], true)),
+            labels(&Axis::fitting(String::new(), 1e3, (95e3, 100e3), true)),
             ["0", "20", "40", "60", "80", "100"]
         );
     }
@@ -153,7 +147,7 @@ mod tests {
     #[test]
     fn one_value_or_only_zeros_still_make_an_axis() {
         for axis in [
-            Axis::fitting(String::new(), 1.0, &[0.0], true),
+            Axis::fitting(String::new(), 1.0, (0.0, 0.0), true),
             Axis::through("", vec![(0.0, "0".into())], &[], false),
         ] {
             assert!((0.0..1.0).contains(&axis.share(0.0)));

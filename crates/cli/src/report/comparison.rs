@@ -55,13 +55,24 @@ impl Comparison {
         self.sweeps[sweep].points.get(point)?.total.get(metric)
     }
 
-    /// The ratio of that total to the first sweep's, where both have it. Each sweep takes an
-    /// offered load from its own saturation, so those points do not compare.
+    /// The first sweep's total and a later one's, where both have it. Each sweep takes an offered
+    /// load from its own saturation, so those points do not compare.
+    pub fn old_and_new(
+        &self,
+        sweep: usize,
+        point: &Point,
+        metric: Metric,
+    ) -> Option<[Estimate; 2]> {
+        let both = [
+            self.total(0, point, metric)?,
+            self.total(sweep, point, metric)?,
+        ];
+        (sweep > 0 && point.offered == 0).then_some(both)
+    }
+
     pub fn ratio(&self, sweep: usize, point: &Point, metric: Metric) -> Option<Ratio> {
-        let baseline = self
-            .total(0, point, metric)
-            .filter(|_| sweep > 0 && point.offered == 0)?;
-        Ratio::of(&self.total(sweep, point, metric)?, &baseline, metric)
+        let [old, new] = self.old_and_new(sweep, point, metric)?;
+        Ratio::of(&new, &old, metric)
     }
 
     /// A study joins an earlier sweep's study of the same title and axes, with the points of both.

@@ -77,10 +77,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         );
     }
     let points = dataset.measured_points();
-    let any_has = |caveat| {
-        let mut verdicts = points.iter().flat_map(|point| site.verdicts(point, setup));
-        verdicts.any(|verdict| verdict.caveat == Some(caveat))
-    };
+    let any_has = |caveat| points.iter().any(|it| site.has_caveat(it, setup, caveat));
     say(
         any_has(Caveat::ApmOnSoftware),
         "APM's writes were not persistent.",
@@ -166,10 +163,10 @@ pub fn ground(dataset: &Dataset) -> String {
         .map(|(_, it, _)| link(it))
         .unique()
         .join(" and ");
-    let memory = |(.., it): (_, _, Backing)| format!("{}, {}", backing_name(&it), it.own_verdict());
+    let memories = site.servers().map(|(.., it)| memory(&it));
     format!(
         "Link: {links}. Workspace: {}.",
-        site.servers().map(memory).unique().join("; ")
+        memories.unique().join("; ")
     )
 }
 
@@ -222,10 +219,9 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
 
     let target = machine(&site.target, &setup.target, &setup.target_cpus);
     let replicas = zip(&site.replicas, &setup.replicas).map(|(it, given)| {
-        let (memory, verdict) = (backing_name(&it.backing), it.backing.own_verdict());
         let host = machine(&it.target, &given.target, &setup.target_cpus);
         let link = once(link(&it.link)).chain(given.address.clone()).join(", ");
-        format!("{host}; {link}; {memory}, {verdict}")
+        format!("{host}; {link}; {}", memory(&it.backing))
     });
     let clients = zip(&site.clients, &setup.clients);
     let clients = clients.map(|(it, host)| machine(it, host, &setup.client_cpus));
@@ -244,10 +240,9 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         let known = ends.into_iter().filter(|(facts, _)| !facts.is_empty());
         Vec::from_iter(known.map(|(facts, end)| facts + end))
     };
-    let (memory, verdict) = (backing_name(backing), backing.own_verdict());
-    let memory = format!("{memory}, {verdict}; {} for each thread", plan.size);
+    let slices = format!("{}; {} for each thread", memory(backing), plan.size);
     let place = |path| format!("{path}, from {}", Size(setup.offset));
-    let workspace = once(memory).chain(setup.workspace.as_ref().map(place));
+    let workspace = once(slices).chain(setup.workspace.as_ref().map(place));
     let eadr = backing.eadr.filter(|_| backing.persistent);
     let direct = on_rdma.then_some(setup.direct_write_to_pmem);
     let nodes = |&(card, memory)| format!("card on node {card}, workspace on node {memory}");
@@ -322,6 +317,10 @@ fn link(link: &Link) -> String {
 fn api(link: &Link) -> Option<String> {
     let api = link.api.unwrap_or(RdmaApi::Librpma);
     (link.transport != "shm").then(|| api.name().into())
+}
+
+fn memory(backing: &Backing) -> String {
+    format!("{}, {}", backing_name(backing), backing.own_verdict())
 }
 
 fn backing_name(backing: &Backing) -> &str {

@@ -245,6 +245,13 @@ impl Estimate {
             }),
         })
     }
+
+    /// The logarithm of this over `old`, and its standard error.
+    pub fn change_from(&self, old: &Self) -> Option<(f64, f64)> {
+        let (old, new) = (old.noise?, self.noise?);
+        let error = (old.squared_error + new.squared_error).sqrt();
+        Some((new.mean - old.mean, error))
+    }
 }
 
 #[cfg(test)]

@@ -84,7 +84,7 @@ impl Gate {
             .split_first()
             .expect("a report has a sweep");
         let (mut findings, mut compared) = (Vec::new(), 0);
-        for sweep in others {
+        for (index, sweep) in (1..).zip(others) {
             let mut find = |point: &Point, metric: Option<Metric>, outcome, what| {
                 findings.push(Finding {
                     sweep: sweep.label.clone(),
@@ -103,10 +103,9 @@ impl Gate {
                 if new.is_some_and(|new| new.failed > 0) || is_expected && is_absent {
                     find(point, None, Outcome::Missing, status.into());
                 }
-                // Each sweep takes an offered load from its own saturation, so the loads differ.
                 let pair = |metric| {
-                    let (old, new) = (old?.total.get(metric)?, new?.total.get(metric)?);
-                    (point.offered == 0).then_some((point, Pair { metric, old, new }))
+                    let [old, new] = comparison.old_and_new(index, point, metric)?;
+                    Some((point, Pair { metric, old, new }))
                 };
                 pairs.extend(JUDGED.into_iter().filter_map(pair));
             }
@@ -160,15 +159,6 @@ impl Pair {
         }
     }
 
-    /// The logarithm of new over old, and its standard error.
-    fn change(&self) -> Option<(f64, f64)> {
-        let (old, new) = (self.old.noise?, self.new.noise?);
-        Some((
-            new.mean - old.mean,
-            (old.squared_error + new.squared_error).sqrt(),
-        ))
-    }
-
     fn describe(&self) -> String {
         let (old, new) = (self.old.spread.value, self.new.spread.value);
         let [before, after] = [old, new].map(|it| self.metric.show(it));
@@ -186,7 +176,7 @@ impl Pair {
 fn outcomes(pairs: &[Pair], limit: Limit, risk: f64) -> Vec<Option<Outcome>> {
     let errors = pairs
         .iter()
-        .filter_map(|it| Some((it.metric, it.change()?.1)));
+        .filter_map(|it| Some((it.metric, it.new.change_from(&it.old)?.1)));
     let mut errors: HashMap<_, _> = errors.into_group_map();
     errors
         .values_mut()
@@ -205,7 +195,8 @@ fn outcomes(pairs: &[Pair], limit: Limit, risk: f64) -> Vec<Option<Outcome>> {
             let own_margin = (t(each) * own).max(Normal::ppf(each, 0.0, usual));
             pair.excess(change, limit) > own_margin.min(t(of_a_kind) * most)
         };
-        (pair.excess(shown, limit) > 0.0).then(|| match pair.change().is_some_and(is_certain) {
+        let change = pair.new.change_from(&pair.old);
+        (pair.excess(shown, limit) > 0.0).then(|| match change.is_some_and(is_certain) {
             true => Outcome::Worse,
             false => Outcome::Inconclusive,
         })

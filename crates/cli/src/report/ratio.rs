@@ -90,13 +90,12 @@ impl fmt::Display for Ratio {
 
 /// Welch's interval, which needs two runs on each side.
 fn welch(a: &Estimate, b: &Estimate) -> Option<[f64; 2]> {
-    let (noise_a, noise_b) = (a.noise?, b.noise?);
-    let (error_a, error_b) = (noise_a.squared_error, noise_b.squared_error);
-    let share = |error: f64, runs: usize| error.powi(2) / (runs - 1) as f64;
-    let freedom = (error_a + error_b).powi(2) / (share(error_a, a.runs) + share(error_b, b.runs));
-    let margin = StudentsT::ppf(0.975, freedom.max(1.0)) * (error_a + error_b).sqrt();
+    let (change, error) = a.change_from(b)?;
+    let share = |it: &Estimate| Some(it.noise?.squared_error.powi(2) / (it.runs - 1) as f64);
+    let freedom = error.powi(4) / (share(a)? + share(b)?);
+    let margin = StudentsT::ppf(0.975, freedom.max(1.0)) * error;
     // The bound keeps the interval finite.
-    Some([-margin, margin].map(|it| (noise_a.mean - noise_b.mean + it).clamp(-99.0, 99.0).exp()))
+    Some([-margin, margin].map(|it| (change + it).clamp(-99.0, 99.0).exp()))
 }
 
 #[cfg(test)]

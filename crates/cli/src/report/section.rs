@@ -217,7 +217,7 @@ fn measured_axis(name: &str, metric: Metric, values: &[f64], log: bool) -> Axis 
         .into_option()
         .unwrap_or_default();
     let (unit, size) = metric.unit_for((10.0 * (least * most).sqrt()).clamp(most / 1e3, most));
-    Axis::fitting(format!("{name}{unit}"), size, values, log)
+    Axis::fitting(format!("{name}{unit}"), size, (least, most), log)
 }
 
 fn x_axis(study: &Study, measured: &[f64]) -> Axis {

@@ -79,7 +79,7 @@ pub fn total(comparison: &Comparison, sweep: usize, point: &Point, metric: Metri
     html! {
         (figure(comparison.total(sweep, point, metric), metric))
         @for (baseline, share) in comparison.sweeps[sweep].shares(point, metric) {
-            small.share { (share_of(baseline, share)) }
+            small { (share_of(baseline, share)) }
         }
         @if let Some(ratio) = comparison.ratio(sweep, point, metric) {
             small.ratio.better[ratio.difference == Difference::Better].worse[ratio.difference == Difference::Worse] {

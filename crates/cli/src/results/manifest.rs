@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use record::{Backing, Link, Verdict, Versions};
+use record::{Backing, Caveat, Link, Verdict, Versions};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -125,7 +125,7 @@ impl Site {
     }
 
     /// On the point's method, at each of its servers.
-    pub fn verdicts(&self, point: &Point, setup: &Setup) -> impl Iterator<Item = Verdict> {
+    fn verdicts(&self, point: &Point, setup: &Setup) -> impl Iterator<Item = Verdict> {
         let method = match point.method {
             Method::Apm => record::Method::Apm,
             Method::Flush => record::Method::Flush,
@@ -135,6 +135,11 @@ impl Site {
             let (_, link, backing) = self.server(index);
             (backing.or_behind(link.software)).verdict(method, setup.direct_write_to_pmem)
         })
+    }
+
+    pub fn has_caveat(&self, point: &Point, setup: &Setup, caveat: Caveat) -> bool {
+        self.verdicts(point, setup)
+            .any(|it| it.caveat == Some(caveat))
     }
 
     /// Whether the point's writes survive a power cut.

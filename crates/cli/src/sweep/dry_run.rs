@@ -24,6 +24,7 @@ impl Sweep<'_> {
             }
         }
         let (runs, port) = (points * self.plan.repeats, usize::from(self.options.port));
+        let ports = self.ports();
         let mut summary = vec![
             "Summary".into(),
             format!(
@@ -37,8 +38,8 @@ impl Sweep<'_> {
             ),
             format!(
                 "It takes {}, from {port} to {}.",
-                counted(self.ports(), "port"),
-                port + self.ports() - 1
+                counted(ports, "port"),
+                port + ports - 1
             ),
         ];
         summary.extend(

@@ -67,10 +67,7 @@ impl Sweep<'_> {
     }
 
     fn why_no_apm(&self, point: &Point, site: &Site) -> Option<&'static str> {
-        let has = |caveat| {
-            site.verdicts(point, &self.setup)
-                .any(|it| it.caveat == Some(caveat))
-        };
+        let has = |caveat| site.has_caveat(point, &self.setup, caveat);
         if self.setup.address.is_none() {
             Some("APM needs an RDMA card to flush, and shm has none")
         } else if has(Caveat::ApmOnFile) {
@@ -86,10 +83,9 @@ impl Sweep<'_> {
 
     /// Whether the hosts have FLUSH takes a trial as well: see [`Self::exceptions`].
     fn why_no_flush(&self, point: &Point, site: &Site) -> Option<&'static str> {
-        let mut verdicts = site.verdicts(point, &self.setup);
         if self.setup.address.is_none() {
             Some("FLUSH is an operation of an RDMA card, and shm has none")
-        } else if verdicts.any(|it| it.caveat == Some(Caveat::FlushOnFile)) {
+        } else if site.has_caveat(point, &self.setup, Caveat::FlushOnFile) {
             Some("FLUSH cannot make an ordinary file persistent")
         } else if self.setup.rdma_api.as_deref() == Some("librpma") {
             Some("FLUSH needs --rdma-api verbs")

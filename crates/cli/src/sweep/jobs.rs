@@ -146,13 +146,13 @@ impl Sweep<'_> {
     fn set_workload(&self, jobs: &mut JobFile, point: &Point) {
         let random = point.pattern == Pattern::Random;
         let order = if random { "rand" } else { "" };
-        let (direction, mixed) = match point.read_percent {
-            0 => ("write", false),
-            100 => ("read", false),
-            _ => ("rw", true),
+        let direction = match point.read_percent {
+            0 => "write",
+            100 => "read",
+            _ => "rw",
         };
         jobs.set("rw", format!("{order}{direction}"))
-            .set_some("rwmixread", mixed.then_some(point.read_percent))
+            .set_some("rwmixread", point.is_mix().then_some(point.read_percent))
             .set_some("norandommap", random.then_some(1));
         // A log leaves the last page to its tail.
         jobs.set_some("size", (!point.append_log).then_some(self.plan.size.0))
@@ -165,7 +165,7 @@ impl Sweep<'_> {
         jobs.set("iodepth_batch_submit", point.batch.min(point.depth));
         jobs.set("iodepth_batch_complete_min", 1)
             .set("iodepth_batch_complete_max", point.depth);
-        if point.rate > 0 && mixed {
+        if point.rate > 0 && point.is_mix() {
             // fio limits reads and writes apart.
             let reads = (u64::from(point.rate) * u64::from(point.read_percent) / 100).max(1);
             let writes = (u64::from(point.rate) - reads).max(1);

@@ -70,14 +70,14 @@ impl Sweep<'_> {
         let clients = clients.filter(is_no_target).collect_vec();
 
         let (mut answers, last) = (Vec::new(), self.targets() - 1);
+        let free_ports = self.options.port + self.ports() as u16..=u16::MAX;
         // Targets take turns, since two of them may be one machine.
         for target in 0..=last {
             let mut probes = vec![(
                 self.host(End::Server(target)),
                 self.largest_idle_server(target)?,
             )];
-            let free_ports = self.options.port + self.ports() as u16..=u16::MAX;
-            for (port, &end) in free_ports.zip(&clients).filter(|_| target == last) {
+            for (port, &end) in free_ports.clone().zip(&clients).filter(|_| target == last) {
                 let engine = self.options.engine(self.host(end))?;
                 probes.push((self.host(end), probe::smallest_server(&engine, port)));
             }

@@ -1,11 +1,10 @@
 //! Puts the engine's errors in terms of what the user of a sweep has typed.
 
 /// Remedies that a sweep has no way to follow, or follows in another way.
-const PHRASES: [(&str, &str); 7] = [
+const PHRASES: [(&str, &str); 6] = [
     ("start the server, check", "check"),
     (", or raise connect_timeout", ""),
     ("set transport=shm", "use --local without --address"),
-    ("use transport=shm", "use --local without --address"),
     ("serve filename=malloc", "leave out --workspace"),
     ("relaxed_ordering=1", "--relaxed-ordering"),
     ("direct_write_to_pmem=1", "--direct-write-to-pmem"),
