@@ -129,6 +129,47 @@ fn what_the_link_did_becomes_a_remark() {
     assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
 }
 
+/// The page's first table, each row as the heading or the main figure of each cell.
+fn first_table(lab: &Lab, folder: &str) -> Vec<String> {
+    let report = fiorpma(lab).arg("report").arg(lab.path(folder));
+    report.run().succeeded();
+    let page = fs::read_to_string(lab.path(folder).join("report.html")).unwrap();
+    let table = page.split("<table").nth(1).unwrap();
+    let text = |cell: &str| {
+        let cell = cell.split("<small").next().unwrap();
+        String::from_iter(cell.split('<').filter_map(|it| Some(it.split_once('>')?.1)))
+    };
+    let row = |row: &str| Vec::from_iter(row.split("<t").skip(1).map(text)).join("|");
+    let (rows, _) = table.split_once("</table>").unwrap();
+    rows.split("<tr>").skip(1).map(row).collect()
+}
+
+#[test]
+fn the_table_of_a_mix_has_every_figure_for_all_ios_and_for_each_direction() {
+    let lab = Lab::new();
+    sample(&lab, "results");
+    edit(&lab.path("results/results.json"), |json| {
+        json["plan"]["studies"][0]["show"] = json!("latency")
+    });
+    edit_runs(&lab, "results", "client-1.json", |json| {
+        for (direction, count, usual, slow) in
+            [("read", 10_000, 1000, 7000), ("write", 30_000, 5000, 9000)]
+        {
+            let bins = json!({usual.to_string(): count - 5, slow.to_string(): 5});
+            json["jobs"][0][direction]["lat_ns"] = json!({"N": count, "mean": usual, "bins": bins});
+        }
+    });
+    let table = first_table(&lab, "results");
+    assert!(
+        table[0].contains("|p99.9 latency|p99.99 latency|"),
+        "{table:?}"
+    );
+    let total = Vec::from_iter(table[1].split('|'));
+    assert_eq!([total[1], total[6]], ["4.00 µs", "9.00 µs"]);
+    assert_eq!(table[2], "Reads|1.00 µs||1.00 µs|1.00 µs|1.00 µs|7.00 µs||");
+    assert!(table[3].starts_with("Writes|5.00 µs||5.00 µs|5.00 µs|5.00 µs|9.00 µs||"));
+}
+
 fn gate(lab: &Lab, flags: &[&str]) -> Outcome {
     let report = fiorpma(lab)
         .arg("report")

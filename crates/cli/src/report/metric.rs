@@ -86,14 +86,19 @@ impl Metric {
         named.expect("every metric has a column").0
     }
 
+    /// The same figure of only these I/Os, if it has one.
+    pub fn of(self, io: Io) -> Option<Self> {
+        match self {
+            Self::Bandwidth(_) => Some(Self::Bandwidth(io)),
+            Self::Mean(_) => Some(Self::Mean(io)),
+            Self::Tail(_, one_in) => Some(Self::Tail(io, one_in)),
+            other => (io == Io::All).then_some(other),
+        }
+    }
+
     /// The same figure of reads alone, and of writes alone.
     pub fn apart(self) -> [Self; 2] {
-        [Io::Reads, Io::Writes].map(|io| match self {
-            Self::Bandwidth(_) => Self::Bandwidth(io),
-            Self::Mean(_) => Self::Mean(io),
-            Self::Tail(_, one_in) => Self::Tail(io, one_in),
-            other => other,
-        })
+        [Io::Reads, Io::Writes].map(|io| self.of(io).unwrap_or(self))
     }
 
     /// The unit that suits a value, and how many of the CSV's unit it is.

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{
     comparison::Comparison,
     figures::Estimate,
-    metric::{BANDWIDTH, MEAN, Metric, P50, P99, P99_9, P99_99},
+    metric::{BANDWIDTH, Io, MEAN, Metric, P50, P99, P99_9, P99_99},
     ratio::Difference,
     series::{Member, Series},
 };
@@ -31,13 +31,16 @@ pub fn table(comparison: &Comparison, study: &Study, all_series: &[Series]) -> M
 }
 
 fn columns(study: &Study) -> Vec<Metric> {
-    let (has_mix, flush) = (study.points.iter().any(Point::is_mix), Metric::ServerFlush);
     let mut metrics = match study.show {
-        Show::Latency if has_mix => [MEAN, P50, P99, P99_9].map(Metric::apart).concat(),
-        Show::Latency => vec![MEAN, flush, P50, P99, P99_9, P99_99, Metric::Iops],
-        Show::Bandwidth if has_mix => {
-            [&[BANDWIDTH][..], &BANDWIDTH.apart(), &[MEAN], &P99.apart()].concat()
-        }
+        Show::Latency => vec![
+            MEAN,
+            Metric::ServerFlush,
+            P50,
+            P99,
+            P99_9,
+            P99_99,
+            Metric::Iops,
+        ],
         Show::Bandwidth => vec![BANDWIDTH, Metric::Iops, MEAN, P50, P99],
     };
     let has_syncs = study.points.iter().any(|it| it.persist == Persist::Fsync);
@@ -46,8 +49,21 @@ fn columns(study: &Study) -> Vec<Metric> {
     metrics
 }
 
-/// For each sweep, a row of totals and one for each of its client hosts.
+/// For each sweep, a row of totals and one for each of its client hosts. In a mix, the reads and the
+/// writes follow each of those.
 fn rows(comparison: &Comparison, name: &Markup, point: &Point, metrics: &[Metric]) -> Markup {
+    let directions = |cell: &dyn Fn(Metric) -> Markup| {
+        html! {
+            @if point.is_mix() {
+                @for (io, name) in [(Io::Reads, "Reads"), (Io::Writes, "Writes")] {
+                    tr {
+                        th.direction { (name) }
+                        @for metric in metrics { td { @if let Some(it) = metric.of(io) { (cell(it)) } } }
+                    }
+                }
+            }
+        }
+    };
     html! {
         @for (index, measured) in comparison.at(point) {
             @let (sweep, failed) = (&comparison.sweeps[index], measured.failed > 0);
@@ -64,11 +80,13 @@ fn rows(comparison: &Comparison, name: &Markup, point: &Point, metrics: &[Metric
                     @for &metric in metrics { td { (total(comparison, index, point, metric)) } }
                 }
             }
+            @if measured.total.runs > 0 { (directions(&|it| total(comparison, index, point, it))) }
             @for (host, figures) in measured.hosts.iter().enumerate() {
                 tr {
                     th.host { (sweep.client_name(host)) }
                     @for &metric in metrics { td { (figure(figures.get(metric), metric)) } }
                 }
+                (directions(&|it| figure(figures.get(it), it)))
             }
         }
     }
