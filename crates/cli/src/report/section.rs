@@ -1,6 +1,6 @@
 //! One study of the report: its legend, charts and remarks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
@@ -101,25 +101,20 @@ fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
         .collect();
     let is_plain = own.clone().map(|it| &it.settings).all_equal();
     let one_variant = own.map(Series::variant).all_equal();
-    let mut variants = IndexSet::from(USUAL_VARIANTS.map(String::from));
+    let setting_of = |series: &Series| settings.get_index_of(&series.settings).unwrap_or(0);
+    // Colour tells variants apart or, where there is only one, its settings.
+    let subject = |series: &Series| {
+        let by_setting = one_variant && !series.members[0].point.method.is_baseline();
+        (
+            series.variant(),
+            if by_setting { setting_of(series) } else { 0 },
+        )
+    };
+    let colours = colours(all.clone().map(subject).collect());
 
     let mut curves = Vec::new();
     for series in all {
-        let (mut variant, _) = variants.insert_full(series.variant());
-        // Any other starts on the colours that are needed least.
-        variant -= if variant >= USUAL_VARIANTS.len() {
-            3
-        } else {
-            0
-        };
-        let setting = settings.get_index_of(&series.settings).unwrap_or(0);
-        let is_baseline = series.members[0].point.method.is_baseline();
-        let colour = variant
-            + if one_variant && !is_baseline {
-                setting
-            } else {
-                0
-            };
+        let (colour, setting) = (colours[&subject(series)], setting_of(series));
         let mut by_sweep = BTreeMap::<_, Vec<_>>::new();
         for Member { point, place } in &series.members {
             for (sweep, measured) in comparison.at(point) {
@@ -151,6 +146,26 @@ fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
         }
     }
     curves
+}
+
+/// A colour of its own for each variant and setting. The first setting of a usual variant keeps
+/// that variant's, and the others start with the colours that are needed least.
+fn colours(subjects: IndexSet<(String, usize)>) -> HashMap<(String, usize), usize> {
+    let usual = |(variant, setting): &(String, usize)| {
+        USUAL_VARIANTS
+            .iter()
+            .position(|it| it == variant && *setting == 0)
+    };
+    let taken = subjects.iter().filter_map(usual).collect_vec();
+    let mut free = [4, 5, 6, 3, 2, 1, 0]
+        .into_iter()
+        .chain(7..)
+        .filter(|it| !taken.contains(it));
+    let with_colour = |subject| {
+        let colour = usual(&subject).or_else(|| free.next());
+        (subject, colour.expect("numbers never end"))
+    };
+    subjects.into_iter().map(with_colour).collect()
 }
 
 fn figure(study: &Study, curves: &[Curve], metric: Metric) -> Result<Markup> {
@@ -287,5 +302,24 @@ fn remarks(comparison: &Comparison, against: Against, all: &[Series]) -> Markup 
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_series_takes_the_colour_of_another() {
+        let subjects = [
+            ("APM on fsync", 0),
+            ("No flush", 0),
+            ("APM", 0),
+            ("APM", 1),
+            ("perftest", 0),
+        ];
+        let subjects = subjects.map(|(variant, setting)| (variant.to_owned(), setting));
+        let colours = colours(subjects.clone().into());
+        assert_eq!(subjects.map(|it| colours[&it]), [6, 4, 2, 3, 5]);
     }
 }
