@@ -129,6 +129,72 @@ fn what_the_link_did_becomes_a_remark() {
     assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
 }
 
+/// Two runs each of some points, whose every I/O took so many microseconds, at 1000 a second.
+fn made_up(lab: &Lab, folder: &str, mut study: Value, points: &[(&str, Value, u64)]) {
+    copy_stored(lab, "results-v2", folder);
+    study["points"] = points.iter().map(|(_, axes, _)| axes.clone()).collect();
+    (study["title"], study["show"]) = (json!("Made up"), json!("latency"));
+    edit(&lab.path(folder).join("results.json"), |json| {
+        (json["label"], json["plan"]["repeats"]) = (json!(folder), json!(2));
+        json["plan"]["studies"] = json!([study]);
+    });
+    for (id, _, micros) in points {
+        let time = micros * 1000;
+        let busy = json!({"N": 1000, "mean": time, "bins": {time.to_string(): 1000}});
+        let [read, write] = [(0, json!({"N": 0, "mean": 0})), (1000, busy.clone())].map(|(iops, lat_ns)| {
+            json!({"bw_bytes": 4096 * iops, "iops": iops, "total_ios": iops, "runtime": 200, "lat_ns": lat_ns})
+        });
+        let mut job =
+            json!({"error": 0, "usr_cpu": 99, "sys_cpu": 0, "read": read, "write": write});
+        job["sync"] =
+            json!({"lat_ns": {"N": if id.contains("fsync") { 10 } else { 0 }, "mean": 50_000}});
+        for run in [1, 2].map(|it| format!("{folder}/runs/{id}/{it}")) {
+            fs::create_dir_all(lab.path(&run)).unwrap();
+            lab.file(
+                &format!("{run}/run.json"),
+                r#"{"started": "", "start_skew_ms": 0}"#,
+            );
+            for (file, name) in [
+                ("target", "server"),
+                ("target-2", "server"),
+                ("client-1", "client"),
+            ] {
+                job["jobname"] = json!(name);
+                lab.file(
+                    &format!("{run}/{file}.json"),
+                    format!("{:#}\n", json!({"jobs": [job]})),
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn each_row_says_what_its_own_point_ran_on() {
+    let lab = Lab::new();
+    let study = json!({"against": "replicas", "baselines": ["perftest"]});
+    let points = [
+        ("default", json!({}), 1),
+        ("n2-q2", json!({"replicas": 2}), 1),
+    ];
+    made_up(&lab, "results", study, &points);
+    edit(&lab.path("results/results.json"), |json| {
+        json["setup"]["replicas"] = json!([{"target": "b,8765"}]);
+        let site = &mut json["site"];
+        site["link"]["transport"] = json!("rdma");
+        site["replicas"] =
+            json!([{"target": site["target"], "link": site["link"], "backing": site["backing"]}]);
+        (site["link"]["software"], site["backing"]["kind"]) = (json!(false), json!("devdax"));
+        site["target"]["number"] = json!(1);
+    });
+    let report = fiorpma(&lab).arg("report").arg(lab.path("results"));
+    report.run().succeeded();
+    let rows = report_rows(&lab);
+    assert_eq!(column(&rows, "software_link"), ["false", "true", "false"]);
+    assert_eq!(column(&rows, "backing"), ["devdax", "devdax", "dram"]);
+    assert!(report_page(&lab).contains("Client and target on one machine."));
+}
+
 /// The page's first table, each row as the heading or the main figure of each cell.
 fn first_table(lab: &Lab, folder: &str) -> Vec<String> {
     let report = fiorpma(lab).arg("report").arg(lab.path(folder));

@@ -117,7 +117,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         "Some runs used librpma, and others verbs.",
         "A host had another plugin, or got one before the sweep was resumed: their figures differ.",
     );
-    let together = site.clients.iter().any(|client| client.is(&site.target));
+    let together = (site.servers()).any(|(target, ..)| site.clients.iter().any(|it| it.is(target)));
     say(
         together && !shm,
         "Client and target on one machine.",

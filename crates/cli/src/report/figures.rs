@@ -99,7 +99,10 @@ impl Sample {
             (BANDWIDTH, run.iops * block_size as f64 / 1e6),
         ];
         let latencies = run.latencies.into_iter().flatten();
-        (sample.given).extend([MEAN, P50, P99, P99_9].into_iter().zip(latencies));
+        let figures = [MEAN, P50, P99, P99_9].into_iter().zip(latencies);
+        // Its runs cannot be pooled, so each needs enough I/Os for a percentile.
+        let is_maximum = |metric| matches!(metric, Metric::Tail(_, one_in) if run.ios < one_in);
+        (sample.given).extend(figures.filter(|&(it, _)| !is_maximum(it)));
         sample
     }
 
@@ -316,6 +319,20 @@ mod tests {
         assert_eq!(spread(P99), Some([1.0, 1.0, 301.0]));
         assert_eq!(value(&runs, MEAN), Some(2.0));
         assert_eq!(spread(Metric::Iops), Some([1.5, 0.01, 2.99]));
+    }
+
+    #[test]
+    fn short_runs_of_perftest_do_not_add_up_to_a_percentile() {
+        let latencies = Some([2.0, 1.0, 4.0, 8.0]);
+        for (ios, p99_9) in [(600, None), (1000, Some(8.0))] {
+            let run = Perftest {
+                ios,
+                iops: 5e5,
+                latencies,
+            };
+            let runs = [(); 2].map(|()| Sample::of_perftest(&run, 4096));
+            assert_eq!([value(&runs, P99), value(&runs, P99_9)], [Some(4.0), p99_9]);
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::{iter, mem};
 
 use anyhow::Result;
 use itertools::Itertools;
+use record::BackingKind;
 
 use super::{
     comparison::Comparison,
@@ -81,7 +82,14 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
         axes.iter()
             .for_each(|(axis, _, value)| row.text(axis, value));
     };
-    let software = site.link.software || sweep.seen.client_links.iter().any(|it| it.software);
+    let server_links = (0..point.replicas as usize).map(|it| site.server(it).1);
+    let software = server_links
+        .chain(&sweep.seen.client_links)
+        .any(|it| it.software);
+    let backing = match point.method {
+        Method::Perftest => BackingKind::Dram,
+        _ => site.backing.kind,
+    };
 
     row.text("sweep", &sweep.label);
     row.text(
@@ -92,7 +100,7 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
     row.text("client_hosts", sweep.client_hosts());
     row.text("transport", &site.link.transport);
     row.text("software_link", software);
-    row.text("backing", serde_plain::to_string(&site.backing.kind)?);
+    row.text("backing", serde_plain::to_string(&backing)?);
     row.text(
         "persistent",
         site.is_persistent(point, &sweep.manifest.setup),

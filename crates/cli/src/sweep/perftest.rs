@@ -38,11 +38,8 @@ impl Sweep<'_> {
             format!("lat --iters={count}")
         } else {
             let (seconds, Point { depth, threads, .. }) = (millis.div_ceil(1000), point);
-            let list = if depth % point.batch == 0 {
-                point.batch
-            } else {
-                1
-            };
+            let batch = point.batch.min(*depth);
+            let list = if depth % batch == 0 { batch } else { 1 };
             format!("bw --duration={seconds} --tx-depth={depth} --post_list={list} --qp={threads}")
         };
         let port = self.options.port;

@@ -58,6 +58,21 @@ fn a_write_is_set_beside_no_flush_local_memory_and_perftest_at_length() {
 }
 
 #[test]
+fn a_dry_run_on_shm_hosts_gives_perftest_the_batch_that_fio_gets() {
+    let lab = Lab::new();
+    let plan = plan(1, "1s", "depth = 4\nbatch = 16\nbaseline = 'perftest'");
+    let flags = ["--dry-run", "--target", "a", "--address", "192.0.2.1"];
+    let printed = sweep(&lab, 7000, &plan)
+        .args(flags)
+        .run()
+        .succeeded()
+        .stdout;
+    for words in ["iodepth_batch_submit=4\n", "--tx-depth=4 --post_list=4 "] {
+        assert!(printed.contains(words), "no {words:?} in {printed}");
+    }
+}
+
+#[test]
 #[ignore = "needs the guest"]
 fn perftest_runs_its_server_under_a_fio_server_on_rdma_at_length() {
     let lab = Lab::alone();
