@@ -127,6 +127,12 @@ fn what_the_link_did_becomes_a_remark() {
     }
     let remark = "The link had retransmissions (packet_seq_err +6), pauses (port_xmit_wait +14)";
     assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
+
+    edit_runs(&lab, "results", "target.report.0.json", |record| {
+        record["machine"]["boot_id"] = json!("another machine")
+    });
+    let remark = "The link had retransmissions (packet_seq_err +10), pauses (port_xmit_wait +28)";
+    assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
 }
 
 /// Two runs each of some points, whose every I/O took so many microseconds, at 1000 a second.

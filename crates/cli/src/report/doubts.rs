@@ -1,9 +1,9 @@
 //! What the runs of a point show that its figures do not.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, hash::Hash, time::Duration};
 
 use itertools::Itertools;
-use record::BackingKind;
+use record::{BackingKind, Record};
 
 use crate::{
     plan::{Point, Process},
@@ -76,16 +76,13 @@ impl Doubts {
         self.leeway += asked * RATE_TOLERANCE + (2.0 * threads + chance) / seconds;
         self.runs += 1;
 
-        // Jobs on one port count the same events, so the one that saw the most stands for all.
         let records = run
             .servers
             .iter()
             .chain(&run.clients)
             .flat_map(|it| &it.records);
-        let ports = records.filter_map(|it| it.port_counters.as_ref());
-        let rises = ports.flat_map(|port| port.counters.iter().chain(&port.hw_counters));
-        let rises = rises.filter_map(|(name, rise)| Some((name, rise.filter(|&it| it > 0)?)));
-        for (name, rise) in rises.into_grouping_map().max() {
+        // Jobs on one port count the same events, so the one that saw the most stands for all.
+        for ((_, name), rise) in records.flat_map(rises).into_grouping_map().max() {
             if let Some(kind) = link_event(name) {
                 let sum = self
                     .link_events
@@ -112,6 +109,18 @@ impl Doubts {
         });
         (!self.link_events.is_empty()).then(|| kinds.format(", ").to_string())
     }
+}
+
+/// Each counter that rose, by its port and its name.
+fn rises(record: &Record) -> impl Iterator<Item = ((impl Hash + Eq, &String), u64)> {
+    let boot_id = record.machine.as_ref().and_then(|it| it.boot_id.as_ref());
+    let machine = boot_id.unwrap_or(&record.job.host);
+    let device = record.link.as_ref().map(|it| &it.device);
+    record.port_counters.iter().flat_map(move |it| {
+        let port = (machine, device, it.port);
+        let counters = it.counters.iter().chain(&it.hw_counters);
+        counters.filter_map(move |(name, rise)| Some(((port, name), rise.filter(|&it| it > 0)?)))
+    })
 }
 
 fn link_event(counter: &str) -> Option<usize> {
