@@ -201,6 +201,20 @@ fn each_row_says_what_its_own_point_ran_on() {
     assert!(report_page(&lab).contains("Client and target on one machine."));
 }
 
+#[test]
+fn an_offered_load_without_its_record_is_damaged() {
+    let lab = Lab::new();
+    let points = [("offered50", json!({"offered": 50}), 1)];
+    made_up(&lab, "results", json!({"against": "throughput"}), &points);
+    let point = &figures(&lab, "results", &[])["sweeps"][0]["points"][1];
+    assert_eq!(point["status"], "failed");
+    assert!(
+        point["remarks"]
+            .to_string()
+            .contains("client-1.report.0.json is damaged")
+    );
+}
+
 /// The page's first table, each row as the heading or the main figure of each cell.
 fn first_table(lab: &Lab, folder: &str) -> Vec<String> {
     let report = fiorpma(lab).arg("report").arg(lab.path(folder));

@@ -139,6 +139,11 @@ impl StudyFile {
             "quorum {quorum} is above replicas {replicas}, which counts all servers: raise replicas"
         );
         all.retain(|point| point.quorum <= point.replicas);
+        ensure!(
+            all.iter().any(Point::is_open_loop)
+                || all.iter().all(|it| it.arrival_process == Process::Fixed),
+            "arrival_process does nothing without arrival_rate or offered: give one of them"
+        );
 
         let title = || format!("The {show} against {against}").replace('_', " ");
         Ok(Study {
@@ -300,6 +305,10 @@ mod tests {
                 "quorum 3 is above replicas 2",
             ),
             ("rate = 5\narrival_rate = 5", "give only one of them"),
+            (
+                "rate = 5\narrival_process = 'poisson'",
+                "does nothing without arrival_rate",
+            ),
             ("method = 'local'", "list it under baseline"),
             ("baseline = 'apm'", "baseline takes"),
             ("objective = 'p99 < 1ms'", "needs against = \"throughput\""),
@@ -307,6 +316,12 @@ mod tests {
             assert!(
                 error(&format!("{STUDY}{axes}")).contains(expected),
                 "{axes}"
+            );
+        }
+        let load = STUDY.replace("block_size", "throughput");
+        for axis in ["rate", "arrival_rate"] {
+            assert!(
+                error(&format!("{load}{axis} = [0, 5]")).contains("a rate of 0 means no limit")
             );
         }
     }

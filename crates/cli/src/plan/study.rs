@@ -142,6 +142,10 @@ impl Study {
                 "{} 0 means no limit, which has no place on an axis of rates: give it a study of its own",
                 self.against
             );
+            ensure!(
+                self.against != Against::Throughput || point.is_paced(),
+                "a rate of 0 means no limit, which is no step of a load: leave it out"
+            );
             within("threads", point.threads, 1..=MAX_THREADS)?;
             within("depth", point.depth, 1..=MAX_DEPTH)?;
             within("batch", point.batch, 1..=MAX_DEPTH)?;

@@ -154,6 +154,11 @@ impl Run {
                 _ => run.clients.push(Side { jobs, records }),
             }
         }
+        // Nothing else tells whether an offered load was reached.
+        ensure!(
+            !point.is_open_loop() || run.arrival_rate().is_some(),
+            "the saved client-1.report.0.json is damaged: it is missing, or has no arrival_rate"
+        );
         Ok(run)
     }
 
