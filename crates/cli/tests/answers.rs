@@ -215,6 +215,106 @@ fn an_offered_load_without_its_record_is_damaged() {
     );
 }
 
+fn answer(all: &Value, topic: &str) -> String {
+    let mut answers = all["answers"].as_array().unwrap().iter();
+    let found = answers.find(|it| it["topic"] == topic);
+    found.map_or("", |it| it["text"].as_str().unwrap()).into()
+}
+
+#[test]
+fn an_answer_names_its_workload_and_what_else_its_figure_holds() {
+    let lab = Lab::new();
+    let log = |replicas| json!({"depth": 8, "pattern": "sequential", "append_log": true, "replicas": replicas});
+    let points = [
+        ("d8-sequential-log1", log(1), 2),
+        ("d8-sequential-log1-n2-q2", log(2), 9),
+    ];
+    made_up(&lab, "logs", json!({"against": "replicas"}), &points);
+    edit(&lab.path("logs/results.json"), |json| {
+        json["exceptions"][points[1].0] = json!({"clients_block": "too few CPUs"})
+    });
+    assert_eq!(
+        answer(&figures(&lab, "logs", &[]), "Commits"),
+        "A log record (4 KiB, writes, sequential offsets, 1 thread, depth 8) commits on one server \
+         in a mean of 2.00 µs with GPSPM polling. It commits on 2 of 2 servers in a mean of 9.00 µs \
+         with GPSPM polling (clients blocked)."
+    );
+
+    let points = [("fsync", json!({"persist": "fsync"}), 1)];
+    made_up(&lab, "syncs", json!({"against": "depth"}), &points);
+    let latency = answer(&figures(&lab, "syncs", &[]), "Latency");
+    assert!(
+        latency.contains("no flush: a sync takes a mean of 50.0 µs."),
+        "{latency}"
+    );
+
+    let step = |rate| json!({"rate": rate, "load": 75});
+    let points = [
+        ("rate1000-load75", step(1000), 1),
+        ("rate2000-load75", step(2000), 1),
+    ];
+    made_up(
+        &lab,
+        "load",
+        json!({"against": "throughput", "objective": "p99 < 2us"}),
+        &points,
+    );
+    lab.shell("rm -r load/runs/rate2000-load75");
+    assert_eq!(
+        answer(&figures(&lab, "load", &[]), "Load"),
+        "The highest load that keeps p99 latency under 2.00 µs is 1.00 kIOPS with GPSPM polling, \
+         the highest step tried (4 KiB, writes, random offsets, 1 thread, depth 1, 75% CPU load). \
+         A rate is a closed loop, which hides stalls: arrival_rate may give less."
+    );
+
+    copy_sample(&lab, "hosts");
+    let latency = answer(&figures(&lab, "hosts", &[]), "Latency");
+    assert!(
+        latency.contains("depth 1, on each of 2 client hosts)."),
+        "{latency}"
+    );
+}
+
+#[test]
+fn only_writes_tell_the_cost_of_a_flush() {
+    let lab = Lab::new();
+    let cost = |name, reads: u32, ids: [&str; 2]| {
+        let bare = json!({"read_percent": reads, "persist": "never", "wait": "blocking"});
+        let points = [
+            (ids[0], json!({"read_percent": reads}), 3),
+            (ids[1], bare, 1),
+        ];
+        made_up(&lab, name, json!({"against": "depth"}), &points);
+        answer(&figures(&lab, name, &[]), "Cost of the flush")
+    };
+    assert_eq!(
+        cost("writes", 0, ["default", "blocking-never"]),
+        "Without a flush the mean is 1.00 µs (4 KiB, writes, random offsets, 1 thread, depth 1). \
+         A flush makes it 3.00 µs with GPSPM polling."
+    );
+    assert_eq!(cost("reads", 100, ["r100", "blocking-r100-never"]), "");
+}
+
+#[test]
+fn the_count_of_changes_leaves_out_points_in_doubt() {
+    let lab = Lab::new();
+    for (folder, micros) in [("old", 1), ("new", 5)] {
+        // The second point misses its rate.
+        let points = [
+            ("default", json!({}), 1),
+            ("rate9000", json!({"rate": 9000}), micros),
+        ];
+        made_up(&lab, folder, json!({"against": "depth"}), &points);
+    }
+    let all = figures(&lab, "old", &[lab.path("new").to_str().unwrap()]);
+    assert_eq!(
+        answer(&all, "Change"),
+        "Of 3 figures in mean latency, p99 and bandwidth, new against old has 0 worse, 0 better, 3 \
+         within noise and 0 that the runs cannot tell. That leaves out 3 figures of points that are \
+         in doubt (‡) in either sweep."
+    );
+}
+
 /// The page's first table, each row as the heading or the main figure of each cell.
 fn first_table(lab: &Lab, folder: &str) -> Vec<String> {
     let report = fiorpma(lab).arg("report").arg(lab.path(folder));

@@ -1,5 +1,7 @@
 //! The report's answers, in sentences.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
 use super::{
@@ -28,13 +30,14 @@ pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
                 .into_iter()
                 .filter_map(|it| it.picks)
                 .collect_vec();
+            let on_hosts = &comparison.on_hosts;
             let first = [
-                ("Latency", latency(sweep, &picks)),
-                ("Bandwidth", bandwidth(sweep, &picks, &comparison.on_hosts)),
+                ("Latency", latency(sweep, &picks, on_hosts)),
+                ("Bandwidth", bandwidth(sweep, &picks, on_hosts)),
             ];
             let last = [
-                ("Cost of the flush", flush_cost(sweep)),
-                ("Commits", commits(sweep)),
+                ("Cost of the flush", flush_cost(sweep, on_hosts)),
+                ("Commits", commits(sweep, on_hosts)),
             ];
             first.into_iter().chain(load).chain(last).collect_vec()
         }
@@ -54,7 +57,8 @@ fn means(sweep: &Dataset, points: impl IntoIterator<Item = Point>) -> Option<Str
         .into_iter()
         .filter_map(|it| Some((it, sweep.sound(&it, MEAN)?)));
     let sorted = means.sorted_by(|a, b| a.1.total_cmp(&b.1));
-    let clauses = sorted.map(|(it, mean)| format!("{} with {}", MEAN.show(mean), it.variant()));
+    let clauses =
+        sorted.map(|(it, mean)| format!("{} with {}", MEAN.show(mean), sweep.variant(&it)));
     match &clauses.collect_vec()[..] {
         [] => None,
         [only] => Some(only.clone()),
@@ -97,7 +101,7 @@ fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
     }
 }
 
-fn latency(sweep: &Dataset, picks: &[Picks]) -> Option<String> {
+fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
     let lightest = picks.iter().map(|it| it.lightest).min_set_by_key(weight);
     let mean = |it: &Point| sweep.sound(it, MEAN).unwrap_or(f64::MAX);
     let point = lightest
@@ -105,14 +109,18 @@ fn latency(sweep: &Dataset, picks: &[Picks]) -> Option<String> {
         .min_by(|a, b| mean(a).total_cmp(&mean(b)))?;
     let show = |metric: Metric| Some(metric.show(sweep.sound(&point, metric)?));
     let mut text = format!(
-        "With {}, the mean is {}, p50 {} and p99 {} ({}).",
-        point.variant(),
+        "With {}, the mean is {}, p50 {} and p99 {} ({}{on_hosts}).",
+        sweep.variant(&point),
         show(MEAN)?,
         show(P50)?,
         show(P99)?,
         point.workload()
     );
     text += &shares(sweep, &point, MEAN);
+    let sync = show(Metric::Sync).filter(|_| point.persist == Persist::Fsync);
+    text.extend(
+        sync.map(|it| format!(" Those writes wait for no flush: a sync takes a mean of {it}.")),
+    );
     text.extend(show(Metric::ServerFlush).map(|it| format!(" The server's own flush takes {it}.")));
     let others = means(sweep, rivals(sweep, &point).filter(|it| *it != point));
     text.extend(others.map(|others| format!(" The mean is {others}.")));
@@ -127,62 +135,59 @@ fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String>
     Some(format!(
         "The most is {}, with {} ({}{on_hosts}){}.{}",
         BANDWIDTH.show(most),
-        point.variant(),
+        sweep.variant(&point),
         point.workload(),
         String::from_iter(excess.map(|it| format!(", which may be up to {it}% too high"))),
         shares(sweep, &point, BANDWIDTH)
     ))
 }
 
-/// Of the sound points that pass the test, the one that disturbs a latency least.
-fn lightest(sweep: &Dataset, test: impl Fn(&Point) -> bool) -> Option<Point> {
-    let sound = sweep
-        .points
-        .keys()
-        .filter(|it| test(it) && sweep.sound(it, MEAN).is_some());
-    sound.min_by_key(|it| weight(it)).copied()
+/// The sound points that write, and whose rivals have the same load. An offered load is a share of
+/// each variant's own saturation.
+fn comparable(sweep: &Dataset) -> impl Iterator<Item = Point> {
+    let points = sweep.points.keys().copied();
+    points.filter(|it| it.read_percent < 100 && it.offered == 0 && sweep.sound(it, MEAN).is_some())
 }
 
-fn flush_cost(sweep: &Dataset) -> Option<String> {
-    let bare = lightest(sweep, |it| it.persist == Persist::Never)?;
+fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+    let bare = comparable(sweep)
+        .filter(|it| it.persist == Persist::Never)
+        .min_by_key(weight)?;
     Some(format!(
-        "Without a flush the mean is {} ({}). A flush makes it {}.",
+        "Without a flush{} the mean is {} ({}{on_hosts}). A flush makes it {}.",
+        sweep.points[&bare].how_clients_waited(),
         MEAN.show(sweep.sound(&bare, MEAN)?),
         bare.workload(),
         means(sweep, rivals(sweep, &bare))?
     ))
 }
 
-fn commits(sweep: &Dataset) -> Option<String> {
-    let widest = sweep
-        .points
-        .keys()
-        .filter(|it| it.append_log && sweep.sound(it, MEAN).is_some());
-    let servers = widest.map(|it| it.replicas).max()?;
-    let point = lightest(sweep, |it| it.append_log && it.replicas == servers)?;
+fn commits(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+    let logs = comparable(sweep).filter(|it| it.append_log);
+    let point = logs.min_by_key(|it| (Reverse(it.replicas), weight(it)))?;
     let alone = Point {
         replicas: 1,
         quorum: 0,
         ..point
     };
-    let sentence = |point: Point| {
-        let (size, quorum) = (point.block_size, point.needed_servers());
+    let clause = |point: Point| {
         let place = match point.replicas {
             1 => "one server".into(),
-            servers => format!("{quorum} of {servers} servers"),
+            servers => format!("{} of {servers} servers", point.needed_servers()),
         };
         let means = means(sweep, rivals(sweep, &point))?;
-        Some(format!(
-            "A log record of {size} commits on {place} in a mean of {means}."
-        ))
+        Some(format!("commits on {place} in a mean of {means}"))
     };
-    Some(
-        [alone, point]
-            .into_iter()
-            .unique()
-            .filter_map(sentence)
-            .join(" "),
-    )
+    let mut clauses = [alone, point].into_iter().unique().filter_map(clause);
+    let workload = Point {
+        append_log: false,
+        ..alone
+    }
+    .workload();
+    Some(format!(
+        "A log record ({workload}{on_hosts}) {}.",
+        clauses.join(". It ")
+    ))
 }
 
 fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
@@ -192,10 +197,12 @@ fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
         .cartesian_product([MEAN, P99, BANDWIDTH]);
     let ratios =
         figures.filter_map(|(point, it)| Some((point, it, comparison.ratio(sweep, point, it)?)));
-    let ratios = ratios.collect_vec();
+    let (first, other) = (&comparison.sweeps[0], &comparison.sweeps[sweep]);
+    let is_sound = |point, it| first.sound(point, it).and(other.sound(point, it)).is_some();
+    let (ratios, in_doubt): (Vec<_>, Vec<_>) =
+        ratios.partition(|&(point, it, _)| is_sound(point, it));
     let counts = ratios.iter().counts_by(|(.., ratio)| ratio.difference);
     let count = |difference| counts.get(&difference).copied().unwrap_or(0);
-    let (first, other) = (&comparison.sweeps[0], &comparison.sweeps[sweep]);
     let mut text = format!(
         "Of {} in mean latency, p99 and bandwidth, {} against {} has {} worse, {} better, {} within \
          noise and {} that the runs cannot tell.",
@@ -207,10 +214,15 @@ fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
         count(Difference::WithinNoise),
         count(Difference::Inconclusive) + count(Difference::NoiseUnknown),
     );
+    if !in_doubt.is_empty() {
+        let figures = counted(in_doubt.len(), "figure");
+        text +=
+            &format!(" That leaves out {figures} of points that are in doubt (‡) in either sweep.");
+    }
     for (difference, name) in [(Difference::Worse, "loss"), (Difference::Better, "gain")] {
-        let is_sound = |point, it| first.sound(point, it).and(other.sound(point, it)).is_some();
-        let such = (ratios.iter())
-            .filter(|(point, it, ratio)| ratio.difference == difference && is_sound(point, *it));
+        let such = ratios
+            .iter()
+            .filter(|(.., ratio)| ratio.difference == difference);
         let greatest = such.max_by(|a, b| a.2.value.ln().abs().total_cmp(&b.2.value.ln().abs()));
         text.extend(greatest.map(|(point, metric, ratio)| {
             format!(
@@ -219,5 +231,5 @@ fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
             )
         }));
     }
-    (!ratios.is_empty()).then_some(text)
+    (ratios.len() + in_doubt.len() > 0).then_some(text)
 }

@@ -13,7 +13,7 @@ pub struct Capacity {
     pub series: String,
     /// The point of the highest rate that meets the objective, and that rate in kIOPS.
     pub best: Option<(Point, f64)>,
-    /// That point is the last step, so the series may take more.
+    /// That point is the last step that ran, so the series may take more.
     is_last: bool,
     /// The lowest latency of any step that counts.
     lowest: Option<f64>,
@@ -46,7 +46,7 @@ pub fn capacities(sweep: &Dataset, study: &Study, objective: Objective) -> Vec<C
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .map(|&(point, rate, _)| (point, rate));
         (series.is_drawn && points.clone().any(|it| has_runs(&it))).then(|| Capacity {
-            is_last: best.map(|(point, _)| point) == points.clone().next_back(),
+            is_last: best.map(|(point, _)| point) == points.clone().rfind(has_runs),
             lowest: steps.iter().map(|&(.., latency)| latency).reduce(f64::min),
             series: series.name.clone(),
             best,
@@ -65,14 +65,19 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         return Vec::new();
     };
     let (metric, limit) = bound(objective);
-    let clause = |it: &Capacity| match (it.best, it.lowest) {
-        (Some((_, rate)), _) => {
+    let clause = |sweep: &Dataset, it: &Capacity| match (it.best, it.lowest) {
+        (Some((point, rate)), _) => {
             let more = if it.is_last {
                 ", the highest step tried"
             } else {
                 ""
             };
-            format!("{} with {}{more}", Metric::Iops.show(rate), it.series)
+            let waited = sweep.points[&point].how_clients_waited();
+            format!(
+                "{} with {}{waited}{more}",
+                Metric::Iops.show(rate),
+                it.series
+            )
         }
         (None, Some(lowest)) => format!(
             "none with {}, whose best was {}",
@@ -81,8 +86,14 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         ),
         (None, None) => format!("unknown with {}, which has no sound step", it.series),
     };
+    let workload = series::split(study).0 + &comparison.on_hosts;
+    let caution = match study.points.iter().any(|it| it.rate > 0) {
+        true => " A rate is a closed loop, which hides stalls: arrival_rate may give less.",
+        false => "",
+    };
     let sentence = |sweep: &Dataset| {
-        let clauses = Vec::from_iter(capacities(sweep, study, objective).iter().map(clause));
+        let capacities = capacities(sweep, study, objective);
+        let clauses = Vec::from_iter(capacities.iter().map(|it| clause(sweep, it)));
         let (name, limit) = (metric.name().to_lowercase(), metric.show(limit));
         let whose = if comparison.several() {
             format!(" in {}", sweep.label)
@@ -91,7 +102,7 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         };
         (!clauses.is_empty()).then(|| {
             format!(
-                "The highest load that keeps {name} under {limit}{whose} is {}.",
+                "The highest load that keeps {name} under {limit}{whose} is {} ({workload}).{caution}",
                 clauses.join("; ")
             )
         })

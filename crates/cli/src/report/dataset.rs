@@ -104,6 +104,11 @@ impl Dataset {
         measured.total.value(metric)
     }
 
+    /// The variant of a planned point, for a sentence, which has no remarks beside it.
+    pub fn variant(&self, point: &Point) -> String {
+        point.variant() + self.points[point].how_clients_waited()
+    }
+
     /// The point's figure over that of each baseline that the sweep has measured. A baseline runs
     /// unpaced, and its latency says nothing of a deeper queue's.
     pub fn shares(&self, point: &Point, metric: Metric) -> impl Iterator<Item = (Method, f64)> {
@@ -242,6 +247,15 @@ impl Measured {
             (true, false) => " †",
             (false, true) => " ‡",
             (true, true) => " †‡",
+        }
+    }
+
+    /// What † means, for a sentence.
+    pub fn how_clients_waited(&self) -> &'static str {
+        if self.clients_block {
+            " (clients blocked)"
+        } else {
+            ""
         }
     }
 

@@ -28,7 +28,9 @@ pub fn summary(comparison: &Comparison) -> String {
             show(&picks.best_bandwidth, BANDWIDTH),
             show(&picks.best_iops, Metric::Iops),
         );
-        workloads.push((picks.lightest.workload(), variant.name.clone()));
+        let waited = sweep.points[&picks.lightest].how_clients_waited();
+        let workload = picks.lightest.workload() + &comparison.on_hosts + waited;
+        workloads.push((workload, variant.name.clone()));
         rows.push([variant.name, mean, p50, p99, bandwidth, iops]);
     }
     let width = |column: usize| {
