@@ -402,6 +402,7 @@ fn the_gate_names_what_is_worse_missing_or_inconclusive() {
     lab.shell("rm -r new");
     sample(&lab, "new");
     for (damage, words) in [
+        ("rm -r new/runs/apm-*/2", "depth 4: only 1 of 2 runs made"),
         (
             "rm new/runs/gpspm-*/2/target.json",
             "depth 4: partly failed",
@@ -421,5 +422,44 @@ fn the_gate_names_what_is_worse_missing_or_inconclusive() {
     assert_eq!(
         alone.run().failed_with(&["give the old folder"]).code(),
         Some(2)
+    );
+}
+
+#[test]
+fn the_gate_judges_syncs_and_says_when_it_cannot_fail() {
+    let lab = Lab::new();
+    for folder in ["old", "new"] {
+        let points = [("fsync", json!({"persist": "fsync"}), 1)];
+        made_up(&lab, folder, json!({"against": "depth"}), &points);
+    }
+    for run in [1, 2] {
+        edit(
+            &lab.path(&format!("new/runs/fsync/{run}/client-1.json")),
+            |json| json["jobs"][0]["sync"]["lat_ns"]["mean"] = json!(500_000),
+        );
+    }
+    let loss = "Mean sync latency went from 50.0 µs to 500 µs (×10.0)";
+    let failed = gate(&lab, &[]);
+    assert!(
+        failed.code() == Some(3) && failed.stdout.contains(loss),
+        "{failed}"
+    );
+
+    edit(&lab.path("new/results.json"), |json| {
+        json["plan"]["repeats"] = json!(1)
+    });
+    let passed = gate(&lab, &[]).succeeded();
+    assert!(
+        passed
+            .stdout
+            .contains(&format!("{loss}, but a single run can never fail")),
+        "{passed}"
+    );
+
+    lab.shell("rm -r old/runs");
+    let failed = gate(&lab, &[]);
+    assert!(
+        failed.code() == Some(3) && failed.stdout.contains("no figure in common"),
+        "{failed}"
     );
 }

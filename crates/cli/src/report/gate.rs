@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     comparison::Comparison,
+    dataset::Dataset,
     figures::Estimate,
     metric::{BANDWIDTH, MEAN, Metric, P50, P99, P99_9},
     ratio::BIN_WIDTH,
@@ -18,7 +19,8 @@ use crate::{
 };
 
 pub const EXIT_CODE: u8 = 3;
-const JUDGED: [Metric; 5] = [MEAN, P50, P99, P99_9, BANDWIDTH];
+/// Under `persist = "fsync"`, only the syncs' latency holds the flush.
+const JUDGED: [Metric; 6] = [MEAN, P50, P99, P99_9, BANDWIDTH, Metric::Sync];
 /// How often the gate may fail a sweep that is no worse, however many figures it has.
 const FALSE_ALARMS: f64 = 0.05;
 
@@ -48,7 +50,7 @@ impl FromStr for Limit {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Worse,
-    /// The point failed, or only the first sweep has it.
+    /// The point failed or is unfinished, or only the first sweep has it.
     Missing,
     /// Beyond the limit, but not beyond noise.
     Inconclusive,
@@ -96,12 +98,9 @@ impl Gate {
             };
             let mut pairs = Vec::new();
             for point in first.points.keys().chain(sweep.points.keys()).unique() {
-                let (old, new) = (first.points.get(point), sweep.points.get(point));
-                let is_expected = old.is_some_and(|old| old.total.runs > 0);
-                let status = new.map_or("not in its plan", |new| new.status());
-                let is_absent = new.is_none_or(|new| new.total.runs == 0);
-                if new.is_some_and(|new| new.failed > 0) || is_expected && is_absent {
-                    find(point, None, Outcome::Missing, status.into());
+                let is_expected = first.points.get(point).is_some_and(|it| it.total.runs > 0);
+                if let Some(what) = shortfall(sweep, point, is_expected) {
+                    find(point, None, Outcome::Missing, what);
                 }
                 let pair = |metric| {
                     let [old, new] = comparison.old_and_new(index, point, metric)?;
@@ -146,8 +145,27 @@ impl Gate {
             count(Outcome::Inconclusive),
             counted(count(Outcome::Missing), "point"),
         );
-        self.findings.iter().map(line).chain([summary]).collect()
+        let none = (self.compared == 0).then(|| "The sweeps have no figure in common.".into());
+        self.findings
+            .iter()
+            .map(line)
+            .chain(none)
+            .chain([summary])
+            .collect()
     }
+}
+
+/// What a later sweep lacks of a point. Runs that were never made could hide a loss, since one run
+/// proves none.
+fn shortfall(sweep: &Dataset, point: &Point, is_expected: bool) -> Option<String> {
+    let Some(measured) = sweep.points.get(point) else {
+        return is_expected.then(|| "not in its plan".into());
+    };
+    let (runs, planned) = (measured.total.runs, sweep.manifest.plan.repeats as usize);
+    if measured.failed > 0 || is_expected && runs == 0 {
+        return Some(measured.status().into());
+    }
+    (is_expected && runs < planned).then(|| format!("only {runs} of {planned} runs made"))
 }
 
 impl Pair {
@@ -162,8 +180,12 @@ impl Pair {
     fn describe(&self) -> String {
         let (old, new) = (self.old.spread.value, self.new.spread.value);
         let [before, after] = [old, new].map(|it| self.metric.show(it));
+        let caution = match self.old.runs.min(self.new.runs) {
+            1 => ", but a single run can never fail the gate: raise the plan's repeats",
+            _ => "",
+        };
         format!(
-            "{} went from {before} to {after} (×{})",
+            "{} went from {before} to {after} (×{}){caution}",
             self.metric.name(),
             rounded(new / old)
         )
@@ -210,6 +232,9 @@ mod tests {
 
     use super::*;
 
+    /// The figures that every point has.
+    const KINDS: usize = 5;
+
     /// Draws a run of a figure, given a number from 0 to 1 that is that figure's own.
     type Noise = fn(&mut Rng, f64) -> f64;
 
@@ -228,12 +253,12 @@ mod tests {
                     Estimate::of(&runs).unwrap()
                 });
                 Pair {
-                    metric: JUDGED[index % JUDGED.len()],
+                    metric: JUDGED[index % KINDS],
                     old,
                     new,
                 }
             };
-            let pairs = Vec::from_iter((0..points * JUDGED.len()).map(pair));
+            let pairs = Vec::from_iter((0..points * KINDS).map(pair));
             outcomes(&pairs, Limit(20.0), FALSE_ALARMS).contains(&Some(Outcome::Worse))
         };
         (0..200).filter(fails).count()
