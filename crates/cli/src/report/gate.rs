@@ -203,12 +203,21 @@ fn outcomes(pairs: &[Pair], limit: Limit, risk: f64) -> Vec<Option<Outcome>> {
     errors
         .values_mut()
         .for_each(|it| it.sort_by(f64::total_cmp));
+    // A lone point has no others of each kind to show a second mode, but its other figures may.
+    let all = errors
+        .values()
+        .flatten()
+        .copied()
+        .sorted_by(f64::total_cmp)
+        .collect_vec();
+    let least = all
+        .get(all.len() / 2)
+        .map_or(0.0, |median| median.max(BIN_WIDTH / 2.0));
     let outcome = |pair: &Pair| {
         let shown = (pair.new.spread.value / pair.old.spread.value).ln();
         let is_certain = |(change, own): (f64, f64)| {
             let kind = &errors[&pair.metric];
-            let [usual, most] =
-                [kind.len() * 7 / 8, kind.len() - 1].map(|it| kind[it].max(BIN_WIDTH / 2.0));
+            let [usual, most] = [kind.len() * 7 / 8, kind.len() - 1].map(|it| kind[it].max(least));
             let [each, of_a_kind] =
                 [pairs.len(), errors.len()].map(|it| 1.0 - risk / 2.0 / it as f64);
             let t =
@@ -244,6 +253,10 @@ mod tests {
 
     /// In how many of 200 comparisons the gate fails, if the first figure is `factor` times slower.
     fn failures(points: usize, runs: usize, factor: f64, noise: Noise) -> usize {
+        failures_in(200, points, runs, factor, noise)
+    }
+
+    fn failures_in(seeds: u64, points: usize, runs: usize, factor: f64, noise: Noise) -> usize {
         let fails = |seed: &u64| {
             let rng = &mut Rng::with_seed(*seed);
             let pair = |index: usize| {
@@ -261,7 +274,7 @@ mod tests {
             let pairs = Vec::from_iter((0..points * KINDS).map(pair));
             outcomes(&pairs, Limit(20.0), FALSE_ALARMS).contains(&Some(Outcome::Worse))
         };
-        (0..200).filter(fails).count()
+        (0..seeds).filter(fails).count()
     }
 
     #[test]
@@ -272,10 +285,16 @@ mod tests {
             |rng, _| lognormal(rng, 0.05) * if rng.u8(..10) == 0 { 10.0 } else { 1.0 },
             |rng, _| lognormal(rng, 0.05) * if rng.bool() { 2.0 } else { 1.0 },
         ];
-        // A lone point has no others that could show a second mode, which its runs may all have missed.
-        assert!(failures(1, 3, 1.0, noises[0]) <= 10);
         for (kind, noise) in noises.into_iter().enumerate() {
-            for (points, runs) in [(4, 3), (40, 2), (40, 3), (10, 8)] {
+            // A lone point comes nearest to the bound, so it takes more seeds to tell.
+            for runs in [2, 3] {
+                let failures = failures_in(4000, 1, runs, 1.0, noise);
+                assert!(
+                    failures <= 200,
+                    "{failures} of 4000: noise {kind}, {runs} runs"
+                );
+            }
+            for (points, runs) in [(1, 3), (2, 3), (4, 3), (40, 2), (40, 3), (10, 8)] {
                 let failures = failures(points, runs, 1.0, noise);
                 assert!(
                     failures <= 10,
@@ -289,6 +308,7 @@ mod tests {
     fn one_figure_that_is_clearly_worse_fails_and_one_within_the_limit_does_not() {
         let quiet: Noise = |rng, _| lognormal(rng, 0.02);
         assert_eq!(failures(40, 3, 1.6, quiet), 200);
+        assert_eq!(failures(1, 3, 1.6, quiet), 200);
         assert_eq!(failures(40, 3, 1.19, quiet), 0);
         assert_eq!(failures(40, 3, 0.1, quiet), 0);
         assert_eq!(failures(40, 2, 100.0, |rng, _| lognormal(rng, 0.1)), 200);
