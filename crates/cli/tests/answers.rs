@@ -313,6 +313,21 @@ fn the_count_of_changes_leaves_out_points_in_doubt() {
          within noise and 0 that the runs cannot tell. That leaves out 3 figures of points that are \
          in doubt (‡) in either sweep."
     );
+
+    made_up(
+        &lab,
+        "slow",
+        json!({"against": "depth"}),
+        &[("default", json!({}), 2)],
+    );
+    let change = answer(
+        &figures(&lab, "old", &[lab.path("slow").to_str().unwrap()]),
+        "Change",
+    );
+    assert!(
+        change.contains("has 2 worse, 0 better") && change.contains("Chance alone"),
+        "{change}"
+    );
 }
 
 /// The page's first table, each row as the heading or the main figure of each cell.

@@ -214,6 +214,9 @@ fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
         count(Difference::WithinNoise),
         count(Difference::Inconclusive) + count(Difference::NoiseUnknown),
     );
+    if count(Difference::Worse) + count(Difference::Better) > 0 {
+        text += " Chance alone makes about one figure in twenty worse or better.";
+    }
     if !in_doubt.is_empty() {
         let figures = counted(in_doubt.len(), "figure");
         text +=
