@@ -1,10 +1,6 @@
 //! What the engine refuses at once. A device may allow less.
 
-/// The classic greeting counts slots in 16 bits.
-pub const MAX_DEPTH: u32 = u16::MAX as u32;
-
-/// librpma cuts lengths to 32 bits, and common cards stop here.
-pub const MAX_BLOCK: u64 = 1 << 30;
+pub use record::limits::{MAX_BLOCK, MAX_DEPTH, MAX_RATE, MAX_SERVERS};
 
 /// Each costs up to three descriptors, and `ulimit -n` is commonly 1024.
 pub const MAX_CONNECTIONS: u32 = 256;
@@ -24,11 +20,5 @@ pub const MAX_MERGED_RANGE: u64 = u32::MAX as u64;
 /// Writes share a FLUSH up to this many bytes, since a card may hold it to its longest message.
 pub const MAX_MERGED_FLUSH: u64 = 1 << 30;
 
-/// A replica set keeps a bit for each, in 16.
-pub const MAX_SERVERS: usize = 16;
-
 /// A server knows a lagging I/O by 32 bits of its number.
 pub const MAX_REPLICA_LAG: u64 = 64 << 30;
-
-/// The schedule counts in nanoseconds.
-pub const MAX_ARRIVAL_RATE: u64 = 1_000_000_000;

@@ -21,7 +21,7 @@ use self::{
 use crate::{
     client::{Arrivals, Method, Persist, Process},
     error::{Result, ensure, failure},
-    limits::{MAX_ARRIVAL_RATE, MAX_CONNECTIONS, MAX_CQ_MOD},
+    limits::{MAX_CONNECTIONS, MAX_CQ_MOD, MAX_RATE},
     polling::Polling,
     protocol::Features,
     transport::{Device, send_queue::SendQueue},
@@ -317,7 +317,7 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
         .map(|name| name.method);
     let process = values.choice("arrival_process", &PROCESSES)?;
     let arrivals = values
-        .rate("arrival_rate", MAX_ARRIVAL_RATE)?
+        .rate("arrival_rate", MAX_RATE.into())?
         .map(|rate| Arrivals {
             rate,
             process: process.unwrap_or(Process::Fixed),

@@ -98,7 +98,7 @@ impl ReplicaConfig {
                 "the server {server} is named twice among serverip, port and replicas; name each once"
             );
             ensure!(
-                servers.len() < MAX_SERVERS,
+                servers.len() < MAX_SERVERS as usize,
                 EINVAL,
                 "replicas names too many servers: the limit is {MAX_SERVERS}, serverip included"
             );

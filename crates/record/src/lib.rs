@@ -4,6 +4,7 @@
 
 mod backing;
 mod format;
+pub mod limits;
 mod link;
 pub mod options;
 mod tail;

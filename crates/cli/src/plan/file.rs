@@ -4,16 +4,14 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, iproduct};
+use record::limits::{MAX_DEPTH, MAX_SERVERS};
 use serde::Deserialize;
 use toml::Value;
 
 use super::{
     objective::Objective,
     point::Point,
-    study::{
-        MAX_DEPTH, MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_REPEATS, MAX_SERVERS, MAX_THREADS, Plan,
-        Study,
-    },
+    study::{MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_REPEATS, MAX_THREADS, Plan, Study},
     values::{Axis, Millis, One, Quorum, Rate, Switch, Within},
     words::{Against, Method, Pattern, Persist, Process, Show, Wait, Wire},
 };

@@ -12,7 +12,7 @@ pub use file::{parse, read};
 pub use objective::Objective;
 pub use point::{FIRST_AXES, Point};
 pub use setting::Setting;
-pub use study::{DAY_MS, MAX_RATE, MAX_SERVERS, Plan, Study};
+pub use study::{DAY_MS, Plan, Study};
 pub use words::{Against, Method, Pattern, Persist, Process, Show, Wait, Wire};
 
 pub fn built_in(quick: bool) -> &'static str {

@@ -4,6 +4,7 @@ use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, iproduct};
+use record::limits::{MAX_DEPTH, MAX_RATE, MAX_SERVERS};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -16,12 +17,9 @@ use crate::units::Size;
 pub const MAX_REPEATS: u32 = 1000;
 pub const MAX_POINTS_IN_A_STUDY: usize = 2000;
 pub const MAX_THREADS: u32 = 1024;
-pub const MAX_DEPTH: u32 = 65535;
-pub const MAX_RATE: u32 = 1_000_000_000;
-pub const MAX_SERVERS: u32 = 16;
 pub const MAX_OFFERED: u32 = 200;
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
-const MAX_BLOCK: Size = Size(1 << 30);
+const MAX_BLOCK: Size = Size(record::limits::MAX_BLOCK);
 
 /// Results store this form, so that they do not depend on a plan file's defaults.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,10 +2,11 @@
 
 use std::{fmt::Display, str::FromStr};
 
+use record::limits::{MAX_RATE, MAX_SERVERS};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
-use super::study::{DAY_MS, MAX_RATE, MAX_SERVERS};
+use super::study::DAY_MS;
 
 /// A value, quoted or not.
 pub struct One<T>(pub T);

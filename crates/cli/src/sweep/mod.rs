@@ -22,6 +22,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
+use record::limits::MAX_RATE;
 
 pub use options::Options;
 use progress::Progress;
@@ -30,7 +31,7 @@ use request::Sweep;
 use crate::{
     console::{print, tell},
     interrupt,
-    plan::{MAX_RATE, Point},
+    plan::Point,
     report,
     results::{self, Exception, Lock, Manifest, Results, run::Status},
     units::counted,

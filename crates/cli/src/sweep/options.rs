@@ -10,10 +10,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use itertools::Itertools;
+use record::limits::MAX_SERVERS;
 
 use crate::{
     fio::{self, Fio, Host, Literal},
-    plan::{self, MAX_SERVERS, Objective, Plan},
+    plan::{self, Objective, Plan},
     results::{Replica, Setup},
     units::{Size, counted},
 };

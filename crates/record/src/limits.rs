@@ -1,0 +1,13 @@
+//! The engine's limits that a plan must keep too.
+
+/// The classic greeting counts slots in 16 bits.
+pub const MAX_DEPTH: u32 = u16::MAX as u32;
+
+/// librpma cuts lengths to 32 bits, and common cards stop here.
+pub const MAX_BLOCK: u64 = 1 << 30;
+
+/// A replica set keeps a bit for each, in 16.
+pub const MAX_SERVERS: u32 = 16;
+
+/// The schedule of arrivals counts in nanoseconds.
+pub const MAX_RATE: u32 = 1_000_000_000;
