@@ -9,6 +9,7 @@ use super::{
     end::{self, End, TIME_TO_STOP},
     fit::ClientPlan,
     pacing::Pacing,
+    paging,
 };
 use crate::{
     client::{Action, Client, Member, ReplicaSet, Replication},
@@ -31,6 +32,7 @@ pub struct ClientJob<L> {
     pacing: Option<Pacing>,
     /// In a log, where the last record has ended.
     log_end: Option<u64>,
+    needs_whole_pages: bool,
     config: Config,
     plan: ClientPlan,
     /// These two have an entry for each server.
@@ -69,6 +71,8 @@ impl<L: Link> ClientJob<L> {
             issued: vec![Duration::ZERO; depth as usize],
             pacing: (plan.options.arrivals).map(|arrivals| Pacing::new(job, arrivals, depth)),
             log_end: None,
+            needs_whole_pages: (greetings.iter().zip(&conditions))
+                .any(|(server, it)| paging::needs_whole_pages(server, &it.device)),
             config: config.clone(),
             plan,
             greetings,
@@ -99,6 +103,9 @@ impl<L: Link> ClientJob<L> {
         let (offset, length) = (io.offset(), io.length());
         let range = Range { offset, length };
         let buffer = || {
+            if self.needs_whole_pages {
+                paging::check_io(range)?;
+            }
             let buffers = self.buffers.as_ref();
             let offset = buffers.and_then(|(buffers, _)| buffers.offset_of(io.address(), length));
             let offset = offset.filter(|_| self.fits_in_ring(length));
@@ -281,6 +288,7 @@ impl<L: Link> Engine for ClientJob<L> {
 
     fn attach(&mut self, job: &Job, buffers: fio_abi::Buffers) -> Result<()> {
         self.check_each(|server, device| self.plan.check_method(server, device))?;
+        self.check_each(paging::check_link)?;
         let own = Buffers::new(buffers);
         let sources = match self.plan.replication.ring_size() {
             Some(size) => make_ring(job, size)?,

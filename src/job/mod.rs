@@ -7,6 +7,7 @@ mod end;
 mod fit;
 mod local;
 mod pacing;
+mod paging;
 mod placement;
 mod server;
 mod setup;

@@ -14,10 +14,16 @@ const CLIENTS: [(&str, &str); 4] = [
 ];
 
 /// Every client reads back what it wrote, and the server's CPU does nothing for any of them.
-fn verified_series(lab: &Lab, server: Job, client: Job, persistent: bool) -> Series {
+fn verified_series(
+    lab: &Lab,
+    server: Job,
+    client: Job,
+    variants: &[(&str, &str)],
+    persistent: bool,
+) -> Series {
     let client = client.with("method=flush verify=crc32c verify_state_save=0");
-    let series = lab.series(server, client.variants(&CLIENTS)).succeeded();
-    for (name, _) in CLIENTS {
+    let series = lab.series(server, client.variants(variants)).succeeded();
+    for (name, _) in variants {
         let (job, report) = (series.clients.job(name), series.clients.report(name));
         let bytes = [job.written(), job.read(), report.counter("bytes")];
         assert_eq!(bytes, [128 * KIB; 3], "{name}");
@@ -34,7 +40,7 @@ fn verified_series(lab: &Lab, server: Job, client: Job, persistent: bool) -> Ser
     for counter in ["requests", "ranges", "bytes", "answers", "fences"] {
         assert_eq!(report.counter(counter), 0, "{counter}");
     }
-    assert_eq!(report.counter("clients"), CLIENTS.len() as u64);
+    assert_eq!(report.counter("clients"), variants.len() as u64);
     assert_eq!(report.flag("backing.flush_persistent"), persistent);
     assert_eq!(series.server.job("server").written(), 0);
     series
@@ -46,7 +52,13 @@ fn the_flush_operation_gives_only_visibility_on_dram() {
     native_flush::require();
     let lab = Lab::new();
     let (server, client) = lab.pair();
-    let series = verified_series(&lab, server.with("busy_wait_polling=0"), client, false);
+    let series = verified_series(
+        &lab,
+        server.with("busy_wait_polling=0"),
+        client,
+        &CLIENTS,
+        false,
+    );
     let caveat = "FLUSH gives only visibility on this workspace";
     let verdict = format!("(not persistent: {caveat})");
     series
@@ -69,7 +81,7 @@ fn the_flush_operation_is_persistent_on_the_nvdimm() {
             .with(mode)
             .with(by_mode(mode, "offset=0", "offset=2m size=2m connections=2"))
             .set("filename", device.display());
-        let series = verified_series(&lab, server, client.with(mode), true);
+        let series = verified_series(&lab, server, client.with(mode), &CLIENTS, true);
         series
             .clients
             .assert_said("lone", &["method=flush", "device DAX (persistent"]);
@@ -90,7 +102,9 @@ fn the_flush_operation_is_offered_on_fsdax_only_if_it_works_with_paging() {
     fs::write(&file, vec![0; 1 << 20]).unwrap();
     let (server, client) = lab.pair();
     let server = (server.with("busy_wait_polling=0")).set("filename", file.display());
-    let series = verified_series(&lab, server.clone(), client.clone(), true);
+    // Soft-RoCE serves fsdax only in whole pages, which leaves out the client of 512 bytes.
+    let in_pages = [CLIENTS[0], CLIENTS[1], CLIENTS[3]];
+    let series = verified_series(&lab, server.clone(), client.clone(), &in_pages, true);
     (series.clients).assert_said("lone", &["method=flush", "fsdax (persistent"]);
 
     let clients = client.variants(&[("flush", "method=flush"), ("gpspm", "")]);

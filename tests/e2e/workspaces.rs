@@ -295,3 +295,40 @@ fn fsdax_is_served_over_rdma_by_a_device_with_paging() {
         "rdma"
     );
 }
+
+#[test]
+#[ignore = "needs the guest"]
+fn fsdax_on_soft_roce_with_paging_takes_only_whole_pages() {
+    let lab = Lab::alone();
+    let mount = Mount::fsdax(lab.path("pmem"));
+    let file = mount.path().join("workspace");
+    fs::write(&file, vec![OLD; MIB as usize]).unwrap();
+    let (server, client) = lab.pair();
+    let server = (server.with("busy_wait_polling=0")).set("filename", file.display());
+    let clients = client.clone().with(WRITE_NEW).variants(&[
+        ("small", "bs=512"),
+        ("odd", "bs=6k"),
+        ("shifted", "offset=512"),
+        ("classic", "bs=512 wire=classic"),
+        ("reader", "bs=512 rw=read"),
+        ("whole", "bs=16k offset=256k"),
+    ]);
+    let series = lab.series(server.clone(), clients);
+    let fault = "misplaces any packet that is not a whole page";
+    assert!(series.server.stderr.contains(fault), "{}", series.server);
+    let run = series.clients.failed_with(&[]);
+    for name in ["small", "odd", "shifted", "classic", "reader"] {
+        run.assert_said(name, &["cannot work", fault]);
+    }
+
+    let listening = lab.fio([server.clone()]).listening();
+    lab.shell("ip link set d0 mtu 1500");
+    let short_packets = [client, server].map(|end| lab.fio([end]).run());
+    lab.shell("ip link set d0 mtu 9000");
+    drop(listening);
+    for run in short_packets {
+        run.failed_with(&[fault, "an MTU of 4200 or more"]);
+    }
+    let expected = [(OLD, 256.0), (NEW, 128.0), (OLD, 640.0)];
+    assert_eq!(runs(&fs::read(file).unwrap()), expected);
+}

@@ -82,6 +82,32 @@ pub fn register_buffers<B: Backend>(
     unsafe { Registered::new(domain, buffers, bytes, Access::Buffers) }
 }
 
+/// Whether this card can serve a workspace on fsdax.
+pub fn check_paging(card: &Card) -> Result<()> {
+    const ADVICE: &str = "use a device DAX instead (`ndctl create-namespace --mode=devdax`)";
+    let name = card.name();
+    ensure!(
+        card.has_on_demand_paging,
+        EOPNOTSUPP,
+        "filename is on fsdax, which a card can use only with on-demand paging, and {name} has \
+         none; {ADVICE}"
+    );
+    if card.device.software {
+        let fault = format!(
+            "filename is on fsdax, where Soft-RoCE ({name}) misplaces any packet that is not a \
+             whole page"
+        );
+        ensure!(
+            card.device.mtu.map(u64::from) == Some(platform::page_size()),
+            EOPNOTSUPP,
+            "{fault}; that takes pages of 4 KiB and a link with an MTU of 4200 or more, or else \
+             {ADVICE}"
+        );
+        log::warn!("{fault}; a classic or older client can send one, and so damage the file");
+    }
+    Ok(())
+}
+
 /// One client's part of the workspace, under a key of its own.
 pub struct Slice<B: Backend> {
     pub registered: Registered<B, Rc<Memory>>,
@@ -96,13 +122,6 @@ impl<B: Backend> Slice<B> {
         check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
         let is_fsdax = memory.backing.kind == BackingKind::Fsdax;
-        ensure!(
-            !is_fsdax || domain.card.has_on_demand_paging,
-            EOPNOTSUPP,
-            "filename is on fsdax, which a card can use only with on-demand paging, and {} has \
-             none; use a device DAX instead (`ndctl create-namespace --mode=devdax`)",
-            domain.card.name()
-        );
         let persistent = memory.backing.persistent && !memory.backing.kind.is_staged();
         let (bytes, access) = (
             (memory.at(range), range.length),

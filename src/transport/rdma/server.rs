@@ -17,12 +17,12 @@ use super::{
     connection::Connection,
     connections::Connections,
     failure::{Call, Failure},
-    memory::{Domain, Slice},
+    memory::{self, Domain, Slice},
 };
 use crate::{
     error::{CancelCheck, Context, Error, Kind, Result, failure},
     polling::LONGEST_PAUSE,
-    protocol::{MAX_ANSWER, MAX_REQUEST, Range, Region},
+    protocol::{BackingKind, MAX_ANSWER, MAX_REQUEST, Range, Region},
     transport::{
         ConnectionId, Device, Event, Listener, Queues, Refused, Transport, Work,
         poll_set::{PollSet, Waitable},
@@ -141,6 +141,9 @@ impl<B: Backend> RdmaListener<B> {
     ) -> Result<Self> {
         let (domain, count) = (&place.domain, slices.len());
         domain.card.check_queues(queues)?;
+        if memory.backing.kind == BackingKind::Fsdax {
+            memory::check_paging(&domain.card)?;
+        }
         let shared = (count > 1)
             .then(|| completions::shared_receives(domain, queues.receives * count as u32));
         let shared = shared.transpose()?;

@@ -1,0 +1,43 @@
+//! The I/Os that a server with fsdax on Soft-RoCE can be trusted with.
+//!
+//! For memory that is paged on demand, Linux's `rxe` copies each packet to or from the start of its
+//! page, wherever it was meant to go, and reports success. So every packet must be a whole page.
+
+use record::{BackingKind, LinkKind};
+
+use crate::{
+    error::{Result, ensure},
+    protocol::{Greeting, PAGE, Range},
+    transport::Device,
+};
+
+const CAUSE: &str = "the server has fsdax on Soft-RoCE, which misplaces any packet that is not a \
+                     whole page of 4 KiB";
+
+pub fn needs_whole_pages(server: &Greeting, device: &Device) -> bool {
+    let backing = server.backing.or_behind(device.software);
+    device.link != LinkKind::Shm
+        && backing.kind == BackingKind::Fsdax
+        && backing.software_device == Some(true)
+}
+
+pub fn check_link(server: &Greeting, device: &Device) -> Result<()> {
+    let is_whole = device.mtu == Some(PAGE as u32) && server.region.address % PAGE == 0;
+    ensure!(
+        is_whole || !needs_whole_pages(server, device),
+        EOPNOTSUPP,
+        "this job cannot work: {CAUSE}; give this host's link an MTU of 4200 or more, and the \
+         server an offset that is a multiple of 4k, or serve a device DAX"
+    );
+    Ok(())
+}
+
+pub fn check_io(range: Range) -> Result<()> {
+    ensure!(
+        range == range.aligned(PAGE),
+        EINVAL,
+        "an I/O of {range} cannot work: {CAUSE}; make bs and offset multiples of 4k, or serve a \
+         device DAX"
+    );
+    Ok(())
+}
