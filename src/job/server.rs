@@ -303,13 +303,14 @@ impl<L: Listener> Engine for ServerJob<L> {
     }
 
     fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
-        let (batch, otherwise) = match io.direction() {
-            Direction::Sync => (self.linger(job)?, Queued::Skipped),
-            _ => (self.serve(job)?, Queued::Busy),
+        let batch = match io.direction() {
+            Direction::Sync => self.linger(job)?,
+            _ => self.serve(job)?,
         };
         let Some(batch) = batch else {
             let failure = self.first_failure.take_if(|_| self.is_over);
-            return failure.map_or(Ok(otherwise), Err);
+            // From 3.41 on, fio cannot use a unit that was `Busy` for the sync that lingers.
+            return failure.map_or(Ok(Queued::Skipped), Err);
         };
         job.mark_submitted(1);
         self.in_flight = Some((io.id(), batch));

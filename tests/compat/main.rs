@@ -5,6 +5,8 @@ mod classic;
 #[path = "../e2e/examples.rs"]
 mod examples;
 mod first_release;
+#[path = "../e2e/goodbyes.rs"]
+mod goodbyes;
 #[path = "../e2e/inherited.rs"]
 mod inherited;
 #[path = "../e2e/logs.rs"]

@@ -1,6 +1,6 @@
 //! One binary in every packaged fio.
 
-use crate::{inherited::servers_ignore_every_workload, logs, open_loop, power_cut};
+use crate::{goodbyes, inherited::servers_ignore_every_workload, logs, open_loop, power_cut};
 use harness::{Job, KIB, Lab, Signal};
 
 fn runs_forked_and_threaded(release: &str) {
@@ -73,6 +73,7 @@ fn fio_3_41() {
 fn survives_inherited_options_and_a_killed_server(release: &str) {
     let lab = Lab::new();
     servers_ignore_every_workload(&lab, |fio| fio.release(release));
+    goodbyes::a_server_outlasts_its_clients(&lab, |fio| fio.release(release));
 
     let (server, client) = lab.pair();
     let server = lab.fio([server.with("connections=3")]).start();

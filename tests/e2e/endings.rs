@@ -1,8 +1,11 @@
 //! The roads by which fio leaves a job. On each, what fio issued must reach the file, and the
 //! server must hear a goodbye.
 
-use crate::fleet::{ENDED, ENDLESS, TO_STOP};
-use harness::{Job, KIB, Lab, Outcome, Signal, wait_until};
+use crate::{
+    fleet::{ENDED, TO_STOP},
+    goodbyes::{a_server_outlasts_its_clients, assert_heard_goodbye},
+};
+use harness::{Job, KIB, Lab, Signal, wait_until};
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -35,13 +38,6 @@ fn blocks_in(file: &Path) -> usize {
     let bytes = fs::read(file).unwrap();
     let is_written = |block: &&[u8]| block.iter().any(|&byte| byte != 0);
     bytes.chunks(BLOCK).take_while(is_written).count()
-}
-
-#[track_caller]
-fn assert_heard_goodbye(run: &Outcome, server: &str) {
-    let report = run.report(server);
-    let clients = ["clients", "failed_clients"].map(|name| report.counter(name));
-    assert_eq!(clients, [1, 0], "{server} in {run}");
 }
 
 #[test]
@@ -101,26 +97,7 @@ fn a_job_that_fio_fails_still_persists_what_it_wrote_on_shm() {
 
 #[test]
 fn a_server_outlasts_the_clients_that_are_stopped_with_it_at_length() {
-    let lab = Lab::new();
-    for interrupts in [false, true] {
-        let (server, client) = lab.pair();
-        let ending = if interrupts { ENDLESS } else { "exitall" };
-        let client = client.with(ending).with("persist=fsync rate_iops=1000");
-        let mut fio = (lab.fio([server.with(QUIET), client.with("fsync=5")]))
-            .recording_flushes()
-            .start();
-        if interrupts {
-            fio.wait_for("connected to");
-            fio.wait_for_servers_to("fence", 1);
-            fio.signal(Signal::INT);
-        }
-        let run = fio.finish();
-        assert!(!run.stderr.contains("error"), "{run}");
-        assert!(run.job("client").written() > 0, "{run}");
-        assert_eq!(run.job("client").written(), run.job("server").written());
-        assert_eq!(run.job("client").written(), run.flushes().bytes());
-        assert_heard_goodbye(&run, "server");
-    }
+    a_server_outlasts_its_clients(&Lab::new(), |fio| fio);
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod first_run;
 mod fleet;
 mod flush_coverage;
 mod flush_method;
+mod goodbyes;
 mod inherited;
 mod job_files;
 mod leaks;
