@@ -32,7 +32,7 @@ const ENDINGS: [Ending; 16] = [
     Ending::Options("time_based runtime=60ms"),
     Ending::Options("time_based runtime=40ms ramp_time=20ms"),
     Ending::Options("exitall exit_what=all"),
-    Ending::Options("time_based runtime=1h rate_iops=500 steadystate=iops:100% ss_dur=1"),
+    Ending::Options("time_based runtime=1h rate_iops=500 steadystate=iops:100% ss_dur=2"),
     Ending::Options("rw=randwrite io_size=1t norandommap latency_target=10s latency_window=5ms"),
     Ending::Failure("rw=randwrite max_latency=1us"),
     Ending::Replay,

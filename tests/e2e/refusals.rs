@@ -113,8 +113,22 @@ fn a_client_that_does_not_fit_the_workspace_is_told_both_sizes() {
         ("offset=75% size=512k", &["size=524288", "offset=786432", workspace]),
         ("bs=2m", &["bs=2097152", workspace]),
         ("rw=rw bs=4k,2m", &["bs=2097152", workspace]),
-        ("iomem=mmap:no/folder", &["buffers", "iodepth x bs"]),
     ]);
+}
+
+#[test]
+fn a_client_whose_buffers_fio_could_not_get_writes_nothing() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let _server = lab.fio([server.with("busy_wait_polling=0")]).listening();
+    let run = lab.fio([client.with("iomem=mmap:no/folder")]).run();
+    let run = run.failed_with(&[]);
+    let job = run.job("client");
+    assert!(job.count("error") != 0 && job.written() == 0, "{run}");
+    // Later releases do not carry on to the engine.
+    if run.json().text("fio version") <= "fio-3.33" {
+        run.assert_said("client", &["error: ", "buffers", "iodepth x bs"]);
+    }
 }
 
 #[test]
@@ -176,10 +190,8 @@ fn what_is_beyond_the_device_is_refused_on_soft_roce() {
     ]);
     // Apart, because a failed server would end this client's wait for its own.
     let large = "bs=16m size=16m";
-    match lab
-        .shell("ibv_devinfo -v | awk '/max_msg_sz/ { print $2 }'")
-        .trim()
-    {
+    let limit = lab.shell("ibv_devinfo -v | sed -n 's/.*max_msg_sz://p'");
+    match limit.trim() {
         "0x800000" => {
             let pieces = ["bs=16777216", "limit of rxe0", "8388608"];
             assert_refused(&lab, &client, &[(large, &pieces)]);

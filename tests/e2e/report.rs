@@ -1,7 +1,7 @@
 //! The `report_file` record.
 
 use harness::{Json, KIB, Lab, MIB, guest};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 #[test]
 fn a_report_holds_the_conditions_of_the_run() {
@@ -26,7 +26,10 @@ fn a_report_holds_the_conditions_of_the_run() {
         assert!(report.get("job.error").is_null());
         assert_eq!(report.text("versions.fiorpma"), env!("CARGO_PKG_VERSION"));
         assert_eq!(run.json().text("fio version"), report.text("versions.fio"));
-        assert!(report.text("versions.librpma").starts_with("1."));
+        // It is null if the plugin was built without librpma's header, which CI installs first.
+        if !report.get("versions.librpma").is_null() || env::var_os("CI").is_some() {
+            assert!(report.text("versions.librpma").starts_with("1."));
+        }
         assert_eq!(report.text("versions.kernel"), kernel.trim());
         assert_eq!(report.text("machine.boot_id"), boot_id.trim());
         assert!(cpu_info.contains(&format!(": {}\n", report.text("machine.cpu_model"))));
