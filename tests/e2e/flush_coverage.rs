@@ -91,7 +91,7 @@ fn no_write_completes_before_its_fence() {
     assert!(series.server.job("server").count("write.lat_ns.min") >= nearly_a_fence);
 }
 
-/// Past 1 GiB an immediate cannot express an odd offset.
+/// Past 1 GiB an immediate cannot express an odd offset. iWARP has no immediates at all.
 #[test]
 fn a_lone_write_falls_back_from_the_immediate_in_a_large_region_at_length() {
     let lab = Lab::alone();
@@ -106,7 +106,7 @@ fn a_lone_write_falls_back_from_the_immediate_in_a_large_region_at_length() {
     ] {
         assert_eq!(
             (report.counter("requests"), report.counter("immediates")),
-            (4, 1)
+            (4, u64::from(!harness::guest::is_iwarp()))
         );
     }
 }

@@ -4,14 +4,22 @@ use crate::{
     fleet::{ENDED, ENDLESS, Fleet, TO_NOTICE, TO_STOP},
     peer_failures::closing,
 };
-use harness::{Lab, Outcome, Process, Signal};
+use harness::{Lab, Outcome, Process, Signal, guest};
 use std::time::Duration;
+
+/// On iWARP, Linux lets no process give up a connection request before its answer or its timeout.
+const SIW_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every job must end in time, and fio must still print its statistics.
 #[track_caller]
 fn stop(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
+    stop_within(TO_STOP, fleet, end, signal)
+}
+
+#[track_caller]
+fn stop_within(limit: Duration, fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
     end.signal(signal);
-    end.expect_within(TO_STOP, ENDED, fleet.size());
+    end.expect_within(limit, ENDED, fleet.size());
     let run = end.finish();
     assert!(run.code().is_some(), "{run}");
     for name in fleet.names() {
@@ -22,7 +30,11 @@ fn stop(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
 
 #[track_caller]
 fn stop_without_error(fleet: &Fleet, end: Process, signal: Signal) -> Outcome {
-    let run = stop(fleet, end, signal);
+    without_error(fleet, stop(fleet, end, signal))
+}
+
+#[track_caller]
+fn without_error(fleet: &Fleet, run: Outcome) -> Outcome {
     assert!(!run.stderr.contains("error: "), "{run}");
     for name in fleet.names() {
         assert_eq!(run.job(name).count("error"), 0, "{run}");
@@ -43,7 +55,8 @@ fn an_end_that_waits_or_connects_stops_at_length() {
         servers.signal_all(Signal::STOP);
         let clients = fleet.clients("").start();
         fleet.wait_for_knocks();
-        stop_without_error(&fleet, clients, signal);
+        let limit = TO_STOP + SIW_CONNECT_TIMEOUT * guest::is_iwarp().into();
+        without_error(&fleet, stop_within(limit, &fleet, clients, signal));
         servers.signal_all(Signal::CONT);
         stop_without_error(&fleet, servers, signal);
     }

@@ -1,6 +1,6 @@
 //! What travels for a write, as the counters of both ends show it.
 
-use harness::{Json, KIB, Lab, by_mode};
+use harness::{Json, KIB, Lab, by_mode, guest};
 use std::time::Duration;
 
 /// Two batches of 16 writes.
@@ -17,8 +17,9 @@ fn each_workload_takes_the_cheapest_form() {
     let apart = format!("{BATCHES} rw=write:4k size=256k io_size=128k");
     let classic_apart = format!("{apart} wire=classic");
     let classic_touching = format!("{BATCHES} wire=classic");
+    let immediates = if guest::is_iwarp() { 0 } else { 32 };
     let cases = [
-        ("lone", "", "fast", [32, 32, 32]),
+        ("lone", "", "fast", [32, 32, immediates]),
         ("apart", &apart, "fast", [2, 32, 0]),
         ("touching", BATCHES, "fast", [2, 2, 0]),
         ("classic-lone", "wire=classic", "classic", [32, 32, 0]),

@@ -32,7 +32,7 @@ fn a_sweep_saves_every_run_and_reports_what_fio_measured() {
     if guest::inside() {
         assert_agrees_with_fio(&rows[1], &saved(&lab, &rows[1], 1, "client-1.json"));
         assert!(saved(&lab, &rows[1], 1, "client-1.log").contains("method=apm"));
-        assert!(page.contains("Soft-RoCE, not an RDMA card."));
+        assert!(page.contains(&format!("Soft-{}, not an RDMA card.", guest::link_kind())));
         assert!(page.contains("APM without --direct-write-to-pmem."));
     } else {
         assert_eq!(column(&rows, "status"), ["ok", "not possible"]);
