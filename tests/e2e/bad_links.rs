@@ -5,7 +5,10 @@ use crate::{
     peer_failures::{IO_TIMEOUT, JUST_AFTER_IO_TIMEOUT},
 };
 use harness::{KIB, Lab, Signal, guest};
-use std::{process::Command, time::Duration};
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
 
 const FAR_END: &str = "serverip=198.51.100.2";
 
@@ -72,8 +75,15 @@ fn both_ends_notice_a_dead_link_within_io_timeout_on_soft_roce() {
             true => cable.impair("loss 100%"),
             false => _ = lab.shell("ip link set near down"),
         }
+        let cut = Instant::now();
         servers.expect_within(JUST_AFTER_IO_TIMEOUT, ": error: ", fleet.size());
-        fleet.all_fail(clients, Duration::from_secs(1), &["error", "link"]);
+        // A server with an answer under way can notice long before io_timeout.
+        let left = JUST_AFTER_IO_TIMEOUT.saturating_sub(cut.elapsed());
+        fleet.all_fail(
+            clients,
+            left.max(Duration::from_secs(1)),
+            &["error", "link"],
+        );
         fleet.all_fail(servers, Duration::ZERO, &["error", "link"]);
     }
 }
