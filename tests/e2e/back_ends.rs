@@ -108,6 +108,23 @@ fn librpma_is_loaded_only_where_it_is_asked_for_and_installed_in_every_guest() {
 }
 
 #[test]
+#[ignore = "needs the guest"]
+fn librpma_runs_on_iwarp_or_points_to_verbs() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let ends = [server, client].map(|end| end.with("rdma_api=librpma busy_wait_polling=0"));
+    let run = lab.fio(ends).run();
+    if guest::librpma_works() {
+        assert_eq!(run.succeeded().job("server").written(), 128 * KIB);
+    } else {
+        let run = run.failed_with(&[]);
+        for end in ["server", "client"] {
+            run.assert_said(end, &["error", "use rdma_api=verbs"]);
+        }
+    }
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_by_name_on_shm() {
     let lab = Lab::new();
     #[rustfmt::skip]

@@ -1,15 +1,18 @@
 //! The names of fio's old engines load this library.
 
-use harness::{Job, KIB, Lab, Outcome, release_folder};
+use harness::{Job, KIB, Lab, Outcome, guest, release_folder};
 
 /// Runs two servers in one fio and two clients in another, all on one `port`.
 /// Each fio numbers its jobs from 1, so the classic rule pairs them up on `port` and `port + 1`.
 fn run_two_pairs(lab: &Lab, method: &str) -> [Outcome; 2] {
     let port = lab.ports(2);
+    // These names take librpma wherever it is installed.
+    let needs_verbs = guest::inside() && guest::is_iwarp() && !guest::librpma_works();
     let start = |job: Job| {
         let role = job.name().to_owned();
         let job = job
             .without("role")
+            .with(if needs_verbs { "rdma_api=verbs" } else { "" })
             .set("ioengine", format!("librpma_{method}_{role}"));
         let jobs = job
             .with("busy_wait_polling=0 thread create_serialize=0")

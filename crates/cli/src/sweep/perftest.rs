@@ -93,8 +93,11 @@ impl Sweep<'_> {
             }
             output = all.all[&attempt].output();
             error = Perftest::parse(&output.log, point).err().map(|_| {
-                let last_words = output.log.lines().map(str::trim).tail(2).join("; ");
-                format!("the target, whose perftest gave no figures ({last_words})")
+                let cause = match waited {
+                    Ok(_) => output.log.lines().map(str::trim).tail(2).join("; "),
+                    Err(_) => format!("its client hung for {} s", self.longest_run().as_secs()),
+                };
+                format!("the target, whose perftest gave no figures ({cause})")
             });
             if error.is_none() || began.elapsed() > START_TIMEOUT {
                 break;
