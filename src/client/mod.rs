@@ -36,7 +36,7 @@ use crate::{
 
 impl<T: Transport> Client<T> {
     /// Holds an I/O until the next commit. At most `depth` I/Os may be with the client.
-    #[inline]
+    #[inline(always)]
     pub fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
         self.check(action)?;
         if let Action::Write { range, .. } = action {
@@ -46,7 +46,7 @@ impl<T: Transport> Client<T> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, action: Action) -> Result<()> {
         let size = (self.log).map_or(self.server.region.length, |log| log.tail.offset);
         match action {

@@ -128,16 +128,26 @@ impl<T: Transport> ReplicaSet<T> {
 
     /// As [`Client::queue`]. With a [`Replication::ring_size`], the servers take writes from the
     /// ring, and `keep` must copy so many bytes from a buffer to a place there.
-    #[inline]
+    // Inlined all the way from fio's call, the action stays in registers.
+    #[inline(always)]
     pub fn queue(
+        &mut self,
+        io: IoId,
+        action: Action,
+        keep: impl FnOnce(usize, usize, u64),
+    ) -> Result<()> {
+        match &mut self.members[..] {
+            [only] => only.client.queue(io, action),
+            _ => self.queue_for_all(io, action, keep),
+        }
+    }
+
+    fn queue_for_all(
         &mut self,
         io: IoId,
         mut action: Action,
         keep: impl FnOnce(usize, usize, u64),
     ) -> Result<()> {
-        if let [only] = &mut self.members[..] {
-            return only.client.queue(io, action);
-        }
         self.members[0].client.check(action)?;
         let (mut servers, mut needed) = (self.live, self.replication.quorum);
         match (&mut action, self.replication.ring_size()) {

@@ -98,28 +98,13 @@ impl<L: Link> ClientJob<L> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn action_of(&self, io: Io<'_>) -> Result<Action> {
         let (offset, length) = (io.offset(), io.length());
         let range = Range { offset, length };
-        let buffer = || {
-            if self.needs_whole_pages {
-                paging::check_io(range)?;
-            }
-            let buffers = self.buffers.as_ref();
-            let offset = buffers.and_then(|(buffers, _)| buffers.offset_of(io.address(), length));
-            let offset = offset.filter(|_| self.fits_in_ring(length));
-            offset.ok_or_else(|| {
-                failure!(
-                    EINVAL,
-                    "an I/O of {range} lies outside the buffers that fio had at the start; set bs \
-                     to the largest I/O"
-                )
-            })
-        };
         match io.direction() {
             Direction::Write => {
-                let buffer = buffer()?;
+                let buffer = self.buffer_of(io, range)?;
                 ensure!(
                     self.log_end.is_none_or(|end| offset == end || offset == 0),
                     EINVAL,
@@ -128,13 +113,32 @@ impl<L: Link> ClientJob<L> {
                 );
                 Ok(Action::Write { buffer, range })
             }
-            Direction::Read => buffer().map(|buffer| Action::Read { buffer, range }),
+            Direction::Read => {
+                (self.buffer_of(io, range)).map(|buffer| Action::Read { buffer, range })
+            }
             Direction::Sync => Ok(Action::Sync),
             Direction::Other => Err(failure!(
                 EINVAL,
                 "only reads, writes and syncs can work; take trims out of the job"
             )),
         }
+    }
+
+    #[inline(always)]
+    fn buffer_of(&self, io: Io<'_>, range: Range) -> Result<usize> {
+        if self.needs_whole_pages {
+            paging::check_io(range)?;
+        }
+        let buffers = self.buffers.as_ref();
+        let offset = buffers.and_then(|(buffers, _)| buffers.offset_of(io.address(), range.length));
+        let offset = offset.filter(|_| self.fits_in_ring(range.length));
+        offset.ok_or_else(move || {
+            failure!(
+                EINVAL,
+                "an I/O of {range} lies outside the buffers that fio had at the start; set bs to \
+                 the largest I/O"
+            )
+        })
     }
 
     /// A replayed log may hold longer I/Os than `bs`.
@@ -144,7 +148,7 @@ impl<L: Link> ClientJob<L> {
         length <= replication.largest_block || replication.ring_size().is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(&mut self, id: IoId, action: Action) -> Result<()> {
         self.servers.queue(id, action, |buffer, place, length| {
             let (own, ring) = self.buffers.as_ref().expect("a write has its buffer");

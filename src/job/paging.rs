@@ -32,6 +32,7 @@ pub fn check_link(server: &Greeting, device: &Device) -> Result<()> {
     Ok(())
 }
 
+#[cold]
 pub fn check_io(range: Range) -> Result<()> {
     ensure!(
         range == range.aligned(PAGE),
