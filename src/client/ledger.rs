@@ -79,6 +79,7 @@ impl Ledger {
 
     /// Believes a server's answer only if it is to a request that is out, and for the right bytes.
     /// A card that gave the server too short a length for an immediate would show here.
+    #[inline(always)]
     pub fn take_answer(&mut self, number: u64, bytes: Option<u64>) -> Result<()> {
         let requests = &self.requests;
         let place = requests
@@ -99,6 +100,7 @@ impl Ledger {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn requests_answered(&mut self, mark: u64) {
         while let Some(Covered { writes, tail, .. }) = release(&mut self.requests, mark) {
             self.answered += 1;

@@ -71,6 +71,7 @@ impl<T: Transport> Client<T> {
     }
 
     /// Posts and submits the queued I/Os. It never asks for a sleep.
+    #[inline(always)]
     pub fn commit(&mut self, now: Duration) -> Result<Wait> {
         let gathered = self.gather(now);
         // Even after a failure, since all that counts as posted must have reached the device.

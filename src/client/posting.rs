@@ -214,6 +214,7 @@ impl<T: Transport> Client<T> {
         self.counters.requests + 1
     }
 
+    #[inline(always)]
     fn data_requested(&mut self, mark: u64, ranges: usize) {
         let bytes = self.unflushed.oldest(ranges).map(|it| it.length).sum();
         self.counters.bytes += bytes;

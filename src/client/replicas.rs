@@ -169,7 +169,7 @@ impl<T: Transport> ReplicaSet<T> {
     }
 
     /// As [`Client::commit`].
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, now: Duration) -> Result<Wait> {
         if let [only] = &mut self.members[..] {
             return only.client.commit(now);

@@ -158,7 +158,7 @@ impl<L: Link> ClientJob<L> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn issue(&mut self, job: &Job) -> Result<()> {
         if self.uncommitted.is_empty() && self.pacing.is_none() {
             return Ok(());
@@ -191,7 +191,7 @@ impl<L: Link> ClientJob<L> {
     }
 
     /// Does what a commit or a step of the servers has left to do.
-    #[inline]
+    #[inline(always)]
     fn follow(&mut self, job: &Job, mut wait: Result<Wait>) -> Result<()> {
         if let Some(pacing) = &mut self.pacing {
             let now = (self.servers.done() > 0).then(|| job.now());

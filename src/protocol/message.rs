@@ -75,6 +75,7 @@ pub enum Request {
 
 impl Request {
     /// Leaves the request's ranges, at most [`MAX_RANGES`], in `ranges`.
+    #[inline(always)]
     pub fn decode(wire: Wire, bytes: &[u8], ranges: &mut Vec<Range>) -> Result<Self> {
         ranges.clear();
         let request = match wire {
@@ -125,6 +126,7 @@ pub enum Answer {
 }
 
 impl Answer {
+    #[inline(always)]
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         if let [FAILURE_TAG, text @ ..] = bytes {
             let text = String::from_utf8_lossy(text);
@@ -160,6 +162,7 @@ impl Default for Encoder {
 
 impl Encoder {
     /// `ranges` are at most as many as `wire` takes, and each is shorter than 4 GiB.
+    #[inline(always)]
     pub fn request(
         &mut self,
         wire: Wire,

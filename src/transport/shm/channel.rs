@@ -81,7 +81,7 @@ impl Channel {
         self.push(IMMEDIATE, &both.to_le_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, tag: u32, message: &[u8]) -> Result<()> {
         let words = &self.parts.rings.words()[self.outgoing.clone()];
         self.producer.push(words, tag, message).map_err(explain)?;
