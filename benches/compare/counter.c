@@ -74,7 +74,7 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *found)
 }
 
 /* The kernel counts for this thread and those that it starts, and unlike a tracer it never stops them. */
-static void open_tracepoints(const char *list)
+void open_tracepoints(const char *list)
 {
 	struct perf_event_attr event = { .type = PERF_TYPE_TRACEPOINT, .size = sizeof event, .inherit = 1 };
 	int used;

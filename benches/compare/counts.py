@@ -1,9 +1,11 @@
 """What each end asks of its card and its kernel for one I/O, counted from outside by counter.c."""
 
+import ctypes
 import os
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from child import RunFailed, output_of
@@ -60,6 +62,13 @@ def tracepoints() -> str:
     return " ".join(found)
 
 
+@cache
+def hold_tracepoints(counter: Path) -> None:
+    """The kernel patches its own code whenever a tracepoint gains its first user or loses its
+    last, and under QEMU that can crash it. So this process stays a user. Timed rows come earlier."""
+    ctypes.CDLL(str(counter)).open_tracepoints(tracepoints().encode())
+
+
 def take_counts(file: Path) -> Counts:
     if not file.exists():
         raise RunFailed(
@@ -83,6 +92,8 @@ class Counted:
     run: Run
 
     def count(self, rig: Rig, ios: int) -> dict[str, Counts]:
+        assert rig.counter
+        hold_tracepoints(rig.counter)
         self.run.measure(replace(rig, counting=Counting(ios, tracepoints())))
         return {end: take_counts(rig.scratch / end) for end in ENDS}
 
