@@ -30,12 +30,14 @@ impl<T: Transport> Client<T> {
     }
 
     fn post_work(&mut self, urgent: bool) -> Result<()> {
-        if self.ledger.due_tail.is_some() {
-            self.post_due_tail()?;
-        }
-        // Until its reset is persistent, an earlier job's tail would cover this job's records.
-        if self.log.is_some() && self.ledger.persisted() < RESET {
-            return Ok(());
+        if let Some(log) = self.log {
+            if self.ledger.due_tail.is_some() {
+                self.post_due_tail(log)?;
+            }
+            // Until its reset is persistent, an earlier job's tail would cover this job's records.
+            if self.ledger.persisted() < RESET {
+                return Ok(());
+            }
         }
         while self.committed > 0 && self.post_io(self.staged[0])? {
             self.staged.pop_front();
@@ -202,8 +204,7 @@ impl<T: Transport> Client<T> {
 
     /// One tail is out at a time, so that none is overwritten while the server saves it.
     #[inline(never)]
-    fn post_due_tail(&mut self) -> Result<()> {
-        let log = self.log.expect("only a log has a tail");
+    fn post_due_tail(&mut self, log: Log) -> Result<()> {
         let is_ready = self.writes_in_tail <= self.ledger.persisted() && self.can_request(2);
         let Some(DueTail { writes, value }) = self.ledger.due_tail.take_if(|_| is_ready) else {
             return Ok(());

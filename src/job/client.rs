@@ -71,8 +71,7 @@ impl<L: Link> ClientJob<L> {
             issued: vec![Duration::ZERO; depth as usize],
             pacing: (plan.options.arrivals).map(|arrivals| Pacing::new(job, arrivals, depth)),
             log_end: None,
-            needs_whole_pages: (greetings.iter().zip(&conditions))
-                .any(|(server, it)| paging::needs_whole_pages(server, &it.device)),
+            needs_whole_pages: conditions.iter().any(paging::needs_whole_pages),
             config: config.clone(),
             plan,
             greetings,
@@ -84,18 +83,11 @@ impl<L: Link> ClientJob<L> {
     }
 
     /// Stops at the first server that fails the check, and names it.
-    fn check_each(&self, check: impl Fn(&Greeting, &Device) -> Result<()>) -> Result<()> {
+    fn check_each(&self, check: impl Fn(&Greeting, &Conditions) -> Result<()>) -> Result<()> {
         let mut servers = self.greetings.iter().zip(&self.conditions);
-        servers.try_for_each(
-            |(
-                server,
-                Conditions {
-                    address, device, ..
-                },
-            )| {
-                check(server, device).map_err(|cause| self.config.replicas.blame(address, cause))
-            },
-        )
+        servers.try_for_each(|(server, it)| {
+            check(server, it).map_err(|cause| self.config.replicas.blame(&it.address, cause))
+        })
     }
 
     #[inline(always)]
@@ -137,28 +129,6 @@ impl<L: Link> ClientJob<L> {
     fn fits_in_ring(&self, length: u64) -> bool {
         let replication = &self.plan.replication;
         length <= replication.largest_block || replication.ring_size().is_none()
-    }
-
-    #[inline(always)]
-    fn accept(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
-        let (id, action) = (io.id(), self.action_of(io)?);
-        match &mut self.pacing {
-            None => self.enqueue(id, action)?,
-            Some(pacing) => {
-                if !pacing.hold(id, action, job.now()) {
-                    return Ok(Queued::Busy);
-                }
-            }
-        }
-        if let (Some(end), Action::Write { range, .. }) = (&mut self.log_end, action) {
-            *end = range.end();
-        }
-        Ok(Queued::Taken)
-    }
-
-    #[inline(never)]
-    fn accept_apart(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
-        self.accept(job, io)
     }
 
     #[inline(always)]
@@ -226,13 +196,6 @@ impl<L: Link> ClientJob<L> {
         self.pacing
             .as_ref()
             .map_or_else(|| self.servers.done(), Pacing::done)
-    }
-
-    #[inline(never)]
-    fn take_paced(&mut self, job: &Job) -> Option<IoId> {
-        let (id, delay) = self.pacing.as_mut()?.take_done(job)?;
-        job.io(id).set_issue_time(self.issued[id as usize] + delay);
-        Some(id)
     }
 
     /// Steps the servers until `is_enough`, an error, or shortly after a signal.
@@ -332,7 +295,7 @@ impl<L: Link> Engine for ClientJob<L> {
     type Error = Error;
 
     fn attach(&mut self, job: &Job, buffers: fio_abi::Buffers) -> Result<()> {
-        self.check_each(|server, device| self.plan.check_method(server, device))?;
+        self.check_each(|server, it| self.plan.check_method(server, &it.device))?;
         self.check_each(paging::check_link)?;
         let own = Buffers::new(buffers);
         let sources = match self.plan.replication.ring_size() {
@@ -383,11 +346,19 @@ impl<L: Link> Engine for ClientJob<L> {
     }
 
     fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
-        // The usual job gets a copy of the code in which the action never leaves its registers.
-        match self.pacing.is_none() && self.servers.members().len() == 1 {
-            true => self.accept(job, io),
-            false => self.accept_apart(job, io),
+        let (id, action) = (io.id(), self.action_of(io)?);
+        match &mut self.pacing {
+            None => self.enqueue(id, action)?,
+            Some(pacing) => {
+                if !pacing.hold(id, action, job.now()) {
+                    return Ok(Queued::Busy);
+                }
+            }
         }
+        if let (Some(end), Action::Write { range, .. }) = (&mut self.log_end, action) {
+            *end = range.end();
+        }
+        Ok(Queued::Taken)
     }
 
     fn commit(&mut self, job: &Job) -> Result<()> {
@@ -403,11 +374,11 @@ impl<L: Link> Engine for ClientJob<L> {
     }
 
     fn take_done(&mut self, job: &Job) -> Option<IoId> {
-        if self.pacing.is_some() {
-            return self.take_paced(job);
-        }
-        let id = self.servers.take_done()?;
-        job.io(id).set_issue_time(self.issued[id as usize]);
+        let (id, delay) = match &mut self.pacing {
+            None => (self.servers.take_done()?, Duration::ZERO),
+            Some(pacing) => pacing.take_done(job)?,
+        };
+        job.io(id).set_issue_time(self.issued[id as usize] + delay);
         Some(id)
     }
 

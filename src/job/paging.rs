@@ -8,23 +8,22 @@ use record::{BackingKind, LinkKind};
 use crate::{
     error::{Result, ensure},
     protocol::{Greeting, PAGE, Range},
-    transport::Device,
+    report::Conditions,
 };
 
 const CAUSE: &str = "the server has fsdax on Soft-RoCE, which misplaces any packet that is not a \
                      whole page of 4 KiB";
 
-pub fn needs_whole_pages(server: &Greeting, device: &Device) -> bool {
-    let backing = server.backing.or_behind(device.software);
-    device.link != LinkKind::Shm
-        && backing.kind == BackingKind::Fsdax
-        && backing.software_device == Some(true)
+pub fn needs_whole_pages(conditions: &Conditions) -> bool {
+    conditions.device.link != LinkKind::Shm
+        && conditions.backing.kind == BackingKind::Fsdax
+        && conditions.backing.software_device == Some(true)
 }
 
-pub fn check_link(server: &Greeting, device: &Device) -> Result<()> {
-    let is_whole = device.mtu == Some(PAGE as u32) && server.region.address % PAGE == 0;
+pub fn check_link(server: &Greeting, conditions: &Conditions) -> Result<()> {
+    let is_whole = conditions.device.mtu == Some(PAGE as u32) && server.region.address % PAGE == 0;
     ensure!(
-        is_whole || !needs_whole_pages(server, device),
+        is_whole || !needs_whole_pages(conditions),
         EOPNOTSUPP,
         "this job cannot work: {CAUSE}; give this host's link an MTU of 4200 or more, and the \
          server an offset that is a multiple of 4k, or serve a device DAX"

@@ -215,14 +215,8 @@ impl Encoder {
 
     #[inline]
     pub fn answer(&mut self, context: u64, bytes: Option<u64>) -> &[u8] {
-        self.0.clear();
-        for (key, value) in [(CONTEXT_KEY, Some(context)), (BYTES_KEY, bytes)] {
-            if let Some(value) = value {
-                self.0.push(key);
-                self.0.extend(value.to_le_bytes());
-            }
-        }
-        &self.0
+        let context = Some(context);
+        self.protobuf(&AnswerFields { context, bytes })
     }
 
     pub fn failure(&mut self, text: &str) -> &[u8] {

@@ -224,6 +224,16 @@ impl Workspace {
         self.numa_node
             .or_else(|| numa_node_of(self.memory.at(Range::default()).addr().get()))
     }
+
+    #[inline]
+    fn drain(&self) -> Result<()> {
+        let Some(staged) = &self.staged else {
+            // SAFETY: a fence touches no memory.
+            unsafe { libpmem_sys::pmem_drain() };
+            return Ok(());
+        };
+        staged.explain(staged.source.file.sync_data())
+    }
 }
 
 impl StagedFile {
@@ -268,18 +278,12 @@ impl Storage for Workspace {
 
     #[inline]
     fn fence(&mut self) -> Result<()> {
-        self.order().map(|()| cache::await_write_backs())
+        self.drain().map(|()| cache::await_write_backs())
     }
 
     #[inline]
     fn order(&mut self) -> Result<()> {
-        let Some(staged) = &self.staged else {
-            // SAFETY: a fence touches no memory.
-            unsafe { libpmem_sys::pmem_drain() };
-            cache::order_cleans();
-            return Ok(());
-        };
-        staged.explain(staged.source.file.sync_data())
+        self.drain().map(|()| cache::order_cleans())
     }
 }
 

@@ -1,7 +1,7 @@
 //! One binary in every packaged fio.
 
 use crate::{goodbyes, inherited::servers_ignore_every_workload, logs, open_loop, power_cut};
-use harness::{Job, KIB, Lab, Signal};
+use harness::{ENDLESS, Job, KIB, Lab, Signal};
 
 fn runs_forked_and_threaded(release: &str) {
     let lab = Lab::new();
@@ -77,7 +77,7 @@ fn survives_inherited_options_and_a_killed_server(release: &str) {
 
     let (server, client) = lab.pair();
     let server = lab.fio([server.with("connections=3")]).start();
-    let client = client.with("time_based runtime=1h iodepth=8 busy_wait_polling=0");
+    let client = client.with(ENDLESS).with("iodepth=8 busy_wait_polling=0");
     let clients = client.variants(&[
         ("plain", ""),
         ("going-on", "continue_on_error=all"),

@@ -307,15 +307,6 @@ impl<P: Plugin> Driver<P> {
         if self.notes_last_issue {
             self.job.note_last_issue();
         }
-        // A test of its own is quicker than the match's jump table.
-        if matches!(queued, Some(Queued::Taken)) {
-            return self.hold(id);
-        }
-        self.answer(id, queued)
-    }
-
-    #[inline(never)]
-    fn answer(&mut self, id: IoId, queued: Option<Queued>) -> Status {
         let io = self.job.io(id);
         match queued {
             Some(Queued::Taken) => {}
@@ -332,11 +323,6 @@ impl<P: Plugin> Driver<P> {
             // A failed job is stopping, so fio will neither offer the unit again nor count it.
             Some(Queued::Busy) | None => return Status::Busy,
         }
-        self.hold(id)
-    }
-
-    #[inline]
-    fn hold(&mut self, id: IoId) -> Status {
         self.held[id as usize] = true;
         self.in_flight += 1;
         Status::Queued
