@@ -15,7 +15,7 @@ mod situation;
 mod storage;
 mod world;
 
-use std::{env, ops::Range, panic, process::ExitCode};
+use std::{env, ops::Range, panic, process::ExitCode, sync::Mutex, thread};
 
 use situation::{Situations, Tally};
 
@@ -54,17 +54,29 @@ fn run(seed: u64, is_traced: bool) -> Situations {
     }
 }
 
-/// Stops at the first seed that fails. A seed that runs alone prints every step.
+/// Runs on every CPU, and stops at a seed that fails. A seed that runs alone prints every step.
 fn run_all(seeds: Range<u64>) -> Result<Tally, String> {
     let is_alone = seeds.end - seeds.start == 1;
-    let mut tally = Tally::default();
-    for seed in seeds {
-        let situations = panic::catch_unwind(|| run(seed, is_alone)).map_err(|_| {
-            format!("seed {seed} failed; replay it with: make simulate SEEDS={seed}")
-        })?;
-        tally.add(situations);
-    }
-    Ok(tally)
+    let (seeds, tally) = (Mutex::new(seeds), Mutex::new(Tally::default()));
+    let take_seed = || seeds.lock().unwrap().next();
+    let work = || {
+        while let Some(seed) = take_seed() {
+            let Ok(situations) = panic::catch_unwind(|| run(seed, is_alone)) else {
+                *seeds.lock().unwrap() = 0..0;
+                return Err(format!(
+                    "seed {seed} failed; replay it with: make simulate SEEDS={seed}"
+                ));
+            };
+            tally.lock().unwrap().add(situations);
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let cpus = thread::available_parallelism().map_or(1, usize::from);
+        let workers = Vec::from_iter((0..cpus).map(|_| scope.spawn(work)));
+        workers.into_iter().try_for_each(|it| it.join().unwrap())
+    })?;
+    Ok(tally.into_inner().unwrap())
 }
 
 #[cfg(test)]
