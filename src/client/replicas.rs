@@ -1,6 +1,6 @@
 //! Every write to every server, each at its own pace. An I/O is done once a quorum has it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{cell::OnceCell, collections::VecDeque, time::Duration};
 
 use super::{
     journal::{Journal, Lag, Position},
@@ -185,9 +185,10 @@ impl<T: Transport> ReplicaSet<T> {
         if let [only] = &mut self.members[..] {
             return only.client.step(clock);
         }
+        let shared = ReadOnce(clock, OnceCell::new());
         self.visit(&|| clock.now(), |client| {
             client.admit();
-            client.step(clock)
+            client.step(&shared)
         })
     }
 
@@ -354,6 +355,15 @@ impl<T: Transport> ReplicaSet<T> {
 
     pub fn is_closed(&self) -> bool {
         !self.members.iter().any(Member::is_active)
+    }
+}
+
+/// One reading serves the deadlines of every member in a step.
+struct ReadOnce<'a, C>(&'a C, OnceCell<Duration>);
+
+impl<C: Clock> Clock for ReadOnce<'_, C> {
+    fn now(&self) -> Duration {
+        *self.1.get_or_init(|| self.0.now())
     }
 }
 
