@@ -82,7 +82,9 @@ impl<T: Transport> Client<T> {
     fn gather(&mut self, now: Duration) -> Result<Wait> {
         let is_batch = self.staged.len() - self.committed > 1;
         self.admit();
-        self.post(is_batch)?;
+        // A job whose queue is full waits next, so its request may as well share this doorbell.
+        let is_full = self.unpersisted_writes() + 1 == u64::from(self.settings.depth);
+        self.post(is_batch || (is_full && self.holds_half(1)))?;
         // A write may be held back behind a request that has been answered meanwhile.
         if self.requested < self.due && self.collect()? > 0 {
             self.post(false)?;
@@ -106,11 +108,7 @@ impl<T: Transport> Client<T> {
     pub fn step(&mut self, clock: &impl Clock) -> Result<Wait> {
         let done = self.done();
         let found = self.collect()? > 0;
-        // No further write comes while the job waits. Even so, a request for each one held back
-        // would break the stream into single writes; two groups of like size keep both ends busy.
-        let held = self.writes - self.requested;
-        let in_flight = self.requested - self.ledger.persisted();
-        let gathered = self.post(!found && held >= in_flight);
+        let gathered = self.post(!found && self.holds_half(0));
         gathered.and(self.send_queue.submit(&mut self.transport))?;
         if found || self.done() > done || self.is_closed() {
             self.timer.found_work();
@@ -121,6 +119,14 @@ impl<T: Transport> Client<T> {
         };
         self.check_deadlines(now)?;
         Ok(self.timer.idle_wait(self.settings.polling, now))
+    }
+
+    /// Whether a job that waits should stop holding back its writes, with `more` still to post.
+    /// No further write comes meanwhile. Even so, a request for each one would break the stream
+    /// into single writes; two groups of like size keep both ends busy.
+    #[inline]
+    fn holds_half(&self, more: u64) -> bool {
+        self.writes + more - self.requested >= self.requested - self.ledger.persisted()
     }
 
     /// Starts to post what is queued, committed or not, to flush whatever no sync has covered, and

@@ -1,4 +1,4 @@
-//! One thread waits for two `shm` connections in one poll.
+//! What a client on `shm` does while its server holds back the answer.
 
 use std::{
     sync::mpsc,
@@ -103,5 +103,20 @@ fn a_connection_that_a_busy_one_keeps_awake_still_gets_its_event_checks() {
         clock.pass(Duration::from_secs(1));
         assert_eq!(client.step(&clock), Ok(Wait::CheckEvents));
         assert_eq!(client.counters().sleeps, 0);
+    });
+}
+
+#[test]
+fn the_commit_that_fills_the_queue_requests_the_writes_held_back() {
+    thread::scope(|scope| {
+        let clock = Mock::default();
+        let (mut client, _release) = client_of_a_held_server(scope, &clock);
+        for io in 1..settings::client(Persist::Write).depth {
+            assert_eq!(client.counters().requests, 1);
+            let (buffer, range) = (0, range(8 * u64::from(io), 8));
+            client.queue(io, Action::Write { buffer, range }).unwrap();
+            _ = client.commit(clock.now()).unwrap();
+        }
+        assert_eq!(client.counters().requests, 2);
     });
 }
