@@ -144,7 +144,7 @@ fn no_crate_has_a_circle() {
         .unwrap()
         .map(|it| it.unwrap().path());
     let mut found = Vec::new();
-    for folder in crates.chain([root.into(), root.join("tests/simulation")]) {
+    for folder in crates.chain([".", "tests/harness", "tests/simulation"].map(|it| root.join(it))) {
         let mut sources = Crate::default();
         sources.read(&folder.join("src"), &[]);
         let circles = sources.circles().into_iter();

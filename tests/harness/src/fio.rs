@@ -1,6 +1,6 @@
 //! A fio command line, not started yet.
 
-use crate::{Outcome, Process, fio_release, flushes};
+use crate::{Outcome, Process, fio_release, flushes, outcome::JOB_FILE};
 use std::{
     ffi::{OsStr, OsString},
     fs,
@@ -18,8 +18,6 @@ pub struct Fio {
     environment: Vec<(OsString, OsString)>,
     folder: PathBuf,
 }
-
-pub(crate) const JOB_FILE: &str = "jobs.fio";
 
 impl Fio {
     pub(crate) fn new(program: PathBuf, folder: PathBuf) -> Self {

@@ -1,6 +1,6 @@
 //! What a finished fio left behind.
 
-use crate::{FlushLog, Json, fio::JOB_FILE, flushes};
+use crate::{FlushLog, Json, flushes};
 use serde_json::{Deserializer, Value};
 use std::{
     fmt::{self, Display},
@@ -9,6 +9,8 @@ use std::{
     path::{Path, PathBuf},
     process::ExitStatus,
 };
+
+pub(crate) const JOB_FILE: &str = "jobs.fio";
 
 /// Displays as the command, the job file and the output: put it in an assertion's message.
 pub struct Outcome {

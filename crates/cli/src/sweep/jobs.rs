@@ -14,9 +14,15 @@ use crate::{
 
 /// Covers faulting in a large workspace, and ends a job whose sweep was killed.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 const LEAST_SLOTS: u32 = 128;
 
 impl Sweep<'_> {
+    /// How long a point's jobs can take, from their start to their exit.
+    pub fn longest_run(&self) -> Duration {
+        CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT
+    }
+
     pub fn job_file(&self, point: &Point, end: End, site: &Site) -> Result<JobFile> {
         match end {
             End::Server(index) => {

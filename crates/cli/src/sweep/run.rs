@@ -17,8 +17,6 @@ use crate::{
     },
 };
 
-const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// Why a run did not reach its end.
 enum Abort {
     /// This end's fio gave up. What the others say afterwards follows from that.
@@ -106,10 +104,6 @@ impl Sweep<'_> {
             start(fios, servers)?;
         }
         self.wait(fios, point, self.longest_run(), Process::ended)
-    }
-
-    pub fn longest_run(&self) -> Duration {
-        CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT
     }
 
     /// Waits until every fio that has been started is `ready`, or one has failed.
