@@ -84,7 +84,7 @@ impl<T: Transport> Client<T> {
         self.admit();
         // A job whose queue is full waits next, so its request may as well share this doorbell.
         let is_full = self.unpersisted_writes() + 1 == u64::from(self.settings.depth);
-        self.post(is_batch || (is_full && self.holds_half(1)))?;
+        self.post(is_batch || (is_full && self.should_request_before_waiting(1)))?;
         // A write may be held back behind a request that has been answered meanwhile.
         if self.requested < self.due && self.collect()? > 0 {
             self.post(false)?;
@@ -108,7 +108,7 @@ impl<T: Transport> Client<T> {
     pub fn step(&mut self, clock: &impl Clock) -> Result<Wait> {
         let done = self.done();
         let found = self.collect()? > 0;
-        let gathered = self.post(!found && self.holds_half(0));
+        let gathered = self.post(!found && self.should_request_before_waiting(0));
         gathered.and(self.send_queue.submit(&mut self.transport))?;
         if found || self.done() > done || self.is_closed() {
             self.timer.found_work();
@@ -125,7 +125,7 @@ impl<T: Transport> Client<T> {
     /// No further write comes meanwhile. Even so, a request for each one would break the stream
     /// into single writes; two groups of like size keep both ends busy.
     #[inline]
-    fn holds_half(&self, more: u64) -> bool {
+    fn should_request_before_waiting(&self, more: u64) -> bool {
         self.writes + more - self.requested >= self.requested - self.ledger.persisted()
     }
 

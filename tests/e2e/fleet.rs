@@ -69,18 +69,19 @@ impl<'a> Fleet<'a> {
         (servers, clients)
     }
 
-    /// Waits until every client stands at the door of its server, which is stopped.
-    pub fn wait_for_knocks(&self) {
+    /// Waits until every client has asked its stopped server for a connection.
+    pub fn wait_for_connect_requests(&self) {
         let ports = self.first_port..self.first_port + self.size() as u16;
-        wait_until("the clients to knock", || {
+        wait_until("the clients to ask for connections", || {
             let list = match guest::inside() {
                 true => self.lab.shell("rdma resource show cm_id"),
                 false => fs::read_to_string("/proc/net/unix").unwrap(),
             };
             // The listener is listed too.
             let count = |name: String| list.matches(&name).count();
-            let knocks = |port| count(format!("@fiorpma/{port}")) + count(format!(":{port} ")) > 1;
-            ports.clone().all(knocks).then_some(())
+            let has_asked =
+                |port| count(format!("@fiorpma/{port}")) + count(format!(":{port} ")) > 1;
+            ports.clone().all(has_asked).then_some(())
         });
     }
 

@@ -139,7 +139,7 @@ fn an_end_that_is_killed_while_connecting_can_be_replaced_at_length() {
     let servers = fleet.listening(fleet.servers(""));
     servers.signal_all(Signal::STOP);
     let clients = fleet.clients("connect_timeout=1h").start();
-    fleet.wait_for_knocks();
+    fleet.wait_for_connect_requests();
     servers.signal_all(Signal::KILL);
     servers.finish();
     let servers = fleet.listening(fleet.servers(""));
@@ -149,7 +149,7 @@ fn an_end_that_is_killed_while_connecting_can_be_replaced_at_length() {
     let servers = fleet.listening(fleet.servers(""));
     servers.signal_all(Signal::STOP);
     let clients = fleet.clients("").start();
-    fleet.wait_for_knocks();
+    fleet.wait_for_connect_requests();
     clients.signal_all(Signal::KILL);
     clients.finish();
     servers.signal_all(Signal::CONT);

@@ -54,7 +54,7 @@ fn an_end_that_waits_or_connects_stops_at_length() {
         let servers = fleet.listening(fleet.servers(""));
         servers.signal_all(Signal::STOP);
         let clients = fleet.clients("").start();
-        fleet.wait_for_knocks();
+        fleet.wait_for_connect_requests();
         let limit = TO_STOP + SIW_CONNECT_TIMEOUT * guest::is_iwarp().into();
         without_error(&fleet, stop_within(limit, &fleet, clients, signal));
         servers.signal_all(Signal::CONT);

@@ -14,30 +14,17 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bad = || {
+        // The crate would round a fraction, and skip a space between digits.
+        let number = text.trim().trim_end_matches(char::is_alphabetic).trim_end();
+        let is_whole = number.bytes().all(|byte| byte.is_ascii_digit());
+        let bytes = parse_size::Config::new()
+            .with_binary()
+            .parse_size(text.trim());
+        bytes.ok().filter(|_| is_whole).map(Self).ok_or_else(|| {
             format!(
                 "{text:?} is not a size: write a whole number of bytes, or as in 4k, 4KiB or 64MiB"
             )
-        };
-        let lower = text.trim().to_lowercase();
-        let (digits, unit) = lower.split_at(
-            lower
-                .find(|c: char| !c.is_ascii_digit())
-                .unwrap_or(lower.len()),
-        );
-        let power = match unit.trim() {
-            "" | "b" => 0,
-            "k" | "kb" | "kib" => 1,
-            "m" | "mb" | "mib" => 2,
-            "g" | "gb" | "gib" => 3,
-            "t" | "tb" | "tib" => 4,
-            _ => return Err(bad()),
-        };
-        let count: u64 = digits.parse().map_err(|_| bad())?;
-        count
-            .checked_mul(1 << (10 * power))
-            .map(Self)
-            .ok_or_else(bad)
+        })
     }
 }
 

@@ -18,10 +18,14 @@ pub fn address_space() -> Option<u64> {
     getrlimit(Resource::As).current
 }
 
-/// `ulimit -l` in bytes, if there is one and it binds this process.
+/// `ulimit -l` in bytes, if there is one.
+pub fn lock_limit() -> Option<u64> {
+    getrlimit(Resource::Memlock).current
+}
+
+/// The [`lock_limit`], if it binds this process.
 pub fn locked_memory(system: &System) -> Option<u64> {
-    let limit = getrlimit(Resource::Memlock).current;
-    limit.filter(|_| !may_lock_any_memory(system))
+    lock_limit().filter(|_| !may_lock_any_memory(system))
 }
 
 pub fn may_lock_any_memory(system: &System) -> bool {

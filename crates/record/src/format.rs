@@ -189,6 +189,12 @@ impl Workspace {
     }
 }
 
+impl Link {
+    pub fn is_shm(&self) -> bool {
+        self.transport == "shm"
+    }
+}
+
 /// The engine's options as they took effect, spelt as in a job file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

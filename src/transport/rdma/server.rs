@@ -183,7 +183,7 @@ impl<B: Backend> RdmaListener<B> {
         let shape = shape(self.queues, shared);
         let queue_pair = match domain.backend.take_request(&self.endpoint, &shape) {
             Ok(queue_pair) => queue_pair,
-            Err(failure) => return self.excuse(failure, &shape).map(|()| None),
+            Err(failure) => return self.ignore_if_no_client(failure, &shape).map(|()| None),
         };
         let hello = queue_pair
             .peer_data()
@@ -195,7 +195,7 @@ impl<B: Backend> RdmaListener<B> {
     }
 
     /// Passes over a failure to take a request that only means that no client is there.
-    fn excuse(&self, failure: Failure, shape: &Shape<'_, B>) -> Result<()> {
+    fn ignore_if_no_client(&self, failure: Failure, shape: &Shape<'_, B>) -> Result<()> {
         let (cause, error) = ((failure.call, failure.errno), failure.during(CANNOT_TAKE));
         match cause {
             // The event was of another sort, such as a change of address.

@@ -13,7 +13,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use itertools::Itertools;
 use platform::System;
-use rustix::process::{Resource, getrlimit};
 use serde_json::json;
 
 use crate::{console::print, fio::Fio, interrupt, units::counted};
@@ -35,7 +34,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let mut findings = software::check(&options.fio)?;
     findings.push(libraries::librpma());
     findings.extend(rdma::check(&cards));
-    let lock_limit = getrlimit(Resource::Memlock).current;
+    let lock_limit = platform::limits::lock_limit();
     findings.push(memory::locked_memory(
         &system,
         lock_limit,

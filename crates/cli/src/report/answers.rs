@@ -55,7 +55,7 @@ pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
 fn means(sweep: &Dataset, points: impl IntoIterator<Item = Point>) -> Option<String> {
     let means = points
         .into_iter()
-        .filter_map(|it| Some((it, sweep.sound(&it, MEAN)?)));
+        .filter_map(|it| Some((it, sweep.trusted_value(&it, MEAN)?)));
     let sorted = means.sorted_by(|a, b| a.1.total_cmp(&b.1));
     let clauses =
         sorted.map(|(it, mean)| format!("{} with {}", MEAN.show(mean), sweep.variant(&it)));
@@ -103,11 +103,11 @@ fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
 
 fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
     let lightest = picks.iter().map(|it| it.lightest).min_set_by_key(weight);
-    let mean = |it: &Point| sweep.sound(it, MEAN).unwrap_or(f64::MAX);
+    let mean = |it: &Point| sweep.trusted_value(it, MEAN).unwrap_or(f64::MAX);
     let point = lightest
         .into_iter()
         .min_by(|a, b| mean(a).total_cmp(&mean(b)))?;
-    let show = |metric: Metric| Some(metric.show(sweep.sound(&point, metric)?));
+    let show = |metric: Metric| Some(metric.show(sweep.trusted_value(&point, metric)?));
     let mut text = format!(
         "With {}, the mean is {}, p50 {} and p99 {} ({}{on_hosts}).",
         sweep.variant(&point),
@@ -129,7 +129,7 @@ fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
 
 fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
     let best = picks.iter().map(|it| it.best_bandwidth);
-    let best = best.filter_map(|it| Some((it, sweep.sound(&it, BANDWIDTH)?)));
+    let best = best.filter_map(|it| Some((it, sweep.trusted_value(&it, BANDWIDTH)?)));
     let (point, most) = best.max_by(|a, b| a.1.total_cmp(&b.1))?;
     let excess = sweep.points[&point].excess_percent;
     Some(format!(
@@ -146,7 +146,9 @@ fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String>
 /// each variant's own saturation.
 fn comparable(sweep: &Dataset) -> impl Iterator<Item = Point> {
     let points = sweep.points.keys().copied();
-    points.filter(|it| it.read_percent < 100 && it.offered == 0 && sweep.sound(it, MEAN).is_some())
+    points.filter(|it| {
+        it.read_percent < 100 && it.offered == 0 && sweep.trusted_value(it, MEAN).is_some()
+    })
 }
 
 fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
@@ -156,7 +158,7 @@ fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
     Some(format!(
         "Without a flush{} the mean is {} ({}{on_hosts}). A flush makes it {}.",
         sweep.points[&bare].how_clients_waited(),
-        MEAN.show(sweep.sound(&bare, MEAN)?),
+        MEAN.show(sweep.trusted_value(&bare, MEAN)?),
         bare.workload(),
         means(sweep, rivals(sweep, &bare))?
     ))
@@ -198,7 +200,12 @@ fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
     let ratios =
         figures.filter_map(|(point, it)| Some((point, it, comparison.ratio(sweep, point, it)?)));
     let (first, other) = (&comparison.sweeps[0], &comparison.sweeps[sweep]);
-    let is_sound = |point, it| first.sound(point, it).and(other.sound(point, it)).is_some();
+    let is_sound = |point, it| {
+        first
+            .trusted_value(point, it)
+            .and(other.trusted_value(point, it))
+            .is_some()
+    };
     let (ratios, in_doubt): (Vec<_>, Vec<_>) =
         ratios.partition(|&(point, it, _)| is_sound(point, it));
     let counts = ratios.iter().counts_by(|(.., ratio)| ratio.difference);

@@ -34,8 +34,8 @@ pub fn capacities(sweep: &Dataset, study: &Study, objective: Objective) -> Vec<C
     let step = |point: Point| {
         Some((
             point,
-            sweep.sound(&point, Metric::Iops)?,
-            sweep.sound(&point, metric)?,
+            sweep.trusted_value(&point, Metric::Iops)?,
+            sweep.trusted_value(&point, metric)?,
         ))
     };
     let capacity = |series: series::Series| {

@@ -28,7 +28,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         caveats.extend(applies.then(|| (what.into(), so.into())))
     };
 
-    let shm = site.link.transport == "shm";
+    let shm = site.link.is_shm();
     let software = dataset
         .seen
         .client_links
@@ -156,7 +156,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
 }
 
 /// The link and the memory, which every answer depends on.
-pub fn ground(dataset: &Dataset) -> String {
+pub fn link_and_workspace(dataset: &Dataset) -> String {
     let site = &dataset.manifest.site;
     let links = site
         .servers()
@@ -301,7 +301,7 @@ fn machine(machine: &Machine, host: &Host, pinned: &Option<String>) -> String {
 }
 
 fn link(link: &Link) -> String {
-    if link.transport == "shm" {
+    if link.is_shm() {
         return "shared memory (shm)".into();
     }
     let parts = [
@@ -316,7 +316,7 @@ fn link(link: &Link) -> String {
 /// A plugin that names no API had only librpma.
 fn api(link: &Link) -> Option<String> {
     let api = link.api.unwrap_or(RdmaApi::Librpma);
-    (link.transport != "shm").then(|| api.name().into())
+    (!link.is_shm()).then(|| api.name().into())
 }
 
 fn memory(backing: &Backing) -> String {

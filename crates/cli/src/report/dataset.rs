@@ -99,7 +99,7 @@ impl Dataset {
     }
 
     /// A figure of a point that has runs, and no reason for doubt.
-    pub fn sound(&self, point: &Point, metric: Metric) -> Option<f64> {
+    pub fn trusted_value(&self, point: &Point, metric: Metric) -> Option<f64> {
         let measured = self.points.get(point).filter(|it| !it.is_doubtful)?;
         measured.total.value(metric)
     }
@@ -115,8 +115,8 @@ impl Dataset {
         Method::BASELINES.into_iter().filter_map(move |method| {
             let baseline = point.baseline(method)?;
             let is_alike = metric.more_is_better() || baseline.depth == point.depth;
-            let share =
-                self.points.get(point)?.total.value(metric)? / self.sound(&baseline, metric)?;
+            let share = self.points.get(point)?.total.value(metric)?
+                / self.trusted_value(&baseline, metric)?;
             let applies = metric.has_baseline() && is_alike && !point.is_paced();
             (applies && share.is_finite()).then_some((method, share))
         })

@@ -301,10 +301,13 @@ mod tests {
         assert_eq!(value(&run, Metric::ServerCpu), Some(80.0));
         assert_eq!(value(&run, Metric::ServerFlush), Some(1.0));
         assert_eq!(
-            P50.apart().map(|it| value(&run, it)),
+            P50.by_direction().map(|it| value(&run, it)),
             [Some(101.0), Some(1.0)]
         );
-        assert_eq!(P99.apart().map(|it| value(&run, it)), [None, Some(1.0)]);
+        assert_eq!(
+            P99.by_direction().map(|it| value(&run, it)),
+            [None, Some(1.0)]
+        );
     }
 
     #[test]

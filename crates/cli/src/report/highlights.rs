@@ -58,7 +58,7 @@ fn picks(comparison: &Comparison, mut points: Vec<Point>) -> Option<Picks> {
     let values = |metric| {
         points
             .iter()
-            .filter_map(move |it| Some((*it, sweep.sound(it, metric)?)))
+            .filter_map(move |it| Some((*it, sweep.trusted_value(it, metric)?)))
     };
     let best = |metric| values(metric).max_by(|a, b| a.1.total_cmp(&b.1));
     Some(Picks {

@@ -97,7 +97,7 @@ impl Metric {
     }
 
     /// The same figure of reads alone, and of writes alone.
-    pub fn apart(self) -> [Self; 2] {
+    pub fn by_direction(self) -> [Self; 2] {
         [Io::Reads, Io::Writes].map(|io| self.of(io).unwrap_or(self))
     }
 
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn percentiles_have_their_usual_names() {
         assert_eq!(
-            [P50, P99, P99_9, P99_99, P99.apart()[0]].map(Metric::name),
+            [P50, P99, P99_9, P99_99, P99.by_direction()[0]].map(Metric::name),
             [
                 "p50 latency",
                 "p99 latency",

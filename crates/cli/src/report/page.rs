@@ -36,7 +36,7 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                 }
                 div.answers {
                     @for dataset in datasets {
-                        p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::ground(dataset)) }
+                        p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::link_and_workspace(dataset)) }
                     }
                     @for (topic, text) in answers(comparison) { p { b { (topic) "." } " " (text) } }
                 }

@@ -80,9 +80,11 @@ fn charted(study: &Study) -> Vec<Metric> {
     match (study.show, study.against) {
         (Show::Latency, Against::Throughput) => vec![P50, P99, P99_9],
         (Show::Latency, Against::ServerCpu) => vec![MEAN, P99],
-        (Show::Latency, _) if is_mix => [MEAN, P99, P99_9, P99_99].map(Metric::apart).concat(),
+        (Show::Latency, _) if is_mix => [MEAN, P99, P99_9, P99_99]
+            .map(Metric::by_direction)
+            .concat(),
         (Show::Latency, _) => vec![MEAN, Metric::ServerFlush, P50, P99, P99_9, P99_99],
-        (Show::Bandwidth, _) if is_mix => [[BANDWIDTH, MEAN], BANDWIDTH.apart()].concat(),
+        (Show::Bandwidth, _) if is_mix => [[BANDWIDTH, MEAN], BANDWIDTH.by_direction()].concat(),
         (Show::Bandwidth, Against::BlockSize) => vec![BANDWIDTH, Metric::Iops],
         (Show::Bandwidth, _) => vec![BANDWIDTH, MEAN],
     }

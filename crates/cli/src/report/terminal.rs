@@ -20,7 +20,7 @@ pub fn summary(comparison: &Comparison) -> String {
         let Some(picks) = variant.picks else { continue };
         let show = |point, it: Metric| {
             sweep
-                .sound(point, it)
+                .trusted_value(point, it)
                 .map_or("-".into(), |value| it.show(value))
         };
         let [mean, p50, p99] = [MEAN, P50, P99].map(|it| show(&picks.lightest, it));
