@@ -299,6 +299,29 @@ impl<T: Transport> ReplicaSet<T> {
         Ok(())
     }
 
+    /// For a job that waits no longer: makes `cause` the failure of each server that it waited for,
+    /// and names those.
+    pub fn blame_the_silent(&mut self, cause: Error) -> Error {
+        let (is_alone, is_drained) = (self.members.len() == 1, self.is_drained());
+        // Once all are drained, only goodbyes are left to wait for.
+        let is_silent =
+            |it: &&mut Member<T>| it.is_active() && it.client.is_drained() == is_drained;
+        let mut names = Vec::new();
+        for member in self
+            .members
+            .iter_mut()
+            .filter(is_silent)
+            .filter(|_| !is_alone)
+        {
+            member.failure = Some(cause.clone());
+            names.push(&*member.name);
+        }
+        match names.is_empty() {
+            true => cause,
+            false => cause.within(names.join(" and ")),
+        }
+    }
+
     fn cannot_read(&self) -> Error {
         let name = &self.members[0].name;
         failure!(

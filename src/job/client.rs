@@ -8,6 +8,7 @@ use super::{
     console,
     end::{self, End, TIME_TO_STOP},
     fit::ClientPlan,
+    log::LogCursor,
     pacing::Pacing,
     paging,
 };
@@ -30,8 +31,7 @@ pub struct ClientJob<L> {
     /// When each unit was committed. fio before 3.31 overwrites its own copy after `queue`.
     issued: Vec<Duration>,
     pacing: Option<Pacing>,
-    /// In a log, where the last record has ended.
-    log_end: Option<u64>,
+    log: Option<LogCursor>,
     needs_whole_pages: bool,
     config: Config,
     plan: ClientPlan,
@@ -70,7 +70,7 @@ impl<L: Link> ClientJob<L> {
             uncommitted: Vec::with_capacity(depth as usize),
             issued: vec![Duration::ZERO; depth as usize],
             pacing: (plan.options.arrivals).map(|arrivals| Pacing::new(job, arrivals, depth)),
-            log_end: None,
+            log: None,
             needs_whole_pages: conditions.iter().any(paging::needs_whole_pages),
             config: config.clone(),
             plan,
@@ -97,9 +97,7 @@ impl<L: Link> ClientJob<L> {
         match io.direction() {
             Direction::Write => {
                 let buffer = self.buffer_of(io, range)?;
-                if self.log_end.is_some_and(|end| offset != end && offset != 0) {
-                    return Err(out_of_order(range));
-                }
+                self.log.iter().try_for_each(|log| log.check(range))?;
                 Ok(Action::Write { buffer, range })
             }
             Direction::Read => {
@@ -223,12 +221,13 @@ impl<L: Link> ClientJob<L> {
                 self.pacing.iter_mut().for_each(|it| it.cancel(job));
                 let waited = job.now().saturating_sub(before);
                 self.time_to_stop = self.time_to_stop.saturating_sub(waited);
-                ensure!(
-                    !self.time_to_stop.is_zero(),
-                    EINTR,
-                    "stopped while the server had not answered; the I/Os in flight are not \
-                     counted as done"
-                );
+                if self.time_to_stop.is_zero() {
+                    return Err(self.servers.blame_the_silent(failure!(
+                        EINTR,
+                        "stopped while the server had not answered; the I/Os in flight are not \
+                         counted as done"
+                    )));
+                }
             }
         }
         Ok(())
@@ -253,16 +252,6 @@ impl<L: Link> ClientJob<L> {
 }
 
 // Formatting a range inside `queue` would keep it out of registers there.
-#[cold]
-#[inline(never)]
-fn out_of_order(range: Range) -> Error {
-    failure!(
-        EINVAL,
-        "a write of {range} does not follow the record before it, as append_log=1 needs; use a \
-         plain rw=write"
-    )
-}
-
 #[cold]
 #[inline(never)]
 fn outside_buffers(range: Range) -> Error {
@@ -327,7 +316,8 @@ impl<L: Link> Engine for ClientJob<L> {
             .for_each(|note| console::note(job, note));
         // A job that only verifies must leave the log as it has found it.
         if self.plan.settings.is_log && job.option(c"verify_only").get() == 0 {
-            self.log_end = Some(0);
+            let largest_record = self.plan.workload.largest_block;
+            self.log = Some(LogCursor::new(end::window(file).length, largest_record));
             self.servers.clients().for_each(Client::begin_log);
             self.wait(job, |this| this.servers.is_drained())?;
         }
@@ -355,8 +345,8 @@ impl<L: Link> Engine for ClientJob<L> {
                 }
             }
         }
-        if let (Some(end), Action::Write { range, .. }) = (&mut self.log_end, action) {
-            *end = range.end();
+        if let (Some(log), Action::Write { range, .. }) = (&mut self.log, action) {
+            log.append(range);
         }
         Ok(Queued::Taken)
     }

@@ -6,6 +6,7 @@ mod console;
 mod end;
 mod fit;
 mod local;
+mod log;
 mod pacing;
 mod paging;
 mod placement;

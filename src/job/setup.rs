@@ -108,6 +108,22 @@ fn connect<L: Link + 'static>(
     };
     let on_delay =
         |cause: &Error| console::note(job, format_args!("waiting for the server: {cause}"));
+    // A server gives out slices in order of arrival, so jobs that share replicas must not overtake
+    // each other: a job's slice would differ from one server to the next.
+    let ports = config.replicas.servers.iter().map(|address| address.port);
+    let _turn = match ports.min().filter(|_| config.replicas.servers.len() > 1) {
+        Some(port) => {
+            let attempt = |_: CancelCheck<'_>| siblings().take_turn(port);
+            Some(retry::retry(
+                port,
+                config.connect_timeout,
+                &check_cancel,
+                |_| {},
+                attempt,
+            )?)
+        }
+        None => None,
+    };
     let mut connections = Vec::new();
     let outcome = config.replicas.servers.iter().try_for_each(|address| {
         let (limit, attempt) = (config.connect_timeout, |check: CancelCheck<'_>| {

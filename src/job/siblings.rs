@@ -1,5 +1,5 @@
 //! What the jobs of one fio share, forked or threaded: the news that an end has failed to start,
-//! and the DRAM.
+//! the DRAM, and whose turn it is to connect to a replica set.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -29,14 +29,26 @@ pub struct Siblings {
     /// When a client, and when a server, last failed to start: milliseconds since boot, or 0.
     failures: [&'static AtomicU64; 2],
     has_clients: &'static AtomicU64,
+    /// 1 while a job is connecting. A replica set's lowest port picks its word.
+    turns: &'static [AtomicU64],
+}
+
+/// Keeps this fio's other jobs from connecting to the same replica set.
+pub struct Turn(&'static AtomicU64);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.store(0, Relaxed);
+    }
 }
 
 static SIBLINGS: OnceCell<Siblings> = OnceCell::new();
 
 /// Must be called before fio forks.
 pub fn share() -> Result<()> {
-    let (page, _) = Mapping::sealed(PAGE).context("cannot get shared memory")?;
-    let words = Box::leak(Box::new(page)).words();
+    let (pages, _) = Mapping::sealed(2 * PAGE).context("cannot get shared memory")?;
+    let words = Box::leak(Box::new(pages)).words();
+    let (words, turns) = words.split_at(words.len() / 2);
     let [client_failed, server_failed, has_clients, rest @ ..] = words else {
         unreachable!("a page has more words than that");
     };
@@ -46,6 +58,7 @@ pub fn share() -> Result<()> {
         budget: Budget(rest),
         failures: [client_failed, server_failed],
         has_clients,
+        turns,
     });
     Ok(())
 }
@@ -69,6 +82,17 @@ impl Siblings {
     /// Whether this fio has started a client.
     pub fn has_clients(&self) -> bool {
         self.has_clients.load(Relaxed) != 0
+    }
+
+    /// Fails with [`Kind::TryAgain`] while it is another job's turn.
+    pub fn take_turn(&self, lowest_port: u16) -> Result<Turn> {
+        let word = &self.turns[usize::from(lowest_port) % self.turns.len()];
+        ensure!(
+            word.swap(1, Relaxed) == 0,
+            Kind::TryAgain,
+            "another job of this fio is still trying to reach the same replicas"
+        );
+        Ok(Turn(word))
     }
 
     /// `side` is `None` for a job that failed before its role was known.

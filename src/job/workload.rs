@@ -83,6 +83,7 @@ fn first_in_use<'a>(job: &Job, names: &[&'a CStr]) -> Option<Cow<'a, str>> {
 fn check_log(job: &Job) -> Result<()> {
     let obstacles = [
         (!job.option(c"rw").is(c"write")).then(|| "any rw but write".into()),
+        (job.sequential_gap() != 0).then(|| "rw=write:N".into()),
         job.option(c"read_iolog")
             .text()
             .map(|_| "read_iolog".into()),

@@ -143,6 +143,8 @@ fn what_is_no_log_is_refused_by_name_and_nothing_is_written_on_shm() {
         ),
         ("rw=read", "any rw but write cannot work with append_log=1"),
         ("rw=rw", "any rw but write cannot work with append_log=1"),
+        ("rw=write:4k", "rw=write:N cannot work with append_log=1"),
+        ("rw=write:-4k", "rw=write:N cannot work with append_log=1"),
         ("offset=4k", "offset cannot work with append_log=1"),
         (
             "zonemode=strided zonesize=8k",
@@ -169,12 +171,6 @@ fn what_is_no_log_is_refused_by_name_and_nothing_is_written_on_shm() {
         run.assert_said(&name.to_string(), &["error", words]);
     }
     assert!(fs::read(file).unwrap().iter().all(|&byte| byte == STALE));
-
-    let (server, client) = lab.pair();
-    let run = lab
-        .fio([server, client.with("append_log=1 rw=write:4k")])
-        .run();
-    run.failed_with(&["does not follow the record before it"]);
 }
 
 /// Reads the tail with a second job, since a device DAX cannot be read as a file.

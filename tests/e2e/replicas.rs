@@ -2,7 +2,7 @@
 
 use crate::logs::*;
 use harness::{Job, Json, KIB, Lab, Outcome, Process, Signal, guest, wait_until};
-use std::{fs, path::PathBuf, thread, time::Duration};
+use std::{collections::BTreeSet, fs, path::PathBuf, thread, time::Duration};
 
 /// Three servers on files, and a client of theirs that blocks.
 struct Trio<'a> {
@@ -171,6 +171,36 @@ fn clones_add_their_number_to_each_port_on_shm() {
         run.report("client.1").text("options.replicas"),
         format!("localhost:{}", port + 3)
     );
+}
+
+#[test]
+fn clones_that_share_their_servers_get_the_same_slice_on_each_on_shm() {
+    let lab = Lab::new();
+    for mode in ["thread=0", "thread=1"] {
+        let trio = Trio::new(&lab);
+        let servers = [0, 1, 2].map(|index| trio.server(index).with("connections=16"));
+        let client = trio.client("numjobs=16 shared_port=1 rw=write bs=1k");
+        let jobs = servers.into_iter().chain([client]);
+        lab.fio(jobs.map(|job| job.with(mode))).run().succeeded();
+        trio.assert_equal(3);
+        let bytes = fs::read(&trio.files[0]).unwrap();
+        let slices = BTreeSet::from_iter(bytes.chunks(4 * KIB as usize));
+        assert_eq!(slices.len(), 16, "each clone writes its own bytes");
+    }
+}
+
+#[test]
+fn an_interrupted_job_names_the_server_that_lacks_writes_on_shm() {
+    let lab = Lab::new();
+    let trio = Trio::new(&lab);
+    let [_others, third, client] = trio.running("quorum=2 rate_iops=200");
+    third.signal_all(Signal::STOP);
+    trio.wait_for_tail(0, |tail| tail >= trio.tail(2) + 5 * KIB);
+    client.signal(Signal::INT);
+    let run = client.finish();
+    let blame = format!("{}: stopped while the server had not", trio.address(2));
+    run.assert_said("client", &["error", &blame]);
+    assert!(seen_of(&run, 2).get("error").is_string());
 }
 
 const STOP: Duration = Duration::from_secs(1);

@@ -219,6 +219,12 @@ impl Job {
         (self.raw).set(&self.host.layout.job_last_issue, timespec(self.now()));
     }
 
+    /// The N of a sequential `rw=write:N` and its like: how many bytes fio skips after each I/O.
+    pub fn sequential_gap(&self) -> i64 {
+        let layout = &self.host.layout;
+        (self.raw.inner(&layout.job_options)).get(&layout.options_sequential_gap)
+    }
+
     /// Makes a change to the ramp options count.
     pub fn reconsider_ramp(&self) {
         if let Some(init) = self.host.td_ramp_period_init {

@@ -7,6 +7,7 @@ use fio_layout::Values;
 use crate::raw::Field;
 
 pub enum ThreadData {}
+pub enum ThreadOptions {}
 pub enum IoengineOps {}
 pub enum IoU {}
 pub enum FioFile {}
@@ -64,7 +65,7 @@ macro_rules! layout {
 
 layout! {
     interface_version: u32 = "FIO_IOOPS_VERSION",
-    job_options: Field<ThreadData, ()> = "thread_data.o",
+    job_options: Field<ThreadData, ThreadOptions> = "thread_data.o",
     job_engine_options: Field<ThreadData, Pointer> = "thread_data.eo",
     job_number: Field<ThreadData, u32> = "thread_data.thread_number",
     job_clone: Field<ThreadData, u32> = "thread_data.subjob_number",
@@ -76,6 +77,7 @@ layout! {
     job_ops: Field<ThreadData, Pointer> = "thread_data.io_ops",
     job_last_issue: Field<ThreadData, libc::timespec> = "thread_data.last_issue",
     job_error_text: Field<ThreadData, [u8; ERROR_TEXT_SIZE]> = "thread_data.verror",
+    options_sequential_gap: Field<ThreadOptions, i64> = "thread_options.ddir_seq_add",
     ops_size: u32 = "ioengine_ops.sizeof",
     ops_name: Field<IoengineOps, Text> = "ioengine_ops.name",
     ops_version: Field<IoengineOps, u32> = "ioengine_ops.version",

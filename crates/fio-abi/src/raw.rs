@@ -46,6 +46,11 @@ impl<S> Struct<S> {
         unsafe { self.0.add(field.0).cast::<T>().write_volatile(value) }
     }
 
+    /// A struct that lies within this one.
+    pub fn inner<T>(&self, field: &Field<S, T>) -> Struct<T> {
+        Struct(self.0.wrapping_add(field.0), PhantomData)
+    }
+
     /// A field that is null or a string.
     pub fn text(&self, field: &Field<S, *const c_char>) -> Option<&CStr> {
         let text = self.get(field);

@@ -13,7 +13,7 @@ const ON_FILE: &str = "fn(*thread_data, *fio_file) int32";
 
 /// The members whose offsets a layout gives.
 #[rustfmt::skip]
-pub const MEMBERS: [(&str, &str); 53] = [
+pub const MEMBERS: [(&str, &str); 54] = [
     ("thread_data.o", "thread_options"),
     ("thread_data.eo", BYTES),
     ("thread_data.thread_number", "int32"),
@@ -26,6 +26,7 @@ pub const MEMBERS: [(&str, &str); 53] = [
     ("thread_data.io_ops", "*ioengine_ops"),
     ("thread_data.last_issue", "timespec"),
     ("thread_data.verror", "char[128]"),
+    ("thread_options.ddir_seq_add", "int64"),
     ("ioengine_ops.name", "*char"),
     ("ioengine_ops.version", "int32"),
     ("ioengine_ops.flags", "int32"),
