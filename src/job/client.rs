@@ -390,7 +390,11 @@ impl<L: Link> Engine for ClientJob<L> {
         self.servers.close(now);
         self.wait(job, |this| this.servers.is_closed())
             .map_err(|cause| {
-                cause.within(match self.servers.is_drained() {
+                // The set leaves out a server that has failed, whose writes may still lack a flush.
+                let mut members = self.servers.members().iter();
+                let is_drained =
+                    self.servers.is_drained() && members.all(|it| it.client.is_drained());
+                cause.within(match is_drained {
                     true => "every I/O was done, but the goodbye failed",
                     false => "the last writes may not be persistent",
                 })

@@ -203,6 +203,26 @@ fn an_interrupted_job_names_the_server_that_lacks_writes_on_shm() {
     assert!(seen_of(&run, 2).get("error").is_string());
 }
 
+#[test]
+fn an_interrupted_job_warns_of_writes_that_a_stopped_server_has_not_flushed_on_shm() {
+    let lab = Lab::new();
+    let trio = Trio::new(&lab);
+    let _others = lab.fio([trio.server(0), trio.server(1)]).start();
+    let third = lab.fio([trio.server(2)]).start();
+    let client = trio.client("persist=fsync rw=write bs=1k io_size=1t rate_iops=5000");
+    let log = lab.file("issued", "");
+    let client = lab.fio([client.set("write_iolog", log.display())]).start();
+    wait_until("a write", || {
+        (fs::metadata(&log).unwrap().len() > 100).then_some(())
+    });
+    third.signal_all(Signal::STOP);
+    let run = client.interrupt();
+    run.assert_said(
+        "client",
+        &["the last writes may not be persistent", &trio.address(2)],
+    );
+}
+
 const STOP: Duration = Duration::from_secs(1);
 
 #[test]
