@@ -302,17 +302,15 @@ impl<T: Transport> ReplicaSet<T> {
     /// For a job that waits no longer: makes `cause` the failure of each server that it waited for,
     /// and names those.
     pub fn blame_the_silent(&mut self, cause: Error) -> Error {
-        let (is_alone, is_drained) = (self.members.len() == 1, self.is_drained());
+        if self.members.len() == 1 {
+            return cause;
+        }
         // Once all are drained, only goodbyes are left to wait for.
+        let is_drained = self.is_drained();
         let is_silent =
             |it: &&mut Member<T>| it.is_active() && it.client.is_drained() == is_drained;
         let mut names = Vec::new();
-        for member in self
-            .members
-            .iter_mut()
-            .filter(is_silent)
-            .filter(|_| !is_alone)
-        {
+        for member in self.members.iter_mut().filter(is_silent) {
             member.failure = Some(cause.clone());
             names.push(&*member.name);
         }

@@ -9,7 +9,7 @@ use super::{
     end::{self, End},
     fit::ClientPlan,
     server::{Endpoint, ServerJob},
-    siblings::{self, siblings},
+    siblings::{self, Turn, siblings},
     workload,
 };
 use crate::{
@@ -108,22 +108,7 @@ fn connect<L: Link + 'static>(
     };
     let on_delay =
         |cause: &Error| console::note(job, format_args!("waiting for the server: {cause}"));
-    // A server gives out slices in order of arrival, so jobs that share replicas must not overtake
-    // each other: a job's slice would differ from one server to the next.
-    let ports = config.replicas.servers.iter().map(|address| address.port);
-    let _turn = match ports.min().filter(|_| config.replicas.servers.len() > 1) {
-        Some(port) => {
-            let attempt = |_: CancelCheck<'_>| siblings().take_turn(port);
-            Some(retry::retry(
-                port,
-                config.connect_timeout,
-                &check_cancel,
-                |_| {},
-                attempt,
-            )?)
-        }
-        None => None,
-    };
+    let _turn = wait_for_turn(config, &check_cancel, on_delay)?;
     let mut connections = Vec::new();
     let outcome = config.replicas.servers.iter().try_for_each(|address| {
         let (limit, attempt) = (config.connect_timeout, |check: CancelCheck<'_>| {
@@ -143,6 +128,32 @@ fn connect<L: Link + 'static>(
     // The servers that were reached get their slices back. The first failure is the one to tell.
     outcome.inspect_err(|_| _ = client.finish(job))?;
     Ok(Box::new(client))
+}
+
+/// A server gives out slices in order of arrival, so jobs that share replicas must not overtake each
+/// other: a job's slice would differ from one server to the next. Sets are told apart by port alone,
+/// since two names may lead to one host.
+fn wait_for_turn(
+    config: &Config,
+    check_cancel: CancelCheck<'_>,
+    on_delay: impl FnOnce(&Error),
+) -> Result<Option<Turn>> {
+    let servers = &config.replicas.servers;
+    let lowest_port = servers.iter().map(|address| address.port).min();
+    let wait = |port| {
+        let attempt = |_: CancelCheck<'_>| siblings().take_turn(port);
+        retry::retry(
+            port,
+            config.connect_timeout,
+            check_cancel,
+            on_delay,
+            attempt,
+        )
+    };
+    lowest_port
+        .filter(|_| servers.len() > 1)
+        .map(wait)
+        .transpose()
 }
 
 /// Two names may lead to one server.

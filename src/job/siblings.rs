@@ -90,7 +90,7 @@ impl Siblings {
         ensure!(
             word.swap(1, Relaxed) == 0,
             Kind::TryAgain,
-            "another job of this fio is still trying to reach the same replicas"
+            "another job of this fio is still trying to reach its replicas on port {lowest_port}"
         );
         Ok(Turn(word))
     }

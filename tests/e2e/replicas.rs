@@ -196,8 +196,7 @@ fn an_interrupted_job_names_the_server_that_lacks_writes_on_shm() {
     let [_others, third, client] = trio.running("quorum=2 rate_iops=200");
     third.signal_all(Signal::STOP);
     trio.wait_for_tail(0, |tail| tail >= trio.tail(2) + 5 * KIB);
-    client.signal(Signal::INT);
-    let run = client.finish();
+    let run = client.interrupt();
     let blame = format!("{}: stopped while the server had not", trio.address(2));
     run.assert_said("client", &["error", &blame]);
     assert!(seen_of(&run, 2).get("error").is_string());

@@ -69,11 +69,11 @@ impl<'a> JobOption<'a> {
 
     /// Whether the user gave the option, as against its default.
     pub fn is_given(&self) -> bool {
-        let options = self.host.layout.job_options.offset();
+        let layout = &self.host.layout;
+        let options = self.job.inner(&layout.job_options);
+        let [offset, ..] = self.entry.get(&layout.option_offsets);
         // SAFETY: these are the job's options, and the offset is one of fio's own.
-        self.offsets().next().is_some_and(|offset| unsafe {
-            (self.host.fio_option_is_set)(self.job.start().add(options), (offset - options) as u32)
-        })
+        offset != 0 && unsafe { (self.host.fio_option_is_set)(options.start(), offset) }
     }
 
     /// The number that `word` stands for, which differs between releases.
