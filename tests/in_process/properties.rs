@@ -1,32 +1,21 @@
 //! The fuzz targets, on seeded random input.
 
-use std::{cell::RefCell, collections::BTreeMap};
-
-use proptest::{
-    collection::vec,
-    prelude::any,
-    test_runner::{Config, RngAlgorithm, TestRng, TestRunner},
-};
+use std::{collections::BTreeMap, panic};
 
 use crate::hostile::{self, Verdict};
 
-fn holds(target: fn(&[u8]) -> Verdict, cases: u32, longest_input: usize) {
-    let config = Config {
-        cases,
-        failure_persistence: None,
-        ..Config::default()
-    };
-    let seeded = TestRng::deterministic_rng(RngAlgorithm::XorShift);
-    let verdicts = RefCell::new(BTreeMap::<_, u32>::new());
-    let inputs = vec(any::<u8>(), 0..longest_input);
-    let outcome = TestRunner::new_with_rng(config, seeded).run(&inputs, |data| {
-        let verdict = target(&data);
-        *verdicts.borrow_mut().entry(verdict).or_default() += 1;
-        Ok(())
-    });
-    outcome.unwrap();
+fn holds(target: fn(&[u8]) -> Verdict, cases: u64, longest_input: usize) {
+    let mut verdicts = BTreeMap::<_, u32>::new();
+    for seed in 0..cases {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut input = vec![0; random.usize(..longest_input)];
+        random.fill(&mut input);
+        let Ok(verdict) = panic::catch_unwind(|| target(&input)) else {
+            panic!("seed {seed} fails, with the input {input:?}");
+        };
+        *verdicts.entry(verdict).or_default() += 1;
+    }
 
-    let verdicts = verdicts.take();
     let common = verdicts.values().filter(|&&count| count >= 50);
     assert_eq!(common.count(), 4, "the inputs miss a case: {verdicts:?}");
 }
