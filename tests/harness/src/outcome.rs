@@ -8,9 +8,15 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     process::ExitStatus,
+    sync::OnceLock,
 };
 
 pub(crate) const JOB_FILE: &str = "jobs.fio";
+
+/// What a program that runs in `folder` has printed on this stream so far.
+pub(crate) fn captured(folder: &Path, stream: &str) -> String {
+    String::from_utf8_lossy(&fs::read(folder.join(stream)).unwrap_or_default()).into()
+}
 
 /// Displays as the command, the job file and the output: put it in an assertion's message.
 pub struct Outcome {
@@ -20,18 +26,18 @@ pub struct Outcome {
     pub folder: PathBuf,
     pub(crate) status: Option<ExitStatus>,
     command: String,
+    json: OnceLock<Option<Json>>,
 }
 
 impl Outcome {
     pub(crate) fn read(command: &str, folder: &Path) -> Self {
-        let text =
-            |name| String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap_or_default()).into();
         Self {
-            stdout: text("stdout"),
-            stderr: text("stderr"),
+            stdout: captured(folder, "stdout"),
+            stderr: captured(folder, "stderr"),
             folder: folder.into(),
             status: None,
             command: command.into(),
+            json: OnceLock::new(),
         }
     }
 
@@ -73,14 +79,15 @@ impl Outcome {
 
     /// fio's JSON, from its first `{` line.
     #[track_caller]
-    pub fn json(&self) -> Json {
-        let start = self.stdout.find("{\n").unwrap_or_default();
-        match Deserializer::from_str(&self.stdout[start..])
-            .into_iter()
-            .next()
-        {
-            Some(Ok(value)) => Json(value),
-            _ => panic!("no JSON from\n{self}"),
+    pub fn json(&self) -> &Json {
+        let json = self.json.get_or_init(|| {
+            let start = self.stdout.find("{\n").unwrap_or_default();
+            let mut values = Deserializer::from_str(&self.stdout[start..]).into_iter();
+            values.next()?.ok().map(Json)
+        });
+        match json {
+            Some(json) => json,
+            None => panic!("no JSON from\n{self}"),
         }
     }
 

@@ -1,7 +1,11 @@
 //! A running program, and waits with a deadline.
 
-use crate::{Outcome, Signal, flushes};
-use rustix::process::{Pid, kill_process};
+use crate::{Outcome, Signal, flushes, outcome};
+use rustix::{
+    event::{self, PollFd, PollFlags},
+    io::retry_on_intr,
+    process::{Pid, PidfdFlags, kill_process, pidfd_open},
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
@@ -23,7 +27,7 @@ const LONGEST_FAIR_GAP: Duration = Duration::from_millis(30);
 /// Polls until `probe` gives a value.
 #[track_caller]
 pub fn wait_until<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    match poll(*HANG, probe) {
+    match poll(probe) {
         Some(value) => value,
         None => panic!("waited {:?} in vain for {what}", *HANG),
     }
@@ -43,10 +47,10 @@ pub fn output_of(command: &mut Command) -> String {
     }
 }
 
-fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
-        let late = start.elapsed() > limit;
+        let late = start.elapsed() > *HANG;
         match probe() {
             None if !late => thread::sleep(Duration::from_millis(15)),
             result => return result,
@@ -107,7 +111,7 @@ impl Process {
 
     /// What has come on stderr so far.
     pub fn stderr(&self) -> String {
-        self.so_far().stderr
+        outcome::captured(&self.folder, "stderr")
     }
 
     /// Waits for this text on stderr.
@@ -119,7 +123,7 @@ impl Process {
     /// Waits until stderr has had this text `count` times.
     #[track_caller]
     pub fn wait_for_count(&mut self, text: &str, count: usize) {
-        let seen = poll(*HANG, || {
+        let seen = poll(|| {
             let ended = !self.is_running();
             let seen = self.stderr().matches(text).count() >= count;
             (seen || ended).then_some(seen)
@@ -194,7 +198,13 @@ impl Process {
 
     #[track_caller]
     pub fn finish_within(mut self, limit: Duration) -> Outcome {
-        let status = poll(limit, || self.child.try_wait().unwrap());
+        // This is the commonest wait, and each wake-up is dear under emulation, so it does not poll.
+        if self.is_running() {
+            let process = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).unwrap();
+            let mut end = [PollFd::new(&process, PollFlags::IN)];
+            retry_on_intr(|| event::poll(&mut end, Some(&limit.try_into().unwrap()))).unwrap();
+        }
+        let status = self.child.try_wait().unwrap();
         let mut outcome = self.so_far();
         assert!(status.is_some(), "no end after {limit:?} to\n{outcome}");
         outcome.status = status;
