@@ -48,7 +48,11 @@ suite_apt() {
   mirror=$(mirror)
   # A mirror's copy of testing may be older than its week of validity. Its signature is still checked.
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no] $mirror $1 main" > "$built/sources.list"
-  private_apt "$2" -o Dir::Etc::sourcelist="$built/sources.list" -o Dir::Etc::sourceparts=- -o Dir::State::status=/dev/null "${@:3}"
+  # apt keeps its lock beside this empty list of installed packages.
+  mkdir -p "$built/apt"
+  touch "$built/apt/status"
+  private_apt "$2" -o Dir::Etc::sourcelist="$built/sources.list" -o Dir::Etc::sourceparts=- \
+    -o Dir::State::status="$built/apt/status" "${@:3}"
 }
 
 # unpack_debs: unpack here all that apt has downloaded, which needs no root, and forget apt.
