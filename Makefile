@@ -3,7 +3,7 @@ CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client li
 
 # In every test target, T=NAME picks tests by name. Tests mostly wait for fio, so several run at a time.
 HOST_FLAGS := --test-threads=4
-GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=2
+GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=3
 
 # Where nothing is linked, naming any file as libFuzzer saves compiling it.
 NO_LIBFUZZER := CUSTOM_LIBFUZZER_PATH=./Cargo.toml
@@ -112,9 +112,10 @@ compat-peers: need-run-guest-compat all
 	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip flush_operation $(COMPAT_PICK)
 	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
 
+# The fuzz targets are built only by `make fuzz`.
 .PHONY: check-oldest-rust
 check-oldest-rust: need-build
-	tests/lab/oldest-rust env $(NO_LIBFUZZER) cargo check --locked --workspace --all-targets
+	tests/lab/oldest-rust cargo check --locked --workspace --exclude fiorpma-fuzz --all-targets
 
 # Other builds: the oldest Rust, arm64, and release 32d4b3d where the device has FLUSH.
 compat-builds: need-run-guest-compat-arm64 all check-oldest-rust
