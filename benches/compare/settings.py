@@ -137,7 +137,10 @@ def make_parser() -> argparse.ArgumentParser:
 def classic_fio() -> Path:
     # It may have to build fio and ask for a password, so it keeps the terminal.
     done = subprocess.run(
-        [ROOT / "tests/lab/fio-builds"], stdout=subprocess.PIPE, text=True
+        [ROOT / "tests/lab/fio-builds"],
+        env=os.environ | {"LAB_SLOW_CLASSIC": ""},
+        stdout=subprocess.PIPE,
+        text=True,
     )
     if done.returncode:
         raise RunFailed(
