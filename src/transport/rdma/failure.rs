@@ -47,10 +47,12 @@ impl Failure {
     pub fn new(call: Call, errno: Option<i32>, text: String) -> Self {
         use Call::*;
         let (errno, error) = match (call, errno) {
-            // That is librdmacm's account of any device node that it cannot open.
-            (CreateId | BindAddress | Resolve, Some(libc::ENOMEM | libc::ENODEV))
-                if limits::descriptors_are_short() =>
-            {
+            // That is librdmacm's account of any device node that it cannot open. ENOENT comes
+            // from its second try, under /dev/char, if another thread has just freed a descriptor.
+            (
+                CreateId | BindAddress | Resolve,
+                Some(libc::ENOMEM | libc::ENODEV | libc::ENOENT),
+            ) if limits::descriptors_are_short() => {
                 let error = Error::of_call(libc::EMFILE, "too many open files".into());
                 (Some(libc::EMFILE), error)
             }
