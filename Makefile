@@ -3,10 +3,6 @@ CLASSIC_NAMES := librpma_gpspm_client librpma_gpspm_server librpma_apm_client li
 
 # In every test target, T=NAME picks tests by name. Tests mostly wait for fio, so several run at a time.
 HOST_FLAGS := --test-threads=4
-GUEST_FLAGS := --include-ignored --skip on_shm --test-threads=3
-
-# Where nothing is linked, naming any file as libFuzzer saves compiling it.
-NO_LIBFUZZER := CUSTOM_LIBFUZZER_PATH=./Cargo.toml
 
 # Tests that poll need every core, and apt runs one at a time.
 .NOTPARALLEL:
@@ -79,7 +75,7 @@ test-guests-short: need-run-guest plugin
 .PHONY: test-large
 test-large: need-run-guest plugin
 	cargo test --workspace --test large -- --ignored
-	LAB_MEMORY=8G tests/lab/guest-tests --workspace --test large -- --ignored
+	LAB_MEMORY=8G tests/lab/guest-tests --workspace --test large
 
 # fio's source, changed as a new release would change it.
 .PHONY: test-changed-fios
@@ -109,7 +105,7 @@ compat-peers: need-run-guest-compat all
 	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && \
 	export LAB_FIO_BUILDS LAB_FIRST_RELEASE && \
 	$(COMPAT_TEST) --ignored --skip on_rdma $(HOST_FLAGS) $(COMPAT_PICK) && \
-	tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) --skip flush_operation $(COMPAT_PICK)
+	tests/lab/guest-tests --workspace --test compat -- --skip flush_operation $(COMPAT_PICK)
 	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
 
 # The fuzz targets are built only by `make fuzz`.
@@ -122,7 +118,7 @@ compat-builds: need-run-guest-compat-arm64 all check-oldest-rust
 	LAB_ARM64=$$(tests/lab/arm64) && export LAB_ARM64 && \
 	cargo test --workspace --test builds -- --ignored --skip changed:: --skip layout_files:: $(HOST_FLAGS) $(T)
 	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && export LAB_FIRST_RELEASE && \
-	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- $(GUEST_FLAGS) flush_operation $(addprefix --skip ,$(UNAVAILABLE))
+	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- flush_operation $(addprefix --skip ,$(UNAVAILABLE))
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.
 .PHONY: bench bench-compare bench-micro bench-report test-bench
@@ -151,10 +147,11 @@ simulate: need-build
 fuzz: need-fuzz
 	tests/fuzz/run $(T)
 
+# clippy links nothing, so naming any file as libFuzzer saves compiling it.
 .PHONY: lint
 lint: need-lint
 	cargo fmt --all --check
-	$(NO_LIBFUZZER) cargo clippy --workspace --all-targets -- -D warnings
+	CUSTOM_LIBFUZZER_PATH=./Cargo.toml cargo clippy --workspace --all-targets -- -D warnings
 	tests/lab/lint-scripts
 
 .PHONY: clean
