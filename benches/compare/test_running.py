@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from child import Child, RunFailed
 from guest import TAG, take_records
 from rig import Figures, Rig, Run
 from rounds import measure_row
 from row import Check, Row
-from settings import Settings, parse
+from settings import Settings, classic_fio, parse
 from stats import Samples
 from variant import Variant, Varied
 
@@ -119,6 +121,15 @@ class Choosing(unittest.TestCase):
         self.assertEqual(
             goals, [("6.12", 0.5, 0.8), ("6.12", 0.65, 0.8), ("6.1", 1.0, None)]
         )
+
+    def test_the_classic_peer_is_never_the_slow_build(self) -> None:
+        root = Path(self.enterContext(TemporaryDirectory()))
+        script = root / "tests/lab/fio-builds"
+        script.parent.mkdir(parents=True)
+        script.write_text('#!/bin/sh\necho "/${LAB_SLOW_CLASSIC:+un}optimised"')
+        script.chmod(0o755)
+        with patch("settings.ROOT", root), patch.dict(os.environ, LAB_SLOW_CLASSIC="1"):
+            self.assertEqual(classic_fio(), Path("/optimised/fio-classic"))
 
     def test_bad_arguments_are_named(self) -> None:
         for argument, text in (

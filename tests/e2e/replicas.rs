@@ -190,6 +190,19 @@ fn clones_that_share_their_servers_get_the_same_slice_on_each_on_shm() {
 }
 
 #[test]
+fn a_clone_says_that_it_waits_for_its_turn_on_shm() {
+    let lab = Lab::new();
+    let trio = Trio::new(&lab);
+    let clones = trio.client("numjobs=2 shared_port=1 rw=write bs=1k connect_timeout=1h");
+    let mut clones = lab.fio([clones]).start();
+    clones.wait_for("another job of this fio is still trying to reach its replicas");
+    let servers = [0, 1, 2].map(|index| trio.server(index).with("connections=2"));
+    lab.fio(servers).run().succeeded();
+    clones.finish().succeeded();
+    trio.assert_equal(3);
+}
+
+#[test]
 fn an_interrupted_job_names_the_server_that_lacks_writes_on_shm() {
     let lab = Lab::new();
     let trio = Trio::new(&lab);

@@ -71,6 +71,15 @@ fn any_limit_on_open_files_is_enough_or_is_named_at_length() {
     }
 }
 
+#[test]
+#[ignore = "needs the guest"]
+fn a_limit_on_open_files_that_librdmacm_hides_is_named_on_rdma() {
+    let lab = Lab::new();
+    let server = lab.fio([lab.server(lab.port()).without("report_file")]);
+    let run = with_open_files(server.on_stand_in("starved"), 64).run();
+    run.failed_with(&["raise `ulimit -n`, which is 64"]);
+}
+
 /// Leaves the process's last job room for only so many more descriptors.
 fn leave_room(lab: &Lab, process: &Process, room: usize) {
     let job = *process.pids().last().unwrap();

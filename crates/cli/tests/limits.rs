@@ -255,8 +255,7 @@ fn ctrl_c_ends_the_report_of_a_sweep_and_leaves_no_file() {
     lease.wait_for("leased");
     sweep.signal(Signal::INT);
     lease.wait_for("opening");
-    sweep.signal(Signal::INT);
-    let stopped = sweep.finish().failed_with(&["The same command resumes"]);
+    let stopped = sweep.interrupt().failed_with(&["The same command resumes"]);
     assert_eq!(stopped.code(), Some(130));
     assert_eq!(lab.shell("ls -A results").trim(), "results.json\nruns");
 }

@@ -6,6 +6,7 @@
  *   iwarp    has no extended queue pairs and no shared receive queue, and takes 48 bytes inline
  *   paging   pages on demand only for reads and writes, cannot prefetch, and any file passes for fsdax
  *   failing  refuses a queue pair's 21st work request, wherever in a list that is
+ *   starved  finds no descriptor left as it is opened, which librdmacm reports as ENOENT
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -93,8 +94,15 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_rec
 /* Both back ends find their device with this call. */
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
 {
-	int status = CM(rdma_bind_addr)(id, address);
+	int status;
 
+	if (is("starved")) {
+		while (dup(0) >= 0)
+			;
+		errno = ENOENT;
+		return -1;
+	}
+	status = CM(rdma_bind_addr)(id, address);
 	if (!status && id->verbs && id->verbs->ops.post_send != post_send) {
 		struct verbs_context *context = verbs_get_ctx(id->verbs);
 
