@@ -132,6 +132,15 @@ fn queues_that_the_card_refuses_are_refused_at_the_start_on_soft_roce() {
 
 #[test]
 #[ignore = "needs the guest"]
+fn a_driver_that_sets_no_errno_is_not_given_an_earlier_one_on_soft_roce() {
+    guest::require();
+    let lab = Lab::new();
+    let run = lab.fio([pair(&lab).1]).on_stand_in("silent").run();
+    run.failed_with(&["gives no cause", "(rdma_create_qp failed)"]);
+}
+
+#[test]
+#[ignore = "needs the guest"]
 fn a_card_with_the_limits_of_an_iwarp_one_runs_what_it_can_on_iwarp() {
     let lab = Lab::new();
     let (server, client) = pair(&lab);

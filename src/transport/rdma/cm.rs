@@ -24,9 +24,16 @@ const RESOLUTION_MILLISECONDS: c_int = 2000;
 /// The most that the field takes. For a receiver that is not ready it means no limit.
 const RETRIES: u8 = 7;
 
+/// Some providers fail without setting errno, and an earlier call's would then pass for the cause.
+pub fn clear_errno() {
+    // SAFETY: that is this thread's own variable.
+    unsafe { *libc::__errno_location() = 0 };
+}
+
 /// For a call that returns -1 and sets errno.
-pub fn called(call: Call, name: &str, status: c_int) -> Outcome<()> {
-    match status {
+pub fn called(call: Call, name: &str, status: impl FnOnce() -> c_int) -> Outcome<()> {
+    clear_errno();
+    match status() {
         0 => Ok(()),
         _ => Err(Failure::of(
             call,
@@ -66,16 +73,20 @@ pub struct Object<T, R = c_int> {
 
 impl<T, R> Object<T, R> {
     /// # Safety
-    /// `raw` must come straight from the call `name`, and be null or a new object for `destroy`.
+    /// `create` makes the call `name`, and must give null or a new object for `destroy`.
     /// Whatever the object refers to must outlive it.
     pub unsafe fn new(
         call: Call,
         name: &str,
-        raw: *mut T,
+        create: impl FnOnce() -> *mut T,
         destroy: unsafe extern "C" fn(*mut T) -> R,
     ) -> Outcome<Self> {
-        called(call, name, raw.is_null().into())?;
-        let raw = NonNull::new(raw).expect("a null pointer is a failure");
+        let mut raw = None;
+        called(call, name, || {
+            raw = NonNull::new(create());
+            raw.is_none().into()
+        })?;
+        let raw = raw.expect("a null pointer is a failure");
         Ok(Self { raw, destroy })
     }
 
@@ -107,11 +118,14 @@ type Channel = Object<sys::rdma_event_channel, ()>;
 fn channel() -> Outcome<Channel> {
     // SAFETY: the channel refers to nothing, and its descriptor is open.
     unsafe {
-        let (name, raw) = (
-            "rdma_create_event_channel",
-            sys::rdma_create_event_channel(),
-        );
-        let channel = Object::new(Call::CreateId, name, raw, sys::rdma_destroy_event_channel)?;
+        let name = "rdma_create_event_channel";
+        let create = || sys::rdma_create_event_channel();
+        let channel = Object::new(
+            Call::CreateId,
+            name,
+            create,
+            sys::rdma_destroy_event_channel,
+        )?;
         make_nonblocking(channel.fd)?;
         Ok(channel)
     }
@@ -136,16 +150,24 @@ impl Id {
         let (channel, mut raw) = (channel()?, ptr::null_mut());
         // SAFETY: the id keeps its channel, and the option's value outlives the call.
         unsafe {
-            sys::rdma_create_id(channel.get(), &mut raw, ptr::null_mut(), sys::RDMA_PS_TCP);
-            let raw = Object::new(Call::CreateId, "rdma_create_id", raw, sys::rdma_destroy_id)?;
+            let create = || {
+                sys::rdma_create_id(channel.get(), &mut raw, ptr::null_mut(), sys::RDMA_PS_TCP);
+                raw
+            };
+            let raw = Object::new(
+                Call::CreateId,
+                "rdma_create_id",
+                create,
+                sys::rdma_destroy_id,
+            )?;
             if let Some(mut tos) = tos {
                 let (level, option) = (
                     sys::RDMA_OPTION_ID as c_int,
                     sys::RDMA_OPTION_ID_TOS as c_int,
                 );
-                let status =
-                    sys::rdma_set_option(raw.get(), level, option, (&raw mut tos).cast(), 1);
-                called(Call::Other, "rdma_set_option for tos", status)?;
+                called(Call::Other, "rdma_set_option for tos", || {
+                    sys::rdma_set_option(raw.get(), level, option, (&raw mut tos).cast(), 1)
+                })?;
             }
             Ok(Self { raw, channel })
         }
@@ -158,13 +180,14 @@ impl Id {
     pub fn bind(&self, address: SocketAddr) -> Outcome<()> {
         let mut address = SocketAddrAny::from(address);
         // SAFETY: the id is live, and the address outlives the call.
-        let status = unsafe { sys::rdma_bind_addr(self.raw.get(), address.as_mut_ptr().cast()) };
-        called(Call::BindAddress, "rdma_bind_addr", status)
+        called(Call::BindAddress, "rdma_bind_addr", || unsafe {
+            sys::rdma_bind_addr(self.raw.get(), address.as_mut_ptr().cast())
+        })
     }
 
     pub fn listen(&self) -> Outcome<()> {
         // SAFETY: the id is live. A backlog of 0 is the kernel's most.
-        called(Call::Other, "rdma_listen", unsafe {
+        called(Call::Other, "rdma_listen", || unsafe {
             sys::rdma_listen(self.raw.get(), 0)
         })
     }
@@ -181,14 +204,12 @@ impl Id {
             let raw = Object::new(
                 Call::TakeEvent,
                 "rdma_get_cm_event",
-                event.id,
+                || event.id,
                 sys::rdma_destroy_id,
             )?;
-            called(
-                Call::Other,
-                "rdma_migrate_id",
-                sys::rdma_migrate_id(raw.get(), channel.get()),
-            )?;
+            called(Call::Other, "rdma_migrate_id", || {
+                sys::rdma_migrate_id(raw.get(), channel.get())
+            })?;
             Ok((Self { raw, channel }, event.private_data))
         }
     }
@@ -199,8 +220,8 @@ impl Id {
         target: SocketAddr,
         check_cancel: CancelCheck<'_>,
     ) -> Outcome<()> {
-        let finish = |name, status, success| {
-            called(Call::Resolve, name, status)?;
+        let perform = |name, start: &dyn Fn() -> c_int, success| {
+            called(Call::Resolve, name, start)?;
             poll_set::until_readable(self.descriptor(), check_cancel)?;
             match self.next_event()? {
                 event if event.kind == success => Ok(()),
@@ -211,19 +232,19 @@ impl Id {
         let [mut source, mut target] = [source, target].map(SocketAddrAny::from);
         let (id, source, target) = (self.raw.get(), source.as_mut_ptr(), target.as_mut_ptr());
         // SAFETY: the id is live, and the addresses outlive the call.
-        let status = unsafe {
+        let start = || unsafe {
             sys::rdma_resolve_addr(id, source.cast(), target.cast(), RESOLUTION_MILLISECONDS)
         };
-        finish(
+        perform(
             "rdma_resolve_addr",
-            status,
+            &start,
             sys::RDMA_CM_EVENT_ADDR_RESOLVED,
         )?;
         // SAFETY: the id is live.
-        let status = unsafe { sys::rdma_resolve_route(id, RESOLUTION_MILLISECONDS) };
-        finish(
+        let start = || unsafe { sys::rdma_resolve_route(id, RESOLUTION_MILLISECONDS) };
+        perform(
             "rdma_resolve_route",
-            status,
+            &start,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED,
         )
     }
@@ -245,16 +266,12 @@ impl Id {
         // SAFETY: the id is live, and the data outlives the call.
         unsafe {
             match is_passive {
-                true => called(
-                    Call::Accept,
-                    "rdma_accept",
-                    sys::rdma_accept(self.raw.get(), &mut parameters),
-                ),
-                false => called(
-                    Call::Connect,
-                    "rdma_connect",
-                    sys::rdma_connect(self.raw.get(), &mut parameters),
-                ),
+                true => called(Call::Accept, "rdma_accept", || {
+                    sys::rdma_accept(self.raw.get(), &mut parameters)
+                }),
+                false => called(Call::Connect, "rdma_connect", || {
+                    sys::rdma_connect(self.raw.get(), &mut parameters)
+                }),
             }
         }
     }
@@ -264,11 +281,9 @@ impl Id {
         let mut raw = ptr::null_mut();
         // SAFETY: the channel is live, and an event and its data stay until it is acknowledged.
         unsafe {
-            called(
-                Call::TakeEvent,
-                "rdma_get_cm_event",
-                sys::rdma_get_cm_event(self.channel.get(), &mut raw),
-            )?;
+            called(Call::TakeEvent, "rdma_get_cm_event", || {
+                sys::rdma_get_cm_event(self.channel.get(), &mut raw)
+            })?;
             let sys::rdma_conn_param {
                 private_data,
                 private_data_len,

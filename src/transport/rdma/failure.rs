@@ -30,7 +30,7 @@ pub enum Call {
 #[derive(Debug)]
 pub struct Failure {
     pub call: Call,
-    /// That call's own errno, if it is known.
+    /// That call's own errno, if it is known, and 0 if it set none.
     pub errno: Option<i32>,
     error: Error,
 }
@@ -38,8 +38,11 @@ pub struct Failure {
 impl Failure {
     #[cold]
     pub fn of(call: Call, name: &str, errno: i32) -> Self {
-        let cause = io::Error::from_raw_os_error(errno);
-        Self::new(call, Some(errno), format!("{name} failed: {cause}"))
+        let text = match errno {
+            0 => format!("{name} failed"),
+            _ => format!("{name} failed: {}", io::Error::from_raw_os_error(errno)),
+        };
+        Self::new(call, Some(errno), text)
     }
 
     /// fio gets `EIO`, unless a limit of this process or of the card is to blame.
@@ -68,6 +71,14 @@ impl Failure {
                      it reports; lower iodepth or cq_mod ({text})"
                 );
                 (errno, Error::new(libc::EINVAL, message))
+            }
+            (CreateQueuePair | CreateQueue, Some(0)) => {
+                let message = format!(
+                    "the driver refuses a queue and gives no cause, as siw does for one that \
+                     follows exactly 576 KiB of others in a process; change iodepth, or have fewer \
+                     connections or threaded jobs in this fio ({text})"
+                );
+                (errno, Error::new(libc::EIO, message))
             }
             _ => (errno, Error::new(libc::EIO, text)),
         };

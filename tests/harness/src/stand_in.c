@@ -6,6 +6,7 @@
  *   iwarp    has no extended queue pairs and no shared receive queue, and takes 48 bytes inline
  *   paging   pages on demand only for reads and writes, cannot prefetch, and any file passes for fsdax
  *   failing  refuses a queue pair's 21st work request, wherever in a list that is
+ *   silent   refuses inline data, and then refuses a queue pair without setting errno
  *   starved  finds no descriptor left as it is opened, which librdmacm reports as ENOENT
  */
 #define _GNU_SOURCE
@@ -122,10 +123,12 @@ static int refuses(struct ibv_qp_cap *asked)
 	/* A work request takes whole blocks of 64 bytes, and a queue has at most 32768 of them. */
 	unsigned int blocks = asked->max_inline_data > 128 ? 8 : 4;
 
+	if (is("silent") && !asked->max_inline_data)
+		return 1;
 	errno = EINVAL;
 	if (is("mlx5"))
 		return asked->max_inline_data > 828 || asked->max_send_wr * blocks > 32768;
-	return is("iwarp") && asked->max_inline_data > 48;
+	return is("silent") || (is("iwarp") && asked->max_inline_data > 48);
 }
 
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)

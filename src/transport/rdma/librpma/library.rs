@@ -16,7 +16,7 @@ use crate::{
     error::{CancelCheck, Error, Result, failure},
     polling::LONGEST_PAUSE,
     transport::rdma::{
-        cm::make_nonblocking,
+        cm::{clear_errno, make_nonblocking},
         failure::{Call, Failure, Outcome},
     },
 };
@@ -128,13 +128,14 @@ fn parse(line: &str) -> (Call, Option<i32>) {
     };
     (
         call.map_or(Call::Other, |&(_, call)| call),
-        (1..=libc::EHWPOISON).find(has_these_words),
+        (0..=libc::EHWPOISON).find(has_these_words),
     )
 }
 
 /// The object that a librpma call gives through its last argument.
 pub fn obtain<T>(call: impl FnOnce(*mut *mut T) -> c_int) -> Outcome<NonNull<T>> {
     let mut object = ptr::null_mut();
+    clear_errno();
     check(call(&raw mut object))?;
     NonNull::new(object)
         .ok_or_else(|| Failure::new(Call::Other, None, "librpma gave nothing".into()))
@@ -204,6 +205,7 @@ mod tests {
             ("rdma_bind_addr(addr=::1) failed: No such device", Call::BindAddress, Some(libc::ENODEV)),
             ("rdma_resolve_route(timeout_ms=400) failed: No such device or address", Call::Resolve, Some(libc::ENXIO)),
             ("ibv_create_comp_channel() failed: Too many open files in system", Call::Other, Some(libc::ENFILE)),
+            ("ibv_create_cq() failed: Success", Call::CreateQueue, Some(0)),
             ("Unexpected event received: RDMA_CM_EVENT_ADDR_CHANGE", Call::TakeEvent, None),
         ];
         for (line, call, errno) in cases {

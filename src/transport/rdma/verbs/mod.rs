@@ -46,8 +46,8 @@ impl Backend for Verbs {
     fn open(card: &Card, tuning: Tuning) -> Outcome<Self> {
         // SAFETY: the card's context lives as long as the process.
         let domain = unsafe {
-            let domain = sys::ibv_alloc_pd(card.context());
-            Object::new(Call::Other, "ibv_alloc_pd", domain, sys::ibv_dealloc_pd)
+            let create = || sys::ibv_alloc_pd(card.context());
+            Object::new(Call::Other, "ibv_alloc_pd", create, sys::ibv_dealloc_pd)
         }?;
         Ok(Self {
             domain,
@@ -69,12 +69,12 @@ impl Backend for Verbs {
         let (start, length) = (memory.as_ptr().cast(), memory.len());
         // SAFETY: the caller vouches for the memory.
         let attempt = |flags, takes_flush| unsafe {
-            let region =
-                sys::ibv_reg_mr_iova2(self.domain.get(), start, length, start as u64, flags);
+            let create =
+                || sys::ibv_reg_mr_iova2(self.domain.get(), start, length, start as u64, flags);
             let raw = Object::new(
                 Call::RegisterMemory,
                 "ibv_reg_mr",
-                region,
+                create,
                 sys::ibv_dereg_mr,
             );
             raw.map(|raw| Registration { raw, takes_flush })

@@ -90,15 +90,14 @@ impl QueuePair {
         unsafe {
             // Several providers, iWARP's among them, lack the extended call.
             if extensions != 0 {
-                called(
-                    Call::CreateQueuePair,
-                    "rdma_create_qp_ex",
-                    sys::rdma_create_qp_ex(id, attributes_at),
-                )?;
+                called(Call::CreateQueuePair, "rdma_create_qp_ex", || {
+                    sys::rdma_create_qp_ex(id, attributes_at)
+                })?;
                 self.extended = sys::ibv_qp_to_qp_ex(self.id.raw.qp);
             } else {
-                let status = sys::rdma_create_qp(id, domain.get(), attributes_at.cast());
-                called(Call::CreateQueuePair, "rdma_create_qp", status)?;
+                called(Call::CreateQueuePair, "rdma_create_qp", || {
+                    sys::rdma_create_qp(id, domain.get(), attributes_at.cast())
+                })?;
             }
         }
         // A card may grant more than was asked for.

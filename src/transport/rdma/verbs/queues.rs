@@ -39,15 +39,18 @@ impl CompletionQueue {
     pub unsafe fn new(context: *mut sys::ibv_context, entries: u32) -> Outcome<Self> {
         // SAFETY: the caller vouches for the context, and the queue keeps its channel.
         let queue = unsafe {
-            let (name, channel) = (
-                "ibv_create_comp_channel",
-                sys::ibv_create_comp_channel(context),
-            );
-            let channel = Object::new(Call::Other, name, channel, sys::ibv_destroy_comp_channel)?;
+            let name = "ibv_create_comp_channel";
+            let create = || sys::ibv_create_comp_channel(context);
+            let channel = Object::new(Call::Other, name, create, sys::ibv_destroy_comp_channel)?;
             make_nonblocking(channel.fd)?;
-            let raw =
-                sys::ibv_create_cq(context, entries as c_int, ptr::null_mut(), channel.get(), 0);
-            let raw = Object::new(Call::CreateQueue, "ibv_create_cq", raw, sys::ibv_destroy_cq)?;
+            let create =
+                || sys::ibv_create_cq(context, entries as c_int, ptr::null_mut(), channel.get(), 0);
+            let raw = Object::new(
+                Call::CreateQueue,
+                "ibv_create_cq",
+                create,
+                sys::ibv_destroy_cq,
+            )?;
             Self { raw, channel }
         };
         queue.arm()?;
@@ -133,12 +136,12 @@ impl SharedReceives {
         (attributes.attr.max_wr, attributes.attr.max_sge) = (receives, 1);
         // SAFETY: a domain outlives what it makes, and its context outlives it.
         unsafe {
-            let raw = sys::ibv_create_srq(domain.get(), &mut attributes);
+            let create = || sys::ibv_create_srq(domain.get(), &mut attributes);
             Ok(Self {
                 raw: Object::new(
                     Call::CreateQueue,
                     "ibv_create_srq",
-                    raw,
+                    create,
                     sys::ibv_destroy_srq,
                 )?,
                 completions: CompletionQueue::new(domain.context, receives)?,
