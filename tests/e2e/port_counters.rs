@@ -1,6 +1,6 @@
 //! The port's counters in the record.
 
-use harness::Lab;
+use harness::{Lab, guest};
 
 #[test]
 fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
@@ -8,9 +8,17 @@ fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
     let (server, client) = lab.pair();
     // Each client sends as much, so a total in place of a rise would show in the second.
     let clients = client.variants(&[("first", ""), ("second", "")]);
-    let series = lab
-        .series(server.with("busy_wait_polling=0"), clients)
-        .succeeded();
+    // The kernel keeps a reading for this long, which is longer than these jobs take.
+    let set_lifespan = |milliseconds: u32| {
+        if guest::inside() && !guest::is_iwarp() {
+            let file = "/sys/class/infiniband/rxe0/ports/1/hw_counters/lifespan";
+            lab.shell(&format!("echo {milliseconds} > {file}"));
+        }
+    };
+    set_lifespan(500);
+    let series = lab.series(server.with("busy_wait_polling=0"), clients);
+    set_lifespan(10);
+    let series = series.succeeded();
     let reports = [
         series.clients.report("first"),
         series.clients.report("second"),

@@ -1,6 +1,6 @@
 //! A port's counters, whose names differ by driver and which count for all users of the port.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, thread, time::Duration};
 
 use record::PortCounters;
 
@@ -8,6 +8,10 @@ use crate::{System, system::RDMA_DEVICES};
 
 /// The unit of `port_xmit_data` and `port_rcv_data`, in bytes.
 const WORD: u64 = 4;
+/// The longest `lifespan` that is waited out, in milliseconds.
+const LONGEST_LIFESPAN: u64 = 1000;
+/// The kernel counts a lifespan in ticks of up to 10 ms, and may add two.
+const TWO_TICKS: Duration = Duration::from_millis(20);
 
 /// By name. A counter that cannot be read has no value.
 type Values = BTreeMap<String, Option<u64>>;
@@ -41,6 +45,7 @@ impl PortReading {
 
     /// Reads the port again, and says by how much each counter has risen.
     pub fn rise(&self, system: &System) -> PortCounters {
+        self.outwait_kept_reading(system);
         let mut now = Self::take(system, &self.device, self.port);
         for (name, value) in &mut now.standard {
             value.take_if(|value| is_saturated(name, *value));
@@ -53,6 +58,15 @@ impl PortReading {
             received_bytes: bytes("port_rcv_data"),
             hw_counters: differences(&self.drivers_own, &now.drivers_own),
             counters,
+        }
+    }
+
+    /// A reading that the kernel has kept would miss the job's last packets, or all of a short job's.
+    fn outwait_kept_reading(&self, system: &System) {
+        let Self { device, port, .. } = self;
+        let file = format!("{RDMA_DEVICES}/{device}/ports/{port}/hw_counters/lifespan");
+        if let Some(lifespan) = system.number::<u64>(&file) {
+            thread::sleep(Duration::from_millis(lifespan.min(LONGEST_LIFESPAN)) + TWO_TICKS);
         }
     }
 }
