@@ -137,6 +137,11 @@ fn a_driver_that_sets_no_errno_is_not_given_an_earlier_one_on_soft_roce() {
     let lab = Lab::new();
     let run = lab.fio([pair(&lab).1]).on_stand_in("silent").run();
     run.failed_with(&["gives no cause", "(rdma_create_qp failed)"]);
+    if guest::librpma_works() {
+        let client = pair(&lab).1.named("other").with("rdma_api=librpma");
+        let run = lab.fio([client]).on_stand_in("silent").run();
+        run.failed_with(&["gives no cause", "rdma_create_qp_ex("]);
+    }
 }
 
 #[test]

@@ -201,12 +201,10 @@ impl Id {
         }
         // SAFETY: a request comes with a new id, which is ours to destroy.
         unsafe {
-            let raw = Object::new(
-                Call::TakeEvent,
-                "rdma_get_cm_event",
-                || event.id,
-                sys::rdma_destroy_id,
-            )?;
+            let raw = Object {
+                raw: NonNull::new(event.id).expect("a request has an id"),
+                destroy: sys::rdma_destroy_id,
+            };
             called(Call::Other, "rdma_migrate_id", || {
                 sys::rdma_migrate_id(raw.get(), channel.get())
             })?;

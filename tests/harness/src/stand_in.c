@@ -6,7 +6,7 @@
  *   iwarp    has no extended queue pairs and no shared receive queue, and takes 48 bytes inline
  *   paging   pages on demand only for reads and writes, cannot prefetch, and any file passes for fsdax
  *   failing  refuses a queue pair's 21st work request, wherever in a list that is
- *   silent   refuses inline data, and then refuses a queue pair without setting errno
+ *   silent   refuses over 8 bytes inline, and any other queue pair without setting errno
  *   starved  finds no descriptor left as it is opened, which librdmacm reports as ENOENT
  */
 #define _GNU_SOURCE
@@ -123,7 +123,7 @@ static int refuses(struct ibv_qp_cap *asked)
 	/* A work request takes whole blocks of 64 bytes, and a queue has at most 32768 of them. */
 	unsigned int blocks = asked->max_inline_data > 128 ? 8 : 4;
 
-	if (is("silent") && !asked->max_inline_data)
+	if (is("silent") && asked->max_inline_data <= 8)
 		return 1;
 	errno = EINVAL;
 	if (is("mlx5"))
@@ -138,9 +138,10 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 
 int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attributes)
 {
-	errno = EOPNOTSUPP;
-	if (is("iwarp") && attributes->comp_mask != IBV_QP_INIT_ATTR_PD)
+	if (is("iwarp") && attributes->comp_mask != IBV_QP_INIT_ATTR_PD) {
+		errno = EOPNOTSUPP;
 		return -1;
+	}
 	return refuses(&attributes->cap) ? -1 : CM(rdma_create_qp_ex)(id, attributes);
 }
 

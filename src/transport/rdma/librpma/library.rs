@@ -135,6 +135,7 @@ fn parse(line: &str) -> (Call, Option<i32>) {
 /// The object that a librpma call gives through its last argument.
 pub fn obtain<T>(call: impl FnOnce(*mut *mut T) -> c_int) -> Outcome<NonNull<T>> {
     let mut object = ptr::null_mut();
+    // Only a call that makes something logs an errno that a provider may have left unset.
     clear_errno();
     check(call(&raw mut object))?;
     NonNull::new(object)
