@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use gimli::{AttributeValue, DwAt, DwTag, EndianSlice, LittleEndian, UnitOffset, constants::*};
+use once_cell::unsync::OnceCell;
 
 pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
@@ -32,7 +33,8 @@ struct Unit<'a> {
     file: &'a Dwarf<'a>,
     /// Whether it is in the file that `dwz` shares among a package's programs.
     is_shared: bool,
-    raw: gimli::Unit<Reader<'a>>,
+    header: gimli::UnitHeader<Reader<'a>>,
+    parsed: OnceCell<gimli::Unit<Reader<'a>>>,
 }
 
 pub struct Types<'a> {
@@ -47,18 +49,20 @@ impl<'a> Types<'a> {
             let Some(file) = file else { continue };
             let mut headers = file.units();
             while let Some(header) = headers.next()? {
-                let raw = file.unit(header)?;
                 units.push(Unit {
                     file,
                     is_shared,
-                    raw,
+                    header,
+                    parsed: OnceCell::new(),
                 });
             }
         }
-        for (index, unit) in units.iter().enumerate() {
+        for (index, unit) in units.iter_mut().enumerate() {
             unit.list_definitions(index, &mut |key, entry| {
                 _ = names.entry(key).or_insert(entry)
             })?;
+            // Few are read again. All of them at once would leave fio's heap fragmented.
+            unit.parsed.take();
         }
         Ok(Self { units, names })
     }
@@ -182,7 +186,7 @@ impl<'a> Types<'a> {
 
     fn children(&self, entry: Entry) -> Result<Vec<Entry>> {
         let mut tree = self.units[entry.unit]
-            .raw
+            .raw()?
             .entries_tree(Some(entry.offset))?;
         let (mut children, mut all) = (tree.root()?.children(), Vec::new());
         while let Some(child) = children.next()? {
@@ -197,7 +201,7 @@ impl<'a> Types<'a> {
     }
 
     fn attribute(&self, entry: Entry, name: DwAt) -> Result<Option<AttributeValue<Reader<'a>>>> {
-        let entry = self.units[entry.unit].raw.entry(entry.offset)?;
+        let entry = self.units[entry.unit].raw()?.entry(entry.offset)?;
         Ok(entry.attr_value(name)?)
     }
 
@@ -214,7 +218,7 @@ impl<'a> Types<'a> {
         let in_file = |is_shared, offset: gimli::DebugInfoOffset| {
             let mut units = self.units.iter().enumerate();
             let found = units.find_map(|(index, unit)| {
-                let offset = offset.to_unit_offset(&unit.raw.header)?;
+                let offset = offset.to_unit_offset(&unit.header)?;
                 (unit.is_shared == is_shared).then_some((index, offset))
             });
             found.context("a type lies outside its file")
@@ -230,19 +234,23 @@ impl<'a> Types<'a> {
                 bail!("its types lie in type units; build fio without -fdebug-types-section")
             }
         };
-        let tag = self.units[unit].raw.entry(offset)?.tag();
+        let tag = self.units[unit].raw()?.entry(offset)?.tag();
         Ok(Some(Entry { unit, offset, tag }))
     }
 }
 
 impl<'a> Unit<'a> {
+    fn raw(&self) -> gimli::Result<&gimli::Unit<Reader<'a>>> {
+        self.parsed.get_or_try_init(|| self.file.unit(self.header))
+    }
+
     /// Hands over the structs, enumerators, functions and variables that the unit defines.
     fn list_definitions(
         &self,
         unit: usize,
         found: &mut impl FnMut((Namespace, &'a str), Entry),
     ) -> Result<()> {
-        let mut tree = self.raw.entries_tree(None)?;
+        let mut tree = self.raw()?.entries_tree(None)?;
         let mut children = tree.root()?.children();
         while let Some(child) = children.next()? {
             let mut note = |namespace, raw: &gimli::DebuggingInformationEntry<Reader<'a>>| {
@@ -281,7 +289,8 @@ impl<'a> Unit<'a> {
     }
 
     fn text(&self, value: Option<AttributeValue<Reader<'a>>>) -> Result<Option<&'a str>> {
-        let text = value.map(|value| self.file.attr_string(&self.raw, value)?.to_string());
+        let raw = self.raw()?;
+        let text = value.map(|value| self.file.attr_string(raw, value)?.to_string());
         Ok(text.transpose()?)
     }
 }
