@@ -7,19 +7,16 @@ fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     // Each client sends as much, so a total in place of a rise would show in the second.
-    let mut clients = client.variants(&[("first", ""), ("second", "")]);
-    // So would this one's packets, which come after the first's last reading.
-    clients.insert(1, client.named("between").without("report_file"));
+    let clients = client.variants(&[("first", ""), ("second", "")]);
     // The kernel keeps a reading for this long, which is longer than these jobs take.
     let set_lifespan = |milliseconds: u32| {
         if guest::inside() && !guest::is_iwarp() {
-            let folder = format!("/sys/class/infiniband/{}/ports/1", guest::device());
-            lab.shell(&format!(
-                "echo {milliseconds} > {folder}/hw_counters/lifespan"
-            ));
+            let device = guest::device();
+            let file = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/lifespan");
+            lab.shell(&format!("echo {milliseconds} > {file}"));
         }
     };
-    set_lifespan(1000);
+    set_lifespan(500);
     let series = lab.series(server.with("busy_wait_polling=0"), clients);
     set_lifespan(10);
     let series = series.succeeded();

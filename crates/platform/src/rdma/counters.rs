@@ -27,8 +27,14 @@ pub struct PortReading {
 
 impl PortReading {
     pub fn take(system: &System, device: &str, port: u8) -> Self {
-        let folder = format!("{RDMA_DEVICES}/{device}/ports/{port}");
-        let read = |name| fresh_values(system, &format!("{folder}/{name}"));
+        let read = |folder| {
+            let folder = format!("{RDMA_DEVICES}/{device}/ports/{port}/{folder}");
+            let mut names = system.list(&folder, "");
+            // This one is a setting: for how long the kernel keeps a reading.
+            names.retain(|name| name != "lifespan");
+            let value = |name| system.number(&format!("{folder}/{name}"));
+            Values::from_iter(names.iter().map(|name| (name.clone(), value(name))))
+        };
         Self {
             device: device.into(),
             port,
@@ -39,6 +45,7 @@ impl PortReading {
 
     /// Reads the port again, and says by how much each counter has risen.
     pub fn rise(&self, system: &System) -> PortCounters {
+        self.outwait_kept_reading(system);
         let mut now = Self::take(system, &self.device, self.port);
         for (name, value) in &mut now.standard {
             value.take_if(|value| is_saturated(name, *value));
@@ -53,17 +60,16 @@ impl PortReading {
             counters,
         }
     }
-}
 
-/// The kernel keeps a reading for `lifespan` milliseconds, which can be longer than a job.
-fn fresh_values(system: &System, folder: &str) -> Values {
-    let value = |name: &str| system.number(&format!("{folder}/{name}"));
-    if let Some(lifespan) = value("lifespan") {
-        thread::sleep(Duration::from_millis(LONGEST_LIFESPAN.min(lifespan)) + TWO_TICKS);
+    /// A reading that the kernel has kept would miss the job's last packets, or all of a short job's.
+    /// The first reading must not wait so: a client has connected by then, and its server's clock runs.
+    fn outwait_kept_reading(&self, system: &System) {
+        let Self { device, port, .. } = self;
+        let file = format!("{RDMA_DEVICES}/{device}/ports/{port}/hw_counters/lifespan");
+        if let Some(lifespan) = system.number::<u64>(&file) {
+            thread::sleep(Duration::from_millis(lifespan.min(LONGEST_LIFESPAN)) + TWO_TICKS);
+        }
     }
-    let mut names = system.list(folder, "");
-    names.retain(|name| name != "lifespan");
-    Values::from_iter(names.iter().map(|name| (name.clone(), value(name))))
 }
 
 /// A counter that fell has wrapped or was reset, and sysfs tells neither which nor its width.
