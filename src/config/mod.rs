@@ -23,7 +23,7 @@ use crate::{
     error::{Result, ensure, failure},
     limits::{MAX_CONNECTIONS, MAX_CQ_MOD, MAX_RATE},
     polling::Polling,
-    protocol::Features,
+    protocol::{Features, Hello, Token},
     transport::{Device, send_queue::SendQueue},
 };
 
@@ -124,6 +124,7 @@ pub struct Config {
     pub replicas: ReplicaConfig,
     pub polling: Polling,
     pub offers_fast_wire: bool,
+    pub token: Option<Token>,
     pub cq_mod: Option<u32>,
     pub connect_timeout: Option<Duration>,
     pub io_timeout: Duration,
@@ -181,7 +182,7 @@ impl Config {
 
         let is_client = side == Side::Client;
         let uses_flush = is_client && client.method == Method::Flush;
-        let mut rdma = RdmaConfig::parse(values, classic.is_some(), is_client, uses_flush)?;
+        let mut rdma = RdmaConfig::parse(values, place, is_client, uses_flush)?;
         if transport == TransportKind::Shm {
             rdma = RdmaConfig::default();
             let set = rdma::NAMES
@@ -221,6 +222,7 @@ impl Config {
             replicas,
             polling,
             offers_fast_wire,
+            token: parse_token(values)?,
             cq_mod: values.number("cq_mod", 1..=MAX_CQ_MOD)?,
             connect_timeout: values
                 .timeout("connect_timeout")?
@@ -255,6 +257,13 @@ impl Config {
             )
             .with(Features::LOG, log);
         self.offers_fast_wire.then_some(features)
+    }
+
+    /// `None` for a client that is to pass for a classic one.
+    pub fn hello(&self, device: &Device) -> Option<Hello> {
+        let proof = self.token.map(|token| token.of_client);
+        let features = self.offer(device).or(proof.and(Some(Features::NONE)))?;
+        Some(Hello { features, proof })
     }
 
     /// That of `serverip` and `port`.
@@ -348,6 +357,16 @@ fn check_method(method: Method, transport: TransportKind, offers_fast_wire: bool
          on FLUSH; use wire=auto, or another method"
     );
     Ok(())
+}
+
+fn parse_token(values: Values<'_>) -> Result<Option<Token>> {
+    let word = values.text("token");
+    ensure!(
+        word.as_deref() != Some(""),
+        EINVAL,
+        "token is empty, perhaps from a variable that is not set; give a word, or drop the option"
+    );
+    Ok(word.as_deref().map(Token::new))
 }
 
 fn parse_server(values: Values<'_>) -> Result<ServerConfig> {

@@ -31,9 +31,12 @@ impl Values<'_> {
             ensure!(
                 !(value.starts_with(char::is_whitespace) && (1..value.len()).any(repeats)),
                 EINVAL,
-                "{name} came as {:?}, and fio repeats the end of an engine's option that has a \
+                "{name} came as {}, and fio repeats the end of an engine's option that has a \
                  blank before its `=`; write {name}=VALUE, with no blanks round the `=`",
-                value.trim()
+                match name {
+                    "token" => "a word whose end is repeated".to_owned(),
+                    _ => format!("{:?}", value.trim()),
+                }
             );
         }
         Ok(())
@@ -102,6 +105,15 @@ impl Values<'_> {
             "a number of microseconds, or a time such as 2ms",
             |text| duration(text, "us"),
         )
+    }
+
+    /// A bare number could be meant as seconds, as microseconds or as the exponent that cards take.
+    pub fn ack_timeout(self, name: &str) -> Result<Option<Duration>> {
+        let expected = "a time with its unit, from 1us to 1h, such as 500us or 4ms";
+        let range = Duration::from_micros(1)..=Duration::from_secs(3600);
+        self.parse(name, expected, |text| {
+            duration(text, "").filter(|time| range.contains(time))
+        })
     }
 
     /// The inner `None` is no limit.

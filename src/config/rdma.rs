@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use record::RdmaApi;
 
-use super::options::{Values, invalid};
+use super::{
+    Place,
+    options::{Values, invalid},
+};
 use crate::{
     error::{Result, failure},
     limits::MAX_INLINE_SIZE,
@@ -12,12 +15,14 @@ use crate::{
 };
 
 pub const APIS: [(&str, RdmaApi); 2] = [("verbs", RdmaApi::Verbs), ("librpma", RdmaApi::Librpma)];
-pub const NAMES: [&str; 5] = [
+pub const NAMES: [&str; 7] = [
     "rdma_api",
     "inline_size",
     "tos",
     "sourceip",
     "relaxed_ordering",
+    "ack_timeout",
+    "comp_vector",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,7 +36,7 @@ pub struct RdmaConfig {
 impl RdmaConfig {
     pub fn parse(
         values: Values<'_>,
-        is_classic: bool,
+        place: Place,
         is_client: bool,
         uses_flush: bool,
     ) -> Result<Self> {
@@ -41,6 +46,9 @@ impl RdmaConfig {
                 .number("tos", 0..=u8::MAX.into())?
                 .map(|tos| tos as u8),
             relaxed_ordering: values.switch("relaxed_ordering")?.unwrap_or(false),
+            ack_timeout: values.ack_timeout("ack_timeout")?,
+            comp_vector: values.number("comp_vector", 0..=u16::MAX.into())?,
+            job: place.job,
         };
         let source = host(values, "sourceip")?.filter(|_| is_client);
         let beyond_librpma = [
@@ -51,6 +59,8 @@ impl RdmaConfig {
             ("tos", tuning.tos.is_some()),
             ("sourceip", source.is_some()),
             ("relaxed_ordering", tuning.relaxed_ordering),
+            ("ack_timeout", tuning.ack_timeout.is_some()),
+            ("comp_vector", tuning.comp_vector.is_some()),
             ("method", uses_flush),
         ];
         let beyond_librpma = beyond_librpma.into_iter().find(|&(_, is_set)| is_set);
@@ -63,7 +73,7 @@ impl RdmaConfig {
                     values.text(name).unwrap_or_default()
                 ));
             }
-            (None, None) if is_classic => None,
+            (None, None) if place.classic_name.is_some() => None,
             (given, _) => given.or(Some(RdmaApi::Verbs)),
         };
         Ok(Self {

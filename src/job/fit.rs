@@ -7,7 +7,7 @@ use crate::{
     client::{Log, Method, Persist, Replication, Settings},
     config::{ClientConfig, replicas::Address},
     error::{Result, ensure},
-    protocol::{Greeting, Range},
+    protocol::{Greeting, MAX_REQUEST, Range},
     report::Conditions,
     transport::Device,
 };
@@ -45,10 +45,31 @@ impl ClientPlan {
         if self.workload.writes {
             self.settings.check_writes_to(server)?;
         }
+        self.check_mtu(server, device)?;
         match device.longest_transfer.zip(device.name.as_deref()) {
             Some((limit, name)) => self.workload.check_block(limit, name),
             None => Ok(()),
         }
+    }
+
+    /// A path gets the client's MTU, and packets that are too large for the server just vanish.
+    fn check_mtu(&self, server: &Greeting, device: &Device) -> Result<()> {
+        let Some((path, port)) = device.mtu.zip(server.mtu) else {
+            return Ok(());
+        };
+        let block = self.workload.largest_block;
+        let longest_message = match self.settings.sends_requests() {
+            true => block.max(MAX_REQUEST as u64),
+            false => block,
+        };
+        ensure!(
+            path <= port || longest_message <= port.into(),
+            EMSGSIZE,
+            "bs={block} cannot work: the path has this host's MTU of {path}, and the server's \
+             port has an MTU of {port}, so it would drop the packets; give both hosts' \
+             interfaces the same MTU (`ip link set IFACE mtu N`)"
+        );
+        Ok(())
     }
 
     /// The size from which fio is to pick the job's part.

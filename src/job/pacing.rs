@@ -186,6 +186,7 @@ impl Pacing {
             issued: self.issued,
             waited_for_room: self.waited_for_room,
             lateness: self.lateness.summary(),
+            unissued: 0,
             behind_us: self.behind.as_nanos() as f64 / 1e3,
         }
     }

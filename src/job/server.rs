@@ -256,6 +256,8 @@ impl<L: Listener> Engine for ServerJob<L> {
             connections,
             keep_serving,
             features: None,
+            token: self.config.token,
+            mtu: endpoint.device.mtu,
             cq_mod: self.config.cq_mod_at((slots / connections).into()),
             polling: self.config.polling,
             io_timeout: self.config.io_timeout,

@@ -17,8 +17,8 @@ use crate::{
     config::{
         ClientConfig, Config, Role, ServerConfig, TransportKind, options::Side, replicas::Address,
     },
-    error::{CancelCheck, Error, Result, failure},
-    protocol::{Greeting, Hello},
+    error::{CancelCheck, Error, Result, ensure, failure},
+    protocol::{Greeting, Hello, Proof, Token},
     retry,
     transport::{
         Device, Link,
@@ -64,10 +64,7 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         polling: config.polling,
         io_timeout: config.io_timeout,
     };
-    let hello = |device: &Device| {
-        let offer = config.offer(device);
-        offer.map_or_else(Vec::new, |features| Hello { features }.encode())
-    };
+    let hello = |device: &Device| config.hello(device).map_or_else(Vec::new, Hello::encode);
     let plan = ClientPlan {
         options,
         workload,
@@ -116,8 +113,9 @@ fn connect<L: Link + 'static>(
         });
         retry::retry(address.port, limit, &check_cancel, on_delay, attempt)
             .and_then(|connection| {
+                let proof = connection.1.proof;
                 connections.push(connection);
-                check_distinct(&connections)
+                check_proof(config.token, proof).and(check_distinct(&connections))
             })
             .map_err(|cause| config.replicas.blame(address, cause))
     });
@@ -154,6 +152,18 @@ fn wait_for_turn(
         .filter(|_| servers.len() > 1)
         .map(wait)
         .transpose()
+}
+
+/// A server that knows of tokens has turned a stranger away by itself.
+fn check_proof(token: Option<Token>, proof: Option<Proof>) -> Result<()> {
+    ensure!(
+        token.is_none_or(|token| proof == Some(token.of_server)),
+        EACCES,
+        "this client has a token, which the server does not know: it is a classic engine, a \
+         fiorpma before 0.2.0, or somebody else's; nothing was written. Check serverip and port, \
+         and upgrade the server or drop the token"
+    );
+    Ok(())
 }
 
 /// Two names may lead to one server.

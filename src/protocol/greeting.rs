@@ -5,7 +5,10 @@ use std::ops;
 use bytes::Buf;
 use record::{Backing, BackingKind, Medium, Method};
 
-use super::message::Wire;
+use super::{
+    message::Wire,
+    token::{Mismatch, Proof, decode_proof},
+};
 use crate::error::{Result, ensure, failure};
 
 const MAGIC: [u8; 4] = *b"FRPM";
@@ -43,6 +46,7 @@ const MEDIA: [Medium; 11] = {
     ]
 };
 const FLAGS: [bool; 2] = [false, true];
+const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 
 /// Counts from 1, because padding must read as "not said".
 fn encode_fact<T: PartialEq>(list: &[T], fact: Option<T>) -> u8 {
@@ -130,26 +134,33 @@ impl ops::BitAnd for Features {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
     pub features: Features,
+    pub proof: Option<Proof>,
 }
 
 impl Hello {
+    pub fn offering(features: Features) -> Self {
+        let proof = None;
+        Self { features, proof }
+    }
+
     pub fn encode(self) -> Vec<u8> {
-        [&MAGIC[..], &[VERSION], &self.features.0.to_le_bytes()].concat()
+        let mut bytes = [&MAGIC[..], &[VERSION], &self.features.0.to_le_bytes()].concat();
+        bytes.extend(self.proof.iter().flatten());
+        bytes
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
-        Self::take(&mut bytes)
+        let features = take_features(&mut bytes)?;
+        let proof = decode_proof(bytes);
+        Some(Self { features, proof })
     }
+}
 
-    /// A later version only appends fields and sets more feature bits.
-    fn take(fields: &mut &[u8]) -> Option<Self> {
-        *fields = fields.strip_prefix(&MAGIC)?;
-        let (version, features) = (
-            fields.try_get_u8().ok()?,
-            Features(fields.try_get_u32_le().ok()?),
-        );
-        (version > 0).then_some(Self { features })
-    }
+/// The start of a hello. A later version only appends fields and sets more feature bits.
+fn take_features(fields: &mut &[u8]) -> Option<Features> {
+    *fields = fields.strip_prefix(&MAGIC)?;
+    let (version, features) = (fields.try_get_u8().ok()?, fields.try_get_u32_le().ok()?);
+    (version > 0).then_some(Features(features))
 }
 
 /// Registered memory, as its owner's card knows it.
@@ -191,6 +202,9 @@ pub struct Greeting {
     pub backing: Backing,
     /// What both ends will use. `None` in a greeting that is only the classic 28 bytes.
     pub agreed: Option<Features>,
+    /// Of the server's port.
+    pub mtu: Option<u32>,
+    pub proof: Option<Proof>,
 }
 
 impl Greeting {
@@ -212,6 +226,7 @@ impl Greeting {
     pub fn long_if_needed(self) -> Self {
         let backing = self.backing;
         let is_needed = backing.kind.is_staged()
+            || self.proof.is_some()
             || backing.own_verdict().caveat.is_some()
             || backing.flushes_skipped == Some(true)
             || backing.persistent != self.is_persistent_by_every_method();
@@ -239,7 +254,7 @@ impl Greeting {
         bytes.extend(self.region.descriptor(persistent));
         bytes.resize(CLASSIC_LENGTH, 0);
         if let Some(features) = self.agreed {
-            bytes.extend(Hello { features }.encode());
+            bytes.extend(Hello::offering(features).encode());
             let backing = self.backing;
             let kind = KINDS.iter().position(|&kind| kind == backing.kind);
             bytes.extend([
@@ -251,18 +266,27 @@ impl Greeting {
                 encode_fact(&FLAGS, backing.flushes_skipped),
                 encode_fact(&FLAGS, backing.software_device),
             ]);
+            if self.mtu.is_some() || self.proof.is_some() {
+                bytes.push(encode_fact(&MTUS, self.mtu));
+                bytes.extend(self.proof.iter().flatten());
+            }
         }
         bytes
     }
 
-    /// For a client too many. With no descriptor in it, a classic client gives up as well.
+    /// For a client too many.
     pub fn encode_full(connections: u16) -> Vec<u8> {
-        let features = Features::NONE;
-        let mut bytes = vec![0; CLASSIC_LENGTH];
-        bytes.extend(Hello { features }.encode());
-        bytes.push(FULL);
-        bytes.extend(connections.to_le_bytes());
-        bytes
+        [Self::encode_refusal(FULL), connections.to_le_bytes().into()].concat()
+    }
+
+    pub fn encode_mismatch(mismatch: Mismatch) -> Vec<u8> {
+        Self::encode_refusal(mismatch as u8)
+    }
+
+    /// With no descriptor in it, a classic client gives up as well.
+    fn encode_refusal(code: u8) -> Vec<u8> {
+        let hello = Hello::offering(Features::NONE).encode();
+        [&[0; CLASSIC_LENGTH][..], &hello, &[code]].concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
@@ -278,7 +302,7 @@ impl Greeting {
             .split_at_checked(CLASSIC_LENGTH)
             .ok_or_else(malformed)?;
 
-        let Some(hello) = Hello::take(&mut extension) else {
+        let Some(features) = take_features(&mut extension) else {
             return Self::decode_classic(classic).ok_or_else(malformed);
         };
 
@@ -290,6 +314,14 @@ impl Greeting {
              server, or give this client a server of its own",
             extension.try_get_u16_le().map_err(|_| malformed())?
         );
+        if let Some(mismatch) = Mismatch::ALL.into_iter().find(|&it| it as u8 == verdict) {
+            return Err(failure!(
+                EACCES,
+                "the server turned this client away: {}; check that serverip and port lead to \
+                 your server, and give both ends the same token, with no blank before the `=`",
+                mismatch.cause()
+            ));
+        }
         ensure!(
             verdict == WELCOME,
             ECONNREFUSED,
@@ -311,7 +343,9 @@ impl Greeting {
             software_device: decode_fact(&FLAGS, &mut extension),
             eadr: None,
         };
-        greeting.agreed = Some(hello.features);
+        greeting.agreed = Some(features);
+        greeting.mtu = decode_fact(&MTUS, &mut extension);
+        greeting.proof = decode_proof(extension);
         Ok(greeting)
     }
 
@@ -336,6 +370,8 @@ impl Greeting {
                 ..Backing::default()
             },
             agreed: None,
+            mtu: None,
+            proof: None,
         })
     }
 }

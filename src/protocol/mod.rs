@@ -3,6 +3,7 @@
 
 mod greeting;
 mod message;
+mod token;
 
 pub use greeting::{Features, Greeting, Hello, Region};
 pub use message::{
@@ -10,6 +11,7 @@ pub use message::{
     range_of_immediate,
 };
 pub use record::{Backing, BackingKind};
+pub use token::{Mismatch, Proof, Token};
 
 pub use crate::range::Range;
 

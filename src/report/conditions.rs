@@ -169,7 +169,14 @@ impl Conditions {
                     "reads_in_flight",
                     device.reads_in_flight.map(|reads| reads.to_string()),
                 ),
-                ("tos", tuning.tos.map(|tos| tos.to_string())),
+                (
+                    "ack_timeout",
+                    device
+                        .ack_timeout
+                        .map(|time| format!("{}us", time.as_micros())),
+                ),
+                ("comp_vector", device.comp_vector.map(|it| it.to_string())),
+                ("tos", device.tos.map(|tos| tos.to_string())),
                 ("sourceip", config.rdma.source.clone()),
                 (
                     "relaxed_ordering",

@@ -88,10 +88,11 @@ pub fn record(
             boot_id: system.boot_id(),
         }),
         versions: Versions {
-            fiorpma: env!("CARGO_PKG_VERSION").into(),
+            fiorpma: release::VERSION.into(),
             fio: job.fio_version.clone(),
             librpma: Librpma::VERSION.map(String::from),
             kernel: Some(names.release().to_string_lossy().into()),
+            commit: release::COMMIT.map(String::from),
         },
         link: conditions.map(|conditions| link(config, conditions)),
         numa: conditions.map_or_else(Numa::default, |conditions| Numa {
@@ -138,6 +139,10 @@ fn link(config: &Config, Conditions { device, .. }: &Conditions) -> Link {
         api: device.api,
         inline_size: device.inline_size,
         reads_in_flight: device.reads_in_flight,
+        ack_timeout_us: device.ack_timeout.map(|it| it.as_nanos() as f64 / 1e3),
+        comp_vector: device.comp_vector,
+        tos: device.tos,
+        max_message: device.longest_transfer,
     }
 }
 
@@ -163,6 +168,7 @@ fn workspace(config: &Config, conditions: &Conditions, verdict: Verdict) -> Work
         flush_persistent: conditions
             .verdict_on_flush_clients(config)
             .map(|flush| flush.persistent),
+        huge_pages: None,
     }
 }
 
@@ -216,5 +222,8 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         replica_lag: replicas.map(|it| it.lag),
         arrival_rate: arrivals.map(|it| it.rate),
         arrival_process: arrivals.map(|it| word(&PROCESSES, it.process).into()),
+        ack_timeout: (config.rdma.tuning.ack_timeout)
+            .map(|time| humantime::format_duration(time).to_string()),
+        comp_vector: config.rdma.tuning.comp_vector,
     }
 }

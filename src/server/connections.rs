@@ -5,26 +5,37 @@ use std::time::Duration;
 use super::{session::Session, state::Server};
 use crate::{
     error::{Error, Kind},
-    protocol::{Greeting, Hello},
-    transport::{ConnectionId, Listener},
+    protocol::{Greeting, Hello, Mismatch},
+    transport::{ConnectionId, Listener, Reply},
 };
 
 impl<L: Listener, M> Server<L, M> {
     pub(super) fn accept_or_reject(&mut self, now: Duration) {
         let settings = self.settings;
+        let refusal_of_stranger = |hello: &[u8]| {
+            let proof = Hello::decode(hello).and_then(|hello| hello.proof);
+            let mismatch = Mismatch::between(settings.token, proof)?;
+            log::warn!("turned a client away: {}", mismatch.cause());
+            Some(Greeting::encode_mismatch(mismatch))
+        };
         let Some(id) = self.free_slice() else {
-            log::warn!(
-                "turned a client away: all {} connections are given out",
-                settings.connections
-            );
             self.refused_clients += 1;
-            let greeting = Greeting::encode_full(settings.connections);
-            return self.listener.reject(&greeting);
+            return self.listener.reject(|hello| {
+                refusal_of_stranger(hello).unwrap_or_else(|| {
+                    let all = settings.connections;
+                    log::warn!("turned a client away: all {all} connections are given out");
+                    Greeting::encode_full(all)
+                })
+            });
         };
         self.close(id);
 
         let mut session = None;
         let accepted = self.listener.accept(id, |hello, region| {
+            if let Some(greeting) = refusal_of_stranger(hello) {
+                self.refused_clients += 1;
+                return Reply::Refusal(greeting);
+            }
             let offered = Hello::decode(hello).map(|hello| hello.features);
             let agreed = offered
                 .zip(settings.offer())
@@ -35,11 +46,13 @@ impl<L: Listener, M> Server<L, M> {
                 region,
                 backing: settings.backing,
                 agreed,
+                mtu: settings.mtu,
+                proof: settings.token.map(|token| token.of_server),
             }
             .long_if_needed();
             let said_hello = offered.is_some();
             session = Some(Session::new(id, &settings, &greeting, said_hello, now));
-            greeting.encode()
+            Reply::Welcome(greeting.encode())
         });
         match (accepted, session) {
             (Ok(true), Some(session)) => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     polling::Polling,
-    protocol::{Backing, Features, PAGE, Range, tail_of},
+    protocol::{Backing, Features, PAGE, Range, Token, tail_of},
     transport::{Queues, send_queue::SendQueue},
 };
 
@@ -19,6 +19,8 @@ pub struct Settings {
     pub keep_serving: bool,
     /// All but that of the log. `None` under `wire=classic`.
     pub features: Option<Features>,
+    pub token: Option<Token>,
+    pub mtu: Option<u32>,
     pub cq_mod: u32,
     pub polling: Polling,
     pub io_timeout: Duration,

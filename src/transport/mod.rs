@@ -6,7 +6,7 @@ pub mod rdma;
 pub mod send_queue;
 pub mod shm;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use record::{LinkKind, RdmaApi};
 
@@ -110,16 +110,22 @@ pub trait Listener: Transport {
     /// Whether the last wait found a client that asks to connect.
     fn has_request(&self) -> bool;
 
-    /// Gives that client a connection and its slice. `greet` gets its hello and the slice's
-    /// region, and returns the greeting. False if the client has left meanwhile.
+    /// Gives that client a connection and its slice, unless `greet` turns it away. `greet` gets
+    /// its hello and the slice's region. False if the client has no slice, or has left meanwhile.
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<bool>;
 
-    /// Sends that client `greeting` and disconnects it.
-    fn reject(&mut self, greeting: &[u8]);
+    /// Sends that client the greeting that `greet` makes of its hello, and disconnects it.
+    fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>);
+}
+
+/// A greeting, and whether the connection is to outlast it.
+pub enum Reply {
+    Welcome(Vec<u8>),
+    Refusal(Vec<u8>),
 }
 
 /// The client's side of a transport.
@@ -155,7 +161,12 @@ pub struct Device {
     /// How many reads and flushes a client may have in flight.
     pub reads_in_flight: Option<u32>,
     pub software: bool,
+    /// The path's on a client, and the port's on a server.
     pub mtu: Option<u32>,
+    /// These three are as they took effect.
+    pub ack_timeout: Option<Duration>,
+    pub comp_vector: Option<u32>,
+    pub tos: Option<u8>,
     pub numa_node: Option<u32>,
     pub has_immediates: bool,
     /// On a client, its queue pair can post FLUSH. On a server, its workspace takes the FLUSH that

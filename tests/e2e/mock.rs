@@ -4,7 +4,7 @@ use fiorpma::{
     polling::Wait,
     protocol::{Features, Greeting, Hello, Range},
     transport::{
-        Event, Listener, Queues, SERVER, Transport, Work,
+        Event, Listener, Queues, Reply, SERVER, Transport, Work,
         poll_set::PollSet,
         rdma::{RdmaAddress, RdmaLink, RdmaListener, Route, Tuning, Verbs},
         shm::{ShmLink, ShmListener},
@@ -99,7 +99,7 @@ fn deadline() -> impl Fn() -> fiorpma::error::Result<()> {
 
 /// Connects to a server that listens. `None` is a classic client, which has no hello.
 pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
-    let hello = features.map_or(Vec::new(), |features| Hello { features }.encode());
+    let hello = features.map_or(Vec::new(), |features| Hello::offering(features).encode());
     if guest::inside() {
         let route = Route {
             host: guest::ADDRESS,
@@ -132,6 +132,8 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Pee
         region: Default::default(),
         backing: memory.backing,
         agreed: Some(Features::FAST),
+        mtu: None,
+        proof: None,
     };
     if guest::inside() {
         let address =
@@ -154,7 +156,9 @@ fn accept(
         sleep(&mut listener);
         listener.has_request().then_some(())
     });
-    let accepted = listener.accept(0, |_, region| greet(Greeting { region, ..sound }));
+    let accepted = listener.accept(0, |_, region| {
+        Reply::Welcome(greet(Greeting { region, ..sound }))
+    });
     assert!(accepted.unwrap());
     Connected::boxed(listener)
 }

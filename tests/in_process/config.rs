@@ -53,6 +53,7 @@ fn defaults() {
         },
         polling: Polling::Spin,
         offers_fast_wire: true,
+        token: None,
         cq_mod: None,
         connect_timeout: Some(Duration::from_secs(30)),
         io_timeout: Duration::from_secs(10),

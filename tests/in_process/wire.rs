@@ -46,6 +46,8 @@ fn greeting(kind: BackingKind, persistent: bool, agreed: Option<Features>) -> Gr
             ..Backing::default()
         },
         agreed,
+        mtu: None,
+        proof: None,
     }
 }
 
@@ -162,9 +164,7 @@ fn immediates() {
 
 #[test]
 fn hello() {
-    let hello = Hello {
-        features: Features::offered(true),
-    };
+    let hello = Hello::offering(Features::offered(true));
     assert_eq!(hello.encode(), hex("4652504d 01 03000000"));
     assert_eq!(Features::offered(false), Features(1));
     // A later version, with more fields; and the padding that RoCE makes of no private data.
@@ -175,7 +175,10 @@ fn hello() {
 #[test]
 fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
     let features = Features::offered(true).with(Features::FLUSH, true);
-    assert_eq!(Hello { features }.encode(), hex("4652504d 01 07000000"));
+    assert_eq!(
+        Hello::offering(features).encode(),
+        hex("4652504d 01 07000000")
+    );
     assert_eq!(
         Features::offered(false).with(Features::FLUSH, true),
         Features(5)
@@ -212,9 +215,7 @@ fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
 
 #[test]
 fn a_log_is_agreed_by_a_bit_and_keeps_its_tail_in_the_last_whole_page() {
-    let offer = |feature| Hello {
-        features: Features::offered(true).with(feature, true),
-    };
+    let offer = |feature| Hello::offering(Features::offered(true).with(feature, true));
     assert_eq!(offer(Features::LOG).encode(), hex("4652504d 01 0b000000"));
     assert_eq!(
         offer(Features::ATOMIC_WRITE).encode(),

@@ -34,6 +34,7 @@ fn counters_keep_their_names_and_units_and_data_is_also_given_in_bytes() {
         ("../1/hw_counters/of_another_port", "0", "9"),
     ]);
     let expected = PortCounters {
+        pause_frames: None,
         port: 2,
         sent_bytes: Some(4096),
         received_bytes: Some(12),

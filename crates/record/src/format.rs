@@ -1,7 +1,11 @@
 //! The record, as `docs/report-file.md` describes it. It is a stored format: fields are written in
 //! this order, a new one goes last and may be missing, and none changes.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +71,9 @@ pub struct Arrivals {
     pub lateness: Option<Times>,
     /// How long the job's last I/O had been due when it was issued.
     pub behind_us: f64,
+    /// The I/Os that were due while the job ran, and that it never issued.
+    #[serde(default)]
+    pub unissued: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,6 +110,9 @@ pub struct Versions {
     pub fio: String,
     pub librpma: Option<String>,
     pub kernel: Option<String>,
+    /// fiorpma's, where its build knew it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 /// From where the plugin knew fio's memory layout.
@@ -132,7 +142,7 @@ impl fmt::Display for FioLayout {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub transport: String,
     pub device: Option<String>,
@@ -145,6 +155,15 @@ pub struct Link {
     pub inline_size: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reads_in_flight: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ack_timeout_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comp_vector: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tos: Option<u8>,
+    /// The card's largest, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_message: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -173,6 +192,9 @@ pub struct Workspace {
     /// On a server that takes `method=flush` clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flush_persistent: Option<bool>,
+    /// On a server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub huge_pages: Option<bool>,
 }
 
 impl Workspace {
@@ -186,6 +208,15 @@ impl Workspace {
             flushes_skipped: self.flushes_skipped,
             software_device: None,
         }
+    }
+}
+
+// JSON has no NaN.
+impl Eq for Link {}
+
+impl Hash for Link {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.transport, &self.device).hash(state);
     }
 }
 
@@ -251,6 +282,11 @@ pub struct Options {
     pub arrival_rate: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arrival_process: Option<String>,
+    // Of `rdma`, where the job has set them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ack_timeout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comp_vector: Option<u32>,
 }
 
 /// The optional ones are a server's.
@@ -290,6 +326,9 @@ pub struct PortCounters {
     /// These two have the kernel's names and units.
     pub counters: BTreeMap<String, Option<u64>>,
     pub hw_counters: BTreeMap<String, Option<u64>>,
+    /// Sent and received, of Ethernet's flow control.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_frames: Option<u64>,
 }
 
 #[derive(Debug)]

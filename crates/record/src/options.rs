@@ -27,14 +27,17 @@ const CLIENT: Option<Side> = Some(Side::Client);
 const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
-pub const OPTIONS: [Spec; 29] = [
+pub const OPTIONS: [Spec; 32] = [
     spec(c"role", BOTH, c"client or server (required); or local, to write this host's own workspace as a baseline"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
     spec(c"port", BOTH, c"Clone i of a job uses port + i (default 7204)"),
+    spec(c"token", BOTH, c"A word that the two ends must share; any other peer is turned away (default none)"),
     spec(c"rdma_api", BOTH, c"verbs (default) or librpma: the library that drives the card"),
     spec(c"inline_size", BOTH, c"The largest write or message that is posted inline (default 256, if the card grants it)"),
-    spec(c"tos", BOTH, c"The type of service, 0 to 255. On RoCE its top six bits are the DSCP"),
+    spec(c"tos", BOTH, c"The type of service, 0 to 255. On RoCE its top six bits are the DSCP, and the client's holds both ways"),
+    spec(c"ack_timeout", BOTH, c"How long the card waits before it sends a packet again, such as 4ms (default the system's)"),
+    spec(c"comp_vector", BOTH, c"The completion vector that wakes a blocking job (default spread over the card's)"),
     spec(c"relaxed_ordering", BOTH, c"1: register data memory with PCIe relaxed ordering (default 0)"),
     spec(c"busy_wait_polling", BOTH, c"1 (default): spin for completions. 0: block until one comes"),
     spec(c"spin_time", BOTH, c"Microseconds to keep polling before blocking (default 0)"),

@@ -1,7 +1,7 @@
 //! What the `rdma` transport needs of the library that drives the card. A back end only translates
 //! these calls: it counts nothing, retries nothing and waits for nothing but an address.
 
-use std::{net::SocketAddr, os::fd::RawFd, ptr::NonNull};
+use std::{net::SocketAddr, os::fd::RawFd, ptr::NonNull, time::Duration};
 
 use record::RdmaApi;
 pub use verbs_sys::ibv_wc as Completion;
@@ -20,6 +20,10 @@ pub struct Tuning {
     pub inline_size: Option<u32>,
     pub tos: Option<u8>,
     pub relaxed_ordering: bool,
+    pub ack_timeout: Option<Duration>,
+    pub comp_vector: Option<u32>,
+    /// Among the jobs of its fio, by which they spread over the card's vectors.
+    pub job: u32,
 }
 
 /// What a card may do with registered memory.

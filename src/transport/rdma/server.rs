@@ -24,7 +24,7 @@ use crate::{
     polling::LONGEST_PAUSE,
     protocol::{BackingKind, MAX_ANSWER, MAX_REQUEST, Range, Region},
     transport::{
-        ConnectionId, Device, Event, Listener, Queues, Refused, Transport, Work,
+        ConnectionId, Device, Event, Listener, Queues, Refused, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
     workspace::Memory,
@@ -210,22 +210,34 @@ impl<B: Backend> RdmaListener<B> {
         Ok(())
     }
 
-    fn try_reject(&mut self, greeting: &[u8]) -> Result<()> {
+    fn try_reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<()> {
         self.has_request = false;
         let (domain, queues) = (&self.place.domain, SMALLEST_QUEUES);
         let explain = |failure: Failure| failure.during(CANNOT_TAKE);
         let queue_pair = domain
             .backend
-            .take_request(&self.endpoint, &shape(queues, None));
-        let mut connection =
-            Connection::new(domain, queue_pair.map_err(explain)?, queues, 1, None)?;
-        connection.queue.raw.start(greeting).map_err(explain)?;
+            .take_request(&self.endpoint, &shape(queues, None))
+            .map_err(explain)?;
+        let greeting = greet(&queue_pair.peer_data().map_err(explain)?);
+        self.turn_away(
+            Connection::new(domain, queue_pair, queues, 1, None)?,
+            &greeting,
+        )
+    }
+
+    fn turn_away(&mut self, mut connection: Connection<B>, greeting: &[u8]) -> Result<()> {
+        let started = connection.queue.raw.start(greeting);
+        started.map_err(|failure| failure.during(CANNOT_TAKE))?;
         if self.rejected.len() == MOST_REJECTED {
             self.rejected.pop_front();
         }
         self.rejected.push_back((connection, Instant::now()));
         Ok(())
     }
+}
+
+fn note_untold(cause: Error) {
+    log::warn!("a client was turned away without being told why: {cause}");
 }
 
 fn shape<B: Backend>(queues: Queues, shared: Option<&SharedReceives<B>>) -> Shape<'_, B> {
@@ -309,17 +321,20 @@ impl<B: Backend> Listener for RdmaListener<B> {
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<bool> {
         let never_started = |cause: Error| cause.of_kind(Kind::NeverStarted);
         let Some((mut connection, hello)) = self.prepare().map_err(never_started)? else {
             return Ok(false);
         };
-        let Err(failure) = connection
-            .queue
-            .raw
-            .start(&greet(&hello, self.slices[id].region))
-        else {
+        let greeting = match greet(&hello, self.slices[id].region) {
+            Reply::Welcome(greeting) => greeting,
+            Reply::Refusal(greeting) => {
+                (self.turn_away(connection, &greeting)).unwrap_or_else(note_untold);
+                return Ok(false);
+            }
+        };
+        let Err(failure) = connection.queue.raw.start(&greeting) else {
             self.connections.by_id[id] = Some(connection);
             return Ok(true);
         };
@@ -337,9 +352,7 @@ impl<B: Backend> Listener for RdmaListener<B> {
         }
     }
 
-    fn reject(&mut self, greeting: &[u8]) {
-        if let Err(cause) = self.try_reject(greeting) {
-            log::warn!("a client was turned away without being told why: {cause}");
-        }
+    fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
+        self.try_reject(greet).unwrap_or_else(note_untold);
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     polling::LONGEST_PAUSE,
     protocol::{Range, Region},
     transport::{
-        ConnectionId, Device, Event, Listener, Queues, Transport, Work,
+        ConnectionId, Device, Event, Listener, Queues, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
     workspace::{Mapping, Memory},
@@ -119,10 +119,22 @@ impl ShmListener {
     fn make_offer(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<bool> {
         let Some((socket, sleeps, hello)) = self.pending.take() else {
             return Ok(false);
+        };
+        let Range { offset, length } = self.slices[id];
+        let region = Region {
+            length,
+            ..Region::default()
+        };
+        let greeting = match greet(&hello, region) {
+            Reply::Welcome(greeting) => greeting,
+            Reply::Refusal(greeting) => {
+                turn_away(&socket, &greeting);
+                return Ok(false);
+            }
         };
         let file = self.memory.file.as_ref();
         let workspace = file.expect("an shm workspace is shared");
@@ -135,17 +147,12 @@ impl ShmListener {
         };
         let (own_doorbell, peer_doorbell) = (doorbell()?, doorbell()?);
 
-        let Range { offset, length } = self.slices[id];
-        let region = Region {
-            length,
-            ..Region::default()
-        };
         let offer = Offer {
             sleeps: self.sleeps,
             ring_slots: self.ring_slots,
             slice: Range::new(workspace.offset + offset, length),
             alignment: workspace.alignment as u32,
-            greeting: &greet(&hello, region),
+            greeting: &greeting,
         };
         let descriptors = [
             rings_file.as_fd(),
@@ -224,16 +231,20 @@ impl Listener for ShmListener {
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<bool> {
         self.make_offer(id, greet)
             .map_err(|cause| cause.of_kind(Kind::NeverStarted))
     }
 
-    fn reject(&mut self, greeting: &[u8]) {
-        if let Some((socket, ..)) = self.pending.take() {
-            // If this fails, the client has left by itself.
-            _ = socket::send(&socket, &Offer::of_nothing(greeting).encode(), &[]);
+    fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
+        if let Some((socket, _, hello)) = self.pending.take() {
+            turn_away(&socket, &greet(&hello));
         }
     }
+}
+
+fn turn_away(socket: &OwnedFd, greeting: &[u8]) {
+    // If this fails, the client has left by itself.
+    _ = socket::send(socket, &Offer::of_nothing(greeting).encode(), &[]);
 }

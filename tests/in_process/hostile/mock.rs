@@ -13,7 +13,7 @@ use fiorpma::{
     protocol::{Range, Region},
     server::{self, Server},
     transport::{
-        ConnectionId, Device, Event, Listener, Transport, Work,
+        ConnectionId, Device, Event, Listener, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
     workspace::Storage,
@@ -160,18 +160,22 @@ impl Listener for Mock {
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<bool> {
         let region = Region {
             length: SLICE,
             ..Region::default()
         };
         let hello = self.0.pending.take().expect("a client asks to connect");
-        self.record(Act::Greeted(id, greet(&hello, region)));
-        Ok(true)
+        let (greeting, is_welcome) = match greet(&hello, region) {
+            Reply::Welcome(greeting) => (greeting, true),
+            Reply::Refusal(greeting) => (greeting, false),
+        };
+        self.record(Act::Greeted(id, greeting));
+        Ok(is_welcome)
     }
 
-    fn reject(&mut self, _: &[u8]) {
+    fn reject(&mut self, _: impl FnOnce(&[u8]) -> Vec<u8>) {
         self.0.pending.take();
     }
 }

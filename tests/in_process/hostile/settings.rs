@@ -20,7 +20,7 @@ pub const fn range(offset: u64, length: u64) -> Range {
 }
 
 pub fn hello(offer: Option<Features>) -> Vec<u8> {
-    offer.map_or(Vec::new(), |features| Hello { features }.encode())
+    offer.map_or(Vec::new(), |features| Hello::offering(features).encode())
 }
 
 pub fn server(connections: u16) -> server::Settings {
@@ -32,6 +32,8 @@ pub fn server(connections: u16) -> server::Settings {
         connections,
         keep_serving: false,
         features: Some(Features::offered(true)),
+        token: None,
+        mtu: None,
         cq_mod: 4,
         polling: Polling::Spin,
         io_timeout: Duration::from_secs(10),
@@ -60,5 +62,7 @@ pub fn greeting(agreed: Option<Features>) -> Greeting {
         },
         backing: Backing::default(),
         agreed,
+        mtu: None,
+        proof: None,
     }
 }

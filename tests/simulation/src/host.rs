@@ -10,7 +10,7 @@ use fiorpma::{
         WITHDRAWAL, Wire,
     },
     transport::{
-        ConnectionId, Device, Event, Listener, Refused, Transport, Work,
+        ConnectionId, Device, Event, Listener, Refused, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
 };
@@ -454,7 +454,7 @@ impl Listener for Host<'_> {
     fn accept(
         &mut self,
         slice: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Vec<u8>,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<bool> {
         let world = &mut *self.world.borrow_mut();
         world.request_was_seen = false;
@@ -479,12 +479,15 @@ impl Listener for Host<'_> {
         world.memory.hand_over(slice);
 
         let offer = world.plan.jobs[job].offer;
-        let hello = offer.map_or(Vec::new(), |features| Hello { features }.encode());
+        let hello = offer.map_or(Vec::new(), |features| Hello::offering(features).encode());
         let region = Region {
             length: world.plan.server.slice_size(),
             ..Region::default()
         };
-        let greeting = Greeting::decode(&greet(&hello, region)).unwrap();
+        let Reply::Welcome(greeting) = greet(&hello, region) else {
+            panic!("no simulated end has a token")
+        };
+        let greeting = Greeting::decode(&greeting).unwrap();
         let connection = &mut world.connections[job];
         connection.greeting = Some(Ok(greeting.within(offer)));
         (connection.slice, connection.accepted_at) = (slice, world.now);
@@ -492,12 +495,12 @@ impl Listener for Host<'_> {
         Ok(true)
     }
 
-    fn reject(&mut self, greeting: &[u8]) {
+    fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
         let world = &mut *self.world.borrow_mut();
         world.request_was_seen = false;
         let job = world.backlog.pop_front().unwrap();
         world.situations.note(ClientRejected);
-        world.connections[job].greeting = Some(Greeting::decode(greeting));
+        world.connections[job].greeting = Some(Greeting::decode(&greet(&[])));
 
         let (connections, requested_at) = (&world.connections, world.connections[job].requested_at);
         let is_full = match world.plan.server.keep_serving {

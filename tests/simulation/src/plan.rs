@@ -142,6 +142,8 @@ impl Plan {
         let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
         let persistent = !rng.one_in(8);
         let server = server::Settings {
+            token: None,
+            mtu: None,
             workspace_size: slice_size * u64::from(connections),
             backing: Backing {
                 kind: match persistent {

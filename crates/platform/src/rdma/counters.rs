@@ -58,6 +58,7 @@ impl PortReading {
             received_bytes: bytes("port_rcv_data"),
             hw_counters: differences(&self.drivers_own, &now.drivers_own),
             counters,
+            pause_frames: None,
         }
     }
 
