@@ -127,11 +127,15 @@ impl Settings {
         );
         ensure!(
             self.persist == Persist::Never
-                || verdict.caveat != Some(Caveat::ApmWithoutDirectWrites),
+                || !matches!(
+                    verdict.caveat,
+                    Some(Caveat::ApmWithoutDirectWrites | Caveat::FlushWithoutDirectWrites)
+                ),
             EINVAL,
-            "method=apm would not be persistent: the server has persistent memory but \
+            "method={} would not be persistent: the server has persistent memory but \
              direct_write_to_pmem=0; set direct_write_to_pmem=1 there if its card's writes bypass \
-             the CPU cache or it has eADR, or use method=gpspm"
+             the CPU cache or it has eADR, or use method=gpspm",
+            self.method.name()
         );
         ensure!(
             !self.sends_requests() || server.slots > 0,

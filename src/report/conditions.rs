@@ -84,6 +84,9 @@ impl Conditions {
     /// A client's is on its own method, and a server's on the memory itself.
     pub fn verdict(&self, role: Role) -> Verdict {
         match role {
+            Role::Client(client) if client.persist == Persist::Never => {
+                self.backing.verdict_without_flushes()
+            }
             Role::Client(client) => self
                 .backing
                 .verdict(client.method, self.direct_write_to_pmem),
@@ -106,7 +109,8 @@ impl Conditions {
     pub fn verdict_on_flush_clients(&self, config: &Config) -> Option<Verdict> {
         let is_server = matches!(config.role, Role::Server(_));
         let agrees = config.offer(&self.device).is_some_and(Features::has_flush);
-        (is_server && agrees).then(|| self.backing.verdict(Method::Flush, false))
+        let verdict = (self.backing).verdict(Method::Flush, self.direct_write_to_pmem);
+        (is_server && agrees).then_some(verdict)
     }
 
     fn describe(&self, config: &Config, verdict: Verdict) -> String {
@@ -151,8 +155,10 @@ impl Conditions {
         if apm.is_some_and(|apm| apm.persistent != verdict.persistent) {
             line += "; APM is not persistent";
         }
-        if flush.is_some_and(|flush| !flush.persistent) {
-            line += "; FLUSH gives only visibility";
+        match flush.and_then(|flush| flush.caveat) {
+            Some(Caveat::VisibilityOnly) => line += "; FLUSH gives only visibility",
+            Some(caveat @ Caveat::FlushWithoutDirectWrites) => line += &format!("; {caveat}"),
+            _ => {}
         }
         line += skipped_flushes(self.backing);
         if let Some(update) = self.tail_update {

@@ -1,7 +1,8 @@
 //! `method=flush`: the client persists with the RDMA FLUSH operation.
 
+use crate::memory::with_fake;
 use harness::{Job, KIB, Lab, Series, by_mode, guest, native_flush};
-use std::fs;
+use std::{fs, path::Path};
 
 const CLIENTS: [(&str, &str); 4] = [
     ("lone", "rw=randwrite sync=1"),
@@ -90,6 +91,36 @@ fn the_flush_operation_is_persistent_on_the_nvdimm() {
             .assert_said("server", &["method=gpspm,flush "]);
         assert!(!series.server.stderr.contains("visibility"));
     });
+}
+
+#[test]
+#[ignore = "needs a guest with FLUSH"]
+fn the_flush_operation_of_a_card_needs_direct_write_to_pmem() {
+    native_flush::require();
+    let lab = Lab::alone();
+    let (server, client) = lab.pair();
+    let server = server.set("filename", guest::device_dax().display());
+    // A copy of the device's entry that lies elsewhere and describes itself otherwise is a card.
+    lab.shell(
+        "mkdir -p cards/rxe0; ln -s $(realpath /sys/class/infiniband/rxe0)/* cards/rxe0
+         rm cards/rxe0/node_desc; echo card > cards/rxe0/node_desc",
+    );
+    let run = |declaration| {
+        let pair = [
+            server.clone().with(declaration),
+            client.clone().with("method=flush"),
+        ];
+        let cards = Path::new("/sys/class/infiniband");
+        with_fake(lab.fio(pair), cards, &lab.path("cards")).run()
+    };
+    let refused = run("").failed_with(&["method=flush", "set direct_write_to_pmem=1"]);
+    assert_eq!(refused.job("client").written(), 0);
+    refused.assert_said("server", &["listening", "needs direct_write_to_pmem=1"]);
+    assert!(!refused.report("server").flag("backing.flush_persistent"));
+
+    let declared = run("direct_write_to_pmem=1").succeeded();
+    assert!(declared.report("client").flag("backing.persistent"));
+    assert!(declared.report("server").flag("backing.flush_persistent"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use harness::{
 use std::{fs, path::Path};
 
 /// Runs fio in a mount namespace where `fake` lies over the kernel's `path`.
-fn with_fake(fio: Fio, path: &Path, fake: &Path) -> Fio {
+pub fn with_fake(fio: Fio, path: &Path, fake: &Path) -> Fio {
     let (fake, path) = (fake.display(), path.display());
     let script = format!("mount --bind {fake} {path} && exec \"$@\"");
     fio.under(["unshare", "--mount", "sh", "-c", &script, "-"])
@@ -135,6 +135,8 @@ fn both_ends_give_one_verdict_on_the_nvdimm_on_rdma() {
         ("classic", "wire=classic"),
         ("apm", "method=apm"),
         ("classic-apm", "method=apm wire=classic"),
+        ("never", "persist=never"),
+        ("never-apm", "persist=never method=apm"),
     ]);
     let series = lab.series(server.clone(), clients).succeeded();
     let unnamed = "the firmware names no persistence domain";
@@ -153,6 +155,9 @@ fn both_ends_give_one_verdict_on_the_nvdimm_on_rdma() {
     }
     for job in ["apm", "classic-apm"] {
         assert_verdict(&series.clients, job, false, "software device");
+    }
+    for job in ["never", "never-apm"] {
+        assert_verdict(&series.clients, job, false, "persist=never flushes nothing");
     }
 
     let (devtype, fake) = (

@@ -113,3 +113,35 @@ fn the_type_of_a_flush_and_its_verdict_follow_the_memory() {
         assert_eq!(client.done(), 0);
     }
 }
+
+#[test]
+fn a_flush_on_a_card_needs_direct_writes_and_one_in_software_does_not() {
+    for (medium, is_software, direct_write_to_pmem, persistent) in [
+        (Medium::Adr, false, false, false),
+        (Medium::Eadr, false, false, false),
+        (Medium::Adr, false, true, true),
+        (Medium::Adr, true, false, true),
+    ] {
+        let sent = Greeting {
+            backing: Backing::new(BackingKind::DeviceDax, Some(medium), false)
+                .or_behind(is_software),
+            direct_write_to_pmem,
+            ..settings::greeting(AGREED)
+        };
+        let server = Greeting::decode(&sent.encode()).unwrap();
+        let verdict = server.backing.verdict(Method::Flush, direct_write_to_pmem);
+        let caveat = (!persistent).then_some(Caveat::FlushWithoutDirectWrites);
+        assert_eq!((verdict.persistent, verdict.caveat), (persistent, caveat));
+
+        let refusal = client().check_writes_to(&server).err();
+        assert_eq!(refusal.is_none(), persistent, "{sent:?}");
+        for words in ["method=flush", "set direct_write_to_pmem=1"] {
+            assert!(refusal.iter().all(|it| it.message.contains(words)));
+        }
+        let unflushed = Settings {
+            persist: Persist::Never,
+            ..client()
+        };
+        unflushed.check_writes_to(&server).unwrap();
+    }
+}

@@ -171,6 +171,11 @@ impl Backing {
         let caveat = match method {
             Method::Flush if self.kind.is_staged() => Caveat::FlushOnFile,
             Method::Flush if !self.persistent => Caveat::VisibilityOnly,
+            // A card's reach ends at the bus, behind which a write may stay in the CPU's cache.
+            // Soft-RoCE writes the range back with the CPU.
+            Method::Flush if self.software_device == Some(false) && !direct_write_to_pmem => {
+                Caveat::FlushWithoutDirectWrites
+            }
             _ if is_pmem && !self.persistent => Caveat::NoFlush,
             Method::Apm if self.kind.is_staged() => Caveat::ApmOnFile,
             Method::Apm if self.persistent && !direct_write_to_pmem => {
@@ -197,6 +202,20 @@ impl Backing {
     /// The verdict on the memory itself, which is that on the server's own flushes.
     pub fn own_verdict(&self) -> Verdict {
         self.verdict(Method::Gpspm, false)
+    }
+
+    /// The verdict under `persist=never`, whatever the method. Not even eADR helps, since such a
+    /// write completes while the server's card may still hold it.
+    pub fn verdict_without_flushes(&self) -> Verdict {
+        match self.own_verdict() {
+            Verdict {
+                persistent: true, ..
+            } => Verdict {
+                persistent: false,
+                caveat: Some(Caveat::PersistNever),
+            },
+            volatile => volatile,
+        }
     }
 
     /// Where the server has not said whether its device is software, goes by `is_software`.

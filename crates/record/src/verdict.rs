@@ -18,9 +18,11 @@ pub enum Caveat {
     ApmWithoutDirectWrites,
     ApmOnSoftware,
     FlushOnFile,
+    FlushWithoutDirectWrites,
     /// FLUSH is of the global type, since the workspace is not persistent.
     VisibilityOnly,
     VolatileReplica,
+    PersistNever,
 }
 
 impl Verdict {
@@ -44,6 +46,8 @@ impl fmt::Display for Caveat {
             Self::VisibilityOnly => "FLUSH gives only visibility on this workspace",
             Self::VolatileReplica => "a quorum can include a server that is not persistent",
             Self::ApmWithoutDirectWrites => "APM needs direct_write_to_pmem=1",
+            Self::FlushWithoutDirectWrites => "FLUSH on a card needs direct_write_to_pmem=1",
+            Self::PersistNever => "persist=never flushes nothing",
             Self::ApmOnSoftware => {
                 "a software device writes through the CPU's cache, which APM does not flush"
             }
