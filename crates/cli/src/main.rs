@@ -14,16 +14,18 @@ mod results;
 mod sweep;
 mod units;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::LazyLock};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use console::{print, tell};
 
+static RELEASE: LazyLock<String> = LazyLock::new(release::name);
+
 /// Benchmark persistent memory over RDMA with fio, from checking a host to a report with charts
 #[derive(Parser)]
-#[command(name = "fiorpma", version)]
+#[command(name = "fiorpma", version = RELEASE.as_str())]
 enum Command {
     /// Check this host, with a remedy for each finding. Changes nothing
     Doctor(doctor::Options),

@@ -81,7 +81,11 @@ const COMMANDS: [Page; 7] = [
             ("fiorpma report results --json", "Print the figures for a script."),
         ],
         files: &[RESULTS, REPORT],
-        exit_codes: &[("3", "With --fail-if-worse: a figure is worse, or a point is missing or has failed."), STOPPED],
+        exit_codes: &[
+            ("3", "With --fail-if-worse: the new sweep is worse."),
+            ("4", "With --fail-if-worse: the runs cannot tell, and it has said what would settle it."),
+            STOPPED,
+        ],
     },
     Page {
         name: "fiorpma-plan",
@@ -147,8 +151,8 @@ pub fn write(command: Command, folder: &Path) -> Result<()> {
 
 fn engine() -> Roff {
     let mut page = Roff::new();
-    let source = concat!("fiorpma ", env!("CARGO_PKG_VERSION"));
-    page.control("TH", ["fiorpma-engine", "7", " ", source])
+    let source = format!("fiorpma {}", release::name());
+    page.control("TH", ["fiorpma-engine", "7", " ", &source])
         .control("SH", ["NAME"])
         .text([roman(
             "fiorpma-engine - an fio ioengine that benchmarks persistent memory over RDMA",

@@ -16,7 +16,7 @@ use platform::System;
 use serde_json::json;
 
 use crate::{console::print, fio::Fio, interrupt, units::counted};
-use finding::Level;
+use finding::{Finding, Level};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,7 +31,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     interrupt::catch()?;
     let system = System::real();
     let cards = rdma::cards(&system, &rdma::Tools::real()?)?;
-    let mut findings = software::check(&options.fio)?;
+    let mut findings = vec![Finding::ok("fiorpma", release::name())];
+    findings.extend(software::check(&options.fio)?);
     findings.push(libraries::librpma());
     findings.extend(rdma::check(&cards));
     let lock_limit = platform::limits::lock_limit();
@@ -81,7 +82,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 mod testing {
     use std::{fs, os::unix::fs::symlink};
 
-    use super::{finding::Finding, *};
+    use super::*;
 
     /// A host described by its files. Contents that start with "-> " make a link.
     pub fn host(files: &[(&str, &str)]) -> (tempfile::TempDir, System) {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::finding::{Finding, Level};
-use crate::fio::{Fio, probe};
+use crate::fio::{Fio, probe, release_name};
 
 const CLASSIC_NAMES: [&str; 4] = [
     "librpma_gpspm_client",
@@ -53,8 +53,9 @@ fn plugin(fio: &Fio) -> Result<Vec<Finding>> {
             )]);
         }
     };
-    let (engine, version) = (fio.engine()?, record.versions.fiorpma);
-    let plugin = match env!("CARGO_PKG_VERSION") {
+    let version = release_name(&record.versions.fiorpma, &record.versions.commit);
+    let engine = fio.engine()?;
+    let plugin = match release::name() {
         own if own == version => Finding::ok(
             "plugin",
             format!("{version} runs in this fio as ioengine={engine}"),

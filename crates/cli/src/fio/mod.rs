@@ -13,4 +13,4 @@ pub use job_file::{JobFile, Literal};
 pub use message::Message;
 pub use output::Output;
 pub use processes::{Process, Processes, Started, WaitError};
-pub use program::{Fio, LAYOUTS, engine_at, literal_path};
+pub use program::{Fio, LAYOUTS, engine_at, literal_path, release_name};

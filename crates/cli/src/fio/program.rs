@@ -109,3 +109,11 @@ pub fn literal_path(path: &Path) -> Result<Literal> {
         .parse()
         .map_err(anyhow::Error::msg)
 }
+
+/// A release of fiorpma, written as [`release::name`] writes this one.
+pub fn release_name(version: &str, commit: &Option<String>) -> String {
+    match commit {
+        Some(commit) => format!("{version} ({commit})"),
+        None => version.into(),
+    }
+}

@@ -18,6 +18,8 @@ pub const VERSION: u64 = 2;
 pub struct Manifest {
     pub format: String,
     pub version: u64,
+    /// That of the command, whose version is [`Site::command`], where its build knew it.
+    pub commit: Option<String>,
     pub label: Option<String>,
     pub started: String,
     pub setup: Setup,

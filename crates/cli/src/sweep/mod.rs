@@ -46,7 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
     let lock = Lock::take(folder)?;
     let earlier = lock.earlier_sweep()?;
     if let Some(Results { manifest, .. }) = &earlier {
-        // A sweep that began with an older release's built-in plan goes on with it.
+        // The built-in plan grows, and that does not make an earlier sweep of it another sweep.
         if options.has_built_in_plan() && sweep.plan.extends(&manifest.plan) {
             sweep.plan = manifest.plan.clone();
         }
@@ -123,6 +123,9 @@ fn missing_runs<'a>(
 
 impl Sweep<'_> {
     fn prepare(&self, folder: &Path, earlier: Option<Results>) -> Result<Results> {
+        if let Some(Results { manifest, .. }) = &earlier {
+            resume::ensure_same_release(folder, manifest)?;
+        }
         self.get_consent()?;
         interrupt::catch()?;
         tell("Checking the hosts.");
@@ -134,6 +137,7 @@ impl Sweep<'_> {
         let manifest = Manifest {
             format: results::FORMAT.into(),
             version: results::VERSION,
+            commit: release::COMMIT.map(String::from),
             label: self.options.label.clone(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             setup: self.setup.clone(),

@@ -2,9 +2,27 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::{fio::release_name, results::Manifest};
+
+/// That of a folder which names none.
+const FIRST_VERSION: &str = "0.1.0";
+
+/// Another release may count in another way, and the folder names only one.
+pub fn ensure_same_release(folder: &Path, manifest: &Manifest) -> Result<()> {
+    let version = manifest.site.command.as_deref().unwrap_or(FIRST_VERSION);
+    let (then, now) = (release_name(version, &manifest.commit), release::name());
+    ensure!(
+        then == now,
+        "{} holds a sweep that fiorpma {then} began, and this is {now}: finish it with that \
+         release, or choose another --out. `fiorpma report` reads it as it is",
+        folder.display()
+    );
+    Ok(())
+}
 
 /// Refuses to go on unless `now` is what the folder's results were measured with.
 pub fn ensure_same<T: Serialize>(folder: &Path, what: &str, then: &T, now: &T) -> Result<()> {

@@ -132,7 +132,7 @@ fn site_of(mut servers: Vec<Server>, clients: Vec<Machine>) -> Site {
         backing,
     } = servers.remove(0);
     Site {
-        command: Some(env!("CARGO_PKG_VERSION").into()),
+        command: Some(release::VERSION.into()),
         target,
         clients,
         link,

@@ -40,7 +40,9 @@ fn a_host_that_can_run_on_shm_passes_and_is_left_as_it_was() {
         .run()
         .succeeded();
     assert_found(&run, "ok", "fio", "fio-3.");
-    assert_found(&run, "ok", "plugin", "runs in this fio");
+    assert_found(&run, "ok", "fiorpma", &release::name());
+    let runs = format!("{} runs in this fio", release::name());
+    assert_found(&run, "ok", "plugin", &runs);
     assert_found(&run, "ok", "classic names", "finds ours");
     assert_eq!(
         fs::read_dir(&run.folder).unwrap().count(),

@@ -164,3 +164,28 @@ fn other_results_and_other_files_on_shm_are_never_overwritten() {
         .run()
         .failed_with(&["versions.fio was \"fio-3.1\""]);
 }
+
+#[test]
+fn a_folder_on_shm_names_its_commit_and_no_other_release_adds_runs_to_it() {
+    let lab = Lab::new();
+    let version = fiorpma(&lab).arg("--version").run().succeeded().stdout;
+    assert_eq!(version, format!("fiorpma {}\n", release::name()));
+
+    let port = lab.ports(2);
+    let command = || sweep(&lab, port, &plan(2, briefly(), "")).arg("--local");
+    command().run().succeeded();
+    edit(&lab.path("results/results.json"), |json| {
+        assert_eq!(json.get("commit"), Some(&release::COMMIT.into()));
+        json["commit"] = "0ld0ld0".into();
+    });
+    let complete = command().run().succeeded();
+    assert!(complete.stderr.contains("Nothing was run"), "{complete}");
+
+    lab.shell("rm -r results/runs/*/2");
+    let began = format!("fiorpma {} (0ld0ld0) began", release::VERSION);
+    command().run().failed_with(&[&began, &release::name()]);
+    assert_eq!(
+        lab.shell("echo results/runs/*/*"),
+        "results/runs/blocking/1\n"
+    );
+}
