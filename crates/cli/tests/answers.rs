@@ -1,24 +1,17 @@
-//! What a report concludes from the stored samples: its answers, doubts, JSON and gate.
+//! What a report concludes from the stored samples: its answers, doubts and JSON.
 
 mod common;
 
 use std::fs;
 
-use common::*;
-use harness::{Lab, Outcome};
+use common::{samples::*, *};
+use harness::Lab;
 use serde_json::{Value, json};
 
-/// In the sample from RDMA, both ends of this point polled.
-const GPSPM: &str = "runs/gpspm-polling-bs4096-t1-d4-b1-r30-random-rate0-load0-auto";
-
-fn sample(lab: &Lab, name: &str) {
-    copy_stored(lab, "results-v1-rdma", name);
-}
-
-fn edit_runs(lab: &Lab, folder: &str, file: &str, change: impl Fn(&mut Value)) {
-    for run in ["1", "2"] {
-        edit(&lab.path(folder).join(GPSPM).join(run).join(file), &change);
-    }
+fn page_of(lab: &Lab, folder: &str) -> String {
+    let report = fiorpma(lab).arg("report").arg(lab.path(folder));
+    report.run().succeeded();
+    fs::read_to_string(lab.path(folder).join("report.html")).unwrap()
 }
 
 fn first_point(lab: &Lab, folder: &str) -> Value {
@@ -110,6 +103,9 @@ fn a_point_in_doubt_is_marked_and_never_the_headline() {
         let (headline, rest) = page.split_once("<nav>").unwrap();
         assert_eq!(headline.matches("Bandwidth at its best").count(), 1);
         assert!(headline.contains(remark) && rest.contains(" ‡<"));
+        let rows = rows(&lab.path(name).join("report.csv"));
+        assert_eq!(column(&rows, "doubtful"), ["true", "false"]);
+        assert_eq!(column(&rows, "id"), ["d4-r30", "apm-blocking-d4-r30"]);
     }
 }
 
@@ -125,53 +121,30 @@ fn what_the_link_did_becomes_a_remark() {
             })
         });
     }
-    let remark = "The link had retransmissions (packet_seq_err +6), pauses (port_xmit_wait +14)";
+    let remark = "The link had retransmissions (packet_seq_err +6), pauses (port_xmit_wait +14). \
+        A lost packet can stall its I/O for the ack_timeout, which a sweep's --ack-timeout sets on \
+        RoCE and InfiniBand";
     assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
 
     edit_runs(&lab, "results", "target.report.0.json", |record| {
-        record["machine"]["boot_id"] = json!("another machine")
+        record["machine"]["boot_id"] = json!("another machine");
+        record["link"]["ack_timeout_us"] = json!(67108.864);
+        record["port_counters"]["pause_frames"] = json!(4);
+        record["backing"]["huge_pages"] = json!(true);
     });
-    let remark = "The link had retransmissions (packet_seq_err +10), pauses (port_xmit_wait +28)";
+    let remark = "The link had retransmissions (packet_seq_err +10), pauses (pause_frames +8, \
+        port_xmit_wait +28). A lost packet can stall its I/O for the ack_timeout of 67.1 ms, which a \
+        sweep's --ack-timeout sets on RoCE and InfiniBand";
     assert_eq!(first_point(&lab, "results")["remarks"], json!([remark]));
-}
-
-/// Two runs each of some points, whose every I/O took so many microseconds, at 1000 a second.
-fn made_up(lab: &Lab, folder: &str, mut study: Value, points: &[(&str, Value, u64)]) {
-    copy_stored(lab, "results-v2", folder);
-    study["points"] = points.iter().map(|(_, axes, _)| axes.clone()).collect();
-    (study["title"], study["show"]) = (json!("Made up"), json!("latency"));
-    edit(&lab.path(folder).join("results.json"), |json| {
-        (json["label"], json["plan"]["repeats"]) = (json!(folder), json!(2));
-        json["plan"]["studies"] = json!([study]);
-    });
-    for (id, _, micros) in points {
-        let time = micros * 1000;
-        let busy = json!({"N": 1000, "mean": time, "bins": {time.to_string(): 1000}});
-        let [read, write] = [(0, json!({"N": 0, "mean": 0})), (1000, busy.clone())].map(|(iops, lat_ns)| {
-            json!({"bw_bytes": 4096 * iops, "iops": iops, "total_ios": iops, "runtime": 200, "lat_ns": lat_ns})
-        });
-        let mut job =
-            json!({"error": 0, "usr_cpu": 99, "sys_cpu": 0, "read": read, "write": write});
-        job["sync"] =
-            json!({"lat_ns": {"N": if id.contains("fsync") { 10 } else { 0 }, "mean": 50_000}});
-        for run in [1, 2].map(|it| format!("{folder}/runs/{id}/{it}")) {
-            fs::create_dir_all(lab.path(&run)).unwrap();
-            lab.file(
-                &format!("{run}/run.json"),
-                r#"{"started": "", "start_skew_ms": 0}"#,
-            );
-            for (file, name) in [
-                ("target", "server"),
-                ("target-2", "server"),
-                ("client-1", "client"),
-            ] {
-                job["jobname"] = json!(name);
-                lab.file(
-                    &format!("{run}/{file}.json"),
-                    format!("{:#}\n", json!({"jobs": [job]})),
-                );
-            }
-        }
+    let page = page_of(&lab, "results");
+    for (name, value) in [
+        ("ACK timeout", "67.1 ms on the target"),
+        ("Huge pages", "yes"),
+    ] {
+        assert!(
+            page.contains(&format!("<th>{name}</th><td class=\"\"><div>{value}<")),
+            "{name}"
+        );
     }
 }
 
@@ -213,12 +186,6 @@ fn an_offered_load_without_its_record_is_damaged() {
             .to_string()
             .contains("client-1.report.0.json is damaged")
     );
-}
-
-fn answer(all: &Value, topic: &str) -> String {
-    let mut answers = all["answers"].as_array().unwrap().iter();
-    let found = answers.find(|it| it["topic"] == topic);
-    found.map_or("", |it| it["text"].as_str().unwrap()).into()
 }
 
 #[test]
@@ -276,23 +243,34 @@ fn an_answer_names_its_workload_and_what_else_its_figure_holds() {
 }
 
 #[test]
-fn only_writes_tell_the_cost_of_a_flush() {
+fn only_writes_that_make_a_round_trip_tell_the_cost_of_a_flush() {
     let lab = Lab::new();
-    let cost = |name, reads: u32, ids: [&str; 2]| {
+    let cost = |name, kind: &str, reads: u32, ids: [&str; 2]| {
         let bare = json!({"read_percent": reads, "persist": "never", "wait": "blocking"});
         let points = [
             (ids[0], json!({"read_percent": reads}), 3),
             (ids[1], bare, 1),
         ];
         made_up(&lab, name, json!({"against": "depth"}), &points);
+        edit_site(&lab, name, |site| {
+            site["link"]["transport"] = json!(if kind == "shm" { kind } else { "rdma" });
+            site["link"]["kind"] = json!(kind);
+        });
         answer(&figures(&lab, name, &[]), "Cost of the flush")
     };
     assert_eq!(
-        cost("writes", 0, ["default", "blocking-never"]),
+        cost("writes", "RoCE", 0, ["default", "blocking-never"]),
         "Without a flush the mean is 1.00 µs (4 KiB, writes, random offsets, 1 thread, depth 1). \
          A flush makes it 3.00 µs with GPSPM polling."
     );
-    assert_eq!(cost("reads", 100, ["r100", "blocking-r100-never"]), "");
+    assert_eq!(
+        cost("reads", "RoCE", 100, ["r100", "blocking-r100-never"]),
+        ""
+    );
+    for kind in ["shm", "iWARP"] {
+        assert_eq!(cost(kind, kind, 0, ["default", "blocking-never"]), "");
+    }
+    assert!(page_of(&lab, "shm").contains("a write that waits for no flush is a local copy"));
 }
 
 #[test]
@@ -332,9 +310,7 @@ fn the_count_of_changes_leaves_out_points_in_doubt() {
 
 /// The page's first table, each row as the heading or the main figure of each cell.
 fn first_table(lab: &Lab, folder: &str) -> Vec<String> {
-    let report = fiorpma(lab).arg("report").arg(lab.path(folder));
-    report.run().succeeded();
-    let page = fs::read_to_string(lab.path(folder).join("report.html")).unwrap();
+    let page = page_of(lab, folder);
     let table = page.split("<table").nth(1).unwrap();
     let text = |cell: &str| {
         let cell = cell.split("<small").next().unwrap();
@@ -371,110 +347,272 @@ fn the_table_of_a_mix_has_every_figure_for_all_ios_and_for_each_direction() {
     assert!(table[3].starts_with("Writes|5.00 µs||5.00 µs|5.00 µs|5.00 µs|9.00 µs||"));
 }
 
-fn gate(lab: &Lab, flags: &[&str]) -> Outcome {
-    let report = fiorpma(lab)
-        .arg("report")
-        .args([lab.path("old"), lab.path("new")]);
-    report.args(["--fail-if-worse", "20%"]).args(flags).run()
-}
-
 #[test]
-fn the_gate_names_what_is_worse_missing_or_inconclusive() {
+fn the_highest_load_is_the_step_up_to_which_all_meet_the_objective() {
     let lab = Lab::new();
-    ["old", "new"]
-        .into_iter()
-        .for_each(|name| sample(&lab, name));
-    assert!(
-        gate(&lab, &[])
-            .succeeded()
-            .stdout
-            .contains("Passed: of 10 figures, 0 worse")
-    );
-
-    let divide_bandwidth = |divisor: f64| {
-        edit_runs(&lab, "new", "client-1.json", |json| {
-            for direction in ["read", "write"] {
-                let bytes = &mut json["jobs"][0][direction]["bw_bytes"];
-                *bytes = json!(bytes.as_f64().unwrap() / divisor);
-            }
+    // The steps ask for 100 to 400 I/Os a second.
+    let load = |name: &str, micros: [u64; 4], damage: &dyn Fn()| {
+        let steps = [
+            ("rate100", 100),
+            ("rate200", 200),
+            ("rate300", 300),
+            ("rate400", 400),
+        ];
+        let step = |((id, rate), micros)| (id, json!({"rate": rate}), micros);
+        let points = Vec::from_iter(steps.into_iter().zip(micros).map(step));
+        made_up(
+            &lab,
+            name,
+            json!({"against": "throughput", "objective": "p99 < 5us"}),
+            &points,
+        );
+        for (id, rate) in steps {
+            edit_job(&lab, &format!("{name}/runs/{id}"), "client-1.json", |job| {
+                job["write"]["iops"] = json!(rate)
+            });
+        }
+        damage();
+        let all = figures(&lab, name, &[]);
+        (
+            all["sweeps"][0]["objectives"][0]["point"].clone(),
+            answer(&all, "Load"),
+        )
+    };
+    let slow_down = || {
+        edit_job(&lab, "missed/runs/rate200", "client-1.json", |job| {
+            job["write"]["iops"] = json!(90)
         })
     };
-    divide_bandwidth(1.26);
-    let listed = gate(&lab, &[]).succeeded().stdout;
-    assert!(
-        listed.contains("Inconclusive: ") && listed.contains("22.7 MB/s to 18.0 MB/s"),
-        "{listed}"
-    );
-    divide_bandwidth(100.0);
-    let failed = gate(&lab, &["--json"]);
-    let finding = &failed.stdout.parse::<Value>().unwrap()["gate"]["findings"][0];
-    assert_eq!(failed.code(), Some(3));
-    assert_eq!(
-        ["outcome", "point", "figure"].map(|key| &finding[key]),
-        ["worse", "d4-r30", "bandwidth_mb_s"]
-    );
-
-    lab.shell("rm -r new");
-    sample(&lab, "new");
-    for (damage, words) in [
-        ("rm -r new/runs/apm-*/2", "depth 4: only 1 of 2 runs made"),
+    let remove = || drop(lab.shell("rm -r hole/runs/rate200"));
+    for ((point, text), expected, words) in [
         (
-            "rm new/runs/gpspm-*/2/target.json",
-            "depth 4: partly failed",
+            load("dip", [1, 9, 1, 1], &|| ()),
+            json!("rate100"),
+            "is 100 IOPS with GPSPM polling (",
         ),
-        ("rm -r new/runs/gpspm-*", "depth 4: not run"),
+        (
+            load("first", [9, 1, 1, 1], &|| ()),
+            json!(null),
+            "lowest step gave 9.00 µs",
+        ),
+        (
+            load("full", [1, 1, 1, 9], &|| ()),
+            json!("rate300"),
+            "is 300 IOPS with GPSPM polling (",
+        ),
+        (
+            load("all", [1; 4], &|| ()),
+            json!("rate400"),
+            "the highest step tried",
+        ),
+        (
+            load("missed", [1; 4], &slow_down),
+            json!("rate100"),
+            "polling (",
+        ),
+        (
+            load("hole", [1; 4], &remove),
+            json!("rate100"),
+            "next step has no sound figure",
+        ),
     ] {
-        lab.shell(damage);
-        let failed = gate(&lab, &[]);
-        assert!(
-            failed.code() == Some(3) && failed.stdout.contains(words),
-            "{failed}"
+        assert!(point == expected && text.contains(words), "{point}: {text}");
+    }
+}
+
+#[test]
+fn a_step_that_left_ios_unissued_is_in_doubt_and_meets_no_objective() {
+    let lab = Lab::new();
+    let points = [("arrivals1000", json!({"arrival_rate": 1000}), 1)];
+    made_up(
+        &lab,
+        "results",
+        json!({"against": "throughput", "objective": "p99 < 5us"}),
+        &points,
+    );
+    for (unissued, best) in [(0, json!("arrivals1000")), (1, json!(null))] {
+        for run in [1, 2] {
+            let file = format!("results/runs/arrivals1000/{run}/client-1.report.0.json");
+            lab.shell(&format!(
+                "cp results/runs/blocking-bs512/1/client-1.report.0.json {file}"
+            ));
+            edit(&lab.path(&file), |record| {
+                record["options"]["arrival_rate"] = json!(1000);
+                record["arrivals"] = json!({"issued": 200, "waited_for_room": 0, "behind_us": 0, "unissued": unissued});
+            });
+        }
+        let sweep = &figures(&lab, "results", &[])["sweeps"][0];
+        assert_eq!(sweep["objectives"][0]["point"], best);
+        assert_eq!(sweep["points"][0]["doubtful"], unissued > 0);
+    }
+    let page = page_of(&lab, "results");
+    assert!(page.contains("never issued 2 I/Os") && page.contains("lowest step did not keep up"));
+}
+
+#[test]
+fn a_latency_that_holds_queueing_says_so() {
+    let lab = Lab::new();
+    for (id, depth) in [("default", 1), ("d32", 32)] {
+        made_up(
+            &lab,
+            id,
+            json!({"against": "depth"}),
+            &[(id, json!({"depth": depth}), 1)],
+        );
+        let latency = answer(&figures(&lab, id, &[]), "Latency");
+        assert_eq!(
+            latency.contains("includes queueing"),
+            depth > 1,
+            "{latency}"
+        );
+        assert_eq!(
+            page_of(&lab, id).contains("; includes queueing<"),
+            depth > 1
         );
     }
-    let alone = fiorpma(&lab)
-        .args(["report", "--fail-if-worse=5%"])
-        .arg(lab.path("old"));
-    assert_eq!(
-        alone.run().failed_with(&["give the old folder"]).code(),
-        Some(2)
+}
+
+#[test]
+fn the_best_figures_in_the_headline_are_the_highest() {
+    let lab = Lab::new();
+    let points = [
+        ("default", json!({}), 1),
+        ("r100", json!({"read_percent": 100}), 1),
+    ];
+    made_up(&lab, "results", json!({"against": "read_percent"}), &points);
+    edit_job(&lab, "results/runs/r100", "client-1.json", |job| {
+        (job["write"]["iops"], job["write"]["bw_bytes"]) = (json!(7000), json!(9e6))
+    });
+    let page = page_of(&lab, "results");
+    for (name, value) in [
+        ("I/O rate at its best", "7.00"),
+        ("I/O rate", "1.00"),
+        ("Bandwidth at its best", "9.00"),
+        ("Bandwidth", "4.10"),
+    ] {
+        assert!(
+            page.contains(&format!(
+                "<small>{name}</small><span class=\"value\">{value}<"
+            )),
+            "{name}"
+        );
+    }
+    let most = answer(&figures(&lab, "results", &[]), "Bandwidth");
+    assert!(
+        most.starts_with("The most is 9.00 MB/s") && most.contains("reach 4.10 MB/s"),
+        "{most}"
     );
 }
 
 #[test]
-fn the_gate_judges_syncs_and_says_when_it_cannot_fail() {
+fn the_servers_flush_never_exceeds_what_the_clients_waited() {
     let lab = Lab::new();
-    for folder in ["old", "new"] {
-        let points = [("fsync", json!({"persist": "fsync"}), 1)];
-        made_up(&lab, folder, json!({"against": "depth"}), &points);
-    }
-    for run in [1, 2] {
-        edit(
-            &lab.path(&format!("new/runs/fsync/{run}/client-1.json")),
-            |json| json["jobs"][0]["sync"]["lat_ns"]["mean"] = json!(500_000),
+    // A write takes 10 µs, and the flushes of the two servers so many.
+    for (name, quorum, flushes, expected) in [
+        ("quickest", 1, [90, 4], json!(4.0)),
+        ("both", 2, [6, 4], json!(6.0)),
+        ("beyond", 2, [90, 4], json!(null)),
+    ] {
+        let (id, axes) = (
+            format!("n2{}", ["", "-q2"][quorum - 1]),
+            json!({"replicas": 2, "quorum": quorum % 2}),
+        );
+        made_up(
+            &lab,
+            name,
+            json!({"against": "replicas"}),
+            &[(&id, axes, 10)],
+        );
+        for (file, micros) in ["target.json", "target-2.json"].into_iter().zip(flushes) {
+            edit_job(&lab, &format!("{name}/runs/{id}"), file, |job| {
+                job["write"]["lat_ns"]["mean"] = json!(micros * 1000)
+            });
+        }
+        let point = first_point(&lab, name);
+        assert_eq!(
+            point["figures"]["server_flush_us"]["value"], expected,
+            "{point}"
+        );
+        assert_eq!(
+            point["remarks"].to_string().contains("90.0 µs"),
+            expected.is_null()
         );
     }
-    let loss = "Mean sync latency went from 50.0 µs to 500 µs (×10.0)";
-    let failed = gate(&lab, &[]);
-    assert!(
-        failed.code() == Some(3) && failed.stdout.contains(loss),
-        "{failed}"
-    );
+}
 
-    edit(&lab.path("new/results.json"), |json| {
-        json["plan"]["repeats"] = json!(1)
+#[test]
+fn writes_that_nobody_flushed_are_not_persistent_whatever_their_records_say() {
+    let lab = Lab::new();
+    sample(&lab, "results");
+    assert_eq!(first_point(&lab, "results")["persistent"], true);
+    lab.shell("cd results/runs; mv gpspm-* $(echo gpspm-*)-never");
+    edit(&lab.path("results/results.json"), |json| {
+        json["plan"]["studies"][0]["points"][0]["persist"] = json!("never")
     });
-    let passed = gate(&lab, &[]).succeeded();
-    assert!(
-        passed
-            .stdout
-            .contains(&format!("{loss}, but a single run can never fail")),
-        "{passed}"
+    let point = first_point(&lab, "results");
+    assert_eq!(
+        (&point["status"], &point["persistent"]),
+        (&json!("ok"), &json!(false))
     );
+    assert!(page_of(&lab, "results").contains("No flush&quot; were not persistent."));
+    assert_eq!(report_rows(&lab)[0]["persistent"], "false");
+}
 
-    lab.shell("rm -r old/runs");
-    let failed = gate(&lab, &[]);
-    assert!(
-        failed.code() == Some(3) && failed.stdout.contains("no figure in common"),
-        "{failed}"
+#[test]
+fn a_stored_flush_on_a_card_is_persistent_only_with_the_declaration() {
+    let lab = Lab::new();
+    sample(&lab, "results");
+    lab.shell("cd results/runs; for it in apm-*; do mv $it flush-${it#apm-}; done");
+    for is_declared in [true, false] {
+        edit(&lab.path("results/results.json"), |json| {
+            json["plan"]["studies"][0]["points"][1]["method"] = json!("flush");
+            json["site"]["link"]["software"] = json!(false);
+            json["setup"]["direct_write_to_pmem"] = json!(is_declared);
+        });
+        let has_caveat = page_of(&lab, "results").contains("FLUSH without --direct-write-to-pmem.");
+        let row = &report_rows(&lab)[1];
+        assert_eq!((&*row["status"], has_caveat), ("ok", !is_declared));
+        assert_eq!(row["persistent"], is_declared.to_string());
+    }
+}
+
+#[test]
+fn a_comparison_names_each_release_and_says_that_they_differ() {
+    let lab = Lab::new();
+    for (folder, commit) in [("old", "1a2b3c4"), ("same", "1a2b3c4"), ("new", "5d6e7f8")] {
+        made_up(
+            &lab,
+            folder,
+            json!({"against": "depth"}),
+            &[("default", json!({}), 1)],
+        );
+        edit(&lab.path(folder).join("results.json"), |json| {
+            json["commit"] = json!(commit)
+        });
+        edit_site(&lab, folder, |site| {
+            site["target"]["versions"]["commit"] = json!(commit);
+            site["clients"][0]["versions"]["commit"] = json!(commit);
+        });
+    }
+    let with = |other| figures(&lab, "old", &[lab.path(other).to_str().unwrap()]);
+    assert_eq!(answer(&with("same"), "Releases"), "");
+    assert_eq!(
+        answer(&with("new"), "Releases"),
+        "They differ: old ran fiorpma 0.1.0 (1a2b3c4), and new ran fiorpma 0.1.0 (5d6e7f8)."
     );
+    let release = json!({"version": "0.1.0", "commit": "5d6e7f8"});
+    assert_eq!(
+        with("new")["sweeps"][1]["releases"],
+        json!({"plugins": [release], "command": release})
+    );
+    let report = fiorpma(&lab)
+        .arg("report")
+        .args(["old", "new"].map(|it| lab.path(it)));
+    report
+        .arg("--out")
+        .arg(lab.path("both.html"))
+        .run()
+        .succeeded();
+    let page = fs::read_to_string(lab.path("both.html")).unwrap();
+    assert_eq!(page.matches("\"differs\"><div>0.1.0 (5d6e7f8)<").count(), 2);
 }

@@ -3,21 +3,22 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use record::LinkKind;
 
 use super::{
-    capacity,
+    capacity, changes,
     comparison::Comparison,
     dataset::Dataset,
-    highlights::{Picks, variants, weight},
-    metric::{BANDWIDTH, MEAN, Metric, P50, P99},
-    ratio::Difference,
+    highlights::{Picks, has_queueing, variants, weight},
+    metric::{BANDWIDTH, Io, MEAN, Metric, P50, P99},
+    releases,
 };
 use crate::{
     plan::{Method, Persist, Point, Wait},
-    units::{counted, rounded},
+    units::rounded,
 };
 
-/// Each with its topic. None rests on a point that is in doubt.
+/// Each with its topic. None rests on a point that is in doubt, unless it says so.
 pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
     let load = comparison.studies();
     let load = load
@@ -42,7 +43,13 @@ pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
             first.into_iter().chain(load).chain(last).collect_vec()
         }
         sweeps => {
-            let changes = (1..sweeps.len()).map(|it| ("Change", change(comparison, it)));
+            let changes = (1..sweeps.len()).flat_map(|it| {
+                [
+                    ("Change", changes::counts(comparison, it)),
+                    ("Overall", changes::overall(comparison, it)),
+                    ("Releases", releases::difference(&sweeps[0], &sweeps[it])),
+                ]
+            });
             changes.chain(load).collect()
         }
     };
@@ -101,6 +108,16 @@ fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
     }
 }
 
+fn queueing(point: &Point) -> &'static str {
+    match has_queueing(point) {
+        true => {
+            " That is the time under load, which includes queueing behind other I/Os: the latency \
+             of a lone I/O needs a sound point at depth 1 in a closed loop."
+        }
+        false => "",
+    }
+}
+
 fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
     let lightest = picks.iter().map(|it| it.lightest).min_set_by_key(weight);
     let mean = |it: &Point| sweep.trusted_value(it, MEAN).unwrap_or(f64::MAX);
@@ -116,30 +133,48 @@ fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
         show(P99)?,
         point.workload()
     );
+    text += queueing(&point);
     text += &shares(sweep, &point, MEAN);
     let sync = show(Metric::Sync).filter(|_| point.persist == Persist::Fsync);
     text.extend(
         sync.map(|it| format!(" Those writes wait for no flush: a sync takes a mean of {it}.")),
     );
-    text.extend(show(Metric::ServerFlush).map(|it| format!(" The server's own flush takes {it}.")));
+    let whose = match point.replicas {
+        1 => "The server's own flush",
+        _ => "The flush of the quorum's slowest server",
+    };
+    let write = show(Metric::Mean(Io::Writes));
+    let write = write.filter(|_| point.is_mix() && point.persist == Persist::Write);
+    let whole = String::from_iter(write.map(|it| format!(" of a write's {it}")));
+    text.extend(show(Metric::ServerFlush).map(|it| format!(" {whose} takes {it}{whole}.")));
     let others = means(sweep, rivals(sweep, &point).filter(|it| *it != point));
     text.extend(others.map(|others| format!(" The mean is {others}.")));
     Some(text)
 }
 
 fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
-    let best = picks.iter().map(|it| it.best_bandwidth);
-    let best = best.filter_map(|it| Some((it, sweep.trusted_value(&it, BANDWIDTH)?)));
-    let (point, most) = best.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let excess = sweep.points[&point].excess_percent;
-    Some(format!(
-        "The most is {}, with {} ({}{on_hosts}){}.{}",
-        BANDWIDTH.show(most),
-        sweep.variant(&point),
-        point.workload(),
-        String::from_iter(excess.map(|it| format!(", which may be up to {it}% too high"))),
-        shares(sweep, &point, BANDWIDTH)
-    ))
+    let most = |pick: fn(&Picks) -> Point| {
+        let best = picks.iter().map(pick);
+        let best = best.filter_map(|it| Some((it, sweep.trusted_value(&it, BANDWIDTH)?)));
+        let (point, most) = best.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let excess = sweep.points[&point].excess_percent;
+        Some(format!(
+            "{}, with {} ({}{on_hosts}){}.{}",
+            BANDWIDTH.show(most),
+            sweep.variant(&point),
+            point.workload(),
+            String::from_iter(excess.map(|it| format!(", which may be up to {it}% too high"))),
+            shares(sweep, &point, BANDWIDTH)
+        ))
+    };
+    let (of_all, plain) = (
+        most(|it| it.bandwidth.best)?,
+        most(|it| it.bandwidth.plain)?,
+    );
+    Some(match of_all == plain {
+        true => format!("The most is {of_all}"),
+        false => format!("The most is {of_all} The plainest workloads reach {plain}"),
+    })
 }
 
 /// The sound points that write, and whose rivals have the same load. An offered load is a share of
@@ -152,15 +187,21 @@ fn comparable(sweep: &Dataset) -> impl Iterator<Item = Point> {
 }
 
 fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+    // On shm and iWARP, a write that waits for no flush makes no round trip either.
+    let makes_round_trips = |point: &Point| {
+        let mut links = (0..point.replicas as usize).map(|it| sweep.manifest.site.server(it).1);
+        links.all(|it| !it.is_shm() && it.kind != Some(LinkKind::Iwarp))
+    };
     let bare = comparable(sweep)
-        .filter(|it| it.persist == Persist::Never)
+        .filter(|it| it.persist == Persist::Never && makes_round_trips(it))
         .min_by_key(weight)?;
     Some(format!(
-        "Without a flush{} the mean is {} ({}{on_hosts}). A flush makes it {}.",
+        "Without a flush{} the mean is {} ({}{on_hosts}). A flush makes it {}.{}",
         sweep.points[&bare].how_clients_waited(),
         MEAN.show(sweep.trusted_value(&bare, MEAN)?),
         bare.workload(),
-        means(sweep, rivals(sweep, &bare))?
+        means(sweep, rivals(sweep, &bare))?,
+        queueing(&bare)
     ))
 }
 
@@ -190,56 +231,4 @@ fn commits(sweep: &Dataset, on_hosts: &str) -> Option<String> {
         "A log record ({workload}{on_hosts}) {}.",
         clauses.join(". It ")
     ))
-}
-
-fn change(comparison: &Comparison, sweep: usize) -> Option<String> {
-    let figures = comparison
-        .planned
-        .keys()
-        .cartesian_product([MEAN, P99, BANDWIDTH]);
-    let ratios =
-        figures.filter_map(|(point, it)| Some((point, it, comparison.ratio(sweep, point, it)?)));
-    let (first, other) = (&comparison.sweeps[0], &comparison.sweeps[sweep]);
-    let is_sound = |point, it| {
-        first
-            .trusted_value(point, it)
-            .and(other.trusted_value(point, it))
-            .is_some()
-    };
-    let (ratios, in_doubt): (Vec<_>, Vec<_>) =
-        ratios.partition(|&(point, it, _)| is_sound(point, it));
-    let counts = ratios.iter().counts_by(|(.., ratio)| ratio.difference);
-    let count = |difference| counts.get(&difference).copied().unwrap_or(0);
-    let mut text = format!(
-        "Of {} in mean latency, p99 and bandwidth, {} against {} has {} worse, {} better, {} within \
-         noise and {} that the runs cannot tell.",
-        counted(ratios.len(), "figure"),
-        other.label,
-        first.label,
-        count(Difference::Worse),
-        count(Difference::Better),
-        count(Difference::WithinNoise),
-        count(Difference::Inconclusive) + count(Difference::NoiseUnknown),
-    );
-    if count(Difference::Worse) + count(Difference::Better) > 0 {
-        text += " Chance alone makes about one figure in twenty worse or better.";
-    }
-    if !in_doubt.is_empty() {
-        let figures = counted(in_doubt.len(), "figure");
-        text +=
-            &format!(" That leaves out {figures} of points that are in doubt (‡) in either sweep.");
-    }
-    for (difference, name) in [(Difference::Worse, "loss"), (Difference::Better, "gain")] {
-        let such = ratios
-            .iter()
-            .filter(|(.., ratio)| ratio.difference == difference);
-        let greatest = such.max_by(|a, b| a.2.value.ln().abs().total_cmp(&b.2.value.ln().abs()));
-        text.extend(greatest.map(|(point, metric, ratio)| {
-            format!(
-                " The greatest {name} is in {}, {ratio} ({point}).",
-                metric.name().to_lowercase()
-            )
-        }));
-    }
-    (ratios.len() + in_doubt.len() > 0).then_some(text)
 }

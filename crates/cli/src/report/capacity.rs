@@ -11,12 +11,19 @@ use crate::plan::{Objective, Point, Study};
 /// What one series of one sweep can take.
 pub struct Capacity {
     pub series: String,
-    /// The point of the highest rate that meets the objective, and that rate in kIOPS.
+    /// The highest step up to which all meet the objective, and its rate in kIOPS.
     pub best: Option<(Point, f64)>,
-    /// That point is the last step that ran, so the series may take more.
-    is_last: bool,
-    /// The lowest latency of any step that counts.
-    lowest: Option<f64>,
+    /// The lowest step that does not meet it. `None` if all that ran do.
+    stop: Option<Stop>,
+}
+
+#[derive(Clone, Copy)]
+enum Stop {
+    /// With this latency.
+    TooSlow(f64),
+    Overloaded,
+    /// It has no figure, or one that is in doubt.
+    Unknown,
 }
 
 /// The figure that an objective bounds, and the bound in that figure's unit.
@@ -27,29 +34,33 @@ pub fn bound(objective: Objective) -> (Metric, f64) {
     (metric, objective.limit.as_secs_f64() * 1e6)
 }
 
-/// Leaves out the series that have no runs, and the steps that are in doubt or missed their rate.
+/// Leaves out the series that have no runs.
 pub fn capacities(sweep: &Dataset, study: &Study, objective: Objective) -> Vec<Capacity> {
     let (metric, limit) = bound(objective);
     let has_runs = |point: &Point| sweep.points.get(point).is_some_and(|it| it.total.runs > 0);
-    let step = |point: Point| {
-        Some((
-            point,
-            sweep.trusted_value(&point, Metric::Iops)?,
-            sweep.trusted_value(&point, metric)?,
-        ))
+    let was_tried = |point: &Point| sweep.points[point].total.runs + sweep.points[point].failed > 0;
+    let rate_if_met = |point: &Point| {
+        let value = |metric| sweep.trusted_value(point, metric).ok_or(Stop::Unknown);
+        if sweep.points[point].is_overloaded {
+            return Err(Stop::Overloaded);
+        }
+        match value(metric)? {
+            latency if latency < limit => value(Metric::Iops),
+            latency => Err(Stop::TooSlow(latency)),
+        }
     };
     let capacity = |series: series::Series| {
-        let points = series.members.iter().map(|it| it.point);
-        let steps = Vec::from_iter(points.clone().filter_map(step));
-        let good = steps.iter().filter(|(.., latency)| *latency < limit);
-        let best = good
-            .max_by(|a, b| a.1.total_cmp(&b.1))
-            .map(|&(point, rate, _)| (point, rate));
-        (series.is_drawn && points.clone().any(|it| has_runs(&it))).then(|| Capacity {
-            is_last: best.map(|(point, _)| point) == points.clone().rfind(has_runs),
-            lowest: steps.iter().map(|&(.., latency)| latency).reduce(f64::min),
-            series: series.name.clone(),
-            best,
+        let steps = series.members.iter().map(|it| it.point);
+        let mut steps = Vec::from_iter(steps.filter(|it| sweep.points.contains_key(it)));
+        if !series.is_drawn || !steps.iter().any(has_runs) {
+            return None;
+        }
+        steps.truncate(steps.iter().rposition(was_tried)? + 1);
+        let met = (steps.iter()).map_while(|it| Some((*it, rate_if_met(it).ok()?)));
+        Some(Capacity {
+            series: series.name,
+            best: met.max_by(|a, b| a.1.total_cmp(&b.1)),
+            stop: steps.iter().find_map(|it| rate_if_met(it).err()),
         })
     };
     series::split(study)
@@ -65,26 +76,27 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         return Vec::new();
     };
     let (metric, limit) = bound(objective);
-    let clause = |sweep: &Dataset, it: &Capacity| match (it.best, it.lowest) {
-        (Some((point, rate)), _) => {
-            let more = if it.is_last {
-                ", the highest step tried"
-            } else {
-                ""
+    let clause = |sweep: &Dataset, it: &Capacity| {
+        let series = &it.series;
+        let Some((point, rate)) = it.best else {
+            return match it.stop {
+                Some(Stop::TooSlow(latency)) => {
+                    let latency = metric.show(latency);
+                    format!("none with {series}, whose lowest step gave {latency}")
+                }
+                Some(Stop::Overloaded) => {
+                    format!("none with {series}, whose lowest step did not keep up")
+                }
+                _ => format!("unknown with {series}, whose lowest step has no sound figure"),
             };
-            let waited = sweep.points[&point].how_clients_waited();
-            format!(
-                "{} with {}{waited}{more}",
-                Metric::Iops.show(rate),
-                it.series
-            )
-        }
-        (None, Some(lowest)) => format!(
-            "none with {}, whose best was {}",
-            it.series,
-            metric.show(lowest)
-        ),
-        (None, None) => format!("unknown with {}, which has no sound step", it.series),
+        };
+        let more = match it.stop {
+            None => ", the highest step tried",
+            Some(Stop::Unknown) => ", whose next step has no sound figure",
+            Some(_) => "",
+        };
+        let waited = sweep.points[&point].how_clients_waited();
+        format!("{} with {series}{waited}{more}", Metric::Iops.show(rate))
     };
     let workload = series::split(study).0 + &comparison.on_hosts;
     let caution = match study.points.iter().any(|it| it.rate > 0) {

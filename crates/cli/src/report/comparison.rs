@@ -1,15 +1,22 @@
 //! The sweeps of one report, looked up by point.
 
+use std::iter::once;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{
     dataset::{Dataset, Measured},
     figures::Estimate,
-    metric::Metric,
+    losses::{self, Compared, Pair},
+    metric::{BANDWIDTH, Io, MEAN, Metric, P50, P99, P99_9, P99_99},
     ratio::Ratio,
 };
 use crate::plan::{Point, Study};
+
+/// The figures in which a loss counts. Under `persist = "fsync"`, only the syncs' latency holds the
+/// flush.
+const JUDGED: [Metric; 7] = [MEAN, P50, P99, P99_9, P99_99, BANDWIDTH, Metric::Sync];
 
 pub struct Comparison {
     /// Ratios are to the first.
@@ -18,6 +25,8 @@ pub struct Comparison {
     pub planned: IndexMap<Point, Vec<usize>>,
     /// What follows a workload in words, if more than one host ran it.
     pub on_hosts: String,
+    /// For each sweep, the judged figures that it shares with the first. The first has none.
+    pub compared: Vec<Vec<Compared>>,
 }
 
 impl Comparison {
@@ -33,7 +42,10 @@ impl Comparison {
             Ok(hosts) => format!(", on each of {hosts} client hosts"),
             Err(_) => ", on each client host".into(),
         };
+        let share = 1.0 / (sweeps.len() - 1) as f64;
+        let later = sweeps[1..].iter().map(|it| compare(&sweeps[0], it, share));
         Self {
+            compared: once(Vec::new()).chain(later).collect(),
             sweeps,
             planned,
             on_hosts,
@@ -55,24 +67,13 @@ impl Comparison {
         self.sweeps[sweep].points.get(point)?.total.get(metric)
     }
 
-    /// The first sweep's total and a later one's, where both have it. Each sweep takes an offered
-    /// load from its own saturation, so those points do not compare.
-    pub fn old_and_new(
-        &self,
-        sweep: usize,
-        point: &Point,
-        metric: Metric,
-    ) -> Option<[Estimate; 2]> {
-        let both = [
+    /// A later sweep's total over the first's, where both have it.
+    pub fn ratio(&self, sweep: usize, point: &Point, metric: Metric) -> Option<Ratio> {
+        let (old, new) = (
             self.total(0, point, metric)?,
             self.total(sweep, point, metric)?,
-        ];
-        (sweep > 0 && point.offered == 0).then_some(both)
-    }
-
-    pub fn ratio(&self, sweep: usize, point: &Point, metric: Metric) -> Option<Ratio> {
-        let [old, new] = self.old_and_new(sweep, point, metric)?;
-        Ratio::of(&new, &old, metric)
+        );
+        Ratio::of(&new, &old, metric).filter(|_| sweep > 0 && compares(point))
     }
 
     /// A study joins an earlier sweep's study of the same title and axes, with the points of both.
@@ -100,4 +101,32 @@ impl Comparison {
         }
         studies
     }
+}
+
+/// Each sweep takes an offered load from its own saturation, so those points do not compare.
+fn compares(point: &Point) -> bool {
+    point.offered == 0
+}
+
+fn compare(old: &Dataset, new: &Dataset, share: f64) -> Vec<Compared> {
+    let (mut pairs, mut has_whole_rounds) = (Vec::new(), true);
+    for (point, after) in new.points.iter().filter(|(it, _)| compares(it)) {
+        let Some(before) = old.points.get(point) else {
+            continue;
+        };
+        has_whole_rounds &= old.lacking_runs(before) + new.lacking_runs(after) == 0;
+        let ios = [Io::All, Io::Reads, Io::Writes];
+        let ios = &ios[..if point.is_mix() { 3 } else { 1 }];
+        let metrics = ios.iter().cartesian_product(JUDGED);
+        for metric in metrics.filter_map(|(&io, it)| it.of(io)) {
+            let both = (before.total.with_runs(metric)).zip(after.total.with_runs(metric));
+            pairs.extend(both.map(|(old, new)| Pair {
+                point: *point,
+                metric,
+                estimates: [old.0, new.0],
+                runs: [old.1, new.1],
+            }));
+        }
+    }
+    losses::compare(&pairs, has_whole_rounds, share)
 }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use record::{Backing, BackingKind, Caveat, Link, LinkKind, RdmaApi};
 
-use super::dataset::Dataset;
+use super::{dataset::Dataset, link_events::ack_timeout, releases};
 use crate::{
     fio::Host,
     plan::{Method, Persist, Point},
@@ -87,6 +87,25 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         points.iter().any(|it| it.method == Method::Apm) && !setup.direct_write_to_pmem,
         "APM without --direct-write-to-pmem.",
         "Its writes may have stopped in the CPU's cache, while GPSPM paid for flushing them.",
+    );
+    let is_unflushed = |point: &Point| {
+        let mut backings = (0..point.replicas as usize).map(|it| site.server(it).2);
+        point.persist == Persist::Never && backings.all(|it| it.persistent)
+    };
+    say(
+        points.iter().any(is_unflushed),
+        "The writes of \"No flush\" were not persistent.",
+        "The workspace is, but with persist = \"never\" nothing flushes them to it.",
+    );
+    say(
+        any_has(Caveat::FlushWithoutDirectWrites),
+        "FLUSH without --direct-write-to-pmem.",
+        "Its writes were not persistent: a card's FLUSH does not reach the CPU's cache.",
+    );
+    say(
+        shm && points.iter().any(|it| it.persist != Persist::Write),
+        "On shm, a write that waits for no flush is a local copy.",
+        "Its latency holds no round trip, so it does not show what a flush costs.",
     );
     say(
         any_has(Caveat::VisibilityOnly),
@@ -205,10 +224,10 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let (manifest, seen) = (&dataset.manifest, &dataset.seen);
     let (site, setup, plan) = (&manifest.site, &manifest.setup, &manifest.plan);
     let (backing, on_rdma) = (&site.backing, setup.address.is_some());
-    let versions = |pick: fn(&Machine) -> Option<&String>| {
+    let versions = |pick: fn(&Machine) -> Option<String>| {
         let machines = site.servers().map(|(it, ..)| it).chain(&site.clients);
         match machines.clone().filter_map(pick).all_equal_value() {
-            Ok(same) => vec![same.clone()],
+            Ok(same) => vec![same],
             Err(_) => machines
                 .filter_map(|it| Some(format!("{} on {}", pick(it)?, it.name)))
                 .collect(),
@@ -244,6 +263,10 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let place = |path| format!("{path}, from {}", Size(setup.offset));
     let workspace = once(slices).chain(setup.workspace.as_ref().map(place));
     let eadr = backing.eadr.filter(|_| backing.persistent);
+    let huge_pages = match seen.huge_pages.len() {
+        2 => vec!["for some servers or runs".into()],
+        _ => yes_or_no(seen.huge_pages.first().copied()),
+    };
     let direct = on_rdma.then_some(setup.direct_write_to_pmem);
     let nodes = |&(card, memory)| format!("card on node {card}, workspace on node {memory}");
     let numa = seen.target_numa.iter().map(nodes);
@@ -267,6 +290,7 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
             "Reads in flight",
             at_the_ends(|it| Some(it.reads_in_flight?.to_string())),
         ),
+        ("ACK timeout", at_the_ends(ack_timeout)),
         (
             "Type of service",
             Vec::from_iter(setup.tos.map(|tos| tos.to_string())),
@@ -277,16 +301,23 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("Wire protocol", seen.wires.iter().cloned().collect()),
         ("Workspace", workspace.collect()),
+        ("Huge pages", huge_pages),
         ("CPU caches persistent (eADR)", yes_or_no(eadr)),
         ("CPU flushes skipped", yes_or_no(backing.flushes_skipped)),
         ("Direct writes to PMem", yes_or_no(direct)),
         ("Target's NUMA placement", numa.collect()),
         ("Runs", vec![runs]),
-        ("fio", versions(|it| Some(&it.versions.fio))),
-        ("fiorpma plugin", versions(|it| Some(&it.versions.fiorpma))),
-        ("fiorpma command", Vec::from_iter(site.command.clone())),
-        ("librpma", versions(|it| it.versions.librpma.as_ref())),
-        ("Kernel", versions(|it| it.versions.kernel.as_ref())),
+        ("fio", versions(|it| Some(it.versions.fio.clone()))),
+        (
+            "fiorpma plugin",
+            versions(|it| Some(releases::plugin(it).to_string())),
+        ),
+        (
+            "fiorpma command",
+            Vec::from_iter(releases::command(manifest).map(|it| it.to_string())),
+        ),
+        ("librpma", versions(|it| it.versions.librpma.clone())),
+        ("Kernel", versions(|it| it.versions.kernel.clone())),
     ]
 }
 

@@ -9,7 +9,7 @@ use record::{Link, Record};
 use super::{
     doubts::Doubts,
     figures::{Figures, Sample},
-    metric::Metric,
+    metric::{Io, Metric},
 };
 use crate::{
     plan::{Method, Persist, Point},
@@ -37,6 +37,7 @@ pub struct Seen {
     pub target_links: IndexSet<Link>,
     pub wires: BTreeSet<String>,
     pub target_numa: BTreeSet<(u32, u32)>,
+    pub huge_pages: BTreeSet<bool>,
 }
 
 #[derive(Default)]
@@ -50,6 +51,8 @@ pub struct Measured {
     /// Its figures do not show what the point stands for, so no summary may use them.
     pub is_doubtful: bool,
     pub missed_rate: bool,
+    /// It missed its rate, or left I/Os unissued.
+    pub is_overloaded: bool,
     /// By how many percent a sum over the threads may be too high. Threads that start apart each
     /// have the target to themselves for a while.
     pub excess_percent: Option<u64>,
@@ -129,6 +132,14 @@ impl Dataset {
         )
     }
 
+    /// How many of a point's runs have failed, or are still to be made.
+    pub fn lacking_runs(&self, measured: &Measured) -> usize {
+        match measured.impossible {
+            true => 0,
+            false => self.manifest.plan.repeats as usize - measured.total.runs,
+        }
+    }
+
     /// How many runs are planned, have succeeded and have failed.
     pub fn runs(&self) -> (usize, usize, usize) {
         let possible = || self.points.values().filter(|it| !it.impossible);
@@ -169,7 +180,10 @@ impl Measured {
                     doubts.add(point, &run, Duration::from_millis(plan.runtime_ms));
                     total.push(match &run.perftest {
                         Some(it) => Sample::of_perftest(it, point.block_size.0),
-                        None => Sample::new(run.client_jobs(), run.server_jobs()),
+                        None => Sample::new(run.client_jobs(), run.server_jobs()).with_flushes(
+                            run.servers.iter().map(|it| &it.jobs[..]),
+                            point.needed_servers() as usize,
+                        ),
                     });
                     if run.clients.len() > 1 {
                         hosts.resize_with(run.clients.len(), Vec::new);
@@ -203,10 +217,28 @@ impl Measured {
             measured.note(format!("{attempts} failed before the sweep was resumed"));
         }
         if measured.total.runs > 0 {
+            measured.check_flush(point);
             measured.note_doubts(point, &doubts);
         }
         measured.remarks.dedup();
         Ok(measured)
+    }
+
+    /// The server times batches, and the ramp too, so its mean need not be a part of the clients'.
+    fn check_flush(&mut self, point: &Point) {
+        let whole = match point.persist {
+            Persist::Fsync => Metric::Sync,
+            _ => Metric::Mean(Io::Writes),
+        };
+        let both = (self.total.value(Metric::ServerFlush)).zip(self.total.value(whole));
+        if let Some((flush, _)) = both.filter(|(part, whole)| part > whole) {
+            self.total.leave_out(Metric::ServerFlush);
+            self.note(format!(
+                "The server's flush is left out: its mean of {} is more than the clients waited, \
+                 since it counts batches and includes the ramp",
+                whole.show(flush)
+            ));
+        }
     }
 
     fn note_doubts(&mut self, point: &Point, doubts: &Doubts) {
@@ -215,8 +247,8 @@ impl Measured {
                 "A write's latency leaves out its flush, which is in that of the syncs".into(),
             );
         }
-        if let Some(events) = doubts.link_events() {
-            self.note(format!("The link had {events}"));
+        if let Some(remark) = doubts.link_events.remark() {
+            self.note(remark);
         }
         let before = self.remarks.len();
         if self.total.ios < LEAST_IOS {
@@ -237,6 +269,13 @@ impl Measured {
             ));
             self.missed_rate = true;
         }
+        if doubts.unissued > 0 {
+            self.note(format!(
+                "‡ It never issued {} that came due, so the latencies lack the longest waits",
+                counted(doubts.unissued, "I/O")
+            ));
+        }
+        self.is_overloaded = self.missed_rate || doubts.unissued > 0;
         self.is_doubtful = self.remarks.len() > before;
     }
 
@@ -283,6 +322,9 @@ impl Seen {
         let servers = run.servers.iter().flat_map(|it| &it.records);
         self.target_links
             .extend(servers.clone().filter_map(|it| it.link.clone()));
+        let backings = servers.clone().filter_map(|it| it.backing.as_ref());
+        self.huge_pages
+            .extend(backings.filter_map(|it| it.huge_pages));
         let nodes = |record: &Record| record.numa.card.zip(record.numa.memory);
         self.target_numa.extend(servers.filter_map(nodes));
     }

@@ -85,10 +85,28 @@ impl Sample {
             (job.sync.iter()).for_each(|it| sample.syncs.add(Tally::of_latency(&it.lat_ns)));
         }
         for job in servers {
-            sample.flushes.add(Tally::of(&job.write));
             *sample.server_cpu.get_or_insert(0.0) += job.usr_cpu + job.sys_cpu;
         }
         sample
+    }
+
+    /// Each server is given as its jobs. A write waits for no flush but those of the `quorum`
+    /// quickest, so the slowest of these stands for all.
+    pub fn with_flushes<'a>(
+        mut self,
+        servers: impl IntoIterator<Item = &'a [Job]>,
+        quorum: usize,
+    ) -> Self {
+        let mut flushes = Vec::new();
+        for jobs in servers {
+            let mut own = Tally::default();
+            jobs.iter().for_each(|job| own.add(Tally::of(&job.write)));
+            flushes.extend(own.mean_micros().map(|mean| (mean, own)));
+        }
+        flushes.sort_by(|a, b| a.0.total_cmp(&b.0));
+        flushes.truncate(quorum);
+        self.flushes = flushes.pop().unwrap_or_default().1;
+        self
     }
 
     pub fn of_perftest(run: &Perftest, block_size: u64) -> Self {
@@ -162,7 +180,8 @@ fn tail(histogram: &Histogram, one_in: u128) -> Option<u64> {
 pub struct Figures {
     pub runs: usize,
     pub ios: u128,
-    estimates: Vec<(Metric, Estimate)>,
+    /// Each with the values of its runs.
+    estimates: Vec<(Metric, Estimate, Vec<f64>)>,
 }
 
 impl Figures {
@@ -171,7 +190,8 @@ impl Figures {
         let ios = |io: Io| pool.tallies[io as usize].ios;
         let estimate = |&(_, metric): &(&str, Metric)| {
             let runs = samples.iter().filter_map(|it| it.value(metric));
-            let mut estimate = Estimate::of(&runs.collect_vec())?;
+            let runs = runs.collect_vec();
+            let mut estimate = Estimate::of(&runs)?;
             match metric {
                 Metric::Tail(io, one_in) if ios(io) < one_in.into() => return None,
                 Metric::Bandwidth(_) | Metric::Iops | Metric::ServerCpu => {}
@@ -179,7 +199,7 @@ impl Figures {
                 _ if !samples[0].given.is_empty() => {}
                 _ => estimate.spread.value = pool.value(metric)?,
             }
-            Some((metric, estimate))
+            Some((metric, estimate, runs))
         };
         Self {
             runs: samples.len(),
@@ -191,7 +211,16 @@ impl Figures {
     /// None without runs, and for a percentile that there are too few I/Os to tell from the
     /// maximum.
     pub fn get(&self, metric: Metric) -> Option<Estimate> {
-        Some(self.estimates.iter().find(|(it, _)| *it == metric)?.1)
+        Some(self.with_runs(metric)?.0)
+    }
+
+    pub fn with_runs(&self, metric: Metric) -> Option<(Estimate, &[f64])> {
+        let (_, estimate, runs) = self.estimates.iter().find(|(it, ..)| *it == metric)?;
+        Some((*estimate, runs))
+    }
+
+    pub fn leave_out(&mut self, metric: Metric) {
+        self.estimates.retain(|(it, ..)| *it != metric);
     }
 
     pub fn value(&self, metric: Metric) -> Option<f64> {
@@ -248,13 +277,6 @@ impl Estimate {
             }),
         })
     }
-
-    /// The logarithm of this over `old`, and its standard error.
-    pub fn change_from(&self, old: &Self) -> Option<(f64, f64)> {
-        let (old, new) = (old.noise?, self.noise?);
-        let error = (old.squared_error + new.squared_error).sqrt();
-        Some((new.mean - old.mean, error))
-    }
 }
 
 #[cfg(test)]
@@ -290,7 +312,7 @@ mod tests {
     #[test]
     fn a_slow_job_counts_for_its_ios_and_not_for_half() {
         let jobs = [job(&[], &[(1, 990)]), job(&[(101, 10)], &[])];
-        let run = [Sample::new(&jobs, &jobs)];
+        let run = [Sample::new(&jobs, &jobs).with_flushes([&jobs[..]], 1)];
         assert_eq!(value(&run, MEAN), Some(2.0));
         assert_eq!(value(&run, Metric::Mean(Io::Reads)), Some(101.0));
         assert_eq!(value(&run, P99), Some(1.0));

@@ -1,28 +1,22 @@
-//! `--fail-if-worse`: whether a sweep is worse than the first, beyond a limit and beyond noise.
+//! `--fail-if-worse`: holds a comparison's figures against a limit.
 
-use std::{collections::HashMap, str::FromStr};
+use std::{process::ExitCode, str::FromStr};
 
-use distrs::{Normal, StudentsT};
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
-    comparison::Comparison,
-    dataset::Dataset,
-    figures::Estimate,
-    metric::{BANDWIDTH, MEAN, Metric, P50, P99, P99_9},
-    ratio::BIN_WIDTH,
+    comparison::Comparison, dataset::Dataset, losses::Compared, metric::Metric, ratio::Difference,
 };
 use crate::{
     plan::Point,
     units::{counted, rounded},
 };
 
-pub const EXIT_CODE: u8 = 3;
-/// Under `persist = "fsync"`, only the syncs' latency holds the flush.
-const JUDGED: [Metric; 6] = [MEAN, P50, P99, P99_9, BANDWIDTH, Metric::Sync];
-/// How often the gate may fail a sweep that is no worse, however many figures it has.
-const FALSE_ALARMS: f64 = 0.05;
+/// Stands for a point's id, in a finding on all points together.
+const ALL_POINTS: &str = "all";
+/// With fewer, only a large loss stands out.
+const TELLING_REPEATS: u32 = 5;
 
 /// In percent.
 #[derive(Clone, Copy, Serialize)]
@@ -46,18 +40,53 @@ impl FromStr for Limit {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+enum Verdict {
+    NoWorse,
+    CannotTell,
     Worse,
-    /// The point failed or is unfinished, or only the first sweep has it.
-    Missing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    /// A percentile is beyond the limit, but only through some of its runs.
+    Outlier,
     /// Beyond the limit, but not beyond noise.
     Inconclusive,
+    /// The first sweep lacks runs of the point.
+    Incomplete,
+    /// The point failed or is unfinished, or only the first sweep has it.
+    Missing,
+    Worse,
+}
+
+impl Outcome {
+    fn verdict(self) -> Verdict {
+        match self {
+            Self::Outlier => Verdict::NoWorse,
+            Self::Inconclusive | Self::Incomplete => Verdict::CannotTell,
+            Self::Missing | Self::Worse => Verdict::Worse,
+        }
+    }
+
+    /// `None` within the limit.
+    fn of(figure: &Compared, Limit(percent): Limit) -> Option<Self> {
+        let is_beyond = |ratio| figure.metric.loss_percent(ratio) > percent;
+        let is_outlier = matches!(figure.metric, Metric::Tail(_, one_in) if one_in > 2)
+            && figure.ratio.difference != Difference::Worse
+            && !is_beyond(figure.new.spread.least / figure.old.spread.value);
+        is_beyond(figure.ratio.value).then(|| match figure.proven {
+            Some(least) if is_beyond(least) => Self::Worse,
+            _ if is_outlier => Self::Outlier,
+            _ => Self::Inconclusive,
+        })
+    }
 }
 
 #[derive(Serialize)]
-pub struct Finding {
+struct Finding {
     sweep: String,
     point: String,
     figure: Option<&'static str>,
@@ -68,251 +97,184 @@ pub struct Finding {
 #[derive(Serialize)]
 pub struct Gate {
     limit_percent: Limit,
-    pub passed: bool,
+    passed: bool,
     compared: usize,
     findings: Vec<Finding>,
-}
-
-struct Pair {
-    metric: Metric,
-    old: Estimate,
-    new: Estimate,
+    verdict: Verdict,
+    /// What would settle it, if the gate cannot tell.
+    remedies: Vec<String>,
 }
 
 impl Gate {
     pub fn judge(comparison: &Comparison, limit: Limit) -> Self {
-        let (first, others) = comparison
-            .sweeps
-            .split_first()
-            .expect("a report has a sweep");
-        let (mut findings, mut compared) = (Vec::new(), 0);
-        for (index, sweep) in (1..).zip(others) {
-            let mut find = |point: &Point, metric: Option<Metric>, outcome, what| {
-                findings.push(Finding {
-                    sweep: sweep.label.clone(),
-                    point: point.id(0),
-                    figure: metric.map(Metric::column),
-                    outcome,
-                    message: format!("{}, {point}: {what}", sweep.label),
-                })
-            };
-            let mut pairs = Vec::new();
-            for point in first.points.keys().chain(sweep.points.keys()).unique() {
-                let is_expected = first.points.get(point).is_some_and(|it| it.total.runs > 0);
-                if let Some(what) = shortfall(sweep, point, is_expected) {
-                    find(point, None, Outcome::Missing, what);
-                }
-                let pair = |metric| {
-                    let [old, new] = comparison.old_and_new(index, point, metric)?;
-                    Some((point, Pair { metric, old, new }))
-                };
-                pairs.extend(JUDGED.into_iter().filter_map(pair));
-            }
-            let (points, pairs): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
-            let outcomes = outcomes(&pairs, limit, FALSE_ALARMS / others.len() as f64);
-            for (point, pair, outcome) in itertools::izip!(points, &pairs, outcomes) {
-                outcome.inspect(|&it| find(point, Some(pair.metric), it, pair.describe()));
-            }
-            compared += pairs.len();
-        }
-        findings.sort_by_key(|it| std::cmp::Reverse(it.outcome as u8));
-        Self {
+        let first = &comparison.sweeps[0];
+        let mut gate = Self {
             limit_percent: limit,
-            passed: compared > 0
-                && findings
-                    .iter()
-                    .all(|it| it.outcome == Outcome::Inconclusive),
-            compared,
-            findings,
+            passed: false,
+            compared: 0,
+            findings: Vec::new(),
+            verdict: Verdict::NoWorse,
+            remedies: Vec::new(),
+        };
+        gate.check_baseline(first);
+        for (sweep, figures) in comparison.sweeps.iter().zip(&comparison.compared).skip(1) {
+            gate.check_points(first, sweep);
+            gate.check_figures(first, sweep, figures);
+        }
+        gate.findings.sort_by_key(|it| it.outcome);
+        gate.passed = gate.verdict == Verdict::NoWorse;
+        gate.remedies = match gate.verdict {
+            Verdict::CannotTell => gate.remedies.into_iter().unique().collect(),
+            _ => Vec::new(),
+        };
+        gate
+    }
+
+    fn check_baseline(&mut self, first: &Dataset) {
+        for (point, measured) in &first.points {
+            if first.lacking_runs(measured) > 0 {
+                self.find_lack(first, point, Outcome::Incomplete);
+                self.remedies.push(format!(
+                    "make the runs that {} lacks, by giving its sweep's command again",
+                    first.label
+                ));
+            }
         }
     }
 
-    /// What fails the gate comes last, where a reader looks first.
+    /// Runs that were never made could hide a loss.
+    fn check_points(&mut self, first: &Dataset, sweep: &Dataset) {
+        for point in first.points.keys().chain(sweep.points.keys()).unique() {
+            let is_expected = first.points.get(point).is_some_and(|it| it.total.runs > 0);
+            let is_missing = sweep.points.get(point).map_or(is_expected, |it| {
+                it.failed > 0 || is_expected && (it.impossible || sweep.lacking_runs(it) > 0)
+            });
+            if is_missing {
+                self.find_lack(sweep, point, Outcome::Missing);
+            }
+        }
+    }
+
+    fn check_figures(&mut self, first: &Dataset, sweep: &Dataset, figures: &[Compared]) {
+        self.compared += figures.iter().filter(|it| it.point.is_some()).count();
+        if figures.is_empty() {
+            self.verdict = self.verdict.max(Verdict::CannotTell);
+            self.remedies.push(format!(
+                "measure the same points in {} and {}, which have no figure in common",
+                first.label, sweep.label
+            ));
+        }
+        for figure in figures {
+            let Some(outcome) = Outcome::of(figure, self.limit_percent) else {
+                continue;
+            };
+            self.find(Finding {
+                sweep: sweep.label.clone(),
+                point: figure.point.map_or(ALL_POINTS.into(), |it| it.id(0)),
+                figure: Some(figure.metric.column()),
+                outcome,
+                message: format!("{}, {}: {}", sweep.label, figure.place(), describe(figure)),
+            });
+            if outcome == Outcome::Inconclusive {
+                let repeats = first.manifest.plan.repeats.min(sweep.manifest.plan.repeats);
+                self.remedies.push(format!(
+                    "measure both sweeps with `repeats = {}` or more, on quiet hosts",
+                    repeats.saturating_mul(2).max(TELLING_REPEATS)
+                ));
+            }
+        }
+    }
+
+    fn find_lack(&mut self, sweep: &Dataset, point: &Point, outcome: Outcome) {
+        let what = match sweep.points.get(point) {
+            None => "not in its plan".into(),
+            Some(it) if it.failed > 0 || it.total.runs == 0 => it.status().into(),
+            Some(it) => format!(
+                "only {} of {} runs made",
+                it.total.runs, sweep.manifest.plan.repeats
+            ),
+        };
+        self.find(Finding {
+            sweep: sweep.label.clone(),
+            point: point.id(0),
+            figure: None,
+            outcome,
+            message: format!("{}, {point}: {what}", sweep.label),
+        });
+    }
+
+    fn find(&mut self, finding: Finding) {
+        self.verdict = self.verdict.max(finding.outcome.verdict());
+        self.findings.push(finding);
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(match self.verdict {
+            Verdict::NoWorse => 0,
+            Verdict::Worse => 3,
+            Verdict::CannotTell => 4,
+        })
+    }
+
+    /// What decides comes last, where a reader looks first.
     pub fn lines(&self) -> Vec<String> {
         let line = |it: &Finding| format!("{:?}: {}", it.outcome, it.message);
+        let findings = self.findings.iter().map(line);
+        findings.chain([self.summary()]).collect()
+    }
+
+    pub fn summary(&self) -> String {
         let count = |outcome| {
-            self.findings
-                .iter()
-                .filter(|it| it.outcome == outcome)
-                .count()
+            let such = self.findings.iter().filter(|it| it.outcome == outcome);
+            such.filter(|it| it.point != ALL_POINTS).count()
         };
-        let summary = format!(
+        let is_all_worse = |it: &Finding| it.point == ALL_POINTS && it.outcome == Outcome::Worse;
+        let mut text = format!(
             "{}: of {}, {} worse by more than {}% beyond noise, {} inconclusive; {} missing or failed.",
-            if self.passed { "Passed" } else { "Failed" },
+            match self.verdict {
+                Verdict::NoWorse => "Passed",
+                Verdict::CannotTell => "Cannot tell",
+                Verdict::Worse => "Failed",
+            },
             counted(self.compared, "figure"),
             count(Outcome::Worse),
             self.limit_percent.0,
             count(Outcome::Inconclusive),
-            counted(count(Outcome::Missing), "point"),
+            counted(
+                count(Outcome::Missing) + count(Outcome::Incomplete),
+                "point"
+            ),
         );
-        let none = (self.compared == 0).then(|| "The sweeps have no figure in common.".into());
-        self.findings
-            .iter()
-            .map(line)
-            .chain(none)
-            .chain([summary])
-            .collect()
-    }
-}
-
-/// What a later sweep lacks of a point. Runs that were never made could hide a loss, since one run
-/// proves none.
-fn shortfall(sweep: &Dataset, point: &Point, is_expected: bool) -> Option<String> {
-    let Some(measured) = sweep.points.get(point) else {
-        return is_expected.then(|| "not in its plan".into());
-    };
-    let (runs, planned) = (measured.total.runs, sweep.manifest.plan.repeats as usize);
-    if measured.failed > 0 || is_expected && runs == 0 {
-        return Some(measured.status().into());
-    }
-    (is_expected && runs < planned).then(|| format!("only {runs} of {planned} runs made"))
-}
-
-impl Pair {
-    /// Of a logarithm of new over old: by how much it is worse than the limit allows.
-    fn excess(&self, change: f64, Limit(percent): Limit) -> f64 {
-        match self.metric.more_is_better() {
-            true => (1.0 - percent / 100.0).max(0.0).ln() - change,
-            false => change - (1.0 + percent / 100.0).ln(),
+        if self.findings.iter().any(is_all_worse) {
+            text += " All points together are worse by more than that, beyond noise.";
         }
-    }
-
-    fn describe(&self) -> String {
-        let (old, new) = (self.old.spread.value, self.new.spread.value);
-        let [before, after] = [old, new].map(|it| self.metric.show(it));
-        let caution = match self.old.runs.min(self.new.runs) {
-            1 => ", but a single run can never fail the gate: raise the plan's repeats",
-            _ => "",
-        };
-        format!(
-            "{} went from {before} to {after} (×{}){caution}",
-            self.metric.name(),
-            rounded(new / old)
-        )
+        if !self.remedies.is_empty() {
+            text += &format!(" To settle it, {}.", self.remedies.join("; and "));
+        }
+        text
     }
 }
 
-/// Two t-tests share `risk`. One takes a figure's own noise, and divides its half among all figures.
-/// With few runs that proves next to nothing, so the other takes the most noise that any figure of
-/// the kind has, and need divide only among the kinds.
-fn outcomes(pairs: &[Pair], limit: Limit, risk: f64) -> Vec<Option<Outcome>> {
-    let errors = pairs
-        .iter()
-        .filter_map(|it| Some((it.metric, it.new.change_from(&it.old)?.1)));
-    let mut errors: HashMap<_, _> = errors.into_group_map();
-    errors
-        .values_mut()
-        .for_each(|it| it.sort_by(f64::total_cmp));
-    // A lone point has no others of each kind to show a second mode, but its other figures may.
-    let all = errors
-        .values()
-        .flatten()
-        .copied()
-        .sorted_by(f64::total_cmp)
-        .collect_vec();
-    let least = all
-        .get(all.len() / 2)
-        .map_or(0.0, |median| median.max(BIN_WIDTH / 2.0));
-    let outcome = |pair: &Pair| {
-        let shown = (pair.new.spread.value / pair.old.spread.value).ln();
-        let is_certain = |(change, own): (f64, f64)| {
-            let kind = &errors[&pair.metric];
-            let [usual, most] = [kind.len() * 7 / 8, kind.len() - 1].map(|it| kind[it].max(least));
-            let [each, of_a_kind] =
-                [pairs.len(), errors.len()].map(|it| 1.0 - risk / 2.0 / it as f64);
-            let t =
-                |confidence| StudentsT::ppf(confidence, (pair.old.runs + pair.new.runs - 2) as f64);
-            // A few runs can agree by luck, so the excess must stand out among its kind as well.
-            let own_margin = (t(each) * own).max(Normal::ppf(each, 0.0, usual));
-            pair.excess(change, limit) > own_margin.min(t(of_a_kind) * most)
-        };
-        let change = pair.new.change_from(&pair.old);
-        (pair.excess(shown, limit) > 0.0).then(|| match change.is_some_and(is_certain) {
-            true => Outcome::Worse,
-            false => Outcome::Inconclusive,
-        })
+fn describe(figure: &Compared) -> String {
+    let Compared { metric, ratio, .. } = figure;
+    let [before, after] = [figure.old, figure.new].map(|it| metric.show(it.spread.value));
+    let proven = match (figure.proven, ratio.difference) {
+        (Some(least), _) => format!(
+            ", a loss of at least {}%",
+            rounded(metric.loss_percent(least))
+        ),
+        (None, Difference::Worse) => ", which chance could explain among so many figures".into(),
+        (None, _) => String::new(),
     };
-    pairs.iter().map(outcome).collect()
+    format!(
+        "{} went from {before} to {after}, {ratio}{proven}",
+        metric.name()
+    )
 }
 
 #[cfg(test)]
 mod tests {
-    use fastrand::Rng;
-
     use super::*;
-
-    /// The figures that every point has.
-    const KINDS: usize = 5;
-
-    /// Draws a run of a figure, given a number from 0 to 1 that is that figure's own.
-    type Noise = fn(&mut Rng, f64) -> f64;
-
-    fn lognormal(rng: &mut Rng, deviation: f64) -> f64 {
-        Normal::ppf(rng.f64().max(1e-12), 0.0, deviation).exp()
-    }
-
-    /// In how many of 200 comparisons the gate fails, if the first figure is `factor` times slower.
-    fn failures(points: usize, runs: usize, factor: f64, noise: Noise) -> usize {
-        failures_in(200, points, runs, factor, noise)
-    }
-
-    fn failures_in(seeds: u64, points: usize, runs: usize, factor: f64, noise: Noise) -> usize {
-        let fails = |seed: &u64| {
-            let rng = &mut Rng::with_seed(*seed);
-            let pair = |index: usize| {
-                let own = rng.f64();
-                let [old, new] = [1.0, if index == 0 { factor } else { 1.0 }].map(|factor| {
-                    let runs = Vec::from_iter((0..runs).map(|_| factor * noise(rng, own)));
-                    Estimate::of(&runs).unwrap()
-                });
-                Pair {
-                    metric: JUDGED[index % KINDS],
-                    old,
-                    new,
-                }
-            };
-            let pairs = Vec::from_iter((0..points * KINDS).map(pair));
-            outcomes(&pairs, Limit(20.0), FALSE_ALARMS).contains(&Some(Outcome::Worse))
-        };
-        (0..seeds).filter(fails).count()
-    }
-
-    #[test]
-    fn samples_of_one_distribution_fail_at_most_one_time_in_twenty() {
-        let noises: [Noise; 4] = [
-            |rng, _| lognormal(rng, 0.5),
-            |rng, own| lognormal(rng, 0.01 + own.powi(4)),
-            |rng, _| lognormal(rng, 0.05) * if rng.u8(..10) == 0 { 10.0 } else { 1.0 },
-            |rng, _| lognormal(rng, 0.05) * if rng.bool() { 2.0 } else { 1.0 },
-        ];
-        for (kind, noise) in noises.into_iter().enumerate() {
-            // A lone point comes nearest to the bound, so it takes more seeds to tell.
-            for runs in [2, 3] {
-                let failures = failures_in(4000, 1, runs, 1.0, noise);
-                assert!(
-                    failures <= 200,
-                    "{failures} of 4000: noise {kind}, {runs} runs"
-                );
-            }
-            for (points, runs) in [(1, 3), (2, 3), (4, 3), (40, 2), (40, 3), (10, 8)] {
-                let failures = failures(points, runs, 1.0, noise);
-                assert!(
-                    failures <= 10,
-                    "{failures} of 200: noise {kind}, {points} points, {runs} runs"
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn one_figure_that_is_clearly_worse_fails_and_one_within_the_limit_does_not() {
-        let quiet: Noise = |rng, _| lognormal(rng, 0.02);
-        assert_eq!(failures(40, 3, 1.6, quiet), 200);
-        assert_eq!(failures(1, 3, 1.6, quiet), 200);
-        assert_eq!(failures(40, 3, 1.19, quiet), 0);
-        assert_eq!(failures(40, 3, 0.1, quiet), 0);
-        assert_eq!(failures(40, 2, 100.0, |rng, _| lognormal(rng, 0.1)), 200);
-    }
 
     #[test]
     fn a_limit_is_a_percentage() {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::{
     comparison::Comparison,
-    highlights::{Picks, Variant, variants},
+    highlights::{Variant, has_queueing, variants},
     metric::{BANDWIDTH, MEAN, Metric, P50, P99},
     table::total,
 };
@@ -20,14 +20,20 @@ pub fn headline(comparison: &Comparison) -> Markup {
     }
 }
 
-fn facts(variant: &Variant) -> impl Iterator<Item = (&Point, &'static [Metric])> {
-    variant.picks.iter().flat_map(|picks: &Picks| {
-        [
-            (&picks.lightest, &[MEAN, P50, P99][..]),
-            (&picks.best_bandwidth, &[BANDWIDTH]),
-            (&picks.best_iops, &[Metric::Iops]),
-        ]
-    })
+/// Each as a point, its figures, and what follows their names.
+fn facts(variant: &Variant) -> Vec<(&Point, &'static [Metric], &'static str)> {
+    let Some(picks) = &variant.picks else {
+        return Vec::new();
+    };
+    let mut facts = vec![(&picks.lightest, &[MEAN, P50, P99][..], "")];
+    for (peak, metric) in [
+        (&picks.bandwidth, &[BANDWIDTH]),
+        (&picks.iops, &[Metric::Iops]),
+    ] {
+        facts.push((&peak.best, metric, " at its best"));
+        facts.extend((peak.plain != peak.best).then_some((&peak.plain, &metric[..], "")));
+    }
+    facts
 }
 
 fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
@@ -37,11 +43,11 @@ fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
                 div.card {
                     h3 { (variant.name) }
                     @if variant.picks.is_none() { p.aside { (why_absent(comparison, variant)) } }
-                    @for (point, metrics) in facts(variant) {
+                    @for (point, metrics, rank) in facts(variant) {
                         div.fact {
                             @for &metric in metrics {
                                 div {
-                                    small { (metric.name()) @if metric.more_is_better() { " at its best" } }
+                                    small { (metric.name()) (rank) }
                                     (total(comparison, 0, point, metric))
                                 }
                             }
@@ -66,7 +72,7 @@ fn side_by_side(comparison: &Comparison, variants: &[Variant]) -> Markup {
                         @if variant.picks.is_none() {
                             tr { th.aside colspan=(datasets.len() + 1) { (why_absent(comparison, variant)) } }
                         }
-                        @for (point, metrics) in facts(variant) {
+                        @for (point, metrics, _) in facts(variant) {
                             @for &metric in metrics {
                                 tr {
                                     th { (metric.name()) (workload(comparison, point, metrics)) }
@@ -80,7 +86,7 @@ fn side_by_side(comparison: &Comparison, variants: &[Variant]) -> Markup {
                 }
             }
         }
-        p.remarks { "Bandwidth and I/O rate are compared at the best points of the first sweep that has them." }
+        p.remarks { "Bandwidth and I/O rate are compared at the best points of the first sweep that has them, among those that no sweep has in doubt." }
     }
 }
 
@@ -93,6 +99,7 @@ fn workload(comparison: &Comparison, point: &Point, metrics: &[Metric]) -> Marku
         small {
             (point.workload()) (comparison.on_hosts)
             @if measured().any(|it| it.clients_block) { " †" }
+            @if !is_sum && has_queueing(point) { "; includes queueing" }
             @if measured().any(|it| it.failed > 0) { "; " span.failed { "some runs failed" } }
             @if let Some(percent) = excess.filter(|_| is_sum) { "; may be up to " (percent) "% too high" }
         }

@@ -20,8 +20,17 @@ pub struct Variant {
 #[derive(Clone, Copy)]
 pub struct Picks {
     pub lightest: Point,
-    pub best_bandwidth: Point,
-    pub best_iops: Point,
+    pub bandwidth: Peak,
+    pub iops: Peak,
+}
+
+/// Where a figure is highest.
+#[derive(Clone, Copy)]
+pub struct Peak {
+    /// Of all the variant's sound points.
+    pub best: Point,
+    /// Of those with the plainest workload.
+    pub plain: Point,
 }
 
 pub fn variants(comparison: &Comparison) -> Vec<Variant> {
@@ -42,30 +51,44 @@ pub fn variants(comparison: &Comparison) -> Vec<Variant> {
     for point in comparison.planned.keys().min_set_by_key(|it| side_line(it)) {
         by_name.entry(point.variant()).or_default().push(*point);
     }
-    let variant = |(name, points): (String, Vec<Point>)| Variant {
+    let all = comparison.planned.keys().copied();
+    let all = all.into_group_map_by(Point::variant);
+    let variant = |(name, plain): (String, Vec<Point>)| Variant {
+        any_point: plain[0],
+        picks: picks(comparison, &plain, &all[&name]),
         name,
-        any_point: points[0],
-        picks: picks(comparison, points),
     };
     by_name.into_iter().map(variant).collect()
 }
 
-fn picks(comparison: &Comparison, mut points: Vec<Point>) -> Option<Picks> {
-    points.retain(|point| comparison.at(point).all(|(_, it)| !it.is_doubtful));
-    let planned = points.iter().flat_map(|point| comparison.at(point));
+fn picks(comparison: &Comparison, plain: &[Point], all: &[Point]) -> Option<Picks> {
+    let is_sound = |point: &&Point| comparison.at(point).all(|(_, it)| !it.is_doubtful);
+    let [plain, all] = [plain, all].map(|it| it.iter().filter(is_sound).copied().collect_vec());
+    let planned = plain.iter().flat_map(|point| comparison.at(point));
     let measured = planned.filter(|(_, it)| it.total.get(MEAN).is_some());
     let sweep = &comparison.sweeps[measured.map(|(sweep, _)| sweep).min()?];
-    let values = |metric| {
-        points
-            .iter()
-            .filter_map(move |it| Some((*it, sweep.trusted_value(it, metric)?)))
+    let highest = |points: &[Point], metric| {
+        let values = (points.iter()).filter_map(|it| Some((*it, sweep.trusted_value(it, metric)?)));
+        values.max_by(|a, b| a.1.total_cmp(&b.1))
     };
-    let best = |metric| values(metric).max_by(|a, b| a.1.total_cmp(&b.1));
+    let peak = |metric| {
+        let (plain, best) = (highest(&plain, metric)?, highest(&all, metric)?);
+        Some(Peak {
+            best: if best.1 > plain.1 { best.0 } else { plain.0 },
+            plain: plain.0,
+        })
+    };
+    let timed = (plain.iter().copied()).filter(|it| sweep.trusted_value(it, MEAN).is_some());
     Some(Picks {
-        lightest: values(MEAN).min_by_key(|(point, _)| weight(point))?.0,
-        best_bandwidth: best(BANDWIDTH)?.0,
-        best_iops: best(Metric::Iops)?.0,
+        lightest: timed.min_by_key(weight)?,
+        bandwidth: peak(BANDWIDTH)?,
+        iops: peak(Metric::Iops)?,
     })
+}
+
+/// Whether the point's latency holds a wait behind other I/Os.
+pub fn has_queueing(point: &Point) -> bool {
+    point.depth > 1 || point.is_open_loop()
 }
 
 /// Least for the point with the least queueing that is nearest to 4 KiB.

@@ -12,6 +12,7 @@ use super::{
     figures::{Figures, Spread},
     gate::Gate,
     metric::{METRICS, Metric},
+    releases,
 };
 use crate::plan::Point;
 
@@ -28,6 +29,7 @@ pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
             "caveats": caveats.map(|(what, so)| format!("{what} {so}")).collect_vec(),
             "objectives": objectives(sweep),
             "points": sweep.points.keys().map(|it| point(comparison, index, it)).collect_vec(),
+            "releases": releases::of(sweep),
         })
     };
     let all = json!({

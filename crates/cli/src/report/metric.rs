@@ -124,6 +124,12 @@ impl Metric {
         matches!(self, Self::Bandwidth(_) | Self::Iops)
     }
 
+    /// By how many percent a figure is worse, given its ratio to an earlier one.
+    pub fn loss_percent(self, ratio: f64) -> f64 {
+        let rise = 100.0 * ratio - 100.0;
+        if self.more_is_better() { -rise } else { rise }
+    }
+
     pub fn has_baseline(self) -> bool {
         !matches!(self, Self::ServerCpu | Self::ServerFlush | Self::Sync)
     }

@@ -3,6 +3,7 @@
 mod answers;
 mod axis;
 mod capacity;
+mod changes;
 mod chart;
 mod comparison;
 mod conditions;
@@ -13,9 +14,12 @@ mod gate;
 mod headline;
 mod highlights;
 mod json;
+mod link_events;
+mod losses;
 mod metric;
 mod page;
 mod ratio;
+mod releases;
 mod section;
 mod series;
 mod spreadsheet;
@@ -59,7 +63,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     /// Exit with 3 if a later sweep is worse than the first by more than this, beyond noise, or
-    /// lacks a point
+    /// lacks a point; and with 4 if the runs cannot tell
     #[arg(long, value_name = "PERCENT")]
     fail_if_worse: Option<Limit>,
     /// Name the highest load under this bound, such as "p99 < 20us", in place of the plan's
@@ -96,7 +100,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         );
     }
     let (comparison, mut lines) = match html {
-        Some(html) => write(all, &html)?,
+        Some(html) => write(all, &html, options.fail_if_worse)?,
         None => (load(all)?, Vec::new()),
     };
     let gate = options
@@ -109,16 +113,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     } else {
         print(&(lines.join("\n") + "\n"))?;
     }
-    Ok(match gate.is_some_and(|gate| !gate.passed) {
-        true => gate::EXIT_CODE.into(),
-        false => ExitCode::SUCCESS,
-    })
+    Ok(gate.map_or(ExitCode::SUCCESS, |it| it.exit_code()))
 }
 
 /// Standard output has only the two paths, for scripts.
 pub fn conclude_sweep(results: Results) -> Result<()> {
     let html = results.folder.join(REPORT);
-    let (comparison, paths) = write(vec![results], &html)?;
+    let (comparison, paths) = write(vec![results], &html, None)?;
     tell(&terminal::summary(&comparison));
     Ok(print(&(paths.join("\n") + "\n"))?)
 }
@@ -145,14 +146,19 @@ fn check_out(out: &Path) -> Result<&Path> {
 }
 
 /// Also returns the names of the two files.
-fn write(all: Vec<Results>, html: &Path) -> Result<(Comparison, Vec<String>)> {
+fn write(
+    all: Vec<Results>,
+    html: &Path,
+    limit: Option<Limit>,
+) -> Result<(Comparison, Vec<String>)> {
     let csv = html.with_extension("csv");
     ensure_replaceable(html, page::SIGNATURE)?;
     ensure_replaceable(&csv, spreadsheet::SIGNATURE)?;
     let (page, rows, comparison) = interrupt::abortable(|| {
         let comparison = load(all)?;
+        let gate = limit.map(|limit| Gate::judge(&comparison, limit));
         anyhow::Ok((
-            page::page(&comparison)?,
+            page::page(&comparison, gate.as_ref())?,
             spreadsheet::csv(&comparison)?,
             comparison,
         ))

@@ -6,14 +6,14 @@ use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{
-    answers::answers, comparison::Comparison, conditions, dataset::Dataset, headline::headline,
-    section::section,
+    answers::answers, comparison::Comparison, conditions, dataset::Dataset, gate::Gate,
+    headline::headline, releases, section::section,
 };
 
 /// How every report starts.
 pub const SIGNATURE: &str = "<!DOCTYPE html><html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"generator\" content=\"fiorpma";
 
-pub fn page(comparison: &Comparison) -> Result<String> {
+pub fn page(comparison: &Comparison, gate: Option<&Gate>) -> Result<String> {
     let datasets = &comparison.sweeps[..];
     let title = datasets.iter().map(|it| &it.label).join(" vs ");
     let studies = comparison.studies();
@@ -36,8 +36,9 @@ pub fn page(comparison: &Comparison) -> Result<String> {
                 }
                 div.answers {
                     @for dataset in datasets {
-                        p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::link_and_workspace(dataset)) }
+                        p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::link_and_workspace(dataset)) " Release: " (releases::summary(dataset)) "." }
                     }
+                    @if let Some(gate) = gate { p { b { "Gate." } " " (gate.summary()) } }
                     @for (topic, text) in answers(comparison) { p { b { (topic) "." } " " (text) } }
                 }
                 (caveats(datasets))
@@ -93,6 +94,13 @@ fn meanings(comparing: bool) -> Markup {
                     "equal pairs is still marked. It is within noise if that interval lies within 10% "
                     "of 1, and otherwise inconclusive: more repeats would tell. The runs of one sweep "
                     "do not show how a machine differs from one day to the next."
+                }
+                dt { "Losses beyond chance" }
+                dd {
+                    "Among many ratios, some are called worse by chance. A loss is beyond chance if "
+                    "it remains once the interval is widened for the number of figures, or if all "
+                    "points together are worse. Sweeps that do not differ show one at most one time "
+                    "in twenty. The gate calls a figure worse only for such a loss."
                 }
             }
         }

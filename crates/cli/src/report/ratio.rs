@@ -1,10 +1,13 @@
-//! Tells a difference between two sweeps from their noise.
+//! The statistic of comparisons, which tells a difference between two sweeps from their noise.
 
 use std::fmt;
 
 use distrs::StudentsT;
 
-use super::{figures::Estimate, metric::Metric};
+use super::{
+    figures::{Estimate, Noise},
+    metric::Metric,
+};
 use crate::units::rounded;
 
 /// The widest of the bins in fio's histograms, as a share of its value.
@@ -13,11 +16,59 @@ pub const BIN_WIDTH: f64 = 1.0 / 64.0;
 /// Two figures are called alike only if neither can be more than this many times the other.
 const ALIKE: f64 = 1.1;
 
+/// The logarithm of new over old, as the runs estimate it.
+#[derive(Clone, Copy)]
+pub struct Change {
+    log: f64,
+    /// Its standard error.
+    pub error: f64,
+    freedom: f64,
+    /// Of the side that has fewer.
+    runs: usize,
+}
+
+impl Change {
+    /// Welch's, which needs two runs on each side.
+    pub fn between(old: &Estimate, new: &Estimate) -> Option<Self> {
+        let (before, after) = (old.noise?, new.noise?);
+        let error = (before.squared_error + after.squared_error).sqrt();
+        let share = |it: Noise, runs: usize| it.squared_error.powi(2) / (runs - 1) as f64;
+        let freedom = error.powi(4) / (share(before, old.runs) + share(after, new.runs));
+        Some(Self {
+            log: after.mean - before.mean,
+            error,
+            freedom: freedom.max(1.0),
+            runs: old.runs.min(new.runs),
+        })
+    }
+
+    /// With this error, taken to come from both sides alike, as it does in sweeps that do not differ.
+    pub fn with_even_noise(self, error: f64) -> Self {
+        Self {
+            error,
+            freedom: 2.0 * (self.runs - 1) as f64,
+            ..self
+        }
+    }
+
+    /// Chance moves the estimate further than this in one direction with a probability of `risk`.
+    pub fn margin(self, risk: f64) -> f64 {
+        StudentsT::ppf(1.0 - risk, self.freedom) * self.error
+    }
+
+    /// The least and the greatest ratio within a margin.
+    fn interval(self, margin: f64) -> [f64; 2] {
+        // The bound keeps the interval finite.
+        [-margin, margin].map(|it| (self.log + it).clamp(-99.0, 99.0).exp())
+    }
+}
+
 pub struct Ratio {
     pub value: f64,
     /// Where the true ratio lies, with a confidence of 95%.
     pub interval: Option<[f64; 2]>,
     pub difference: Difference,
+    change: Option<Change>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +97,15 @@ impl Difference {
 impl Ratio {
     /// None if the baseline is zero.
     pub fn of(other: &Estimate, baseline: &Estimate, metric: Metric) -> Option<Self> {
+        Self::from_change(other, baseline, metric, Change::between(baseline, other))
+    }
+
+    pub fn from_change(
+        other: &Estimate,
+        baseline: &Estimate,
+        metric: Metric,
+        change: Option<Change>,
+    ) -> Option<Self> {
         let value = Some(other.spread.value / baseline.spread.value).filter(|it| it.is_finite())?;
         // Percentiles that agree to the bin in every run may still lie a bin apart.
         let blur = if matches!(metric, Metric::Tail(..)) {
@@ -53,7 +113,8 @@ impl Ratio {
         } else {
             1.0
         };
-        let interval = welch(other, baseline)
+        let interval = change
+            .map(|it| it.interval(it.margin(0.025)))
             .map(|[low, high]| [low.min(value / blur), high.max(value * blur)]);
         let difference = match interval {
             None => Difference::NoiseUnknown,
@@ -70,7 +131,19 @@ impl Ratio {
             value,
             interval,
             difference,
+            change,
         })
+    }
+
+    /// The mildest ratio within a margin, if this one is called worse and that is a loss too.
+    pub fn loss_beyond(&self, margin: f64, metric: Metric) -> Option<f64> {
+        let [low, high] = self.change?.interval(margin);
+        let mildest = match metric.more_is_better() {
+            true => high.max(self.value),
+            false => low.min(self.value),
+        };
+        let is_loss = self.difference == Difference::Worse && metric.loss_percent(mildest) > 0.0;
+        is_loss.then_some(mildest)
     }
 }
 
@@ -86,16 +159,6 @@ impl fmt::Display for Ratio {
             None => Ok(()),
         }
     }
-}
-
-/// Welch's interval, which needs two runs on each side.
-fn welch(a: &Estimate, b: &Estimate) -> Option<[f64; 2]> {
-    let (change, error) = a.change_from(b)?;
-    let share = |it: &Estimate| Some(it.noise?.squared_error.powi(2) / (it.runs - 1) as f64);
-    let freedom = error.powi(4) / (share(a)? + share(b)?);
-    let margin = StudentsT::ppf(0.975, freedom.max(1.0)) * error;
-    // The bound keeps the interval finite.
-    Some([-margin, margin].map(|it| (change + it).clamp(-99.0, 99.0).exp()))
 }
 
 #[cfg(test)]

@@ -132,6 +132,8 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
             row.number(format!("{name}_ratio_high"), interval.map(|[_, high]| high));
         }
     }
+    row.text("doubtful", measured.is_doubtful);
+    row.text("id", point.id(0));
     Ok(row)
 }
 

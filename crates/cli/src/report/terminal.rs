@@ -6,7 +6,7 @@ use super::{
     answers::answers,
     comparison::Comparison,
     conditions,
-    highlights::variants,
+    highlights::{has_queueing, variants},
     metric::{BANDWIDTH, MEAN, Metric, P50, P99},
 };
 
@@ -15,7 +15,7 @@ const HEADING: [&str; 6] = ["", "Mean", "p50", "p99", "Best bandwidth", "Best I/
 pub fn summary(comparison: &Comparison) -> String {
     let sweep = &comparison.sweeps[0];
     let mut rows = vec![HEADING.map(String::from)];
-    let mut workloads = Vec::new();
+    let (mut workloads, mut peaks) = (Vec::new(), Vec::new());
     for variant in variants(comparison) {
         let Some(picks) = variant.picks else { continue };
         let show = |point, it: Metric| {
@@ -25,11 +25,18 @@ pub fn summary(comparison: &Comparison) -> String {
         };
         let [mean, p50, p99] = [MEAN, P50, P99].map(|it| show(&picks.lightest, it));
         let (bandwidth, iops) = (
-            show(&picks.best_bandwidth, BANDWIDTH),
-            show(&picks.best_iops, Metric::Iops),
+            show(&picks.bandwidth.best, BANDWIDTH),
+            show(&picks.iops.best, Metric::Iops),
         );
         let waited = sweep.points[&picks.lightest].how_clients_waited();
-        let workload = picks.lightest.workload() + &comparison.on_hosts + waited;
+        let mut workload = picks.lightest.workload() + &comparison.on_hosts + waited;
+        workload.extend(has_queueing(&picks.lightest).then_some(", and include queueing"));
+        for (name, peak) in [("bandwidth", picks.bandwidth), ("I/O rate", picks.iops)] {
+            if peak.best != peak.plain {
+                let (variant, workload) = (&variant.name, peak.best.workload());
+                peaks.push(format!("The best {name} with {variant} is of {workload}."));
+            }
+        }
         workloads.push((workload, variant.name.clone()));
         rows.push([variant.name, mean, p50, p99, bandwidth, iops]);
     }
@@ -57,7 +64,8 @@ pub fn summary(comparison: &Comparison) -> String {
         .iter()
         .filter(|_| rows.len() > 1)
         .map(line)
-        .chain(notes);
+        .chain(notes)
+        .chain(peaks);
     let answers = answers(comparison)
         .into_iter()
         .map(|(topic, text)| format!("{topic}: {text}"));

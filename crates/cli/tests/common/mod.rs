@@ -1,6 +1,8 @@
 //! Runs the `fiorpma` command on real fio, and reads what it leaves.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod samples;
+
 use std::{collections::HashMap, fs, net::TcpStream, path::Path};
 
 use harness::{Fio, Lab, Process, guest, wait_until};
