@@ -40,8 +40,8 @@ impl PollSet {
     /// With room for that many connections and a listener, so that no wait allocates.
     pub fn new(connections: usize) -> Self {
         Self {
-            watched: Vec::with_capacity(2 * connections + 2),
-            readable: Vec::with_capacity(2 * connections + 2),
+            watched: Vec::with_capacity(3 * connections + 2),
+            readable: Vec::with_capacity(3 * connections + 2),
         }
     }
 

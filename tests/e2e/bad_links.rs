@@ -1,10 +1,11 @@
 //! A link that goes down, drops packets or delays them.
 
 use crate::{
+    cards::pair,
     fleet::Fleet,
     peer_failures::{IO_TIMEOUT, JUST_AFTER_IO_TIMEOUT},
 };
-use harness::{ENDLESS, KIB, Lab, Signal, guest};
+use harness::{ENDLESS, Job, KIB, Lab, Signal, guest};
 use std::{
     process::Command,
     time::{Duration, Instant},
@@ -79,11 +80,13 @@ fn both_ends_notice_a_dead_link_within_io_timeout_on_soft_roce() {
         servers.expect_within(JUST_AFTER_IO_TIMEOUT, ": error: ", fleet.size());
         // A server with an answer under way can notice long before io_timeout.
         let left = JUST_AFTER_IO_TIMEOUT.saturating_sub(cut.elapsed());
-        fleet.all_fail(
+        let clients = fleet.all_fail(
             clients,
             left.max(Duration::from_secs(1)),
             &["error", "link"],
         );
+        let port_event = "rxe_near reports \"port error\" for port 1";
+        assert_eq!(clients.stderr.contains(port_event), !is_silent, "{clients}");
         fleet.all_fail(servers, Duration::ZERO, &["error", "link"]);
     }
 }
@@ -134,5 +137,71 @@ fn a_client_waits_for_its_route_and_loses_nothing_to_loss_and_delay_on_soft_roce
         let (passed, dropped) = cable.counts(end);
         assert!(passed >= 4 * 128 && dropped > 0, "{passed}, {dropped}");
         println!("{end}: netem passed {passed} packets and dropped {dropped}");
+    }
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_path_above_the_servers_mtu_runs_what_fits_or_names_both_on_soft_roce() {
+    let lab = Lab::alone();
+    let _cable = Cable::new(&lab);
+    lab.shell("ip link set far mtu 1500");
+    let far_pair = || <[Job; 2]>::from(pair(&lab)).map(|job| job.with(FAR_END).with(IO_TIMEOUT));
+    let both = ["MTU of 4096", "MTU of 1024", "ip link set"];
+
+    let [server, client] = far_pair();
+    let mut clients = client.variants(&[
+        ("large", "bs=4k"),
+        ("small", "bs=1k"),
+        ("classic", "bs=4k wire=classic"),
+    ]);
+    if guest::librpma_works() {
+        clients.push(client.named("librpma").with("rdma_api=librpma"));
+    }
+    let [refusing, refused] = far_pair();
+    let server = lab
+        .fio([server.with("connections=4 keep_serving=1")])
+        .start();
+    let _refusing = lab.fio([refusing]).on_stand_in("bnxt_re").start();
+    clients.push(refused.named("refused").with("bs=1k connect_timeout=60"));
+    let (run, server) = (lab.fio(clients).run().failed_with(&[]), server.interrupt());
+
+    let told = ["large", "refused"].into_iter();
+    for name in told.chain(guest::librpma_works().then_some("librpma")) {
+        run.assert_said(name, &[&both[..], &["error"]].concat());
+    }
+    assert_eq!(run.job("small").written(), 128 * KIB);
+    assert_eq!(run.report("small").count("link.mtu"), 4096);
+    assert_ne!(run.job("classic").count("error"), 0);
+    let names_both = |line: &&str| both.iter().all(|piece| line.contains(piece));
+    assert_eq!(
+        server.stderr.lines().filter(names_both).count(),
+        1,
+        "{server}"
+    );
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_short_ack_timeout_mends_each_loss_within_io_timeout_on_soft_roce() {
+    let lab = Lab::alone();
+    let cable = Cable::new(&lab);
+    let jobs = <[Job; 2]>::from(pair(&lab)).map(|job| job.with(FAR_END).with("ack_timeout=67ms"));
+    let [server, client] = jobs;
+    // A write that waited for the system's 2.1 s would run into this one.
+    let client = client.with("bs=1k size=64k time_based runtime=1h io_timeout=2s");
+    let (server, mut client) = (lab.fio([server]).start(), lab.fio([client]).start());
+    client.wait_for("connected to");
+    cable.impair("loss 1%");
+    harness::wait_until("several losses each way", || {
+        let has_lost = |end| cable.counts(end).1 >= 4;
+        (!client.is_running() || (has_lost("near") && has_lost("far"))).then_some(())
+    });
+    lab.shell("for end in near far; do tc qdisc del dev $end root; done");
+    let (client, server) = (client.interrupt(), server.finish());
+    assert_eq!(client.job("client").count("error"), 0, "{client}");
+    assert!(client.job("client").written() > 0);
+    for (end, name) in [(client, "client"), (server, "server")] {
+        assert_eq!(end.report(name).get("link")["ack_timeout_us"], 67108.864);
     }
 }

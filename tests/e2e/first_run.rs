@@ -1,6 +1,8 @@
 //! The ways in which people start a first run, and the numbers that it prints.
 
-use harness::{Json, KIB, Lab, MIB, checkout, library, release_folder};
+use crate::cards::FAMILIES;
+use harness::{Json, KIB, Lab, MIB, Process, checkout, guest, library, release_folder};
+use std::fs;
 
 #[test]
 fn one_command_line_runs_both_ends_on_shm() {
@@ -47,6 +49,50 @@ fn make_run_picks_a_transport_and_says_which() {
     );
 }
 
+/// One end of the README's job for two hosts, on a port of its own and on DRAM.
+fn readme_job(lab: &Lab, end: &str, port: u16) -> harness::Fio {
+    let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
+    let prompt = format!("{end}$ fio ");
+    let command = readme.lines().find_map(|line| line.strip_prefix(&prompt));
+    let words = command.expect("the README has that job").split_whitespace();
+    // The guest has no room for a GiB in each of the servers, and no CPUs for them all to spin.
+    let words = words.filter(|word| !word.starts_with("--filename="));
+    let words = words.map(|word| word.replace("--size=1g", "--size=4m"));
+    let words = words.map(|word| word.replace("--runtime=20", "--runtime=3"));
+    let fio = lab.bare_fio().args(words).arg(format!("--port={port}"));
+    fio.env("LD_LIBRARY_PATH", release_folder())
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn make_run_and_the_readmes_job_outlast_ten_quiet_seconds_on_every_family_on_rdma() {
+    guest::require();
+    let lab = Lab::alone();
+    let runs = FAMILIES.map(|family| {
+        let script = lab.program(checkout().join("packaging/run-local"));
+        let script = script.env("CARGO_TARGET_DIR", release_folder().parent().unwrap());
+        let script = script.env("FIORPMA_PORT", lab.port().to_string());
+        let port = lab.port();
+        let ends = [
+            script.arg("--output-format=json"),
+            readme_job(&lab, "server", port),
+            readme_job(&lab, "client", port),
+        ];
+        ends.map(|fio| fio.on_stand_in(&format!("{family} pausing")).start())
+    });
+    for ends in runs {
+        let [local, server, client] = ends.map(Process::finish).map(|it| it.succeeded());
+        for (server, client) in [(&local, &local), (&server, &client)] {
+            let job = client.job("client");
+            client.assert_said("client", &["transport=rdma"]);
+            assert!(job.count("job_runtime") >= 10_000, "{client}");
+            assert!(job.written() > 0 && job.written() == server.job("server").written());
+            assert!(server.asked_of_card("probes") > 0, "{server}");
+            assert_eq!(server.asked_of_card("leftovers"), 0);
+        }
+    }
+}
+
 #[test]
 fn enghelp_lists_every_option_on_shm() {
     let lab = Lab::new();
@@ -54,7 +100,7 @@ fn enghelp_lists_every_option_on_shm() {
         .program("fio")
         .arg(format!("--enghelp={}", library().display()))
         .run();
-    let options = "role transport serverip port rdma_api inline_size tos sourceip relaxed_ordering busy_wait_polling spin_time wire cq_mod connect_timeout \
+    let options = "role transport serverip port rdma_api inline_size tos sourceip relaxed_ordering ack_timeout comp_vector token busy_wait_polling spin_time wire cq_mod connect_timeout \
         io_timeout announce report_file method persist shared_port direct_write_to_pmem connections keep_serving";
     for option in options.split_whitespace() {
         let listed = |line: &str| line.split([' ', ':']).next() == Some(option);

@@ -6,25 +6,12 @@ use std::{net::SocketAddr, os::fd::RawFd, ptr::NonNull, time::Duration};
 use record::RdmaApi;
 pub use verbs_sys::ibv_wc as Completion;
 
-use super::{card::Card, failure::Outcome};
+use super::{card::Card, failure::Outcome, tuning::Tuning};
 use crate::{
     error::CancelCheck,
     protocol::{Range, Region},
     transport::Queues,
 };
-
-/// What a job asks of the card and the fabric. librpma honours none of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tuning {
-    /// `None` for the back end's own choice.
-    pub inline_size: Option<u32>,
-    pub tos: Option<u8>,
-    pub relaxed_ordering: bool,
-    pub ack_timeout: Option<Duration>,
-    pub comp_vector: Option<u32>,
-    /// Among the jobs of its fio, by which they spread over the card's vectors.
-    pub job: u32,
-}
 
 /// What a card may do with registered memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,8 +55,26 @@ pub const RECEIVE: u64 = 1 << 63;
 pub enum ConnectionEvent {
     Established,
     Disconnected,
-    Rejected,
-    Lost,
+    Rejected(Rejection),
+    /// With the name of the event.
+    Lost(String),
+    /// A bond has failed over, say. The connection goes on.
+    AddressChanged,
+}
+
+/// As much as the library tells.
+#[derive(Default)]
+pub struct Rejection {
+    pub reason: Option<String>,
+    pub private_data: Vec<u8>,
+}
+
+/// What a connected queue pair runs with, as far as the library and the driver tell.
+#[derive(Default)]
+pub struct Agreed {
+    /// How many reads and flushes both cards allow in flight.
+    pub reads_in_flight: Option<u32>,
+    pub ack_timeout: Option<Duration>,
 }
 
 /// What a queue pair is made for.
@@ -159,6 +164,9 @@ pub trait QueuePair<K>: ReceiveQueue<K> {
     /// Connects or accepts. The connection is established with a later event.
     fn start(&mut self, private_data: &[u8]) -> Outcome<()>;
 
+    /// Answers a request that could not be accepted, if the library can.
+    fn reject(&mut self, private_data: &[u8]);
+
     /// What the peer has sent with its request, or with its acceptance.
     fn peer_data(&self) -> Outcome<Vec<u8>>;
 
@@ -167,8 +175,10 @@ pub trait QueuePair<K>: ReceiveQueue<K> {
     /// The most bytes that it posts inline.
     fn inline_size(&self) -> u32;
 
-    /// How many reads and flushes both cards allow in flight, if the library tells.
-    fn reads_in_flight(&self) -> Option<u32>;
+    /// It is known before [`Self::start`], if the library tells. iWARP has none.
+    fn path_mtu(&self) -> Option<u32>;
+
+    fn agreed(&self) -> Agreed;
 
     fn event_descriptor(&self) -> RawFd;
 

@@ -7,15 +7,17 @@ use verbs_sys::flush;
 use super::{
     address,
     backend::{
-        Backend, ConnectionEvent, Operation, QueuePair, Registration, Shape, Tuning, WorkRequest,
+        Backend, ConnectionEvent, Operation, QueuePair, Registration, Rejection, Shape, WorkRequest,
     },
     connection::Connection,
     connections::Connections,
     failure::Call,
     memory::{self, Domain, MessagePool, Registered},
+    mtu,
+    tuning::Tuning,
 };
 use crate::{
-    error::{CancelCheck, Kind, Result, ensure, failure, try_again},
+    error::{CancelCheck, Error, Kind, Result, ensure, failure, try_again},
     protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range, TAIL_SIZE},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, Queues, Refused, SERVER, Transport, Work,
@@ -57,9 +59,7 @@ impl<B: Backend> RdmaLink<B> {
         hello: impl FnOnce(&Device) -> Vec<u8>,
         check_cancel: CancelCheck<'_>,
     ) -> Result<(Self, Greeting)> {
-        let Route {
-            host, port, queues, ..
-        } = route;
+        let queues = route.queues;
         let (domain, queue_pair, peer) = resolve::<B>(route, check_cancel)?;
         let read_back_sink = MessagePool::new(&domain, 1, READ_BACK_SIZE as usize)?;
         let mut connection =
@@ -67,26 +67,10 @@ impl<B: Backend> RdmaLink<B> {
         let mut device = Device {
             has_flush: route.needs_flush,
             peer: Some(peer),
-            ..domain.device()
+            ..domain.device(false)
         };
 
-        let rejected = || {
-            try_again!(
-                "no server is listening on serverip={host} port={port}, or it cannot take a client"
-            )
-        };
-        let started = connection.queue.raw.start(&hello(&device));
-        started.map_err(|failure| match (failure.call, failure.errno) {
-            // siw answers at once, where others send an event.
-            (Call::Connect, Some(libc::ECONNREFUSED)) => rejected(),
-            _ => failure.during("cannot connect"),
-        })?;
-        poll_set::until_readable(connection.events(), check_cancel)?;
-        match connection.next_event()? {
-            ConnectionEvent::Established => {}
-            ConnectionEvent::Rejected => return Err(rejected()),
-            _ => return Err(try_again!("serverip={host} port={port} is unreachable")),
-        }
+        establish(&mut connection, route, &hello(&device), check_cancel)?;
 
         let queue_pair = &mut connection.queue.raw;
         let greeting = queue_pair.peer_data();
@@ -95,10 +79,13 @@ impl<B: Backend> RdmaLink<B> {
         )?;
         let usable = queue_pair.set_remote(greeting.region);
         usable.map_err(|failure| failure.during("cannot use the server's workspace"))?;
-        let own_limit = domain.card.limits.max_qp_init_rd_atom.try_into().ok();
-        device.reads_in_flight = queue_pair.reads_in_flight().or(own_limit);
+        let agreed = queue_pair.agreed();
+        device.reads_in_flight = agreed.reads_in_flight.or(domain.card.reads_in_flight());
+        device.ack_timeout = agreed.ack_timeout;
+        device.mtu = queue_pair.path_mtu();
         device.inline_size = Some(queue_pair.inline_size());
-        let mut connections = Connections::new(1, None);
+        route.tuning.warn_of_idle_options(&domain.card, &device);
+        let mut connections = Connections::new(&domain.card, 1, None);
         connections.by_id[SERVER] = Some(connection);
         let link = Self {
             connections,
@@ -111,6 +98,44 @@ impl<B: Backend> RdmaLink<B> {
         };
         Ok((link, greeting))
     }
+}
+
+/// Asks the server for the connection, and waits for its answer.
+fn establish<B: Backend>(
+    connection: &mut Connection<B>,
+    route: Route<'_>,
+    hello: &[u8],
+    check_cancel: CancelCheck<'_>,
+) -> Result<()> {
+    let server = format!("serverip={} port={}", route.host, route.port);
+    let started = connection.queue.raw.start(hello);
+    started.map_err(|failure| match (failure.call, failure.errno) {
+        // siw answers at once, where others send an event.
+        (Call::Connect, Some(libc::ECONNREFUSED)) => rejected(&server, Rejection::default()),
+        _ => failure.during("cannot connect"),
+    })?;
+    loop {
+        poll_set::until_readable(connection.events(), check_cancel)?;
+        return match connection.next_event()? {
+            ConnectionEvent::AddressChanged => continue,
+            ConnectionEvent::Established => Ok(()),
+            ConnectionEvent::Rejected(rejection) => Err(rejected(&server, rejection)),
+            ConnectionEvent::Lost(event) => Err(try_again!("{server} is unreachable ({event})")),
+            ConnectionEvent::Disconnected => Err(try_again!("{server} has disconnected")),
+        };
+    }
+}
+
+fn rejected(server: &str, rejection: Rejection) -> Error {
+    if let Some(excess) = mtu::Excess::decode(&rejection.private_data) {
+        return failure!(
+            EMSGSIZE,
+            "the card at {server} refuses this client: {excess}"
+        );
+    }
+    let reason = rejection.reason.map(|reason| format!(" ({reason})"));
+    let reason = reason.unwrap_or_default();
+    try_again!("no server is listening on {server}, or it cannot take a client{reason}")
 }
 
 /// Finds the card and the route, and makes the queue pair. Nothing is sent to the server yet.

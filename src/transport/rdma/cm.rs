@@ -13,7 +13,10 @@ use std::{
 use rustix::net::SocketAddrAny;
 use verbs_sys as sys;
 
-use super::failure::{Call, Failure, Outcome};
+use super::{
+    failure::{Call, Failure, Outcome},
+    mtu,
+};
 use crate::{
     error::{CancelCheck, Context},
     transport::poll_set,
@@ -138,6 +141,44 @@ pub struct Event {
     id: *mut sys::rdma_cm_id,
 }
 
+impl Event {
+    fn name(&self) -> String {
+        // SAFETY: librdmacm returns a static string for any event.
+        let name = unsafe { CStr::from_ptr(sys::rdma_event_str(self.kind)) };
+        name.to_string_lossy().into()
+    }
+
+    /// Its name, and its reason if it has one.
+    pub fn describe(&self) -> String {
+        match self.reason() {
+            Some(reason) => format!("{}: {reason}", self.name()),
+            None => self.name(),
+        }
+    }
+
+    /// The status is a negated errno, or a reject reason of InfiniBand's connection manager.
+    pub fn reason(&self) -> Option<String> {
+        let words = match self.status {
+            0 => return None,
+            ..0 => {
+                return Some(
+                    io::Error::from_raw_os_error(self.status.saturating_neg()).to_string(),
+                );
+            }
+            1 | 3 => "the peer lacks resources",
+            4 => "the peer has waited too long",
+            8 => "nothing listens on that port",
+            10 => "the peer still has an older connection of this queue pair",
+            12 => "the peer does not have that address",
+            26 => "the peer cannot take the path's MTU",
+            27 => "the peer cannot take that many reads",
+            28 => "the program at the other end has refused or left",
+            _ => "see the InfiniBand specification",
+        };
+        Some(format!("reject reason {}, {words}", self.status))
+    }
+}
+
 /// What a socket is to TCP. It has an event channel to itself, and owns its queue pair.
 pub struct Id {
     // First, so that it is gone before its channel.
@@ -146,9 +187,9 @@ pub struct Id {
 }
 
 impl Id {
-    pub fn new(tos: Option<u8>) -> Outcome<Self> {
+    pub fn new() -> Outcome<Self> {
         let (channel, mut raw) = (channel()?, ptr::null_mut());
-        // SAFETY: the id keeps its channel, and the option's value outlives the call.
+        // SAFETY: the id keeps its channel.
         unsafe {
             let create = || {
                 sys::rdma_create_id(channel.get(), &mut raw, ptr::null_mut(), sys::RDMA_PS_TCP);
@@ -160,17 +201,36 @@ impl Id {
                 create,
                 sys::rdma_destroy_id,
             )?;
-            if let Some(mut tos) = tos {
-                let (level, option) = (
-                    sys::RDMA_OPTION_ID as c_int,
-                    sys::RDMA_OPTION_ID_TOS as c_int,
-                );
-                called(Call::Other, "rdma_set_option for tos", || {
-                    sys::rdma_set_option(raw.get(), level, option, (&raw mut tos).cast(), 1)
-                })?;
-            }
             Ok(Self { raw, channel })
         }
+    }
+
+    pub fn set_tos(&self, tos: Option<u8>) -> Outcome<()> {
+        self.set("rdma_set_option for tos", sys::RDMA_OPTION_ID_TOS, tos)
+    }
+
+    /// A client sets it before it resolves, and a server on each request, which does not inherit it.
+    pub fn set_ack_timeout(&self, exponent: Option<u8>) -> Outcome<()> {
+        let name = "rdma_set_option for ack_timeout";
+        self.set(name, sys::RDMA_OPTION_ID_ACK_TIMEOUT, exponent)
+    }
+
+    fn set(&self, name: &str, option: u32, value: Option<u8>) -> Outcome<()> {
+        let Some(mut value) = value else {
+            return Ok(());
+        };
+        let (level, value) = (sys::RDMA_OPTION_ID as c_int, (&raw mut value).cast());
+        // SAFETY: the id is live, and the value outlives the call.
+        called(Call::Other, name, || unsafe {
+            sys::rdma_set_option(self.raw.get(), level, option as c_int, value, 1)
+        })
+    }
+
+    /// What the queue pair gets, once the id has a route or a request. iWARP has no path.
+    pub fn path_mtu(&self) -> Option<u32> {
+        // SAFETY: the pointer is null or the id's own path.
+        let path = unsafe { self.raw.route.path_rec.as_ref() }?;
+        mtu::of_code(path.mtu.into())
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -196,8 +256,10 @@ impl Id {
     pub fn take_request(&self) -> Outcome<(Self, Vec<u8>)> {
         let channel = channel()?;
         let event = self.next_event()?;
-        if event.kind != sys::RDMA_CM_EVENT_CONNECT_REQUEST {
-            return Err(unexpected(Call::TakeEvent, &event));
+        match event.kind {
+            sys::RDMA_CM_EVENT_CONNECT_REQUEST => {}
+            sys::RDMA_CM_EVENT_ADDR_CHANGE => return Err(unexpected(Call::PassEvent, &event)),
+            _ => return Err(unexpected(Call::TakeEvent, &event)),
         }
         // SAFETY: a request comes with a new id, which is ours to destroy.
         unsafe {
@@ -220,10 +282,13 @@ impl Id {
     ) -> Outcome<()> {
         let perform = |name, start: &dyn Fn() -> c_int, success| {
             called(Call::Resolve, name, start)?;
-            poll_set::until_readable(self.descriptor(), check_cancel)?;
-            match self.next_event()? {
-                event if event.kind == success => Ok(()),
-                event => Err(unexpected(Call::Resolve, &event)),
+            loop {
+                poll_set::until_readable(self.descriptor(), check_cancel)?;
+                match self.next_event()? {
+                    event if event.kind == success => return Ok(()),
+                    event if event.kind == sys::RDMA_CM_EVENT_ADDR_CHANGE => {}
+                    event => return Err(unexpected(Call::Resolve, &event)),
+                }
             }
         };
         source.set_port(0);
@@ -303,6 +368,12 @@ impl Id {
         }
     }
 
+    pub fn reject(&self, private_data: &[u8]) {
+        let (data, length) = (private_data.as_ptr().cast(), private_data.len() as u8);
+        // SAFETY: the id is live, and the data outlives the call. It fails if the client has left.
+        unsafe { sys::rdma_reject(self.raw.get(), data, length) };
+    }
+
     pub fn disconnect(&self) {
         // SAFETY: the id is live. The call fails if it has no connection, or no longer.
         unsafe { sys::rdma_disconnect(self.raw.get()) };
@@ -319,8 +390,7 @@ impl Drop for Id {
 }
 
 fn unexpected(call: Call, event: &Event) -> Failure {
-    // SAFETY: librdmacm returns a static string for any event.
-    let name = unsafe { CStr::from_ptr(sys::rdma_event_str(event.kind)) }.to_string_lossy();
+    let name = event.name();
     match event.status {
         0 => Failure::new(call, None, format!("the event {name} came")),
         status => Failure::of(call, &name, status.abs()),

@@ -6,6 +6,7 @@ use verbs_sys as sys;
 
 use super::{
     backend::{Backend, Completion, CompletionQueue, RECEIVE, ReceiveQueue},
+    failure::Outcome,
     memory::{Domain, MessagePool},
 };
 use crate::{
@@ -15,9 +16,49 @@ use crate::{
 };
 
 const BATCH: usize = 32;
+const CANNOT_RECEIVE: &str = "cannot post a receive";
 
 pub type Batch = [Completion; BATCH];
-pub type Status = sys::ibv_wc_status;
+
+/// What the card says of work that has failed.
+#[derive(Clone, Copy)]
+pub struct Fault {
+    status: sys::ibv_wc_status,
+    vendor_code: u32,
+}
+
+impl Fault {
+    /// The queue pair has stopped, and thrown the work away.
+    pub const FLUSH: Self = Self {
+        status: sys::IBV_WC_WR_FLUSH_ERR,
+        vendor_code: 0,
+    };
+
+    pub fn is_flush(self) -> bool {
+        self.status == Self::FLUSH.status
+    }
+
+    #[cold]
+    pub fn into_error(self) -> Error {
+        const GONE: &str = "the link is down or the other end is gone; check both";
+        // SAFETY: libibverbs returns a static string for any status.
+        let words = unsafe { CStr::from_ptr(sys::ibv_wc_status_str(self.status)) };
+        let (words, code) = (words.to_string_lossy(), self.vendor_code);
+        match self.status {
+            sys::IBV_WC_WR_FLUSH_ERR => failure!(EHOSTUNREACH, "{words}: {GONE}"),
+            sys::IBV_WC_RETRY_EXC_ERR => failure!(
+                EHOSTUNREACH,
+                "{words} (vendor's code {code:#x}): {GONE}, the MTUs along the path, and that \
+                 any ack_timeout is long enough"
+            ),
+            _ => failure!(
+                ECONNABORTED,
+                "the card reports: {words} (vendor's code {code:#x}); check the link, and the \
+                 other end's messages"
+            ),
+        }
+    }
+}
 
 /// A queue, with the buffers of its receives unless it only sends.
 pub struct Queue<B: Backend, Q> {
@@ -40,19 +81,20 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
             entries: entries as usize,
             is_notified: false,
         };
-        queue.post_receives(&all)?;
+        queue
+            .post_receives(&all)
+            .map_err(|failure| failure.during(CANNOT_RECEIVE))?;
         Ok(queue)
     }
 
     #[inline]
-    fn post_receives(&mut self, indices: &[usize]) -> Result<()> {
+    fn post_receives(&mut self, indices: &[usize]) -> Outcome<()> {
         let Some(pool) = self.receives.as_ref().filter(|_| !indices.is_empty()) else {
             return Ok(());
         };
         assert!(indices.iter().all(|&index| index < pool.count));
         // SAFETY: the buffers lie in the pool, which is dropped after the queue.
-        let posted = unsafe { self.raw.post_receives(pool.key(), pool.size, indices) };
-        posted.map_err(|failure| failure.during("cannot post a receive"))
+        unsafe { self.raw.post_receives(pool.key(), pool.size, indices) }
     }
 
     /// Takes everything that was in the queue when the call began, and returns how much it took.
@@ -63,7 +105,7 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
         &mut self,
         batch: &mut Batch,
         is_shared: bool,
-        mut on_completion: impl FnMut(u32, std::result::Result<Event<'_>, Status>),
+        mut on_completion: impl FnMut(u32, std::result::Result<Event<'_>, Fault>),
     ) -> Result<usize> {
         let mut total = 0;
         loop {
@@ -88,7 +130,10 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
                         Ok(unsafe { received(completion, pool, index) })
                     }
                     (sys::IBV_WC_SUCCESS, None) => Ok(Event::Finished(completion.wr_id)),
-                    (status, _) => Err(status),
+                    (status, _) => Err(Fault {
+                        status,
+                        vendor_code: completion.vendor_err,
+                    }),
                 };
                 if let Some(index) = index.filter(|_| is_shared || event.is_ok()) {
                     used[uses] = index;
@@ -96,7 +141,14 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
                 }
                 on_completion(completion.qp_num, event);
             }
-            self.post_receives(&used[..uses])?;
+            match self.post_receives(&used[..uses]) {
+                Ok(()) => {}
+                // cxgb4 refuses what others flush. The peer's last messages may still be queued.
+                Err(failure) if !is_shared && failure.errno == Some(libc::EINVAL) => {
+                    on_completion(batch[0].qp_num, Err(Fault::FLUSH))
+                }
+                Err(failure) => return Err(failure.during(CANNOT_RECEIVE)),
+            }
             total += count;
             // A peer that floods the queue must not keep us here.
             if count < BATCH || total >= self.entries {
@@ -126,7 +178,6 @@ pub fn shared_receives<B: Backend>(
     domain: &Rc<Domain<B>>,
     receives: u32,
 ) -> Result<SharedReceives<B>> {
-    domain.card.check_shared_receives(receives)?;
     let pool = MessagePool::new(domain, receives, MAX_REQUEST)?;
     let raw = domain.backend.shared_receives(receives);
     let raw = raw.map_err(|failure| failure.during("cannot create the shared receive queue"))?;
@@ -152,21 +203,5 @@ unsafe fn received<'a, B: Backend>(
     } else {
         // SAFETY: the caller vouches that the card is done with the buffer.
         Event::Message(unsafe { pool.read(index, completion.byte_len as usize) })
-    }
-}
-
-#[cold]
-pub fn failure_of(status: Status) -> Error {
-    // SAFETY: libibverbs returns a static string for any status.
-    let words = unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy();
-    match status {
-        sys::IBV_WC_RETRY_EXC_ERR | sys::IBV_WC_WR_FLUSH_ERR => failure!(
-            EHOSTUNREACH,
-            "{words}: the link is down or the other end is gone; check both"
-        ),
-        _ => failure!(
-            ECONNABORTED,
-            "the card reports: {words}; check the link, and the other end's messages"
-        ),
     }
 }

@@ -2,12 +2,11 @@
 
 use std::{os::fd::RawFd, rc::Rc};
 
-use verbs_sys::IBV_WC_WR_FLUSH_ERR;
-
 use super::{
     backend::{Backend, ConnectionEvent, Operation, QueuePair, WorkRequest},
-    completions::{self, Batch, Queue, Status},
-    failure::Outcome,
+    completions::{Batch, Fault, Queue},
+    events::{self, Events, History},
+    failure::{Failure, Outcome},
     memory::{Domain, MessagePool},
 };
 use crate::{
@@ -27,6 +26,8 @@ pub struct Connection<B: Backend> {
     /// Completions that were asked for and have not come.
     awaited: u32,
     is_established: bool,
+    /// Its start, in the journal of the card's events.
+    since: u64,
     pub end: End,
 }
 
@@ -41,15 +42,15 @@ pub struct End {
 
 impl End {
     /// Keeps the first cause, which is the real one.
-    fn note(&mut self, cause: Option<Error>) {
+    pub fn note(&mut self, cause: Option<Error>) {
         self.cause = Some(self.cause.take().flatten().or(cause));
     }
 
     #[cold]
-    pub fn note_failed(&mut self, status: Status) {
-        match status {
-            IBV_WC_WR_FLUSH_ERR => self.is_flushed = true,
-            status => self.note(Some(completions::failure_of(status))),
+    pub fn note_failed(&mut self, fault: Fault) {
+        match fault.is_flush() {
+            true => self.is_flushed = true,
+            false => self.note(Some(fault.into_error())),
         }
     }
 }
@@ -76,6 +77,7 @@ impl<B: Backend> Connection<B> {
             gathered: Vec::with_capacity(queues.sends as usize),
             awaited: 0,
             is_established: false,
+            since: events::position(),
             end: End::default(),
         })
     }
@@ -93,20 +95,27 @@ impl<B: Backend> Connection<B> {
 
     pub fn take_events(&mut self, set: &PollSet) {
         match set.is_readable(&self.events()).then(|| self.next_event()) {
-            None | Some(Ok(ConnectionEvent::Established)) => {}
-            Some(Ok(ConnectionEvent::Rejected)) if !self.is_established => {
-                self.end.note(Some(withdrawal()))
+            None | Some(Ok(ConnectionEvent::Established | ConnectionEvent::AddressChanged)) => {}
+            Some(Ok(ConnectionEvent::Rejected(rejection))) if !self.is_established => {
+                let reasons = rejection.reason.into_iter();
+                self.end
+                    .note(Some(reasons.fold(withdrawal(), Error::advise)))
             }
-            Some(Ok(ConnectionEvent::Disconnected | ConnectionEvent::Rejected)) => {
+            Some(Ok(ConnectionEvent::Disconnected | ConnectionEvent::Rejected(_))) => {
                 self.end.note(None)
             }
-            Some(Ok(ConnectionEvent::Lost)) => {
-                let cause = failure!(EHOSTUNREACH, "it was lost; check the link and the device");
-                self.end.note(Some(cause));
-            }
+            Some(Ok(ConnectionEvent::Lost(event))) => self.end.note(Some(failure!(
+                EHOSTUNREACH,
+                "it was lost ({event}); check the link and the device"
+            ))),
             Some(Err(cause)) => self.end.note(Some(cause)),
         }
         self.queue.note_event(set);
+    }
+
+    /// It must have started.
+    pub fn history(&self, events: &Events) -> History {
+        events.history(self.queue.raw.number(), self.since)
     }
 
     /// `Some` once it has ended, with the failure if that was no plain disconnect.
@@ -115,7 +124,7 @@ impl<B: Backend> Connection<B> {
         // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
         let cause_of_flush = || {
             let is_iwarp = self.messages.registered.domain.card.is_iwarp();
-            (!is_iwarp).then(|| completions::failure_of(IBV_WC_WR_FLUSH_ERR))
+            (!is_iwarp).then(|| Fault::FLUSH.into_error())
         };
         let cause = self.end.cause.take();
         cause.or_else(|| self.end.is_flushed.then(cause_of_flush))
@@ -168,8 +177,7 @@ impl<B: Backend> Connection<B> {
         // SAFETY: whoever gathered the work has vouched for it.
         let outcome: Outcome<()> =
             unsafe { self.queue.raw.post_sends(&self.gathered, &mut posted) };
-        let outcome = outcome
-            .map_err(|failure| self.refused(posted, failure.during("cannot post a work request")));
+        let outcome = outcome.map_err(|failure| self.refused(posted, cause_of_refusal(failure)));
         self.gathered.clear();
         outcome
     }
@@ -197,12 +205,24 @@ impl<B: Backend> Connection<B> {
                 self.awaited = self.awaited.saturating_sub(is_finish.into());
                 on_event(event);
             }
-            Err(status) => self.end.note_failed(status),
+            Err(fault) => self.end.note_failed(fault),
         });
         drained
             .map_err(|cause| self.end.note(Some(cause)))
             .unwrap_or(0)
     }
+}
+
+#[cold]
+fn cause_of_refusal(failure: Failure) -> Error {
+    let failure = match failure.errno {
+        Some(libc::EINVAL) => failure.advise(
+            "some cards refuse work once the connection has ended, so check the link, and the \
+             other end's messages",
+        ),
+        _ => failure,
+    };
+    failure.during("cannot post a work request")
 }
 
 impl<B: Backend> Drop for Connection<B> {

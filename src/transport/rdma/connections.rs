@@ -4,35 +4,37 @@ use std::time::Duration;
 
 use super::{
     backend::{Backend, QueuePair},
+    card::Card,
+    closing::Closing,
     completions::{Batch, SharedReceives},
     connection::Connection,
+    events::Events,
 };
 use crate::{
-    error::{Result, failure},
+    error::{Error, Result, failure},
     transport::{ConnectionId, Event, Refused, poll_set::PollSet},
 };
 
 pub struct Connections<B: Backend> {
     pub by_id: Vec<Option<Connection<B>>>,
-    /// Disconnected, and kept for one more poll: deleting a queue pair discards its completions,
-    /// and with them the shared receives that they stand for. It can also take seconds on a dead
-    /// link, which should not hold up the news.
-    closing: Vec<Connection<B>>,
+    closing: Closing<B>,
     /// What was gathered on the connection that ended last. Only a client polls before it submits.
     abandoned: Option<Refused>,
     // After the connections, which use it.
     pub shared: Option<SharedReceives<B>>,
     batch: Box<Batch>,
+    events: Events,
 }
 
 impl<B: Backend> Connections<B> {
-    pub fn new(count: usize, shared: Option<SharedReceives<B>>) -> Self {
+    pub fn new(card: &Card, count: usize, shared: Option<SharedReceives<B>>) -> Self {
         Self {
             by_id: (0..count).map(|_| None).collect(),
-            closing: Vec::new(),
+            closing: Closing::new(),
             abandoned: None,
             shared,
             batch: Box::default(),
+            events: Events::of(card),
         }
     }
 
@@ -72,14 +74,15 @@ impl<B: Backend> Connections<B> {
                     event,
                 ) {
                     (Some((id, _)), Ok(event)) => on_event(id, event),
-                    (Some((_, connection)), Err(status)) => connection.end.note_failed(status),
+                    (Some((_, connection)), Err(fault)) => connection.end.note_failed(fault),
                     (None, _) => {}
                 }
             })?;
         }
-        self.closing.clear();
+        self.closing.delete_drained();
         for id in 0..self.by_id.len() {
             if let Some(cause) = self.by_id[id].as_mut().and_then(Connection::take_end) {
+                let cause = self.explain(id, cause);
                 self.disconnect(id);
                 on_event(id, Event::Ended(cause));
                 total += 1;
@@ -88,10 +91,19 @@ impl<B: Backend> Connections<B> {
         Ok(total)
     }
 
+    /// Adds what the card has reported of a connection that is ending.
+    #[cold]
+    fn explain(&mut self, id: ConnectionId, cause: Option<Error>) -> Option<Error> {
+        self.events.read();
+        let connection = self.by_id[id].as_ref().expect("it has not been closed");
+        connection.history(&self.events).explain(cause)
+    }
+
     /// A spinning end never takes a queue's event, so the card raises no further interrupts.
     pub fn arm(&self, set: &mut PollSet, sleep: Duration) -> bool {
         let connections = || self.by_id.iter().flatten();
         connections().for_each(|connection| set.add(&connection.events()));
+        self.events.watch(set);
         if !sleep.is_zero() {
             connections().for_each(|connection| connection.queue.watch(set));
             self.shared.iter().for_each(|shared| shared.watch(set));
@@ -101,16 +113,29 @@ impl<B: Backend> Connections<B> {
 
     pub fn take_events(&mut self, set: &PollSet) {
         self.shared.iter_mut().for_each(|it| it.note_event(set));
-        let connections = self.by_id.iter_mut().flatten();
-        connections.for_each(|it| it.take_events(set));
+        let has_news = self.events.take_news(set);
+        for connection in self.by_id.iter_mut().flatten() {
+            connection.take_events(set);
+            // The next poll may find a failed completion, which says more.
+            if has_news && connection.history(&self.events).has_stopped() {
+                connection.end.note(None);
+            }
+        }
+        self.closing.take_events(&self.events, has_news);
     }
 
     pub fn disconnect(&mut self, id: ConnectionId) {
         if let Some(connection) = self.by_id[id].take() {
-            connection.queue.raw.disconnect();
             let cause = failure!(ENOTCONN, "the connection has ended");
             self.abandoned = Some(connection.refused(0, cause)).filter(|it| it.work_requests > 0);
-            self.closing.push(connection);
+            self.close(connection);
         }
+    }
+
+    /// Disconnects one that has started, and deletes it once that loses nothing.
+    pub fn close(&mut self, connection: Connection<B>) {
+        connection.queue.raw.disconnect();
+        self.closing
+            .add(connection, self.shared.is_some(), &self.events);
     }
 }

@@ -24,6 +24,8 @@ pub enum Call {
     Accept,
     /// There was no event, or one of another sort than was expected.
     TakeEvent,
+    /// The event was a change of address, which asks nothing of us.
+    PassEvent,
     Other,
 }
 
@@ -65,7 +67,7 @@ impl Failure {
             (RegisterMemory | CreateQueuePair | CreateQueue, Some(libc::ENOMEM | libc::EPERM)) => {
                 (errno, blame_pinning(text))
             }
-            (CreateQueuePair | CreateQueue, Some(libc::EINVAL)) => {
+            (CreateQueuePair | CreateQueue, Some(libc::EINVAL | libc::E2BIG)) => {
                 let message = format!(
                     "the card refuses queues of this size, though they are within the limits that \
                      it reports; lower iodepth or cq_mod ({text})"
@@ -74,9 +76,10 @@ impl Failure {
             }
             (CreateQueuePair | CreateQueue, Some(0)) => {
                 let message = format!(
-                    "the driver refuses a queue and gives no cause, as siw does for one that \
-                     follows exactly 576 KiB of others in a process; change iodepth, or have fewer \
-                     connections or threaded jobs in this fio ({text})"
+                    "the driver refuses a queue and gives no cause, as bnxt_re does for one that \
+                     is too long, and siw for one that follows exactly 576 KiB of others in a \
+                     process; lower iodepth, or have fewer connections or threaded jobs in this \
+                     fio ({text})"
                 );
                 (errno, Error::new(libc::EIO, message))
             }

@@ -3,8 +3,9 @@
 use std::{ptr::NonNull, rc::Rc, slice};
 
 use super::{
-    backend::{Access, Backend, Registration, Tuning},
+    backend::{Access, Backend, Registration},
     card::Card,
+    tuning::Tuning,
 };
 use crate::{
     error::{CancelCheck, Context, Result, ensure},
@@ -16,21 +17,24 @@ use crate::{
 pub struct Domain<B> {
     pub backend: B,
     pub card: Card,
+    pub tuning: Tuning,
 }
 
 impl<B: Backend> Domain<B> {
     pub fn open(card: Card, tuning: Tuning) -> Result<Rc<Self>> {
+        tuning.check(&card)?;
         let backend = B::open(&card, tuning);
         let backend = backend
             .map_err(|failure| failure.during(format_args!("cannot open {}", card.name())))?;
-        Ok(Rc::new(Self { backend, card }))
+        Ok(Rc::new(Self {
+            backend,
+            card,
+            tuning,
+        }))
     }
 
-    pub fn device(&self) -> Device {
-        Device {
-            api: Some(B::API),
-            ..self.card.device.clone()
-        }
+    pub fn device(&self, is_server: bool) -> Device {
+        self.tuning.applied_to(&self.card, B::API, is_server)
     }
 }
 

@@ -12,12 +12,14 @@ use rustix::event::EventfdFlags;
 
 use super::{
     address,
-    backend::{Backend, QueuePair, Registration, Shape, Tuning},
+    backend::{Backend, ConnectionEvent, QueuePair, Registration, Shape},
     completions::{self, SharedReceives},
     connection::Connection,
     connections::Connections,
-    failure::{Call, Failure},
+    failure::{Call, Failure, Outcome},
     memory::{self, Domain, Slice},
+    mtu,
+    tuning::Tuning,
 };
 use crate::{
     error::{CancelCheck, Context, Error, Kind, Result, failure},
@@ -60,7 +62,7 @@ impl<B: Backend> RdmaAddress<B> {
     }
 
     pub fn device(&self) -> Device {
-        self.domain.device()
+        self.domain.device(true)
     }
 
     /// Makes one connection's queues and drops them, since a card may refuse sizes that are within
@@ -128,10 +130,13 @@ pub struct RdmaListener<B: Backend> {
     /// A client that there is no room for keeps the endpoint readable, so it goes unwatched for a while.
     lacked_room: Option<Instant>,
     queues: Queues,
+    /// The last that was warned of.
+    excess: Option<mtu::Excess>,
 }
 
 impl<B: Backend> RdmaListener<B> {
-    /// `queues` are each connection's. With more than one slice, their receives are pooled.
+    /// `queues` are each connection's. With more than one slice, their receives are pooled, if
+    /// the card can do that.
     pub fn listen(
         place: RdmaAddress<B>,
         memory: &Rc<Memory>,
@@ -144,8 +149,9 @@ impl<B: Backend> RdmaListener<B> {
         if memory.backing.kind == BackingKind::Fsdax {
             memory::check_paging(&domain.card)?;
         }
-        let shared = (count > 1)
-            .then(|| completions::shared_receives(domain, queues.receives * count as u32));
+        let pooled = queues.receives * count as u32;
+        let shared = (count > 1 && domain.card.can_share(pooled))
+            .then(|| completions::shared_receives(domain, pooled));
         let shared = shared.transpose()?;
         let inline_size = place.try_queues(&shape(queues, shared.as_ref()))?;
         let slices: Vec<_> = slices
@@ -158,11 +164,12 @@ impl<B: Backend> RdmaListener<B> {
             has_flush: slices
                 .iter()
                 .all(|slice| slice.registered.registration.takes_flush()),
-            ..domain.device()
+            ..place.device()
         };
         let (endpoint, endpoint_fd) = place.listen()?;
+        domain.tuning.warn_of_idle_options(&domain.card, &device);
         Ok(Self {
-            connections: Connections::new(count, shared),
+            connections: Connections::new(&domain.card, count, shared),
             rejected: VecDeque::new(),
             endpoint,
             slices,
@@ -172,6 +179,7 @@ impl<B: Backend> RdmaListener<B> {
             has_request: false,
             lacked_room: None,
             queues,
+            excess: None,
         })
     }
 
@@ -196,10 +204,11 @@ impl<B: Backend> RdmaListener<B> {
 
     /// Passes over a failure to take a request that only means that no client is there.
     fn ignore_if_no_client(&self, failure: Failure, shape: &Shape<'_, B>) -> Result<()> {
+        if is_no_request(&failure) {
+            return Ok(());
+        }
         let (cause, error) = ((failure.call, failure.errno), failure.during(CANNOT_TAKE));
         match cause {
-            // The event was of another sort, such as a change of address.
-            (Call::TakeEvent, None | Some(libc::EAGAIN)) => {}
             // A request that its client has withdrawn gets the errno of queues that are too large.
             (Call::CreateQueuePair, Some(libc::EINVAL)) => match self.place.try_queues(shape)? {
                 Some(_) => log::warn!("a client gave up while it connected"),
@@ -214,10 +223,13 @@ impl<B: Backend> RdmaListener<B> {
         self.has_request = false;
         let (domain, queues) = (&self.place.domain, SMALLEST_QUEUES);
         let explain = |failure: Failure| failure.during(CANNOT_TAKE);
-        let queue_pair = domain
+        let queue_pair = match domain
             .backend
             .take_request(&self.endpoint, &shape(queues, None))
-            .map_err(explain)?;
+        {
+            Err(failure) if is_no_request(&failure) => return Ok(()),
+            taken => taken.map_err(explain)?,
+        };
         let greeting = greet(&queue_pair.peer_data().map_err(explain)?);
         self.turn_away(
             Connection::new(domain, queue_pair, queues, 1, None)?,
@@ -226,14 +238,49 @@ impl<B: Backend> RdmaListener<B> {
     }
 
     fn turn_away(&mut self, mut connection: Connection<B>, greeting: &[u8]) -> Result<()> {
-        let started = connection.queue.raw.start(greeting);
+        let started = self.start(&mut connection, greeting);
         started.map_err(|failure| failure.during(CANNOT_TAKE))?;
         if self.rejected.len() == MOST_REJECTED {
-            self.rejected.pop_front();
+            let (oldest, _) = self.rejected.pop_front().expect("there are some");
+            self.connections.close(oldest);
         }
         self.rejected.push_back((connection, Instant::now()));
         Ok(())
     }
+
+    /// Accepts the request. A client that does not read the MTU in the greeting, or never gets the
+    /// greeting, would otherwise fail with nothing said.
+    fn start(&mut self, connection: &mut Connection<B>, greeting: &[u8]) -> Outcome<()> {
+        let queue_pair = &mut connection.queue.raw;
+        let Some(excess) = mtu::Excess::of(queue_pair.path_mtu(), self.device.mtu) else {
+            return queue_pair.start(greeting);
+        };
+        if self.excess.replace(excess) != Some(excess) {
+            log::warn!("a client's larger packets cannot arrive: {excess}");
+        }
+        let started = queue_pair.start(greeting);
+        started.inspect_err(|_| queue_pair.reject(&excess.encode()))
+    }
+
+    /// Closes the connections of those that have had their greeting, or time enough for it.
+    fn close_rejected(&mut self, set: &PollSet) {
+        for index in (0..self.rejected.len()).rev() {
+            let (connection, since) = &mut self.rejected[index];
+            let has_heard = set.is_readable(&connection.events())
+                && !matches!(connection.next_event(), Ok(ConnectionEvent::AddressChanged));
+            if has_heard || since.elapsed() >= REJECTION_LINGER {
+                let (connection, _) = self.rejected.remove(index).expect("it is there");
+                self.connections.close(connection);
+            }
+        }
+    }
+}
+
+fn is_no_request(failure: &Failure) -> bool {
+    matches!(
+        (failure.call, failure.errno),
+        (Call::PassEvent, _) | (Call::TakeEvent, Some(libc::EAGAIN))
+    )
 }
 
 fn note_untold(cause: Error) {
@@ -271,9 +318,7 @@ impl<B: Backend> Waitable for RdmaListener<B> {
 
     fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
         self.connections.take_events(set);
-        self.rejected.retain(|(connection, since)| {
-            !set.is_readable(&connection.events()) && since.elapsed() < REJECTION_LINGER
-        });
+        self.close_rejected(set);
         if set.is_readable(&self.endpoint_fd) && !self.has_request {
             check_room().inspect_err(|_| self.lacked_room = Some(Instant::now()))?;
             self.has_request = true;
@@ -334,7 +379,7 @@ impl<B: Backend> Listener for RdmaListener<B> {
                 return Ok(false);
             }
         };
-        let Err(failure) = connection.queue.raw.start(&greeting) else {
+        let Err(failure) = self.start(&mut connection, &greeting) else {
             self.connections.by_id[id] = Some(connection);
             return Ok(true);
         };

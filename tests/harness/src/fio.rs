@@ -78,7 +78,8 @@ impl Fio {
             .env("FLUSH_LOG_FENCE_DELAY_US", delay.as_micros().to_string())
     }
 
-    /// Makes the guest's device behave as a card of `stand_in.c`, for `Outcome::asked_of_card`.
+    /// Makes the guest's device behave as these words of `stand_in.c` say, such as `"mlx5 faulty"`.
+    /// What it is asked to do is logged, for `Outcome::asked_of_card`.
     pub fn on_stand_in(self, card: &str) -> Self {
         self.env("LD_PRELOAD", env!("STAND_IN_SHIM"))
             .env("STAND_IN", card)

@@ -32,7 +32,7 @@ thread_local! {
 }
 
 /// The calls below librpma, as its log names them.
-const CALLS: [(&str, Call); 11] = [
+const CALLS: [(&str, Call); 12] = [
     ("rdma_create_id(", Call::CreateId),
     ("rdma_bind_addr(", Call::BindAddress),
     ("rdma_resolve_", Call::Resolve),
@@ -43,6 +43,7 @@ const CALLS: [(&str, Call); 11] = [
     ("rdma_connect(", Call::Connect),
     ("rdma_accept(", Call::Accept),
     ("rdma_get_cm_event(", Call::TakeEvent),
+    ("RDMA_CM_EVENT_ADDR_CHANGE", Call::PassEvent),
     ("Unexpected event", Call::TakeEvent),
 ];
 
@@ -207,7 +208,8 @@ mod tests {
             ("rdma_resolve_route(timeout_ms=400) failed: No such device or address", Call::Resolve, Some(libc::ENXIO)),
             ("ibv_create_comp_channel() failed: Too many open files in system", Call::Other, Some(libc::ENFILE)),
             ("ibv_create_cq() failed: Success", Call::CreateQueue, Some(0)),
-            ("Unexpected event received: RDMA_CM_EVENT_ADDR_CHANGE", Call::TakeEvent, None),
+            ("Unexpected event received: RDMA_CM_EVENT_ADDR_CHANGE", Call::PassEvent, None),
+            ("Unexpected event received: RDMA_CM_EVENT_DEVICE_REMOVAL", Call::TakeEvent, None),
         ];
         for (line, call, errno) in cases {
             assert_eq!(parse(line), (call, errno), "{line}");

@@ -18,9 +18,11 @@ use self::{
     queues::{Key, QueuePair, SharedReceives},
 };
 use super::{
-    backend::{self, Access, Backend, Shape, Tuning},
+    backend::{self, Access, Backend, Shape},
     card::Card,
+    cm::Id,
     failure::{Call, Failure, Outcome},
+    tuning::Tuning,
 };
 use crate::{
     error::CancelCheck,
@@ -92,14 +94,20 @@ impl Backend for Librpma {
         SharedReceives::new(&self.peer, receives)
     }
 
-    /// librpma cannot be told the source, and takes the route's.
+    /// librpma cannot be told the source, and takes the route's. It does not tell the path's MTU
+    /// either, so the path is looked up beforehand.
     fn resolve(
         &self,
-        _: SocketAddr,
+        source: SocketAddr,
         target: SocketAddr,
         shape: &Shape<'_, Self>,
         check_cancel: CancelCheck<'_>,
     ) -> Outcome<QueuePair> {
+        let path_mtu = {
+            let id = Id::new()?;
+            id.resolve(source, target, check_cancel)?;
+            id.path_mtu()
+        };
         let (_held, config, [host, port]) = (
             library::lock(check_cancel)?,
             configure(shape)?,
@@ -117,7 +125,7 @@ impl Backend for Librpma {
                 )
             })
         };
-        request.map(QueuePair::new)
+        request.map(|request| QueuePair::new(request, path_mtu))
     }
 
     fn listen(&self, address: SocketAddr) -> Outcome<(Self::Endpoint, RawFd)> {
@@ -144,7 +152,7 @@ impl Backend for Librpma {
                 rpma().rpma_ep_next_conn_req(endpoint.get(), config.get(), request)
             })
         };
-        request.map(QueuePair::new)
+        request.map(|request| QueuePair::new(request, None))
     }
 }
 

@@ -14,7 +14,8 @@ use crate::{
     protocol::Region,
     transport::rdma::{
         backend::{
-            self, Completion, ConnectionEvent, Operation, RECEIVE, ReceiveQueue, WorkRequest,
+            self, Agreed, Completion, ConnectionEvent, Operation, RECEIVE, ReceiveQueue, Rejection,
+            WorkRequest,
         },
         failure::Outcome,
     },
@@ -113,6 +114,7 @@ pub struct QueuePair {
     request: Owned<sys::rpma_conn_req>,
     started: Option<Started>,
     remote: Option<Owned<sys::rpma_mr_remote>>,
+    path_mtu: Option<u32>,
 }
 
 struct Started {
@@ -123,11 +125,12 @@ struct Started {
 }
 
 impl QueuePair {
-    pub fn new(request: Owned<sys::rpma_conn_req>) -> Self {
+    pub fn new(request: Owned<sys::rpma_conn_req>, path_mtu: Option<u32>) -> Self {
         Self {
             request,
             started: None,
             remote: None,
+            path_mtu,
         }
     }
 
@@ -188,6 +191,9 @@ impl backend::QueuePair<Key> for QueuePair {
         Ok(())
     }
 
+    /// librpma has rejected it already, with no data.
+    fn reject(&mut self, _: &[u8]) {}
+
     fn peer_data(&self) -> Outcome<Vec<u8>> {
         let mut data = sys::rpma_conn_private_data::default();
         // SAFETY: the object is live, and librpma keeps that many bytes for as long as it is.
@@ -211,8 +217,12 @@ impl backend::QueuePair<Key> for QueuePair {
         0
     }
 
-    fn reads_in_flight(&self) -> Option<u32> {
-        None
+    fn path_mtu(&self) -> Option<u32> {
+        self.path_mtu
+    }
+
+    fn agreed(&self) -> Agreed {
+        Agreed::default()
     }
 
     fn event_descriptor(&self) -> RawFd {
@@ -222,12 +232,17 @@ impl backend::QueuePair<Key> for QueuePair {
     fn next_event(&mut self) -> Outcome<ConnectionEvent> {
         let mut event = -1;
         // SAFETY: the connection is live, and `event` outlives the call.
-        check(unsafe { rpma().rpma_conn_next_event(self.started().raw.get(), &mut event) })?;
+        match unsafe { rpma().rpma_conn_next_event(self.started().raw.get(), &mut event) } {
+            // That is the only event of a connection for which librpma has no name.
+            sys::RPMA_E_UNKNOWN => return Ok(ConnectionEvent::AddressChanged),
+            status => check(status)?,
+        }
         Ok(match event {
             sys::RPMA_CONN_ESTABLISHED => ConnectionEvent::Established,
             sys::RPMA_CONN_CLOSED => ConnectionEvent::Disconnected,
-            sys::RPMA_CONN_REJECTED => ConnectionEvent::Rejected,
-            _ => ConnectionEvent::Lost,
+            sys::RPMA_CONN_REJECTED => ConnectionEvent::Rejected(Rejection::default()),
+            sys::RPMA_CONN_UNREACHABLE => ConnectionEvent::Lost("RPMA_CONN_UNREACHABLE".into()),
+            _ => ConnectionEvent::Lost("RPMA_CONN_LOST".into()),
         })
     }
 

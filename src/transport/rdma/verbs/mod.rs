@@ -13,10 +13,11 @@ use self::{
     queues::{Key, SharedReceives},
 };
 use super::{
-    backend::{self, Access, Backend, Shape, Tuning},
+    backend::{self, Access, Backend, Shape},
     card::Card,
     cm::{Id, Object, returned},
-    failure::{Call, Failure, Outcome},
+    failure::{Call, Outcome},
+    tuning::Tuning,
 };
 use crate::{
     error::CancelCheck,
@@ -109,7 +110,7 @@ impl Backend for Verbs {
     }
 
     fn shared_receives(&self, receives: u32) -> Outcome<SharedReceives> {
-        SharedReceives::new(&self.domain, receives)
+        SharedReceives::new(&self.domain, receives, self.tuning.vector(&self.card))
     }
 
     fn resolve(
@@ -119,14 +120,17 @@ impl Backend for Verbs {
         shape: &Shape<'_, Self>,
         check_cancel: CancelCheck<'_>,
     ) -> Outcome<QueuePair> {
-        let id = Id::new(self.tuning.tos)?;
+        let id = Id::new()?;
+        id.set_tos(self.tuning.tos)?;
+        id.set_ack_timeout(self.tuning.ack_exponent())?;
         id.resolve(source, target, check_cancel)?;
         self.queue_pair(id, None, shape)
     }
 
     fn listen(&self, address: SocketAddr) -> Outcome<(Id, RawFd)> {
-        // Each connection inherits the type of service.
-        let id = Id::new(self.tuning.tos)?;
+        // Only iWARP's connections inherit the type of service.
+        let id = Id::new()?;
+        id.set_tos(self.tuning.tos)?;
         id.bind(address)?;
         id.listen()?;
         let descriptor = id.descriptor();
@@ -135,20 +139,22 @@ impl Backend for Verbs {
 
     fn take_request(&self, endpoint: &Id, shape: &Shape<'_, Self>) -> Outcome<QueuePair> {
         let (id, hello) = endpoint.take_request()?;
+        id.set_ack_timeout(self.tuning.ack_exponent())?;
         self.queue_pair(id, Some(hello), shape)
     }
 }
 
 impl Verbs {
     /// A card cannot be asked how much it takes inline, and takes less in a long queue. So this
-    /// asks for less and less, until the card agrees.
+    /// asks for less and less, until the card agrees. Any failure counts, since bnxt_re sets no errno.
     fn queue_pair(
         &self,
         id: Id,
         hello: Option<Vec<u8>>,
         shape: &Shape<'_, Self>,
     ) -> Outcome<QueuePair> {
-        let mut queue_pair = QueuePair::prepare(id, hello, shape.queues)?;
+        let vector = self.tuning.vector(&self.card);
+        let mut queue_pair = QueuePair::prepare(id, hello, shape.queues, vector)?;
         let (queues, shared) = (shape.queues, shape.shared_receives);
         let extensions = match (shape.needs_flush, shape.needs_atomic_write) {
             (false, _) => 0,
@@ -158,10 +164,7 @@ impl Verbs {
         let mut inline_size = self.inline_size.get();
         loop {
             match queue_pair.create(&self.domain, queues, shared, inline_size, extensions) {
-                Err(Failure {
-                    errno: Some(libc::EINVAL | libc::ENOMEM),
-                    ..
-                }) if inline_size > 0 => {
+                Err(_) if inline_size > 0 => {
                     let step = if inline_size > 128 { 64 } else { 16 };
                     inline_size = (inline_size - 1) / step * step;
                 }

@@ -10,9 +10,12 @@ use crate::{
     transport::{
         Queues,
         rdma::{
-            backend::{self, ConnectionEvent, Operation, ReceiveQueue, WorkRequest},
+            backend::{
+                self, Agreed, ConnectionEvent, Operation, ReceiveQueue, Rejection, WorkRequest,
+            },
             cm::{Id, Object, called, returned},
             failure::{Call, Outcome},
+            tuning,
         },
     },
 };
@@ -33,11 +36,11 @@ pub struct QueuePair {
 
 impl QueuePair {
     /// `id` has a route or a client's request, which came with `hello`. Then comes [`Self::create`].
-    pub fn prepare(id: Id, hello: Option<Vec<u8>>, queues: Queues) -> Outcome<Self> {
+    pub fn prepare(id: Id, hello: Option<Vec<u8>>, queues: Queues, vector: u32) -> Outcome<Self> {
         Ok(Self {
             // SAFETY: librdmacm's contexts live as long as the process.
             completions: unsafe {
-                CompletionQueue::new(id.raw.verbs, queues.sends + queues.receives)
+                CompletionQueue::new(id.raw.verbs, queues.sends + queues.receives, vector)
             }?,
             id,
             extended: ptr::null_mut(),
@@ -123,9 +126,12 @@ impl QueuePair {
         for (index, item) in work.iter().enumerate() {
             // SAFETY: the list has as many entries as there is work.
             let (request, element) = unsafe { &mut *list.add(index) };
-            if let Some((key, offset)) = item.local {
-                *element = key.element(offset, item.remote.length as usize);
-            }
+            // Nothing of an earlier request may stay: irdma and cxgb4 read an element that is not
+            // counted.
+            *element = item.local.map_or_else(Default::default, |(key, offset)| {
+                key.element(offset, item.remote.length as usize)
+            });
+            request.__bindgen_anon_1.imm_data = 0;
             request.wr_id = item.ticket.unwrap_or(0);
             request.next = match index + 1 < work.len() {
                 // SAFETY: as above.
@@ -232,6 +238,10 @@ impl backend::QueuePair<Key> for QueuePair {
         self.id.start(self.is_passive, private_data)
     }
 
+    fn reject(&mut self, private_data: &[u8]) {
+        self.id.reject(private_data);
+    }
+
     fn peer_data(&self) -> Outcome<Vec<u8>> {
         Ok(self.peer_data.clone())
     }
@@ -245,12 +255,22 @@ impl backend::QueuePair<Key> for QueuePair {
         self.inline_size
     }
 
-    fn reads_in_flight(&self) -> Option<u32> {
+    fn path_mtu(&self) -> Option<u32> {
+        self.id.path_mtu()
+    }
+
+    /// A driver leaves at 0 what it does not keep.
+    fn agreed(&self) -> Agreed {
         let (mut now, mut at_creation) = Default::default();
-        let mask = sys::IBV_QP_MAX_QP_RD_ATOMIC as c_int;
+        let mask = (sys::IBV_QP_MAX_QP_RD_ATOMIC | sys::IBV_QP_TIMEOUT) as c_int;
         // SAFETY: the queue pair has been created, and both structs outlive the call.
-        let status = unsafe { sys::ibv_query_qp(self.id.raw.qp, &mut now, mask, &mut at_creation) };
-        Some(now.max_rd_atomic.into()).filter(|&reads| status == 0 && reads > 0)
+        match unsafe { sys::ibv_query_qp(self.id.raw.qp, &mut now, mask, &mut at_creation) } {
+            0 => Agreed {
+                reads_in_flight: Some(now.max_rd_atomic.into()).filter(|&reads| reads > 0),
+                ack_timeout: tuning::ack_timeout_of(now.timeout),
+            },
+            _ => Agreed::default(),
+        }
     }
 
     fn event_descriptor(&self) -> RawFd {
@@ -267,8 +287,12 @@ impl backend::QueuePair<Key> for QueuePair {
             sys::RDMA_CM_EVENT_DISCONNECTED | sys::RDMA_CM_EVENT_TIMEWAIT_EXIT => {
                 ConnectionEvent::Disconnected
             }
-            sys::RDMA_CM_EVENT_REJECTED => ConnectionEvent::Rejected,
-            _ => ConnectionEvent::Lost,
+            sys::RDMA_CM_EVENT_REJECTED => ConnectionEvent::Rejected(Rejection {
+                reason: event.reason(),
+                private_data: event.private_data,
+            }),
+            sys::RDMA_CM_EVENT_ADDR_CHANGE => ConnectionEvent::AddressChanged,
+            _ => ConnectionEvent::Lost(event.describe()),
         })
     }
 

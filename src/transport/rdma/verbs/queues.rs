@@ -36,15 +36,16 @@ pub struct CompletionQueue {
 impl CompletionQueue {
     /// # Safety
     /// The context must outlive the queue.
-    pub unsafe fn new(context: *mut sys::ibv_context, entries: u32) -> Outcome<Self> {
+    pub unsafe fn new(context: *mut sys::ibv_context, entries: u32, vector: u32) -> Outcome<Self> {
         // SAFETY: the caller vouches for the context, and the queue keeps its channel.
         let queue = unsafe {
             let name = "ibv_create_comp_channel";
             let create = || sys::ibv_create_comp_channel(context);
             let channel = Object::new(Call::Other, name, create, sys::ibv_destroy_comp_channel)?;
             make_nonblocking(channel.fd)?;
+            let (entries, vector) = (entries as c_int, vector as c_int);
             let create =
-                || sys::ibv_create_cq(context, entries as c_int, ptr::null_mut(), channel.get(), 0);
+                || sys::ibv_create_cq(context, entries, ptr::null_mut(), channel.get(), vector);
             let raw = Object::new(
                 Call::CreateQueue,
                 "ibv_create_cq",
@@ -131,7 +132,7 @@ pub struct SharedReceives {
 }
 
 impl SharedReceives {
-    pub fn new(domain: &Object<sys::ibv_pd>, receives: u32) -> Outcome<Self> {
+    pub fn new(domain: &Object<sys::ibv_pd>, receives: u32, vector: u32) -> Outcome<Self> {
         let mut attributes = sys::ibv_srq_init_attr::default();
         (attributes.attr.max_wr, attributes.attr.max_sge) = (receives, 1);
         // SAFETY: a domain outlives what it makes, and its context outlives it.
@@ -144,7 +145,7 @@ impl SharedReceives {
                     create,
                     sys::ibv_destroy_srq,
                 )?,
-                completions: CompletionQueue::new(domain.context, receives)?,
+                completions: CompletionQueue::new(domain.context, receives, vector)?,
                 list: ReceiveList::new(),
             })
         }
