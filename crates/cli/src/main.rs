@@ -27,7 +27,7 @@ static RELEASE: LazyLock<String> = LazyLock::new(release::name);
 #[derive(Parser)]
 #[command(name = "fiorpma", version = RELEASE.as_str())]
 enum Command {
-    /// Check this host, with a remedy for each finding. Changes nothing
+    /// Check this host and try its cards, with a remedy for each finding. Changes nothing
     Doctor(doctor::Options),
     /// Run a plan of fio jobs and write DIR/report.html. The same command resumes
     Sweep(Box<sweep::Options>),

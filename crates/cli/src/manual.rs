@@ -56,7 +56,10 @@ const COMMANDS: [Page; 7] = [
     },
     Page {
         name: "fiorpma-doctor",
-        examples: &[("fiorpma doctor --fio ~/fio/fio --json", "Check this host with another fio, for a script.")],
+        examples: &[
+            ("fiorpma doctor --thorough", "Try all that the engine asks of a card, for a bug report."),
+            ("fiorpma doctor --fio ~/fio/fio --json", "Check this host with another fio, for a script."),
+        ],
         files: &[("/sys/class/infiniband, /sys/bus/dax, /sys/bus/nd", "It reads the devices there.")],
         exit_codes: &[STOPPED],
     },

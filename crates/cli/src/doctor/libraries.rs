@@ -37,8 +37,13 @@ fn release_in(library: &Path) -> Option<u32> {
     version.split('.').nth(2)?.parse().ok()
 }
 
+/// The file of librpma, if it is installed.
+pub fn find_librpma() -> Result<Option<PathBuf>> {
+    find("librpma.so.0")
+}
+
 pub fn librpma() -> Finding {
-    describe_librpma(find("librpma.so.0"))
+    describe_librpma(find_librpma())
 }
 
 fn describe_librpma(found: Result<Option<PathBuf>>) -> Finding {

@@ -1,12 +1,15 @@
 //! `fiorpma doctor`: what on this host stops a run, or would spoil its figures.
 
+mod bug_report;
 mod cpu;
 mod finding;
+mod jobs;
 mod libraries;
 mod limits;
 mod memory;
 mod rdma;
 mod software;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -15,7 +18,12 @@ use itertools::Itertools;
 use platform::System;
 use serde_json::json;
 
-use crate::{console::print, fio::Fio, interrupt, units::counted};
+use crate::{
+    console::{plain, print},
+    fio::Fio,
+    interrupt,
+    units::counted,
+};
 use finding::{Finding, Level};
 
 #[derive(clap::Args)]
@@ -23,6 +31,9 @@ pub struct Options {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    /// Try every method, back end and size class on each card, and end with a block for a bug report
+    #[arg(long)]
+    thorough: bool,
     #[command(flatten)]
     fio: Fio,
 }
@@ -35,6 +46,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     findings.extend(software::check(&options.fio)?);
     findings.push(libraries::librpma());
     findings.extend(rdma::check(&cards));
+    let has_software = findings.iter().all(|it| it.level != Level::Error);
+    let mut series = Vec::new();
+    if has_software {
+        series = jobs::try_all(&options.fio, &cards, options.thorough)?;
+        findings.extend(series.iter().flat_map(jobs::Series::findings));
+    }
     let lock_limit = platform::limits::lock_limit();
     findings.push(memory::locked_memory(
         &system,
@@ -51,11 +68,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
     let count = |level| findings.iter().filter(|it| it.level == level).count();
     let can_run = count(Level::Error) == 0;
+    let bug_report =
+        (options.thorough).then(|| bug_report::write(&system, &findings, &cards, &series));
     if options.json {
-        print(&format!(
-            "{:#}\n",
-            json!({"format": "fiorpma-doctor", "version": 1, "can_run": can_run, "findings": findings})
-        ))?;
+        let mut json = json!({"format": "fiorpma-doctor", "version": 1, "can_run": can_run, "findings": findings});
+        if let Some(text) = bug_report {
+            json["bug_report"] = text.into();
+        }
+        print(&format!("{json:#}\n"))?;
     } else {
         let verdict = if can_run {
             "Nothing stops a run"
@@ -70,6 +90,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "{}\n{verdict}: {errors}, {warnings}.\n",
             findings.iter().format("")
         ))?;
+        if let Some(text) = bug_report {
+            print(&format!(
+                "\nFor a bug report:\n\n```\n{}```\n",
+                plain(&text)
+            ))?;
+        }
     }
     Ok(if can_run {
         ExitCode::SUCCESS

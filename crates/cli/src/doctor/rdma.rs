@@ -1,4 +1,4 @@
-//! RDMA devices: what they lack, their ports, addresses, MTU, on-demand paging and FLUSH.
+//! RDMA devices: what they lack, their PCIe links, ports, addresses, MTU, on-demand paging and FLUSH.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use platform::{
     System,
-    rdma::{self, Address, Device, LinkKind, Obstacle, Port, PortState},
+    rdma::{self, Address, Device, Hardware, LinkKind, Obstacle, Pcie, Port, PortState},
 };
 
 use super::{
@@ -23,10 +23,11 @@ const FIRST_RDMA_CORE_WITH_FLUSH: u32 = 45;
 
 pub struct Card {
     pub device: Device,
+    pub hardware: Hardware,
+    pub ports: Vec<Port>,
     obstacles: Vec<Obstacle>,
     verbs: Verbs,
     rdma_core: Option<u32>,
-    ports: Vec<Port>,
 }
 
 /// What libibverbs says of a device. The kernel's files tell neither its MTU nor its paging.
@@ -80,6 +81,7 @@ pub fn cards(system: &System, tools: &Tools) -> Result<Vec<Card>> {
         }
         Card {
             ports: device.ports(system, &tools.addresses),
+            hardware: device.hardware(system),
             device,
             obstacles,
             verbs,
@@ -115,6 +117,7 @@ pub fn check(cards: &[Card]) -> Vec<Finding> {
     }));
     for card in cards {
         findings.push(device(&card.device));
+        findings.extend(pcie(card));
         for port in &card.ports {
             findings.push(state(card, port));
             if port.state == PortState::Active {
@@ -139,6 +142,27 @@ fn device(Device { name, software, .. }: &Device) -> Finding {
         ),
         false => Finding::ok(CHECK, name),
     }
+}
+
+fn pcie(card: &Card) -> Option<Finding> {
+    const CHECK: &str = "rdma pcie";
+    let Pcie { current, best } = card.hardware.pcie?;
+    let message = format!("{} has a PCIe link of {current}", card.device.name);
+    let fault = match (
+        current.lanes < best.lanes,
+        current.gigatransfers < best.gigatransfers,
+    ) {
+        (false, false) => return Some(Finding::ok(CHECK, message)),
+        (true, false) => "narrower",
+        (false, true) => "slower",
+        (true, true) => "narrower and slower",
+    };
+    Some(Finding::new(
+        Level::Warning,
+        CHECK,
+        format!("{message}, which is {fault} than the {best} that the card can do"),
+        "move the card to a slot that has that link, or check the slot's speed and bifurcation in the firmware",
+    ))
 }
 
 fn state(Card { device, .. }: &Card, port: &Port) -> Finding {
@@ -429,12 +453,59 @@ mod tests {
                     numa_node: None,
                     software: true,
                 },
+                hardware: Hardware::default(),
                 obstacles: Vec::new(),
                 verbs: Verbs::Described(format!("\tdevice_cap_flags_ex:\t\t{flags}\n")),
                 rdma_core: Some(release),
                 ports: Vec::new(),
             };
             assert_found(&check(&[card]), level, &[words]);
+        }
+    }
+
+    /// Of a card that can do x16 at 16 GT/s, with its link's files in `folder`.
+    fn pcie_findings(description: &str, folder: &str, speed: &str, width: &str) -> Vec<Finding> {
+        let files = [
+            ("node_desc".into(), description),
+            (format!("{folder}/max_link_speed"), "16.0 GT/s PCIe\n"),
+            (format!("{folder}/max_link_width"), "16\n"),
+            (format!("{folder}/current_link_speed"), speed),
+            (format!("{folder}/current_link_width"), width),
+        ];
+        let files = files.map(|(name, text)| (format!("sys/class/infiniband/card0/{name}"), text));
+        let (_root, system) = host(&files.each_ref().map(|(path, text)| (&**path, *text)));
+        let tools = Tools {
+            addresses: Vec::new(),
+            describe: |_| Verbs::NoTool,
+            rdma_core: None,
+        };
+        let mut findings = check(&cards(&system, &tools).unwrap());
+        findings.retain(|finding| finding.check == "rdma pcie");
+        findings
+    }
+
+    #[test]
+    fn a_pcie_link_below_the_cards_best_is_named() {
+        #[rustfmt::skip]
+        let cases = [
+            ("device", "16.0 GT/s PCIe", "16", Level::Ok, "card0 has a PCIe link of x16 at 16 GT/s"),
+            ("device", "16.0 GT/s PCIe", "8", Level::Warning, "x8 at 16 GT/s, which is narrower than the x16 at 16 GT/s"),
+            ("device", "8 GT/s", "16", Level::Warning, "x16 at 8 GT/s, which is slower than"),
+            ("device/physfn", "2.5 GT/s PCIe", "4", Level::Warning, "x4 at 2.5 GT/s, which is narrower and slower"),
+        ];
+        for (folder, speed, width, level, words) in cases {
+            assert_found(
+                &pcie_findings("host", folder, speed, width),
+                level,
+                &[words],
+            );
+        }
+        for (description, speed, width) in [
+            ("host", "Unknown", "16"),
+            ("host", "8.0 GT/s PCIe", "0"),
+            ("rxe", "8.0 GT/s PCIe", "4"),
+        ] {
+            assert!(pcie_findings(description, "device", speed, width).is_empty());
         }
     }
 

@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::Serialize;
 
+use super::token::Token;
+
 /// Text that fio reads back from a job file unchanged.
 ///
 /// A job file has no quoting: `#` and `;` start a comment, `$` a variable, and a line break a new
@@ -48,18 +50,22 @@ impl fmt::Display for Literal {
 
 /// Values are numbers, this program's own words, or made of [`Literal`]s.
 #[derive(Default)]
-pub struct JobFile(String);
+pub struct JobFile {
+    text: String,
+    /// With its place in the text.
+    token: Option<(Token, usize)>,
+}
 
 impl JobFile {
     pub fn job(&mut self, name: &str) -> &mut Self {
-        let gap = if self.0.is_empty() { "" } else { "\n" };
-        self.0 += &format!("{gap}[{name}]\n");
+        let gap = if self.text.is_empty() { "" } else { "\n" };
+        self.text += &format!("{gap}[{name}]\n");
         // Forked jobs leave fio's process group. Threads end with their fio, even if it is killed.
         self.set("thread", 1)
     }
 
     pub fn set(&mut self, option: &str, value: impl fmt::Display) -> &mut Self {
-        self.0 += &format!("{option}={value}\n");
+        self.text += &format!("{option}={value}\n");
         self
     }
 
@@ -70,8 +76,27 @@ impl JobFile {
         }
     }
 
+    /// One job of a file can have a token.
+    pub fn set_token(&mut self, token: &Token) -> &mut Self {
+        self.token = Some((token.clone(), self.text.len()));
+        self
+    }
+
+    /// The file for people. It lacks the token, and runs as well without.
     pub fn text(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    pub(super) fn text_for_fio(&self) -> String {
+        let mut text = self.text.clone();
+        if let Some((token, place)) = &self.token {
+            text.insert_str(*place, &token.option());
+        }
+        text
+    }
+
+    pub(super) fn token(&self) -> Option<Token> {
+        self.token.as_ref().map(|(token, _)| token.clone())
     }
 }
 

@@ -12,6 +12,8 @@ pub enum Message {
     Starting,
     /// A fio server names its release.
     ServerRelease(String),
+    /// A job's `description`, in fio's normal format.
+    Description(String),
     Fio(Fault, String),
 }
 
@@ -20,6 +22,8 @@ pub enum Message {
 pub enum Fault {
     Unreachable,
     EngineNotLoadable,
+    /// The plugin is older than that option.
+    NoTokenOption,
     Other,
 }
 
@@ -33,6 +37,10 @@ impl Message {
         Some(
             if let Some((_, json)) = line.split_once("fiorpma-report: ") {
                 Self::Record(json.trim().into())
+            } else if let Some((_, text)) = line.split_once("Description  : [") {
+                Self::Description(text.trim_end_matches(']').trim().into())
+            } else if line.contains("Bad option <token=") {
+                Self::Fio(Fault::NoTokenOption, "its plugin has no token".into())
             } else if let Some((_, why)) = engine_error {
                 Self::EngineError(why.into())
             } else if line.contains(": listening on ") {
@@ -55,6 +63,16 @@ impl Message {
             },
         )
     }
+}
+
+/// Whether this error of the engine's says that another server has the port.
+pub fn is_port_in_use(engine_error: &str) -> bool {
+    engine_error.starts_with("port=") && engine_error.contains(" is in use ")
+}
+
+/// Whether it says that this release of librpma cannot work with the card.
+pub fn is_beyond_librpma(engine_error: &str) -> bool {
+    engine_error.contains("librpma cannot drive this device")
 }
 
 impl Fault {

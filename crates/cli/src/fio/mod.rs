@@ -7,10 +7,12 @@ pub mod output;
 pub mod probe;
 mod processes;
 mod program;
+mod token;
 
 pub use host::Host;
 pub use job_file::{JobFile, Literal};
-pub use message::Message;
+pub use message::{Message, is_beyond_librpma, is_port_in_use};
 pub use output::Output;
 pub use processes::{Process, Processes, Started, WaitError};
 pub use program::{Fio, LAYOUTS, engine_at, literal_path, release_name};
+pub use token::{Token, random_word};

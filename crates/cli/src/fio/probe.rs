@@ -89,6 +89,16 @@ fn check_release(output: &Output, ours: &str) -> Result<()> {
     }
 }
 
+/// What to say of a host whose plugin is not of this command's version.
+pub fn another_release(theirs: &str) -> String {
+    format!(
+        "its fiorpma plugin is {theirs}, and this command is {0}: a sweep needs the same release \
+         of fiorpma on every host, so install {0} there, or give its plugin's path with --plugin \
+         or --remote-plugin",
+        release::VERSION
+    )
+}
+
 fn read(output: &Output) -> Result<Record> {
     let why = output.error_message();
     let why = why.unwrap_or_else(|| "fio ended without a reason".into());
@@ -96,6 +106,10 @@ fn read(output: &Output) -> Result<Record> {
     ensure!(
         !output.has(Fault::EngineNotLoadable),
         "fio cannot load the plugin ({why}): install fiorpma there, or give the plugin's path"
+    );
+    ensure!(
+        !output.has(Fault::NoTokenOption),
+        another_release("older than 0.2.0")
     );
     Ok(Record::parse(output.records.first().context(why)?)?)
 }

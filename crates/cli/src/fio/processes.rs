@@ -13,7 +13,9 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{host::Host, job_file::JobFile, message::Message, output::Output, program::Fio};
+use super::{
+    host::Host, job_file::JobFile, message::Message, output::Output, program::Fio, token::Token,
+};
 use crate::{console::tell, interrupt};
 
 /// Long, because every wake-up here takes a CPU from a job that is being measured.
@@ -39,6 +41,7 @@ pub struct Process {
     printed: [String; 2],
     pub messages: Vec<(Message, Instant)>,
     open_streams: u8,
+    token: Option<Token>,
 }
 
 /// Which process and which of its streams, and the next line with its time, or None at the end.
@@ -62,6 +65,10 @@ impl Process {
             .filter_map(move |(message, at)| (*message == wanted).then_some(*at))
     }
 
+    pub fn stderr(&self) -> &str {
+        &self.printed[1]
+    }
+
     pub fn output(&self) -> Output {
         Output::new(&self.printed[0], &self.printed[1])
     }
@@ -82,21 +89,39 @@ impl<'a> Processes<'a> {
 
     /// Each host gets a fio of its own, so that every line is known to be that host's.
     pub fn start(&mut self, number: usize, host: &Host, jobs: &JobFile) -> Result<()> {
-        let mut fio = self.fio.command();
-        fio.args([&format!("--output-format={}", self.format), "--eta=never"])
-            .args(host.client_argument())
-            // `fio --client` does not take "-" for its standard input.
-            .arg("/proc/self/fd/0");
-        let spawned = self.spawn(number, host, fio, jobs.text());
+        let mut fio = self.fio_for(host);
+        // `fio --client` does not take "-" for its standard input.
+        fio.arg("/proc/self/fd/0");
+        let spawned = self.launch(number, host, fio, jobs);
         spawned.with_context(|| self.fio.cannot_run())
     }
 
-    pub fn spawn(
+    /// Has a fio server run a job file that lies on its own host.
+    pub fn start_remote_file(&mut self, number: usize, host: &Host, path: &str) -> Result<()> {
+        let mut fio = self.fio_for(host);
+        fio.arg(format!("--remote-config={path}"));
+        let spawned = self.launch(number, host, fio, &JobFile::default());
+        spawned.with_context(|| self.fio.cannot_run())
+    }
+
+    /// Starts a program other than fio on this host.
+    pub fn spawn(&mut self, number: usize, command: Command) -> io::Result<()> {
+        self.launch(number, &Host::Local, command, &JobFile::default())
+    }
+
+    fn fio_for(&self, host: &Host) -> Command {
+        let mut fio = self.fio.command();
+        fio.args([&format!("--output-format={}", self.format), "--eta=never"])
+            .args(host.client_argument());
+        fio
+    }
+
+    fn launch(
         &mut self,
         number: usize,
         host: &Host,
         mut command: Command,
-        input: &str,
+        jobs: &JobFile,
     ) -> io::Result<()> {
         let mut child = command
             .stdin(Stdio::piped())
@@ -109,13 +134,14 @@ impl<'a> Processes<'a> {
         self.listen(number, 1, child.stderr.take().expect("piped"));
         // A fio that ends before it has read its jobs says why on those streams.
         let mut stdin = child.stdin.take().expect("piped");
-        let _ = stdin.write_all(input.as_bytes());
+        let _ = stdin.write_all(jobs.text_for_fio().as_bytes());
         let process = Process {
             child,
             host: host.clone(),
             printed: Default::default(),
             messages: Vec::new(),
             open_streams: 2,
+            token: jobs.token(),
         };
         self.all.insert(number, process);
         Ok(())
@@ -150,12 +176,23 @@ impl<'a> Processes<'a> {
         }
     }
 
+    /// Waits for work that cleans up, which a Ctrl-C must not cut short.
+    pub fn let_finish(&mut self) {
+        let start = Instant::now();
+        while !self.all.values().all(Process::ended) && start.elapsed() < STOP_TIMEOUT {
+            self.take_events();
+        }
+    }
+
     fn take_events(&mut self) {
         let first = self.events.recv_timeout(POLL_INTERVAL).ok();
         for Event(number, stream, line) in first.into_iter().chain(self.events.try_iter()) {
             let process = &mut self.all[&number];
             match line {
-                Some((line, at)) => {
+                Some((mut line, at)) => {
+                    if let Some(token) = &process.token {
+                        line = token.conceal_in(&line);
+                    }
                     process
                         .messages
                         .extend(Message::parse(&line).map(|it| (it, at)));

@@ -136,7 +136,6 @@ impl StudyFile {
             quorum <= replicas,
             "quorum {quorum} is above replicas {replicas}, which counts all servers: raise replicas"
         );
-        all.retain(|point| point.quorum <= point.replicas);
         ensure!(
             all.iter().any(Point::is_open_loop)
                 || all.iter().all(|it| it.arrival_process == Process::Fixed),
@@ -275,7 +274,7 @@ mod tests {
             ),
             (
                 "replicas = [1, 2, 3]\nquorum = ['all', 2]",
-                "default n2-q2 n3-q3 n3-q2",
+                "default n2-q2 n3-q3 q2 n3-q2",
             ),
             (
                 "offered = 50\narrival_process = 'poisson'",

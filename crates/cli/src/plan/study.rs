@@ -151,7 +151,11 @@ impl Study {
             within("rate", point.rate, 0..=MAX_RATE)?;
             within("load", point.load, 0..=100)?;
             within("replicas", point.replicas, 1..=MAX_SERVERS)?;
-            within("quorum", point.quorum, 0..=point.replicas - 1)?;
+            within("quorum", point.quorum, 0..=MAX_SERVERS)?;
+            ensure!(
+                point.quorum != point.replicas,
+                "a quorum of all is written as 0"
+            );
             within("arrival_rate", point.arrival_rate, 0..=MAX_RATE)?;
             within("offered", point.offered, 0..=MAX_OFFERED)?;
         }

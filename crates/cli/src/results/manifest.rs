@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use record::{Backing, Caveat, Link, Verdict, Versions};
 use serde::{Deserialize, Serialize};
 
+use super::End;
 use crate::{
     fio::Host,
     plan::{FIRST_AXES, Method, Persist, Plan, Point},
@@ -46,6 +47,8 @@ pub struct Setup {
     // adds one differs.
     pub rdma_api: Option<String>,
     pub tos: Option<u8>,
+    /// As in a job file, such as `4000us`.
+    pub ack_timeout: Option<String>,
     /// One for each client, or none.
     #[serde(default)]
     pub sourceips: Vec<String>,
@@ -74,6 +77,16 @@ pub struct Site {
     /// One for each of [`Setup::replicas`].
     #[serde(default)]
     pub replicas: Vec<Server>,
+    /// What each end used in a trial read: every target, and then every client. Older folders and
+    /// dry runs have none.
+    #[serde(default)]
+    pub cards: Vec<Card>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub link: Link,
+    pub port: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,6 +137,14 @@ impl Site {
     /// Those that have a target of their own.
     pub fn servers(&self) -> impl Iterator<Item = (&Machine, &Link, Backing)> + Clone {
         (0..=self.replicas.len()).map(|index| self.server(index))
+    }
+
+    pub fn card(&self, end: End) -> Option<&Card> {
+        self.cards.get(match end {
+            End::Server(index) if index <= self.replicas.len() => index,
+            End::Server(_) | End::Local => 0,
+            End::Client(index) => 1 + self.replicas.len() + index,
+        })
     }
 
     /// On the point's method, at each of its servers.

@@ -18,7 +18,9 @@ use rustix::{
     io::Errno,
 };
 
-pub use manifest::{Exception, FORMAT, Machine, Manifest, Replica, Server, Setup, Site, VERSION};
+pub use manifest::{
+    Card, Exception, FORMAT, Machine, Manifest, Replica, Server, Setup, Site, VERSION,
+};
 pub use run::{End, Run};
 
 use crate::plan::Point;

@@ -46,6 +46,8 @@ impl Sweep<'_> {
             self.extents()
                 .map(|extent| format!("It overwrites {extent}.")),
         );
+        summary
+            .push("Its servers and clients also get a random token, which is never shown.".into());
         summary.extend(self.any_remote().then(|| {
             format!("No host was asked: the others are taken to have {ASSUMED_CPUS} CPUs.")
         }));
@@ -55,9 +57,10 @@ impl Sweep<'_> {
 
     fn work_of(&self, point: &Point, site: &Site) -> Result<String> {
         if point.method == Method::Perftest {
-            let command = self.perftest_command(point).join(" ");
+            let command = self.perftest_command(point, None).join(" ");
             return Ok(format!(
-                "# On the target, and here with its address: {command}\n\n"
+                "# On the target, and here with its address: {command}\n\
+                 # Each end adds its own card, and what the engine was granted there.\n\n"
             ));
         }
         let mut text = String::new();

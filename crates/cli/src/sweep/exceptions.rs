@@ -1,18 +1,20 @@
 //! Finds the points that cannot run as planned, before any is run.
 
 use itertools::Itertools;
-use record::Caveat;
+use record::{BackingKind, Caveat};
 
 use super::{options::CpuList, request::Sweep};
 use crate::{
     fio::Host,
     plan::{Method, Persist, Point, Wait, Wire},
-    results::{Exception, Machine, Site},
-    units::counted,
+    results::{End, Exception, Machine, Site},
+    units::{Size, counted},
 };
 
 /// What a log keeps for its tail.
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
+const TAIL_BYTES: u64 = 8;
+const DEEPEST_PERFTEST: u32 = 15_000;
 
 /// The jobs of one role on one host that need a CPU.
 struct CpuDemand<'a> {
@@ -23,6 +25,11 @@ struct CpuDemand<'a> {
 
 impl Sweep<'_> {
     pub fn exception(&self, point: &Point, site: &Site) -> Option<Exception> {
+        if point.quorum > point.replicas {
+            let (quorum, servers) = (point.quorum, counted(point.replicas, "server"));
+            let why = format!("a quorum of {quorum} cannot be reached with {servers}");
+            return Some(Exception::Impossible(why));
+        }
         if !self.has_servers_for(point) {
             let why = format!("{} servers need --target given as often", point.replicas);
             return Some(Exception::Impossible(why));
@@ -31,10 +38,13 @@ impl Sweep<'_> {
             Method::Gpspm | Method::Local => None,
             Method::Apm => self.why_no_apm(point, site),
             Method::Flush => self.why_no_flush(point, site),
-            Method::Perftest => self.why_no_perftest(),
+            Method::Perftest => self.why_no_perftest(point),
         };
         (why_not.or_else(|| self.why_no_such_writes(point, site)))
-            .map(|why| Exception::Impossible(why.into()))
+            .or_else(|| self.why_not_on_faulty_paging(point, site))
+            .map(String::from)
+            .or_else(|| self.why_no_such_block(point, site))
+            .map(Exception::Impossible)
             .or_else(|| self.oversubscription(point, site))
     }
 
@@ -49,18 +59,52 @@ impl Sweep<'_> {
             Some("a log takes only writes, and persists each")
         } else if point.block_size.0 > log_size {
             Some("a log needs the plan's size to hold a record, and 4 KiB for its tail")
+        } else if !is_file(0) && !self.slices_start_at(TAIL_BYTES, point) {
+            Some("a log's tail needs --offset and the plan's size to be multiples of 8 bytes")
         } else {
             None
         }
     }
 
-    fn why_no_perftest(&self) -> Option<&'static str> {
+    fn why_not_on_faulty_paging(&self, point: &Point, site: &Site) -> Option<&'static str> {
+        let is_whole = point.block_size.0 % PAGE == 0 && self.slices_start_at(PAGE, point);
+        if point.method.is_baseline() || !needs_whole_pages(site, point) {
+            None
+        } else if !is_whole {
+            Some("fsdax on Soft-RoCE takes only whole pages of 4 KiB")
+        } else if point.wire == Wire::Classic {
+            Some("fsdax on Soft-RoCE takes no client with wire=classic")
+        } else {
+            None
+        }
+    }
+
+    /// Whether the part of the workspace of each of the point's connections starts at a multiple.
+    fn slices_start_at(&self, multiple: u64, point: &Point) -> bool {
+        let is_alone = point.replicas as usize * self.connections(point) == 1;
+        self.setup.workspace.is_none()
+            || self.setup.offset % multiple == 0 && (is_alone || self.plan.size.0 % multiple == 0)
+    }
+
+    fn why_no_such_block(&self, point: &Point, site: &Site) -> Option<String> {
+        let ends = self.ends(point).into_iter().filter(|&it| it != End::Local);
+        let limits = ends.filter_map(|end| Some((end, site.card(end)?.link.max_message?)));
+        let (end, limit) = limits.min_by_key(|&(_, limit)| limit)?;
+        (point.block_size.0 > limit).then(|| {
+            let (host, limit) = (self.describe(end), Size(limit));
+            format!("the card of {host} takes no message of more than {limit}")
+        })
+    }
+
+    fn why_no_perftest(&self, point: &Point) -> Option<&'static str> {
         if self.setup.address.is_none() {
             Some("perftest needs an RDMA device, and shm has none")
         } else if self.setup.clients != [Host::Local] {
             Some("perftest runs only where this host is the one client")
         } else if !self.setup.sourceips.is_empty() {
             Some("perftest might not take the link that --sourceip chooses")
+        } else if point.depth > DEEPEST_PERFTEST {
+            Some("perftest takes no depth above 15000")
         } else {
             None
         }
@@ -91,6 +135,10 @@ impl Sweep<'_> {
             Some("FLUSH needs --rdma-api verbs")
         } else if point.wire == Wire::Classic {
             Some("the ends cannot agree on FLUSH with wire=classic")
+        } else if site.has_caveat(point, &self.setup, Caveat::FlushWithoutDirectWrites) {
+            Some(
+                "FLUSH on a card is persistent only on a target set up for it (--direct-write-to-pmem)",
+            )
         } else {
             None
         }
@@ -138,6 +186,12 @@ impl Sweep<'_> {
             .or(loaded.then(|| "they share their CPUs with the load".into()))
             .map(Exception::ClientsBlock)
     }
+}
+
+/// Soft-RoCE misplaces any other packet in memory that it pages on demand, so the engine refuses it.
+pub fn needs_whole_pages(site: &Site, point: &Point) -> bool {
+    let mut servers = (0..point.replicas as usize).map(|index| site.server(index));
+    servers.any(|(_, link, it)| link.software && !link.is_shm() && it.kind == BackingKind::Fsdax)
 }
 
 impl CpuDemand<'_> {
@@ -197,6 +251,7 @@ mod tests {
             serde_json::from_value(kind.into()).unwrap(),
             matches!(kind, "devdax" | "file"),
         );
+        site.link.software = arguments.contains("--address rxe");
         match sweep.exception(&point, &site) {
             None => "as planned",
             Some(Exception::Impossible(_)) => "impossible",
@@ -243,10 +298,18 @@ mod tests {
             ("--address a", "dram", Wire::Auto, "as planned"),
             (
                 "--address a --relaxed-ordering",
+                "dram",
+                Wire::Auto,
+                "as planned",
+            ),
+            ("--address a", "devdax", Wire::Auto, "impossible"),
+            (
+                "--address a --direct-write-to-pmem",
                 "devdax",
                 Wire::Auto,
                 "as planned",
             ),
+            ("--address rxe", "devdax", Wire::Auto, "as planned"),
             ("--address a", "file", Wire::Auto, "impossible"),
             ("--address a", "dram", Wire::Classic, "impossible"),
             (
@@ -267,6 +330,32 @@ mod tests {
                 fate(&arguments, kind, point),
                 expected,
                 "{arguments} {kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_the_engine_would_refuse_of_a_workspace_is_left_out() {
+        let (log, plain) = (true, false);
+        for (arguments, kind, append_log, block, expected) in [
+            ("--address rxe", "fsdax", plain, 8192, "as planned"),
+            ("--address rxe", "fsdax", plain, 256, "impossible"),
+            ("--address rxe", "devdax", plain, 256, "as planned"),
+            ("--address card", "fsdax", plain, 256, "as planned"),
+            ("--offset 8", "devdax", log, 256, "as planned"),
+            ("--offset 4", "devdax", log, 256, "impossible"),
+            ("--offset 4", "devdax", plain, 256, "as planned"),
+        ] {
+            let point = Point {
+                append_log,
+                block_size: Size(block),
+                ..Point::default()
+            };
+            let arguments = format!("--local --workspace /w {arguments}");
+            assert_eq!(
+                fate(&arguments, kind, point),
+                expected,
+                "{arguments} {point}"
             );
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 /// Covers faulting in a large workspace, and ends a job whose sweep was killed.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
-const LEAST_SLOTS: u32 = 128;
+pub const LEAST_SLOTS: u32 = 128;
 
 impl Sweep<'_> {
     /// How long a point's jobs can take, from their start to their exit.
@@ -72,9 +72,10 @@ impl Sweep<'_> {
         if let Wait::Spin { micros } = point.wait {
             jobs.set("spin_time", micros);
         }
+        let card_flushes = matches!(point.method, Method::Apm | Method::Flush);
         jobs.set_some(
             "direct_write_to_pmem",
-            (self.setup.direct_write_to_pmem && point.method == Method::Apm).then_some(1),
+            (self.setup.direct_write_to_pmem && card_flushes).then_some(1),
         );
         Ok(jobs)
     }
@@ -118,7 +119,6 @@ impl Sweep<'_> {
             .set("wire", point.wire)
             .set("busy_wait_polling", u8::from(poll));
 
-        // Only what is in use, since an older plugin lacks some of these.
         let replica = |server: usize| {
             let port = self.port(server * self.connections(point) + first);
             match self.setup.server(server).1 {
@@ -207,9 +207,10 @@ impl Sweep<'_> {
         jobs.set("transport", if address.is_some() { "rdma" } else { "shm" });
         jobs.set_some("serverip", address)
             .set("port", self.port(slice));
-        // Only what was given, since an older plugin has none of these.
+        jobs.set_token(&self.token);
         jobs.set_some("rdma_api", self.setup.rdma_api.as_ref())
             .set_some("tos", self.setup.tos)
+            .set_some("ack_timeout", self.setup.ack_timeout.as_ref())
             .set_some("relaxed_ordering", self.setup.relaxed_ordering.then_some(1));
         jobs.set("report_file", "-");
         Ok(jobs)

@@ -5,6 +5,7 @@ use std::{
     fmt,
     path::{self, PathBuf},
     str::FromStr,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -77,9 +78,12 @@ pub struct Options {
     /// The library that drives the cards [default: the engine's, verbs]
     #[arg(long, value_name = "API", value_parser = ["verbs", "librpma"], help_heading = "Fabric")]
     rdma_api: Option<String>,
-    /// The type of service at both ends, 0 to 255; on RoCE its top six bits are the DSCP
+    /// The type of service of every connection, 0 to 255; on RoCE its top six bits are the DSCP
     #[arg(long, value_name = "N", help_heading = "Fabric")]
     tos: Option<u8>,
+    /// How long a card waits before it sends a packet again, such as 4ms [default: the system's]
+    #[arg(long, value_name = "TIME", value_parser = ack_timeout, help_heading = "Fabric")]
+    ack_timeout: Option<String>,
     /// The address that a client host connects from; give one for each, in their order
     #[arg(long = "sourceip", value_name = "IP", help_heading = "Fabric")]
     sourceips: Vec<Literal>,
@@ -98,7 +102,7 @@ pub struct Options {
         help_heading = "Workspace"
     )]
     offset: Option<Size>,
-    /// The target is set up so that APM is persistent
+    /// The target is set up so that APM and FLUSH are persistent
     #[arg(long, help_heading = "Workspace")]
     pub direct_write_to_pmem: bool,
     /// Overwrite the workspace without asking
@@ -159,11 +163,18 @@ impl Options {
             counted(given, "time"),
             counted(hosts, "client host")
         );
-        let has_fabric_flag =
-            self.rdma_api.is_some() || self.tos.is_some() || given > 0 || self.relaxed_ordering;
+        let has_fabric_flag = self.rdma_api.is_some()
+            || self.tos.is_some()
+            || self.ack_timeout.is_some()
+            || given > 0
+            || self.relaxed_ordering;
         ensure!(
             addresses > 0 || !has_fabric_flag,
-            "--rdma-api, --tos, --sourceip and --relaxed-ordering do nothing on shm: give --address"
+            "--rdma-api, --tos, --ack-timeout, --sourceip and --relaxed-ordering do nothing on shm: give --address"
+        );
+        ensure!(
+            self.ack_timeout.is_none() || self.rdma_api.as_deref() != Some("librpma"),
+            "--ack-timeout cannot work with --rdma-api librpma, which has no way to set it: drop one of the two"
         );
         let address = |index: usize| self.addresses.get(index).map(Literal::to_string);
         let replica = |(index, target): (usize, &Host)| Replica {
@@ -192,6 +203,7 @@ impl Options {
             client_cpus: self.client_cpus.as_ref().map(CpuList::to_string),
             rdma_api: self.rdma_api.clone(),
             tos: self.tos,
+            ack_timeout: self.ack_timeout.clone(),
             sourceips: self.sourceips.iter().map(Literal::to_string).collect(),
             relaxed_ordering: self.relaxed_ordering,
         })
@@ -223,6 +235,15 @@ impl Options {
             Host::Remote { .. } => fio::engine_at(self.remote_plugin.as_deref()),
         }
     }
+}
+
+/// Takes what the engine does, and gives each time one spelling.
+fn ack_timeout(text: &str) -> Result<String, &'static str> {
+    let range = Duration::from_micros(1)..=Duration::from_secs(3600);
+    let time = humantime::parse_duration(text.trim()).ok();
+    let time = time.filter(|time| range.contains(time));
+    time.map(|time| format!("{}us", time.as_micros()))
+        .ok_or("write a time with its unit, from 1us to 1h, such as 500us or 4ms")
 }
 
 #[derive(Clone)]

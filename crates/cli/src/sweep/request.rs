@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::options::Options;
 use crate::{
-    fio::Host,
+    fio::{Host, Token},
     plan::{Plan, Point},
     results::{End, Setup},
     units::Size,
@@ -14,6 +14,7 @@ pub struct Sweep<'a> {
     pub options: &'a Options,
     pub plan: Plan,
     pub setup: Setup,
+    pub token: Token,
 }
 
 impl<'a> Sweep<'a> {
@@ -22,6 +23,7 @@ impl<'a> Sweep<'a> {
             options,
             plan: options.plan()?,
             setup: options.setup()?,
+            token: Token::random()?,
         };
         let targets = sweep.targets();
         ensure!(

@@ -30,7 +30,7 @@ impl Sweep<'_> {
     pub fn run_once(&self, point: &Point, site: &Site) -> Result<(Status, Vec<Transcript>)> {
         let mut status = Status::starting();
         if point.method == Method::Perftest {
-            let (error, transcripts) = self.run_perftest(point)?;
+            let (error, transcripts) = self.run_perftest(point, site)?;
             return Ok((Status { error, ..status }, transcripts));
         }
         let ends = self.ends(point);
@@ -87,8 +87,7 @@ impl Sweep<'_> {
             .count();
         let (servers, clients) = (0..count, count..ends.len());
         if clients.len() == 1 {
-            // The servers start first, so that the client cannot reach somebody else's server on a
-            // port that is taken.
+            // The servers start first, so that a port that is taken is named as the cause.
             start(fios, servers)?;
             self.wait(fios, point, CONNECT_TIMEOUT, |server| {
                 server.arrivals(Message::Listening).count() >= self.connections(point)

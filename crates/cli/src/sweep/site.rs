@@ -9,7 +9,7 @@ use record::{Backing, Link, Record, Versions, Workspace};
 use super::request::Sweep;
 use crate::{
     fio::{Host, probe},
-    results::{End, Machine, Server, Site},
+    results::{Card, End, Machine, Server, Site},
 };
 
 pub const ASSUMED_CPUS: usize = 64;
@@ -36,15 +36,12 @@ impl Sweep<'_> {
             let backing = record.backing.as_ref().map(Workspace::backing);
             anyhow::Ok(Server {
                 target: machine_of(*end)?,
-                link: record
-                    .link
-                    .clone()
-                    .context("a target did not name its link")?,
+                link: link(record).context("a target did not name its link")?,
                 backing: backing.context("a target did not name its workspace")?,
             })
         };
         let clients = (0..self.setup.clients.len()).map(End::Client);
-        let site = site_of(
+        let mut site = site_of(
             (0..self.targets()).map(server).try_collect()?,
             clients.clone().map(machine_of).try_collect()?,
         );
@@ -56,9 +53,12 @@ impl Sweep<'_> {
             );
         }
         // Or a client host that cannot reach a target would wait out every run of the plan.
-        if let Some(error) = self.try_a_read(&site)? {
+        let (error, ends) = self.try_a_read(&site)?;
+        if let Some(error) = error {
             bail!("nothing was run, because of\n  {error}");
         }
+        let cards = ends.iter().map(|end| card(&end.output.records[0]));
+        site.cards = cards.try_collect()?;
         Ok(site)
     }
 
@@ -79,13 +79,15 @@ impl Sweep<'_> {
             )];
             for (port, &end) in free_ports.clone().zip(&clients).filter(|_| target == last) {
                 let engine = self.options.engine(self.host(end))?;
-                probes.push((self.host(end), probe::smallest_server(&engine, port)));
+                let mut server = probe::smallest_server(&engine, port);
+                server.set_token(&self.token);
+                probes.push((self.host(end), server));
             }
             answers.extend(probe::ask(&self.options.fio, probes)?);
         }
         let (mut records, mut faults) = (Vec::new(), String::new());
         for (end, answer) in targets.chain(clients).zip(answers) {
-            match answer {
+            match answer.and_then(of_this_release) {
                 Ok(record) => records.push((end, record)),
                 Err(error) => faults += &format!("\n  {}", self.blame(end, &error)),
             }
@@ -138,7 +140,30 @@ fn site_of(mut servers: Vec<Server>, clients: Vec<Machine>) -> Site {
         link,
         backing,
         replicas: servers,
+        cards: Vec::new(),
     }
+}
+
+fn of_this_release(record: Record) -> Result<Record> {
+    let theirs = &record.versions.fiorpma;
+    ensure!(theirs == release::VERSION, probe::another_release(theirs));
+    Ok(record)
+}
+
+/// Without the vector, which differs from job to job and so tells nothing of a site.
+fn link(record: &Record) -> Option<Link> {
+    Some(Link {
+        comp_vector: None,
+        ..record.link.clone()?
+    })
+}
+
+fn card(record: &str) -> Result<Card> {
+    let record = Record::parse(record)?;
+    Ok(Card {
+        link: link(&record).context("a host did not name its link")?,
+        port: record.port_counters.map(|it| it.port),
+    })
 }
 
 /// A machine's number is the place of its first host among `all`.

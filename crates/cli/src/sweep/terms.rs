@@ -10,12 +10,13 @@ const PHRASES: [(&str, &str); 6] = [
     ("direct_write_to_pmem=1", "--direct-write-to-pmem"),
 ];
 
-const OPTIONS: [(&str, &str); 9] = [
+const OPTIONS: [(&str, &str); 10] = [
     ("serverip", "--address"),
     ("filename", "--workspace"),
     ("rdma_api", "--rdma-api"),
     ("sourceip", "--sourceip"),
     ("tos", "--tos"),
+    ("ack_timeout", "--ack-timeout"),
     ("cpus_allowed", "--target-cpus or --client-cpus"),
     ("numjobs", "the plan's threads"),
     ("iodepth", "the plan's depth"),

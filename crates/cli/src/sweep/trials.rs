@@ -4,43 +4,43 @@ use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
 use anyhow::Result;
 
-use super::request::Sweep;
+use super::{
+    exceptions::{PAGE, needs_whole_pages},
+    jobs::LEAST_SLOTS,
+    request::Sweep,
+};
 use crate::{
     plan::{Method, Plan, Point, Wait},
-    results::{Exception, Site},
+    results::{Exception, Site, run::Transcript},
     units::Size,
 };
 
 /// What only a trial can show that the cards, kernels, libraries and programs have.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Need {
-    Method(Method),
-    /// Logs, replicas and arrivals, which came to the plugin together.
-    NewerClient,
+    Flush,
+    Perftest,
+    /// Queues that are longer than those of the first trial. Cards refuse some that are within the
+    /// limits which they report.
+    Depth(u32),
 }
 
 impl Need {
-    fn of(point: &Point) -> impl Iterator<Item = Self> {
-        let is_rare = !matches!(point.method, Method::Gpspm | Method::Apm);
-        let is_newer = point.append_log || point.replicas > 1 || point.is_open_loop();
-        let method = is_rare.then_some(Self::Method(point.method));
-        method
-            .into_iter()
-            .chain(is_newer.then_some(Self::NewerClient))
+    fn of(point: &Point, on_rdma: bool) -> impl Iterator<Item = Self> {
+        let method = match point.method {
+            Method::Flush => Some(Self::Flush),
+            Method::Perftest => Some(Self::Perftest),
+            _ => None,
+        };
+        let is_deep = on_rdma && point.depth > LEAST_SLOTS;
+        (method.into_iter()).chain(is_deep.then_some(Self::Depth(point.depth)))
     }
 
-    fn words(self) -> &'static str {
+    fn words(self) -> String {
         match self {
-            Self::Method(Method::Local) => {
-                "a local baseline needs this release's plugin on the target"
-            }
-            Self::Method(Method::Perftest) => {
-                "perftest must be installed on this host and the target"
-            }
-            Self::Method(_) => "FLUSH needs a card and a plugin that have it on every host",
-            Self::NewerClient => {
-                "logs, replicas and arrivals need this release's plugin on the clients"
-            }
+            Self::Flush => "FLUSH needs a card and a plugin that have it on every host".into(),
+            Self::Perftest => "perftest must be installed on this host and the target, from release 23.07 on for IPv6".into(),
+            Self::Depth(depth) => format!("a depth of {depth} needs cards with such queues"),
         }
     }
 }
@@ -51,7 +51,7 @@ impl Sweep<'_> {
         let (mut exceptions, mut lacks) = (BTreeMap::new(), HashMap::new());
         for point in self.plan.points() {
             let mut exception = self.exception(&point, site);
-            for need in Need::of(&point) {
+            for need in Need::of(&point, self.setup.address.is_some()) {
                 if let Some(Exception::Impossible(_)) = exception {
                     break;
                 }
@@ -68,21 +68,36 @@ impl Sweep<'_> {
         Ok(exceptions)
     }
 
-    /// Returns why a read from every target failed, and on which host.
-    pub fn try_a_read(&self, site: &Site) -> Result<Option<String>> {
+    /// Returns why a read from every target failed, if it did, and what each end printed.
+    pub fn try_a_read(&self, site: &Site) -> Result<(Option<String>, Vec<Transcript>)> {
         self.trial(self.plain_read(), site)
     }
 
     fn try_out(&self, need: Need, site: &Site) -> Result<Option<String>> {
         let read = self.plain_read();
         let point = match need {
-            Need::Method(method) => read.baseline(method).unwrap_or(Point { method, ..read }),
-            Need::NewerClient => Point {
-                arrival_rate: 1000,
+            Need::Flush => Point {
+                method: Method::Flush,
+                ..read
+            },
+            Need::Perftest => {
+                if let Some(why) = self.why_perftest_is_too_old() {
+                    return Ok(Some(why));
+                }
+                read.baseline(Method::Perftest).expect("a read is no mix")
+            }
+            // The smallest blocks, so that a lack of memory is not taken for the card's limit.
+            Need::Depth(depth) => Point {
+                depth,
+                block_size: Size(if needs_whole_pages(site, &read) {
+                    PAGE
+                } else {
+                    1
+                }),
                 ..read
             },
         };
-        let error = self.trial(point, site)?;
+        let (error, _) = self.trial(point, site)?;
         Ok(error.map(|error| format!("{}, and a trial failed on {error}", need.words())))
     }
 
@@ -96,16 +111,18 @@ impl Sweep<'_> {
         }
     }
 
-    fn trial(&self, point: Point, site: &Site) -> Result<Option<String>> {
+    fn trial(&self, point: Point, site: &Site) -> Result<(Option<String>, Vec<Transcript>)> {
         let trial = Sweep {
             options: self.options,
             setup: self.setup.clone(),
+            token: self.token.clone(),
             plan: Plan {
                 runtime_ms: self.plan.runtime_ms.min(200),
                 ramp_time_ms: 0,
                 ..self.plan.clone()
             },
         };
-        Ok(trial.run_once(&point, site)?.0.error)
+        let (status, ends) = trial.run_once(&point, site)?;
+        Ok((status.error, ends))
     }
 }

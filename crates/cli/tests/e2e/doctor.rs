@@ -4,12 +4,12 @@ use harness::{Fio, Lab, Outcome, guest};
 
 use crate::common::fiorpma;
 
-fn doctor(lab: &Lab) -> Fio {
+pub fn doctor(lab: &Lab) -> Fio {
     fiorpma(lab).args(["doctor", "--json"])
 }
 
 #[track_caller]
-fn assert_found(run: &Outcome, level: &str, check: &str, words: &str) {
+pub fn assert_found(run: &Outcome, level: &str, check: &str, words: &str) {
     let json: serde_json::Value = serde_json::from_str(&run.stdout).unwrap();
     let findings = json["findings"].as_array().unwrap();
     assert!(
@@ -94,6 +94,7 @@ fn soft_roce_and_the_nvdimm_are_described() {
         _ => assert_found(&run, "note", "rdma paging", "no on-demand paging"),
     }
     assert_found(&run, "warning", "locked memory", "64 KiB");
+    assert_found(&run, "warning", "rdma job", "ulimit -l");
     assert_found(&run, "warning", "dax", device.to_str().unwrap());
     let unnamed = "(persistent, but the firmware names no persistence domain)";
     assert_found(&run, "warning", "persistence", unnamed);

@@ -84,9 +84,19 @@ fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep_at_length()
             .args(flags)
             .arg("--relaxed-ordering")
     };
-    command().args(["--tos", "104"]).run().succeeded();
+    let timeout = ["--ack-timeout", "67ms"];
+    command()
+        .args(["--tos", "104"])
+        .args(timeout)
+        .run()
+        .succeeded();
     let (rows, page) = (report_rows(&lab), report_page(&lab));
     assert_eq!(column(&rows, "status"), ["ok", "not possible"]);
+    for end in ["target", "client-1"] {
+        let record = saved(&lab, &rows[0], 1, &format!("{end}.report.0.json"));
+        let options = record::Record::parse(&record).unwrap().options;
+        assert_eq!(options.ack_timeout.as_deref(), Some("67ms"));
+    }
     let record = saved(&lab, &rows[0], 1, "client-1.report.0.json");
     let record = record::Record::parse(&record).unwrap();
     let (options, link) = (record.options, record.link.unwrap());
@@ -108,6 +118,10 @@ fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep_at_length()
     command()
         .run()
         .failed_with(&["setup.tos was 104 and is now null"]);
+    command()
+        .args(["--tos", "104", "--ack-timeout", "1s"])
+        .run()
+        .failed_with(&["setup.ack_timeout was \"67000us\""]);
 }
 
 #[test]
@@ -121,15 +135,22 @@ fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
         command.args(flags.split_whitespace()).run()
     };
     let options = |flags: &str| {
-        let names = ["rdma_api", "tos", "sourceip", "relaxed_ordering"];
+        let names = [
+            "rdma_api",
+            "tos",
+            "ack_timeout",
+            "sourceip",
+            "relaxed_ordering",
+        ];
         let jobs = dry_run(flags).succeeded().stdout;
         let is_ours = |line: &&str| names.iter().any(|name| line.starts_with(name));
         Vec::from_iter(jobs.lines().filter(is_ours)).join(" ")
     };
     let hosts = "--target t --address a --client c --client d";
     assert_eq!(options(hosts), "");
-    let each = "rdma_api=verbs tos=0 relaxed_ordering=1";
-    let flags = "--rdma-api verbs --tos 0 --relaxed-ordering --sourceip x --sourceip y";
+    let each = "rdma_api=verbs tos=0 ack_timeout=1500us relaxed_ordering=1";
+    let flags =
+        "--rdma-api verbs --tos 0 --ack-timeout 1.5ms --relaxed-ordering --sourceip x --sourceip y";
     assert_eq!(
         options(&format!("{hosts} {flags}")),
         format!("{each} {each} sourceip=x {each} sourceip=y")
@@ -139,6 +160,10 @@ fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
         ("--sourceip x", "1 time for 2 client hosts"),
         ("--sourceip x --sourceip y#z", "a fio job file cannot hold"),
         ("--tos 256", "256"),
+        ("--ack-timeout 14", "a time with its unit"),
+        ("--ack-timeout 0ms", "from 1us to 1h"),
+        ("--ack-timeout 2h", "from 1us to 1h"),
+        ("--ack-timeout 4ms --rdma-api librpma", "cannot work with"),
         ("--rdma-api ucx", "verbs, librpma"),
         (
             "--relaxed-ordering --direct-write-to-pmem",
@@ -147,7 +172,9 @@ fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
     ] {
         dry_run(&format!("{hosts} {flags}")).failed_with(&[words]);
     }
-    dry_run("--local --tos 8").failed_with(&["do nothing on shm"]);
+    for flag in ["--tos 8", "--ack-timeout 4ms"] {
+        dry_run(&format!("--local {flag}")).failed_with(&["do nothing on shm"]);
+    }
 }
 
 #[test]
@@ -181,4 +208,46 @@ fn a_sweep_on_shm_that_began_before_the_built_in_plan_had_flush_is_the_same_swee
     resumed.wait_for(" left: round 1");
     resumed.interrupt();
     assert!(!column(&report_rows(&lab), "method").contains(&"flush"));
+}
+
+#[test]
+fn a_dry_run_on_shm_hosts_runs_flush_onto_pmem_only_with_the_declaration() {
+    let lab = Lab::new();
+    let dry_run = |flag: Option<&str>| {
+        let flags = "--dry-run --target a --address 192.0.2.1 --workspace /dev/dax0.0".split(' ');
+        let command = sweep(&lab, 7000, &plan(1, "1s", "method = 'flush'"));
+        command.args(flags.chain(flag)).run().succeeded().stdout
+    };
+    assert!(dry_run(None).contains("Not possible: FLUSH on a card is persistent only"));
+    assert!(dry_run(Some("--direct-write-to-pmem")).contains("\ndirect_write_to_pmem=1\n"));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_block_or_a_depth_beyond_the_card_is_left_out_before_the_first_run_at_length() {
+    let lab = Lab::alone();
+    let largest = lab.shell("ibv_devinfo -v | awk '/max_msg_sz/ { print $2 }'");
+    let largest = u64::from_str_radix(largest.trim().trim_start_matches("0x"), 16).unwrap();
+    let deep =
+        "[[study]]\nshow = 'latency'\nagainst = 'depth'\nwait = 'blocking'\ndepth = [256, 65535]";
+    let plan = plan(1, "1s", &format!("block_size = '9m'\n{deep}")).replace("'1m'", "'9m'");
+    let run = sweep(&lab, lab.ports(2), &plan)
+        .arg("--local")
+        .run()
+        .succeeded();
+    let rows = report_rows(&lab);
+    let block = if largest < 9 << 20 {
+        "not possible"
+    } else {
+        "ok"
+    };
+    assert_eq!(column(&rows, "status"), [block, "ok", "not possible"]);
+    assert_eq!(
+        run.stderr.contains("takes no message of more than"),
+        block != "ok"
+    );
+    assert!(
+        rows[2]["remarks"].contains("lower the plan's depth"),
+        "{rows:?}"
+    );
 }

@@ -6,10 +6,14 @@ mod baselines;
 #[path = "../common/mod.rs"]
 mod common;
 mod doctor;
+mod doctor_jobs;
 mod fabric;
 mod hosts;
 mod load;
+mod perftest;
 mod replicas;
 mod resume;
+mod script;
 mod sweep;
+mod token;
 mod workspace;

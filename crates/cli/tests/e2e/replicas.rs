@@ -85,3 +85,19 @@ fn a_dry_run_on_shm_hosts_gives_each_server_its_own_address_ports_and_bytes() {
     dry_run("replicas = 2", "--target a --target b --address c")
         .failed_with(&["--address is given 1 time for 2 targets"]);
 }
+
+#[test]
+fn a_quorum_above_its_replicas_on_shm_is_listed_as_not_possible() {
+    let lab = Lab::new();
+    let plan = plan(1, briefly(), "replicas = [1, 2]\nquorum = 2");
+    sweep(&lab, lab.ports(3), &plan)
+        .arg("--local")
+        .run()
+        .succeeded();
+    let why = "quorum of 2 cannot be reached with 1 server";
+    let rows = report_rows(&lab);
+    assert_eq!(column(&rows, "status"), ["not possible", "ok"]);
+    assert!(rows[0]["remarks"].contains(why) && report_page(&lab).contains(why));
+    let report = fiorpma(&lab).arg("report").arg(lab.path("results"));
+    report.run().succeeded();
+}

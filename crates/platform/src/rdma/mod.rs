@@ -1,11 +1,13 @@
 //! This host's RDMA devices, with their ports and addresses.
 
 mod counters;
+mod hardware;
 mod obstacle;
 
 use std::{fs, io, net::IpAddr};
 
 pub use counters::PortReading;
+pub use hardware::{Hardware, Pcie, PcieLink};
 pub use obstacle::Obstacle;
 pub use record::LinkKind;
 

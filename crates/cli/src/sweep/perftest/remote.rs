@@ -1,0 +1,78 @@
+//! perftest's server on another host, where only a fio server can start it.
+//!
+//! fio passes on nothing that such a program prints. So its errors are gathered there as the
+//! `description` of a job file, which that fio server then runs, and which removes itself.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    fio::{Fio, Host, JobFile, Message, Processes, random_word},
+    sweep::options::CpuList,
+};
+
+/// Names nothing but this run's file.
+pub struct ErrorFile(String);
+
+impl ErrorFile {
+    pub fn new() -> Result<Self> {
+        Ok(Self(format!("/dev/shm/fiorpma-{}", random_word()?)))
+    }
+
+    /// The job that runs `command`, and fills this file.
+    pub fn job(
+        &self,
+        command: &[String],
+        cpus: Option<&CpuList>,
+        longest: Duration,
+    ) -> Result<JobFile> {
+        // A card's name comes from the other host.
+        for word in command {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.=".contains(c);
+            ensure!(
+                word.chars().all(is_plain),
+                "perftest cannot be given {word:?} through fio: rename the device"
+            );
+        }
+        let (file, command) = (&self.0, command.join(" "));
+        let options = format!("'[errors]' rw=read bs=1 size=1 filename={file} unlink=1");
+        let plain_text = r"tr -cs 'A-Za-z0-9.,:_/=()-' '\040'";
+        let gather = format!(
+            "exec <{file}.pipe && rm {file}.pipe && printf '%s\\n' {options} && \
+             (printf description=: && {plain_text}) | cut -c-250"
+        );
+        // A fio daemon's standard output may be its connection. fio kills only the process that it
+        // has started, so that has to become perftest.
+        let script = format!(
+            "exec >/dev/null 2>&1 && set -C && mkfifo {file}.pipe && ( ({gather}) >{file} & ) && \
+             exec {command} 2>{file}.pipe"
+        );
+        // The `exec` engine splits its arguments at blanks, so the shell's words are kept apart by
+        // tabs.
+        let mut jobs = JobFile::default();
+        jobs.job("server")
+            .set("ioengine", "exec")
+            .set("program", "/bin/sh")
+            .set("arguments", format!("-c {}", script.replace(' ', "\t")))
+            .set("std_redirect", 0)
+            .set("grace_time", 0)
+            .set_some("cpus_allowed", cpus)
+            .set("time_based", 1)
+            .set("runtime", longest.as_secs());
+        Ok(jobs)
+    }
+
+    /// What perftest wrote to its stderr, once it has ended.
+    pub fn take(self, fio: &Fio, host: &Host) -> Result<String> {
+        let mut reader = Processes::new(fio, "normal");
+        reader.start_remote_file(0, host, &self.0)?;
+        reader.let_finish();
+        let mut messages = reader.all[&0].messages.iter();
+        let said = messages.find_map(|(message, _)| match message {
+            Message::Description(text) => Some(text.trim_start_matches(':').trim().into()),
+            _ => None,
+        });
+        Ok(said.unwrap_or_default())
+    }
+}
