@@ -4,11 +4,7 @@ use std::{collections::VecDeque, sync::atomic::AtomicU8, time::Duration};
 
 use fio_abi::{Buffers, Direction, Engine, File, Io, IoId, Job, Queued};
 
-use super::{
-    console,
-    end::{self, End},
-    placement, workload,
-};
+use super::{console, end::End, placement, workload};
 use crate::{
     client::{Method, Persist},
     config::ClientConfig,
@@ -21,8 +17,8 @@ use crate::{
 
 pub struct LocalJob {
     source: Option<Source>,
-    /// With the part of fio's file that it stands for.
-    workspace: Option<(Workspace, Range)>,
+    /// With its size.
+    workspace: Option<(Workspace, u64)>,
     buffers: Option<Buffers>,
     uncommitted: Vec<IoId>,
     /// With the time at which each was issued.
@@ -51,17 +47,17 @@ impl LocalJob {
     /// The writes of one batch share a fence.
     fn transfer(&mut self, job: &Job) -> Result<()> {
         let opened = self.workspace.as_mut().zip(self.buffers.as_ref());
-        let ((workspace, window), buffers) = opened.expect("fio opens a file before it queues");
+        let ((workspace, size), buffers) = opened.expect("fio opens a file before it queues");
         let mut has_written = false;
         for io in self.uncommitted.iter().map(|&id| job.io(id)) {
             match io.direction() {
                 Direction::Sync => {}
                 Direction::Read => {
-                    let (offset, bytes) = locate(io, *window, buffers.as_ref())?;
+                    let (offset, bytes) = locate(io, *size, buffers.as_ref())?;
                     workspace.load(offset, bytes);
                 }
                 _ => {
-                    let (offset, bytes) = locate(io, *window, buffers.as_ref())?;
+                    let (offset, bytes) = locate(io, *size, buffers.as_ref())?;
                     workspace.store(offset, bytes)?;
                     has_written = true;
                 }
@@ -75,11 +71,11 @@ impl LocalJob {
 }
 
 /// The I/O's offset in the workspace, and its buffer.
-fn locate<'a>(io: Io<'_>, window: Range, buffers: &'a [AtomicU8]) -> Result<(u64, &'a [AtomicU8])> {
-    let range = Range::new(io.offset().wrapping_sub(window.offset), io.length());
+fn locate<'a>(io: Io<'_>, size: u64, buffers: &'a [AtomicU8]) -> Result<(u64, &'a [AtomicU8])> {
+    let range = Range::new(io.offset(), io.length());
     let start = io.address().wrapping_sub(buffers.as_ptr().addr());
     let bytes = (buffers.get(start..)).and_then(|rest| rest.get(..range.length as usize));
-    match bytes.filter(|_| range.fits_in(window.length) && io.direction() != Direction::Other) {
+    match bytes.filter(|_| range.fits_in(size) && io.direction() != Direction::Other) {
         Some(bytes) => Ok((range.offset, bytes)),
         None => Err(failure!(
             EINVAL,
@@ -97,18 +93,26 @@ impl Engine for LocalJob {
     }
 
     fn file_size(&mut self, job: &Job, file: &File) -> Result<u64> {
-        let size;
+        let mut size;
         (self.source, size) = placement::find_source(job, file)?;
+        if self.source.is_none() {
+            // fio plans no I/O beyond the file, and DRAM is as large as the job asks.
+            let asked = [c"size", c"filesize"].map(|name| job.option(name).values().max());
+            size = asked.into_iter().flatten().fold(size, u64::max);
+        }
         Ok(size)
     }
 
     fn open(&mut self, job: &Job, file: &File) -> Result<()> {
         // No card has to register it.
-        let (workspace, _) =
+        let (workspace, Range { length, .. }) =
             placement::open_workspace(job, file, self.source.take(), Sharing::Shared)?;
-        let window = end::window(file);
-        console::announce_local(job, workspace.memory().backing, window.length);
-        self.workspace = Some((workspace, window));
+        // From here on fio's file is the workspace, as it is for a client.
+        file.use_whole(length);
+        job.option(c"offset").set(0);
+        job.option(c"offset_increment").set(0);
+        console::announce_local(job, workspace.memory().backing, length);
+        self.workspace = Some((workspace, length));
         Ok(())
     }
 

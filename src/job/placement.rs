@@ -1,12 +1,14 @@
 //! Where a server's workspace lies, from fio's `filename`, `offset` and `size`.
 
+use std::path::PathBuf;
+
 use fio_abi::{File, Job};
 use platform::System;
 
 use super::{console, end, siblings::siblings};
 use crate::{
     config::ClassicName,
-    error::{Error, Result, ensure},
+    error::{Error, Result, ensure, failure},
     protocol::{BackingKind, Range},
     workspace::{Claim, CloneGroup, Sharing, Source, Workspace},
 };
@@ -25,7 +27,10 @@ pub fn find_source(job: &Job, file: &File) -> Result<(Option<Source>, u64)> {
         job.option(c"offset_increment").set(0);
         return Ok((None, DEFAULT_DRAM));
     }
-    let path = file.path();
+    let path = match job.option(c"read_iolog").text() {
+        Some(_) => replayed_path(job)?,
+        None => file.path(),
+    };
     let name = format!("filename={}", path.display());
     let source = Source::open(&System::real(), &path).map_err(|error| error.within(&name))?;
     let (offset, size) = (job.option(c"offset").get(), source.size);
@@ -37,6 +42,42 @@ pub fn find_source(job: &Job, file: &File) -> Result<(Option<Source>, u64)> {
     Ok((Some(source), size))
 }
 
+/// The files of a job that replays a log are those of the log, which must not be overwritten.
+fn replayed_path(job: &Job) -> Result<PathBuf> {
+    match job.option(c"filename").text() {
+        Some(name) if !job.option(c"directory").is_given() => Ok(name.replace("\\:", ":").into()),
+        _ => Err(failure!(
+            EINVAL,
+            "read_iolog cannot work with directory or filename_format; give the workspace's whole \
+             path as filename"
+        )),
+    }
+}
+
+/// fio picks no part of the file for a job that replays a log, and so works out no percentage.
+fn replayed_window(job: &Job, source: Option<&Source>) -> Result<Range> {
+    let Some(source) = source else {
+        let size = Some(job.option(c"size").get()).filter(|&size| size > 0);
+        return Ok(Range::new(0, size.unwrap_or(DEFAULT_DRAM)));
+    };
+    let options = [c"size", c"offset", c"offset_increment"].map(|name| job.option(name));
+    ensure!(
+        options.iter().all(|it| it.get() > 0 || !it.is_given())
+            && !job.option(c"filesize").is_given(),
+        EINVAL,
+        "read_iolog cannot work with filesize, nor with a size or an offset that is a percentage \
+         or 0; give them in bytes, or leave them out"
+    );
+    let [size, offset, increment] = options.map(|it| it.get());
+    let offset = increment
+        .saturating_mul(job.clone_number().unwrap_or(0).into())
+        .saturating_add(offset);
+    Ok(match size {
+        0 => Range::new(offset, source.size.saturating_sub(offset)),
+        _ => Range::new(offset, size),
+    })
+}
+
 /// Opens the part that fio has picked, moved past the clones ahead of this one.
 pub fn open_workspace(
     job: &Job,
@@ -44,7 +85,10 @@ pub fn open_workspace(
     source: Option<Source>,
     sharing: Sharing,
 ) -> Result<(Workspace, Range)> {
-    let Range { offset, length } = end::window(file);
+    let Range { offset, length } = match job.option(c"read_iolog").text() {
+        Some(_) => replayed_window(job, source.as_ref())?,
+        None => end::window(file),
+    };
     let dram = match &source {
         // It is refused below, for that reason.
         Some(source) if length > source.size => 0,
