@@ -5,6 +5,7 @@ mod client;
 mod console;
 mod end;
 mod fit;
+mod groups;
 mod local;
 mod log;
 mod pacing;
@@ -27,7 +28,10 @@ use rustix::process::Signal;
 
 use self::{end::End, local::LocalJob, siblings::siblings};
 use crate::{
-    config::{ClassicName, Config, LocalConfig, Place, ReportTarget, options::Values},
+    config::{
+        ClassicName, Config, LocalConfig, Place, ReportTarget,
+        options::{Side, Values},
+    },
     error::{Context, Error},
     report::{self, Identity, Outcome, ReportFile},
 };
@@ -58,21 +62,19 @@ impl Plugin for Fiorpma {
 
     fn start(&mut self, job: &Job) -> Result<Box<dyn End>, Halt> {
         self.started = Some(SystemTime::now());
+        clear_report(job);
         if job.option(c"thread").get() == 0 {
             // An orphan would hold its port and its peer for ever, with nobody to stop it.
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
                 .context("cannot tie the job to fio")?;
         }
-        let place = Place {
-            classic_name: ClassicName::of(job.engine_name()),
-            clone: job.clone_number(),
-            job: job.number(),
-        };
+        let place = place(job);
         let look_up = |name: &str| job.engine_option(name);
         let values = Values(&look_up);
         if let Some(local) = LocalConfig::parse(values)?.filter(|_| place.classic_name.is_none()) {
             console::configure(local.announce, None);
             local.notes.iter().for_each(|note| console::note(job, note));
+            join_group(job, None);
             return Ok(Box::new(LocalJob::new(job)?));
         }
         let config = self.config.insert(Config::parse(values, place)?);
@@ -81,6 +83,7 @@ impl Plugin for Fiorpma {
             .notes
             .iter()
             .for_each(|note| console::note(job, note));
+        join_group(job, Some(config.side()));
         if let Some(ReportTarget::File(path)) = &config.report {
             self.report_file = Some(ReportFile::claim(path, siblings().loaded)?);
         }
@@ -88,7 +91,10 @@ impl Plugin for Fiorpma {
         // Read here and in `conclude`, outside the time that fio measures, and only for a record.
         let device = end.device().filter(|_| config.report.is_some());
         let port = device.and_then(|device| device.name.as_deref().zip(device.port));
-        self.port = port.map(|(name, port)| PortReading::take(&System::real(), name, port));
+        self.port = port.map(|(name, port)| {
+            let system = System::real();
+            PortReading::take(&system, name, port, system.interfaces_of(name, port))
+        });
         Ok(end)
     }
 
@@ -101,6 +107,10 @@ impl Plugin for Fiorpma {
     }
 
     fn conclude(&mut self, job: &Job, error: Option<&fio_abi::Error>) -> Result<(), Halt> {
+        if self.started.is_none() {
+            // It was refused before it could start.
+            clear_report(job);
+        }
         let Some(config) = self
             .config
             .as_ref()
@@ -127,6 +137,47 @@ impl Plugin for Fiorpma {
             None => {}
         }
         Ok(())
+    }
+}
+
+fn place(job: &Job) -> Place {
+    Place {
+        classic_name: ClassicName::of(job.engine_name()),
+        clone: job.clone_number(),
+        job: job.number(),
+    }
+}
+
+/// An earlier run's record must not pass for this job's, however this one ends.
+fn clear_report(job: &Job) {
+    // The job's other options are left out, since they may be refused.
+    let look_up = |name: &str| match name {
+        "report_file" => job.engine_option(name),
+        "role" => Some("server".into()),
+        "transport" => Some("shm".into()),
+        _ => None,
+    };
+    let place = Place {
+        classic_name: None,
+        ..place(job)
+    };
+    let report = Config::parse(Values(&look_up), place).map(|config| config.report);
+    if let Ok(Some(ReportTarget::File(path))) = report {
+        ReportFile::clear(&path, siblings().loaded);
+    }
+}
+
+fn join_group(job: &Job, side: Option<Side>) {
+    let is_set = |name| job.option(name).get() != 0;
+    let starts_group = is_set(c"new_group") || is_set(c"stonewall");
+    let counted = side.filter(|_| is_set(c"stats"));
+    if (siblings().groups).join(job.number() as usize, starts_group, counted) {
+        console::note(
+            job,
+            "a server and a client are in one group, so fio's summary and group_reporting add the \
+             bytes that the server flushes to those that the client writes; list the servers \
+             first, and give the first client new_group",
+        );
     }
 }
 

@@ -1,5 +1,5 @@
 //! What the jobs of one fio share, forked or threaded: the news that an end has failed to start,
-//! the DRAM, and whose turn it is to connect to a replica set.
+//! the DRAM, their groups, and whose turn it is to connect to a replica set.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -9,6 +9,7 @@ use std::{
 use once_cell::sync::OnceCell;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::groups::Groups;
 use crate::{
     config::{SIDES, options::Side, word},
     error::{Context, Result, ensure},
@@ -20,12 +21,15 @@ use crate::{
 const TOGETHER: Duration = Duration::from_secs(1);
 /// A healthy pair of the same fio has this long to find each other.
 const GRACE: Duration = Duration::from_secs(2);
+/// fio's own limit.
+const MOST_JOBS: u64 = 4096;
 
 pub struct Siblings {
     pub loaded: SystemTime,
     /// Counted before any job has narrowed them with `cpus_allowed`.
     pub cpus: Option<usize>,
     pub budget: Budget,
+    pub groups: Groups,
     /// When a client, and when a server, last failed to start: milliseconds since boot, or 0.
     failures: [&'static AtomicU64; 2],
     has_clients: &'static AtomicU64,
@@ -46,8 +50,11 @@ static SIBLINGS: OnceCell<Siblings> = OnceCell::new();
 
 /// Must be called before fio forks.
 pub fn share() -> Result<()> {
-    let (pages, _) = Mapping::sealed(2 * PAGE).context("cannot get shared memory")?;
-    let words = Box::leak(Box::new(pages)).words();
+    let shared = |size| -> Result<&'static Mapping> {
+        let (pages, _) = Mapping::sealed(size).context("cannot get shared memory")?;
+        Ok(Box::leak(Box::new(pages)))
+    };
+    let (words, jobs) = (shared(2 * PAGE)?.words(), shared(MOST_JOBS)?.as_ref());
     let (words, turns) = words.split_at(words.len() / 2);
     let [client_failed, server_failed, has_clients, rest @ ..] = words else {
         unreachable!("a page has more words than that");
@@ -56,6 +63,7 @@ pub fn share() -> Result<()> {
         loaded: SystemTime::now(),
         cpus: platform::usable_cpus(),
         budget: Budget(rest),
+        groups: Groups(jobs),
         failures: [client_failed, server_failed],
         has_clients,
         turns,

@@ -29,7 +29,7 @@ const KINDS: [BackingKind; 7] = {
     use BackingKind::*;
     [Dram, Pmem, DeviceDax, Fsdax, File, Tmpfs, Forced]
 };
-const MEDIA: [Medium; 11] = {
+const MEDIA: [Medium; 15] = {
     use Medium::*;
     [
         Adr,
@@ -43,6 +43,10 @@ const MEDIA: [Medium; 11] = {
         RamDisk,
         Unknown,
         BeyondFlush,
+        AssumedAdr,
+        Hidden,
+        DeletedFile,
+        Unsynced,
     ]
 };
 const FLAGS: [bool; 2] = [false, true];
@@ -341,7 +345,7 @@ impl Greeting {
             medium: decode_fact(&MEDIA, &mut extension),
             flushes_skipped: decode_fact(&FLAGS, &mut extension),
             software_device: decode_fact(&FLAGS, &mut extension),
-            eadr: None,
+            ..Backing::default()
         };
         greeting.agreed = Some(features);
         greeting.mtu = decode_fact(&MTUS, &mut extension);

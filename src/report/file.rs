@@ -10,7 +10,7 @@ use rustix::{
 
 use crate::error::{Context, Result, ensure};
 
-/// Claimed before the run, so that a bad path costs no night's work.
+/// Claimed before the run, so that a bad path costs no night's work. It is empty until the job ends.
 pub struct ReportFile {
     file: File,
     name: String,
@@ -23,6 +23,16 @@ impl ReportFile {
         let remedy = "give each job a path of its own, or -";
         let file = Self::open(path, fio_started).map_err(|it| it.within(&name).advise(remedy))?;
         Ok(Self { file, name })
+    }
+
+    /// Empties the file if it holds an earlier run's record, and leaves any other alone. It takes no
+    /// lock, which would turn away a job that claims the file meanwhile.
+    pub fn clear(path: &Path, fio_started: SystemTime) {
+        let open = || File::options().read(true).write(true).open(path).ok();
+        if let Some(file) = path.is_file().then(open).flatten() {
+            // A job that goes on to claim the file says what is wrong with it.
+            _ = empty(&file, fio_started);
+        }
     }
 
     fn open(path: &Path, fio_started: SystemTime) -> Result<File> {
@@ -41,30 +51,7 @@ impl ReportFile {
         let is_locked =
             flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK);
         ensure!(!is_locked, EBUSY, "another job is going to write it");
-
-        let mut start = Vec::new();
-        (&file)
-            .take(64)
-            .read_to_end(&mut start)
-            .context("cannot read it")?;
-        if !start.is_empty() {
-            let is_record =
-                String::from_utf8_lossy(&start).contains(&format!("\"format\": \"{FORMAT}\""));
-            ensure!(
-                is_record,
-                EEXIST,
-                "it holds something other than a fiorpma record, which would be lost"
-            );
-            let written = file
-                .metadata()
-                .and_then(|metadata| metadata.modified())
-                .context("cannot examine it")?;
-            ensure!(
-                written < fio_started,
-                EEXIST,
-                "an earlier job of this run has written it"
-            );
-        }
+        empty(&file, fio_started)?;
         Ok(file)
     }
 
@@ -76,4 +63,27 @@ impl ReportFile {
             .and_then(|()| self.file.set_len(text.len() as u64));
         written.context(format_args!("cannot write {}", self.name))
     }
+}
+
+/// Fails unless the file is empty already, or holds a record from before `fio_started`.
+fn empty(file: &File, fio_started: SystemTime) -> Result<()> {
+    let mut start = Vec::new();
+    let read = file.take(64).read_to_end(&mut start);
+    if read.context("cannot read it")? == 0 {
+        return Ok(());
+    }
+    ensure!(
+        String::from_utf8_lossy(&start).contains(&format!("\"format\": \"{FORMAT}\"")),
+        EEXIST,
+        "it holds something other than a fiorpma record, which would be lost"
+    );
+    let written = file.metadata().and_then(|metadata| metadata.modified());
+    ensure!(
+        written.context("cannot examine it")? < fio_started,
+        EEXIST,
+        "an earlier job of this run has written it"
+    );
+    // The run may end in a power cut.
+    let emptied = file.set_len(0).and_then(|()| file.sync_data());
+    emptied.context("cannot empty it")
 }

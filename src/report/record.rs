@@ -168,7 +168,7 @@ fn workspace(config: &Config, conditions: &Conditions, verdict: Verdict) -> Work
         flush_persistent: conditions
             .verdict_on_flush_clients(config)
             .map(|flush| flush.persistent),
-        huge_pages: None,
+        huge_pages: backing.huge_pages,
     }
 }
 

@@ -25,7 +25,7 @@ use platform::System;
 use record::{Backing, BackingKind};
 
 use crate::{
-    error::{CancelCheck, Context, Result},
+    error::{CancelCheck, Context, Error, Result},
     range::Range,
 };
 
@@ -85,8 +85,16 @@ impl Memory {
             BackingKind::Fsdax => Mapping::synchronous(file.as_fd(), part),
             _ => Mapping::shared(file.as_fd(), part),
         };
+        let mapping = mapping.context(format_args!("cannot map the {part}"));
+        let advise = |error: Error| match (backing.kind, error.errno) {
+            (BackingKind::Dram, libc::ENOMEM) => error.advise(
+                "too few huge pages are free, so raise vm.nr_hugepages or the mount's size, or \
+                 lower size",
+            ),
+            _ => error,
+        };
         Ok(Self {
-            mapping: mapping.context(format_args!("cannot map the {part}"))?,
+            mapping: mapping.map_err(advise)?,
             window: Range::new(window.offset - part.offset, window.length),
             file: Some(MappedFile {
                 descriptor: file.into(),
@@ -124,6 +132,17 @@ impl Memory {
             backing,
         })
     }
+
+    /// Notes what pages the memory has got, now that it is faulted in.
+    fn settled(mut self) -> Rc<Self> {
+        let whole = self.mapping.whole();
+        let start = self.mapping.at(whole).addr().get() as u64;
+        // The kernel does not count the huge pages of fsdax.
+        if self.backing.kind != BackingKind::Fsdax {
+            self.backing.huge_pages = System::real().has_huge_pages(start..start + whole.length);
+        }
+        Rc::new(self)
+    }
 }
 
 /// An ordinary file behind DRAM. DMA into the file's own pages would not mark them dirty.
@@ -144,7 +163,7 @@ pub struct Workspace {
 impl Workspace {
     pub fn in_dram(size: u64, sharing: Sharing, check_cancel: CancelCheck<'_>) -> Result<Self> {
         let backing = source::backing_of(BackingKind::Dram, None)?;
-        let memory = Rc::new(Memory::dram(size, backing, sharing, check_cancel)?);
+        let memory = Memory::dram(size, backing, sharing, check_cancel)?.settled();
         Ok(Self {
             memory,
             staged: None,
@@ -188,7 +207,7 @@ impl Workspace {
             (memory, None)
         };
         Ok(Self {
-            memory: Rc::new(memory),
+            memory: memory.settled(),
             staged,
             numa_node,
             _lock: Some(lock),

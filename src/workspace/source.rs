@@ -11,8 +11,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use platform::{DaxDevice, Device, Flushing, System};
-use record::{Backing, BackingKind};
+use platform::{DaxDevice, Flushing, System};
+use record::{Backing, BackingKind, Medium};
 
 use super::mapping::Mapping;
 use crate::{
@@ -76,10 +76,11 @@ impl Source {
     }
 
     fn of_device(path: &Path, dax: &DaxDevice) -> Result<Self> {
+        let medium = dax.device.medium().context(CANNOT_TELL)?;
         Ok(Self {
             path: path.to_owned(),
             size: dax.size,
-            backing: backing_of(BackingKind::DeviceDax, Some(&dax.device))?,
+            backing: backing_of(BackingKind::DeviceDax, Some(medium))?,
             file: open_for_writing(path)?,
             alignment: dax.alignment,
             numa_node: dax.device.numa_node(),
@@ -103,11 +104,22 @@ impl Source {
              FILE`)"
         );
         let file_system = rustix::fs::fstatfs(&file).context("cannot examine its file system")?;
+        let is_hugetlbfs = file_system.f_type == libc::HUGETLBFS_MAGIC;
         let (is_in_dram, holes) = match file_system.f_type {
             libc::TMPFS_MAGIC | RAMFS_MAGIC => (true, size.saturating_sub(metadata.blocks() * 512)),
             // Huge pages come from a pool that is set aside already.
-            other => (other == libc::HUGETLBFS_MAGIC, 0),
+            _ => (is_hugetlbfs, 0),
         };
+        let alignment = match is_hugetlbfs {
+            true => file_system.f_bsize as u64,
+            false => platform::page_size(),
+        };
+        ensure!(
+            !is_hugetlbfs || size % alignment == 0,
+            EINVAL,
+            "its {size} bytes end within a huge page of {alignment}, so mapping it would grow it; \
+             give it whole pages (`truncate -s %{alignment} FILE`)"
+        );
         // libpmem's own verdict can be forced, so ask the kernel.
         let kind = if Mapping::synchronous(file.as_fd(), Range::new(0, platform::page_size()))
             .is_ok()
@@ -115,27 +127,25 @@ impl Source {
             BackingKind::Fsdax
         } else if env::var("PMEM_IS_PMEM_FORCE").is_ok_and(|value| value.trim().parse() == Ok(1)) {
             BackingKind::Forced
+        } else if is_hugetlbfs {
+            // Such a file cannot be written but through a mapping, and is never written back.
+            BackingKind::Dram
         } else if is_in_dram {
             BackingKind::Tmpfs
         } else {
             BackingKind::File
         };
-        let device = system
-            .block_device_numbered(metadata.dev())
-            .context(CANNOT_TELL)?
-            .filter(|_| kind != BackingKind::Forced);
+        let medium = matches!(kind, BackingKind::Fsdax | BackingKind::File)
+            .then(|| system.medium_under(path));
+        let device = (kind == BackingKind::Fsdax)
+            .then(|| system.block_device_numbered(metadata.dev()).ok()?);
         Ok(Self {
             path: path.to_owned(),
             size,
-            backing: backing_of(kind, device.as_ref())?,
+            backing: backing_of(kind, medium.transpose().context(CANNOT_TELL)?)?,
             file,
-            alignment: match file_system.f_type {
-                libc::HUGETLBFS_MAGIC => file_system.f_bsize as u64,
-                _ => platform::page_size(),
-            },
-            numa_node: device
-                .filter(|_| kind == BackingKind::Fsdax)
-                .and_then(|it| it.numa_node()),
+            alignment,
+            numa_node: device.flatten().and_then(|it| it.numa_node()),
             holes_in_dram: is_in_dram.then_some(holes),
         })
     }
@@ -203,9 +213,9 @@ impl Source {
     }
 }
 
-pub(super) fn backing_of(kind: BackingKind, device: Option<&Device>) -> Result<Backing> {
+pub(super) fn backing_of(kind: BackingKind, medium: Option<Medium>) -> Result<Backing> {
     Flushing::of_this_process(&System::real())
-        .and_then(|flushing| flushing.backing(kind, device))
+        .map(|flushing| flushing.backing_on(kind, medium))
         .context(CANNOT_TELL)
 }
 

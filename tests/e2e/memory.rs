@@ -1,8 +1,9 @@
 //! What the memory is: both ends say the same of it, and refuse what cannot be served.
 
 use harness::{
-    Fio, KIB, Lab, MIB, Outcome,
+    Fio, Job, KIB, Lab, MIB, Outcome,
     guest::{self, Mount},
+    wait_until,
 };
 use std::{fs, path::Path};
 
@@ -231,4 +232,115 @@ fn dram_that_does_not_fit_in_total_is_refused_in_the_guest_at_length() {
         "bytes are available",
     ]);
     lab.shell("grep -x 'oom_kill 0' /sys/fs/cgroup/small/memory.events");
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_file_on_a_loop_device_is_as_persistent_as_that_devices_file_in_the_guest() {
+    let lab = Lab::alone();
+    let pmem = Mount::fsdax(lab.path("pmem"));
+    let on_loop = |name: &str, folder: &Path, size: &str| {
+        let image = folder.join(format!("{name} image"));
+        let image = image.to_str().unwrap();
+        lab.shell(&format!("mkfs.ext4 -qF -O^has_journal '{image}' {size}"));
+        Mount::new(&["-o", "loop", image], lab.path(name))
+    };
+    let ram = on_loop("ram", &lab.path(""), "12m");
+    let nested = on_loop("nested", ram.path(), "4m");
+    let kept = on_loop("kept", pmem.path(), "4m");
+    let deleted = on_loop("deleted", pmem.path(), "4m");
+    fs::remove_file(pmem.path().join("deleted image")).unwrap();
+    let pairs = [&ram, &nested, &kept, &deleted].map(|mount| {
+        let name = mount.path().file_name().unwrap().to_str().unwrap();
+        let file = mount.path().join("workspace");
+        fs::write(&file, vec![0; MIB as usize]).unwrap();
+        let (server, client) = lab.pair();
+        let server = server.named(format!("{name}-server"));
+        [server.set("filename", file.display()), client.named(name)]
+            .map(|job| job.with("busy_wait_polling=0 bs=64k"))
+    });
+    let run = lab.fio(pairs.concat()).run().succeeded();
+    for job in ["ram", "ram-server", "nested", "nested-server"] {
+        assert_verdict(&run, job, false, "RAM disk");
+    }
+    for job in ["deleted", "deleted-server"] {
+        assert_verdict(&run, job, false, "whose file is deleted");
+    }
+    run.assert_said("kept", &["ordinary file (persistent)"]);
+    // A loop device lets go of its file a little later, and the next test may need the NVDIMM.
+    drop([deleted, kept, nested, ram]);
+    let is_free = || !lab.shell("losetup --list").contains(" image");
+    wait_until("free loop devices", || is_free().then_some(()));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_file_on_hugetlbfs_is_served_as_dram_in_huge_pages_in_the_guest() {
+    let lab = Lab::alone();
+    let pool = Mount::new(&["-t", "hugetlbfs", "none"], lab.path("huge"));
+    lab.shell(
+        "echo 2 > /proc/sys/vm/nr_hugepages; truncate -s 4m huge/file; truncate -s 64m huge/large",
+    );
+    let on = |job: Job, name| job.set("filename", pool.path().join(name).display());
+    let write = |byte: u8| format!("verify=pattern verify_pattern={byte:#x} verify_state_save=0");
+    // The second workspace crosses from one huge page into the next.
+    let pairs = [("rdma", 0, 0x11), ("shm", 2 * MIB - 64 * KIB, 0x22)];
+    let jobs = pairs.map(|(transport, offset, byte)| {
+        let (server, client) = lab.pair();
+        let server = on(server, "file").set("offset", offset);
+        let client = client.named(transport).with(write(byte));
+        [server.named(format!("{transport}-server")), client]
+            .map(|job| job.set("transport", transport).with("busy_wait_polling=0"))
+    });
+    let local = on(lab.client(lab.port()).named("local"), "file");
+    let local = local.with("role=local offset=3m").with(write(0x33));
+    let run = lab.fio(jobs.concat().into_iter().chain([local])).run();
+    let large = on(lab.server(lab.port()).without("size"), "large");
+    let refused = lab.fio([large]).run();
+    let bytes = fs::read(pool.path().join("file")).unwrap();
+    lab.shell("rm huge/*; echo 0 > /proc/sys/vm/nr_hugepages");
+
+    let run = run.succeeded();
+    for job in ["rdma", "shm", "local"] {
+        run.assert_said(job, &["backing=DRAM (not persistent)"]);
+    }
+    for job in ["rdma-server", "shm-server"] {
+        assert!(run.report(job).flag("backing.huge_pages"), "{job}");
+    }
+    for (offset, byte) in [(0, 0x11), (2 * MIB - 64 * KIB, 0x22), (3 * MIB, 0x33)] {
+        let written = bytes[offset as usize..]
+            .iter()
+            .take_while(|&&it| it == byte);
+        assert_eq!(written.count() as u64, 128 * KIB, "{byte:#x}");
+    }
+    refused.failed_with(&["too few huge pages", "vm.nr_hugepages"]);
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn the_record_says_whether_the_workspace_has_got_huge_pages_in_the_guest() {
+    let lab = Lab::alone();
+    let device = format!("filename={}", guest::device_dax().display());
+    let cases = [
+        ("private", "size=4m", true),
+        ("shared", "size=4m transport=shm", true),
+        ("small", "size=1m", false),
+        // The guest's is aligned to 4 KiB.
+        ("device", &format!("size=4m {device}"), false),
+    ];
+    for are_allowed in [true, false] {
+        let servers = cases.map(|(name, options, _)| {
+            let server = lab.server(lab.port()).named(name);
+            server.with(options).with("runtime=1ms")
+        });
+        // A child inherits this.
+        rustix::thread::disable_transparent_huge_pages(!are_allowed).unwrap();
+        let fio = lab.fio(servers).start();
+        rustix::thread::disable_transparent_huge_pages(false).unwrap();
+        let run = fio.finish().succeeded();
+        for (name, _, can_have_them) in cases {
+            let found = run.report(name).flag("backing.huge_pages");
+            assert_eq!(found, can_have_them && are_allowed, "{name}");
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! The port's counters in the record.
 
+use crate::memory::with_fake;
 use harness::{Lab, guest};
+use std::path::Path;
 
 #[test]
 fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
@@ -43,4 +45,48 @@ fn a_record_has_the_rise_of_its_ports_counters_if_it_has_a_port() {
         "{first}, {second}, {server}"
     );
     assert!(second < first + 64, "{first}, {second}");
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn bytes_come_from_the_drivers_own_counters_where_it_has_no_standard_ones_on_soft_roce() {
+    let lab = Lab::alone();
+    guest::require();
+    // As irdma has them, and rising with each packet of the guest's device.
+    lab.shell(
+        "mkdir real fake; real=$PWD/real; cd fake; echo 7 | tee ip6OutOctets > ip6InOctets
+         ln -s $real/sent_pkts ip4OutOctets; ln -s $real/rcvd_pkts ip4InOctets; ln -s $real/lifespan",
+    );
+    let counters = Path::new("/sys/class/infiniband/rxe0/ports/1/hw_counters");
+    let (real, script) = (
+        lab.path("real"),
+        r#"mount --bind "$0" "$1" && shift && exec "$@""#,
+    );
+    let (server, client) = lab.pair();
+    let fio = (lab.fio([server, client]))
+        .under(["unshare", "--mount", "sh", "-c", script])
+        .under([counters, &real]);
+    let run = with_fake(fio, counters, &lab.path("fake")).run();
+    let report = run.succeeded().report("server");
+    for (bytes, counter) in [("sent", "ip4OutOctets"), ("received", "ip4InOctets")] {
+        let rise = report.count(&format!("port_counters.hw_counters.{counter}"));
+        assert!(rise >= 64, "{rise}");
+        assert_eq!(report.count(&format!("port_counters.{bytes}_bytes")), rise);
+    }
+}
+
+/// Pause frames are among these, but no device of the guest has any.
+#[test]
+#[ignore = "needs the guest"]
+fn a_network_drivers_statistics_are_read_from_the_kernel_in_the_guest() {
+    let lab = Lab::alone();
+    guest::require();
+    lab.shell("ip link add counted index 771 type veth peer name its-peer index 772");
+    let statistics = platform::interface_statistics("counted");
+    lab.shell("ip link delete counted");
+    assert_eq!(statistics["peer_ifindex"], 772);
+    assert_eq!(statistics["rx_queue_0_drops"], 0);
+    for without in ["d0", "counted"] {
+        assert!(platform::interface_statistics(without).is_empty());
+    }
 }

@@ -1,6 +1,6 @@
 //! The `report_file` record.
 
-use harness::{Json, KIB, Lab, MIB, guest};
+use harness::{ENDLESS, Job, Json, KIB, Lab, MIB, Signal, guest};
 use std::{env, fs, thread};
 
 #[test]
@@ -106,4 +106,73 @@ fn a_dash_sends_the_report_through_fios_log_even_from_a_failed_job_on_shm() {
     assert_eq!(tagged.next(), None);
     assert!(report.text("job.error").contains("connect_timeout"));
     assert!(report.get("counters").is_null());
+}
+
+#[test]
+fn an_earlier_runs_record_never_outlasts_a_job_that_is_refused_killed_or_local_on_shm() {
+    let lab = Lab::new();
+    let server = || lab.server(lab.port()).with("runtime=1ms");
+    let earlier = lab.fio([server()]).run().succeeded().file("server.json");
+    let on = |job: Job, name: &str, contents: &str| {
+        let file = lab.file(name, contents);
+        job.named(name).set("report_file", file.display())
+    };
+    let log = lab.file("log", "fio version 2 iolog\nfile add\nfile open\n");
+    let chunked = format!("read_iolog={} read_iolog_chunked=1", log.display());
+    let cases = [
+        "port=0",
+        "role=neither",
+        "role=local",
+        "role=local announce=2",
+        &chunked,
+    ];
+    let jobs = cases.iter().enumerate().flat_map(|(index, options)| {
+        [("record", &*earlier), ("other", "a night's work")]
+            .map(|(kind, contents)| on(server().with(options), &format!("{kind}{index}"), contents))
+    });
+    lab.fio(jobs).run().failed_with(&[]);
+    let read = |name: &str| fs::read_to_string(lab.path(name)).unwrap();
+    for (index, options) in cases.iter().enumerate() {
+        assert_eq!(read(&format!("record{index}")), "", "{options}");
+        assert_eq!(read(&format!("other{index}")), "a night's work");
+    }
+
+    let killed = on(server().with(ENDLESS).with("thread"), "killed", &earlier);
+    let fio = lab.fio([killed]).listening();
+    fio.signal(Signal::KILL);
+    assert_eq!(fio.finish().code(), None);
+    assert_eq!(read("killed"), "");
+}
+
+#[test]
+fn a_local_job_leaves_the_record_of_another_job_of_its_run_on_shm() {
+    let lab = Lab::new();
+    let server = lab.server(lab.port()).with("runtime=1ms");
+    let local = server.clone().named("local").with("role=local stonewall");
+    let jobs = [server, local].map(|job| job.with("report_file=run.json"));
+    let run = lab.fio(jobs).run().succeeded();
+    assert_eq!(run.report("run").text("job.name"), "server");
+}
+
+#[test]
+fn a_server_and_a_client_in_one_group_get_one_note_that_names_new_group_on_shm() {
+    let lab = Lab::new();
+    let notes = |of_server: &str, of_client: &str| {
+        let port = lab.ports(2);
+        let jobs = [
+            lab.server(port).with(of_server),
+            lab.client(port).with(of_client),
+        ];
+        let jobs = jobs.map(|job| job.with("busy_wait_polling=0"));
+        let run = lab.fio(jobs).run().succeeded();
+        run.stderr
+            .matches("give the first client new_group")
+            .count()
+    };
+    assert_eq!(notes("", ""), 1);
+    assert_eq!(notes("new_group group_reporting", "group_reporting"), 1);
+    assert_eq!(notes("numjobs=2", "numjobs=2"), 1);
+    assert_eq!(notes("", "new_group"), 0);
+    assert_eq!(notes("numjobs=2", "numjobs=2 new_group"), 0);
+    assert_eq!(notes("stats=0", ""), 0);
 }

@@ -313,6 +313,7 @@ fn a_greeting_tells_the_facts_and_promises_an_older_client_only_what_every_metho
         (SoftReserved, false, false, false, Some("00 01 08 01 01")),
         (RamDisk, false, false, false, Some("00 01 09 01 01")),
         (Unknown, false, false, false, Some("00 01 0a 01 01")),
+        (AssumedAdr, false, false, false, Some("01 02 0c 01 01")),
     ] {
         let kind = BackingKind::DeviceDax;
         let greeting = Greeting {
@@ -324,6 +325,30 @@ fn a_greeting_tells_the_facts_and_promises_an_older_client_only_what_every_metho
         let bytes = greeting.encode();
         assert_eq!(bytes.get(39..), tail.map(hex).as_deref(), "{greeting:?}");
         assert!(tail.is_none() || Greeting::decode(&bytes) == Ok(greeting));
+    }
+}
+
+/// A client that does not know the medium's code still reads the verdict, from the bytes before it.
+#[test]
+fn a_greeting_tells_what_lies_under_an_ordinary_file() {
+    use record::Medium::*;
+    for (medium, tail) in [
+        (Unknown, "01 02 00 01 01"),
+        (RamDisk, "00 01 09 01 01"),
+        (Hidden, "01 02 0d 01 01"),
+        (DeletedFile, "00 01 0e 01 01"),
+        (Unsynced, "00 01 0f 01 01"),
+    ] {
+        let kind = BackingKind::File;
+        let greeting = Greeting {
+            backing: Backing::new(kind, Some(medium), false).or_behind(false),
+            direct_write_to_pmem: false,
+            ..greeting(kind, false, None)
+        }
+        .long_if_needed();
+        let bytes = greeting.encode();
+        assert_eq!(bytes[39..], hex(tail), "{medium:?}");
+        assert_eq!(Greeting::decode(&bytes), Ok(greeting));
     }
 }
 

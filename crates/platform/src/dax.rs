@@ -1,4 +1,4 @@
-//! DAX devices, NVDIMM regions, and the memory that lies under a device.
+//! DAX devices, NVDIMM regions, and how a workspace on one is flushed.
 
 use std::{
     env, fs, io,
@@ -42,67 +42,32 @@ impl DaxDevice {
     }
 }
 
-/// A device's folder in sysfs, with every link resolved.
-pub struct Device(PathBuf);
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) system: System,
+    /// In sysfs, with every link resolved.
+    pub(crate) folder: PathBuf,
+}
 
 impl Device {
-    fn at(path: impl AsRef<Path>) -> io::Result<Option<Self>> {
-        Ok(if_present(fs::canonicalize(path))?.map(Self))
+    pub(crate) fn attributes(&self) -> System {
+        System(self.folder.clone())
     }
 
-    fn attributes(&self) -> System {
-        System(self.0.clone())
+    /// The whole of which this is a partition, or else itself.
+    pub(crate) fn disk(&self) -> io::Result<Self> {
+        let mut disk = self.clone();
+        if self.folder.join("partition").try_exists()? {
+            disk.folder.pop();
+        }
+        Ok(disk)
     }
 
     /// A partition or a disk has none of its own, so this is that of the nearest device above.
     pub fn numa_node(&self) -> Option<u32> {
         let node = |folder: &Path| System(folder.into()).read("numa_node");
-        self.0.ancestors().find_map(node)?.parse().ok()
+        self.folder.ancestors().find_map(node)?.parse().ok()
     }
-
-    /// A device that device-mapper or MD has put together is as good as its worst part.
-    pub fn medium(&self) -> io::Result<Medium> {
-        let is_partition = self.0.join("partition").try_exists()?;
-        let slaves = if is_partition { "../slaves" } else { "slaves" };
-        let mut media = Vec::new();
-        for name in self.attributes().try_list(slaves, "")? {
-            media.push(Self(fs::canonicalize(self.0.join(slaves).join(name))?).medium()?);
-        }
-        let own = || {
-            self.0
-                .ancestors()
-                .find_map(|folder| medium_provided_by(folder).transpose())
-        };
-        let worst = media.into_iter().min().map(Ok);
-        worst.or_else(own).unwrap_or(Ok(Medium::Unknown))
-    }
-}
-
-/// `None` unless `folder` is the device that brings memory into the system.
-fn medium_provided_by(folder: &Path) -> io::Result<Option<Medium>> {
-    let name_at = |level| folder.ancestors().nth(level)?.file_name()?.to_str();
-    let is_numbered = |level: usize, prefix: &str| {
-        let number = name_at(level).and_then(|name| name.strip_prefix(prefix));
-        number.is_some_and(|number| number.parse::<u32>().is_ok())
-    };
-    let is_region = is_numbered(0, "region") && is_numbered(1, "ndbus");
-    let read = |name| System(folder.into()).try_read(name);
-    Ok(Some(match () {
-        _ if is_numbered(0, "hmem.") => Medium::SoftReserved,
-        // Persistent CXL memory has a `pmem_region` instead, and comes on an NVDIMM bus.
-        _ if is_numbered(0, "dax_region") => Medium::CxlRam,
-        _ if is_numbered(0, "ram") || is_numbered(0, "zram") => Medium::RamDisk,
-        _ if !is_region => return Ok(None),
-        // A volatile region shows the platform's persistence domain too.
-        _ if read("devtype")?.as_deref() == Some("nd_volatile") => Medium::VolatileRegion,
-        _ if name_at(2) == Some("e820_pmem") => Medium::E820,
-        _ if is_numbered(2, "virtio") => Medium::Virtio,
-        _ => match read("persistence_domain")?.as_deref() {
-            Some("cpu_cache") => Medium::Eadr,
-            Some("memory_controller") => Medium::Adr,
-            _ => Medium::UnnamedDomain,
-        },
-    }))
 }
 
 /// How libpmem flushes in one process.
@@ -142,18 +107,23 @@ impl Flushing {
 
     /// What a workspace of this kind is, on this device if it has one.
     pub fn backing(self, kind: BackingKind, device: Option<&Device>) -> io::Result<Backing> {
+        Ok(self.backing_on(kind, device.map(Device::medium).transpose()?))
+    }
+
+    pub fn backing_on(self, kind: BackingKind, medium: Option<Medium>) -> Backing {
         let is_dax = matches!(kind, BackingKind::DeviceDax | BackingKind::Fsdax);
-        let medium = device.map(Device::medium).transpose()?;
         let medium = match medium.or(is_dax.then_some(Medium::Unknown)) {
-            Some(Medium::UnnamedDomain | Medium::Adr) if !self.reaches_persistence => {
+            Some(Medium::UnnamedDomain | Medium::AssumedAdr | Medium::Adr)
+                if !self.reaches_persistence =>
+            {
                 Some(Medium::BeyondFlush)
             }
             medium => medium,
         };
-        Ok(Backing {
+        Backing {
             eadr: Some(self.eadr),
             ..Backing::new(kind, medium, self.is_skipped)
-        })
+        }
     }
 }
 
@@ -167,7 +137,8 @@ impl System {
     }
 
     pub fn dax_device(&self, name: &str) -> io::Result<Option<DaxDevice>> {
-        Device::at(self.0.join(DAX_DEVICES).join(name))?.map_or(Ok(None), describe_dax)
+        self.device_at(Path::new(DAX_DEVICES).join(name))?
+            .map_or(Ok(None), describe_dax)
     }
 
     /// The character device of this number, if it is a device DAX.
@@ -185,27 +156,42 @@ impl System {
     pub fn block_device(&self, node: &str) -> io::Result<Option<Device>> {
         let node = self.0.join(node.trim_start_matches('/'));
         let node = fs::canonicalize(&node).unwrap_or(node);
-        Device::at(
-            self.0
-                .join("sys/class/block")
-                .join(node.file_name().unwrap_or_default()),
-        )
+        self.device_at(Path::new("sys/class/block").join(node.file_name().unwrap_or_default()))
     }
 
     /// The NVDIMM regions, with their names.
     pub fn regions(&self) -> io::Result<Vec<(String, Device)>> {
-        let folder = self.0.join(NVDIMM_DEVICES);
-        let region =
-            |name: String| Ok((name.clone(), Device(fs::canonicalize(folder.join(name))?)));
+        let region = |name: String| {
+            let device = self.device(Path::new(NVDIMM_DEVICES).join(&name))?;
+            Ok((name, device))
+        };
         self.try_list(NVDIMM_DEVICES, "region")?
             .into_iter()
             .map(region)
             .collect()
     }
 
+    /// Those that a folder has links to.
+    pub(crate) fn devices_in(&self, folder: impl AsRef<Path>) -> io::Result<Vec<Device>> {
+        let links = if_present(fs::read_dir(self.0.join(folder)))?;
+        let links = links.into_iter().flatten();
+        links.map(|link| self.device(link?.path())).collect()
+    }
+
     fn device_numbered(&self, class: &str, number: u64) -> io::Result<Option<Device>> {
         let (major, minor) = (major(number), minor(number));
-        Device::at(self.0.join(format!("sys/dev/{class}/{major}:{minor}")))
+        self.device_at(format!("sys/dev/{class}/{major}:{minor}"))
+    }
+
+    fn device_at(&self, path: impl AsRef<Path>) -> io::Result<Option<Device>> {
+        if_present(self.device(path))
+    }
+
+    fn device(&self, path: impl AsRef<Path>) -> io::Result<Device> {
+        Ok(Device {
+            system: self.clone(),
+            folder: fs::canonicalize(self.0.join(path))?,
+        })
     }
 }
 
@@ -219,7 +205,7 @@ fn describe_dax(device: Device) -> io::Result<Option<DaxDevice>> {
     let alignment = places.iter().find_map(|name| attributes.number(name));
     Ok(size.map(|size| DaxDevice {
         name: device
-            .0
+            .folder
             .file_name()
             .unwrap_or_default()
             .to_string_lossy()

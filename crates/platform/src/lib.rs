@@ -4,11 +4,17 @@
 
 mod dax;
 mod dram;
+mod huge_pages;
+mod interface;
 pub mod limits;
 mod machine;
+mod medium;
+mod mounts;
+mod port;
 pub mod rdma;
 mod system;
 
 pub use dax::{DAX_DEVICES, DaxDevice, Device, Flushing};
+pub use interface::interface_statistics;
 pub use machine::{cpu_numa_node, huge_page_size, page_size, usable_cpus};
 pub use system::System;

@@ -5,6 +5,7 @@ use std::{fs, io, path::PathBuf, str::FromStr};
 pub(crate) const RDMA_DEVICES: &str = "sys/class/infiniband";
 
 /// The root under which `sys` and `proc` lie. Tests describe hardware that they lack in a folder.
+#[derive(Clone)]
 pub struct System(pub PathBuf);
 
 impl System {

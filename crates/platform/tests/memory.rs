@@ -1,6 +1,6 @@
 //! Memory that this machine lacks, as Linux describes it in sysfs and procfs.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use platform::{Flushing, System};
 use record::{Backing, BackingKind, Caveat, Medium, Method};
@@ -9,6 +9,7 @@ const NFIT: &str = "LNXSYSTM:00/LNXSYBUS:00/ACPI0012:00/ndbus0/region0";
 const E820: &str = "platform/e820_pmem/ndbus0/region0";
 const VIRTIO: &str = "pci0000:00/0000:00:05.0/virtio2/ndbus0/region0";
 const CXL_PMEM: &str = "platform/ACPI0017:00/root0/nvdimm-bridge0/ndbus0/region0";
+const DEVICE_TREE: &str = "platform/100000000.pmem/ndbus0/region0";
 const CXL_RAM: &str = "platform/ACPI0017:00/root0/decoder0.0/region0/dax_region0";
 const HMEM: &str = "platform/hmem.0";
 const ADR: &str = "memory_controller";
@@ -93,7 +94,15 @@ fn each_kind_of_device_dax_has_its_verdict() {
         (NFIT, "nd_volatile", EADR, VolatileRegion, false, "volatile"),
         (self::E820, "nd_pmem", "", Medium::E820, false, "memmap="),
         (VIRTIO, "nd_pmem", "", Virtio, false, "virtio-pmem"),
-        (CXL_PMEM, "nd_pmem", ADR, Adr, true, ""),
+        (CXL_PMEM, "nd_pmem", ADR, AssumedAdr, true, "without asking"),
+        (
+            DEVICE_TREE,
+            "nd_pmem",
+            ADR,
+            AssumedAdr,
+            true,
+            "without asking",
+        ),
         (CXL_RAM, "", "", CxlRam, false, "CXL"),
         (HMEM, "", "", SoftReserved, false, "soft-reserved"),
         ("platform/novel.0", "", "", Unknown, false, "no NVDIMM bus"),
@@ -226,6 +235,167 @@ fn a_file_is_as_good_as_the_worst_device_under_it() {
             (persistent, persistent),
             "{folder}"
         );
+    }
+}
+
+const DISK: &str = "pci0000:00/0000:00:06.0/virtio3/block/vda";
+
+impl Host {
+    /// A block device with the number `MINOR` of major 9, and its folder.
+    fn block(&self, minor: u32, path: &str) -> String {
+        let folder = format!("sys/devices/{path}");
+        let name = path.rsplit('/').next().unwrap();
+        self.link(&format!("sys/class/block/{name}"), &folder);
+        self.link(&format!("sys/dev/block/9:{minor}"), &folder);
+        folder
+    }
+
+    /// Each is `PARENT DEVICE FOLDER TYPE SOURCE OPTIONS`, has a file `file`, and is numbered from 1.
+    fn mount(&self, mounts: &[&str]) {
+        let lines = (1..).zip(mounts).map(|(id, mount)| {
+            let [parent, device, folder, rest] = Vec::from_iter(mount.splitn(4, ' '))[..] else {
+                panic!("{mount}");
+            };
+            self.file(&format!(".{}/file", folder.replace("\\040", " ")), "");
+            format!("{id} {parent} {device} / {folder} rw - {rest}")
+        });
+        self.file("proc/self/mountinfo", &Vec::from_iter(lines).join("\n"));
+    }
+
+    fn verdict_on(&self, file: &str) -> (Option<Medium>, bool) {
+        let medium = self.system.medium_under(Path::new(file)).unwrap();
+        let backing = Backing::new(BackingKind::File, Some(medium), false);
+        let verdict = backing.own_verdict();
+        assert_eq!(verdict.caveat.is_some(), backing.medium.is_some(), "{file}");
+        (backing.medium, verdict.persistent)
+    }
+}
+
+const ON_DISK: (Option<Medium>, bool) = (None, true);
+const IN_RAM: (Option<Medium>, bool) = (Some(Medium::RamDisk), false);
+const HIDDEN: (Option<Medium>, bool) = (Some(Medium::Hidden), true);
+const UNSYNCED: (Option<Medium>, bool) = (Some(Medium::Unsynced), false);
+
+#[test]
+fn a_file_is_followed_through_loops_overlays_and_pools() {
+    let host = Host::new();
+    let disk = host.block(0, DISK);
+    host.file(&format!("{disk}/queue/write_cache"), "write back");
+    let files = [
+        "/in ram/file",
+        "/file",
+        "/loop1/file",
+        "/file (deleted)",
+        "/of/another/namespace",
+        "/circle/file",
+    ];
+    for (minor, file) in (1..).zip(files) {
+        let device = host.block(minor, &format!("virtual/block/loop{minor}"));
+        host.file(&format!("{device}/loop/backing_file"), file);
+    }
+    let partition = host.block(7, "virtual/block/loop1/loop1p1");
+    host.file(&format!("{partition}/partition"), "1");
+    let raid = host.block(8, "virtual/block/md0");
+    host.link(&format!("{raid}/slaves/vda"), &disk);
+    host.link(&format!("{raid}/slaves/loop1p1"), &partition);
+    let mapper = host.block(9, "virtual/block/dm-0");
+    host.link(&format!("{mapper}/slaves/md0"), &raid);
+    let uncached = host.block(10, "pci0000:00/0000:00:07.0/virtio4/block/vdb");
+    host.file(&format!("{uncached}/queue/write_cache"), "write through");
+    host.link("sys/fs/btrfs/a/devices/vda", &disk);
+    host.link("sys/fs/btrfs/b/devices/vdb", &uncached);
+    host.link("sys/fs/btrfs/b/devices/md0", &raid);
+    host.file("sys/fs/btrfs/features/zoned", "0");
+
+    let deleted = (Some(Medium::DeletedFile), false);
+    #[rustfmt::skip]
+    let mounts = [
+        ("0 9:0 / ext4 /dev/root rw", ON_DISK),
+        ("1 0:1 /in\\040ram tmpfs none rw", IN_RAM),
+        // The next hides this one, and the one after lies on top of that.
+        ("1 9:0 /covered/below ext4 /dev/vda rw", IN_RAM),
+        ("1 9:0 /covered ext4 /dev/vda rw", IN_RAM),
+        ("4 0:2 /covered tmpfs none rw", IN_RAM),
+        ("1 9:1 /loop1 ext4 /dev/loop1 rw", IN_RAM),
+        ("1 9:2 /loop2 ext4 /dev/loop2 rw", ON_DISK),
+        ("1 9:3 /loop3 ext4 /dev/loop3 rw", IN_RAM),
+        ("1 9:4 /loop4 ext4 /dev/loop4 rw", deleted),
+        ("1 9:5 /loop5 ext4 /dev/loop5 rw", HIDDEN),
+        ("1 9:6 /circle ext4 /dev/loop6 rw", HIDDEN),
+        ("1 9:7 /partition xfs /dev/loop1p1 rw", IN_RAM),
+        ("1 9:9 /mapped ext4 /dev/dm-0 rw", IN_RAM),
+        ("1 0:3 /over-ram overlay none rw,lowerdir=/loop2,upperdir=/in\\040ram", IN_RAM),
+        ("1 0:4 /over-disk overlay none rw,lowerdir=/loop1,upperdir=/loop2", ON_DISK),
+        ("1 0:5 /container overlay none rw,upperdir=/of/the/host", HIDDEN),
+        ("1 0:6 /relative overlay none rw,upperdir=loop2", HIDDEN),
+        ("1 0:7 /volatile overlay none rw,upperdir=/loop2,volatile", UNSYNCED),
+        ("1 0:8 /volatile-6.5 overlay none rw,upperdir=/loop2,fsync=volatile", UNSYNCED),
+        ("1 9:0 /cached ext4 /dev/vda rw,nobarrier", UNSYNCED),
+        ("1 9:10 /uncached ext4 /dev/vdb rw,nobarrier", ON_DISK),
+        ("1 0:9 /btrfs btrfs /dev/vda rw", ON_DISK),
+        ("1 0:10 /pool btrfs /dev/vdb rw", IN_RAM),
+        ("1 0:11 /bcachefs bcachefs /dev/vda:/dev/loop1 rw", IN_RAM),
+        ("1 0:12 /zfs zfs tank rw", HIDDEN),
+        ("1 0:13 /nfs nfs4 filer:/export rw", HIDDEN),
+        ("1 0:14 /fuse fuse.sshfs filer: rw", HIDDEN),
+        ("1 9:0 /ntfs fuseblk /dev/vda rw", HIDDEN),
+    ];
+    host.mount(&mounts.map(|(mount, _)| mount));
+    for (mount, expected) in mounts {
+        let folder = mount.split(' ').nth(2).unwrap().replace("\\040", " ");
+        let file = Path::new(&folder).join("file");
+        assert_eq!(host.verdict_on(file.to_str().unwrap()), expected, "{mount}");
+    }
+}
+
+#[test]
+fn a_disk_that_is_not_this_hosts_hardware_is_told_from_one_that_is() {
+    let multipath = "virtual/nvme-subsystem/nvme-subsys0/nvme0n1";
+    let controller = "sys/devices/virtual/nvme-subsystem/nvme-subsys0/nvme0/transport";
+    #[rustfmt::skip]
+    let disks = [
+        ("pci0000:00/0000:00:01.0/nvme/nvme0/nvme0n1", None, ON_DISK),
+        ("pci0000:00/0000:00:1f.2/ata1/host0/target0:0:0/0:0:0:0/block/sda", None, ON_DISK),
+        (multipath, Some((controller, "pcie")), ON_DISK),
+        (multipath, Some((controller, "rdma")), HIDDEN),
+        ("virtual/nvme-fabrics/ctl/nvme0/nvme0n1", None, HIDDEN),
+        ("platform/host2/session1/target2:0:0/2:0:0:0/block/sdb", None, HIDDEN),
+        ("rbd/0/block/rbd0", None, HIDDEN),
+        ("virtual/block/nbd0", None, HIDDEN),
+        ("virtual/ublk-char/ublkc0/ublkb0", None, HIDDEN),
+        ("virtual/block/ram0", None, IN_RAM),
+        ("virtual/block/nullb0", None, IN_RAM),
+        ("virtual/block/fast", Some(("sys/kernel/config/nullb/fast/power", "1")), IN_RAM),
+        ("pseudo_0/adapter0/host3/target3:0:0/3:0:0:0/block/sdc", None, IN_RAM),
+    ];
+    for (path, attribute, expected) in disks {
+        let host = Host::new();
+        host.block(0, path);
+        attribute.inspect(|(file, text)| host.file(file, text));
+        host.mount(&["0 9:0 / ext4 /dev/root rw"]);
+        assert_eq!(host.verdict_on("/file"), expected, "{path}");
+    }
+}
+
+#[test]
+fn a_mapping_has_huge_pages_only_if_it_has_all_that_fit() {
+    let huge = platform::huge_page_size();
+    // In huge pages: the mapping, and the kernel's entry for it.
+    for (length, listed, field, pages, expected) in [
+        (4.0, 4.0, "AnonHugePages", 4, Some(true)),
+        (4.5, 4.5, "ShmemPmdMapped", 4, Some(true)),
+        (4.0, 4.0, "AnonHugePages", 3, Some(false)),
+        (0.5, 0.5, "AnonHugePages", 0, Some(false)),
+        (4.0, 4.0, "KernelPageSize", 1, Some(true)),
+        (4.0, 8.0, "AnonHugePages", 8, Some(true)),
+        (4.0, 8.0, "AnonHugePages", 4, None),
+    ] {
+        let (host, end) = (Host::new(), |pages| huge + (pages * huge as f64) as u64);
+        let (listed, size) = (end(listed), pages * huge / 1024);
+        let entry = format!("{huge:x}-{listed:x} rw-p 00000000 00:00 0 \n{field}: {size} kB");
+        host.file("proc/self/smaps", &entry);
+        let found = host.system.has_huge_pages(huge..end(length));
+        assert_eq!(found, expected, "{entry}");
     }
 }
 

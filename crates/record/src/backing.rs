@@ -69,12 +69,19 @@ impl BackingKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Medium {
+    /// Also a file in DRAM, under a loop device or an overlay.
     RamDisk,
     SoftReserved,
     CxlRam,
     /// A region on an NVDIMM bus that the firmware calls volatile.
     VolatileRegion,
     E820,
+    /// Under a loop device.
+    DeletedFile,
+    /// Behind a file system whose syncs stop short of it.
+    Unsynced,
+    /// Behind another host, a program, or a path that cannot be followed.
+    Hidden,
     /// On no NVDIMM bus: a disk, or memory of no known kind.
     Unknown,
     Virtio,
@@ -82,6 +89,8 @@ pub enum Medium {
     BeyondFlush,
     /// PMem for which the firmware names no persistence domain.
     UnnamedDomain,
+    /// PMem to which the kernel ascribes ADR without asking, such as CXL's.
+    AssumedAdr,
     /// PMem that is persistent from the memory controller on.
     Adr,
     /// PMem that is persistent from the CPU's caches on.
@@ -91,7 +100,7 @@ pub enum Medium {
 impl Medium {
     /// Not even `fdatasync` saves anything here.
     fn is_volatile(self) -> bool {
-        self < Self::Unknown
+        self < Self::Hidden
     }
 
     /// Why it is not persistent, or not certainly.
@@ -104,6 +113,10 @@ impl Medium {
             Self::E820 => {
                 "it comes from the e820 map, which is how memmap= passes DRAM off as PMem"
             }
+            Self::DeletedFile => "it lies on a loop device whose file is deleted",
+            Self::Unsynced => "its file system is mounted with volatile or nobarrier",
+            Self::Hidden => "what lies under its file system cannot be seen from here",
+            Self::AssumedAdr => "the kernel states ADR for it without asking the hardware",
             Self::Unknown => "sysfs shows it on no NVDIMM bus, so it may be volatile memory",
             Self::Virtio => "it is virtio-pmem, which needs a flush by the hypervisor as well",
             Self::BeyondFlush => "this CPU has no DC CVAP, so a flush may stop short of the PMem",
@@ -130,6 +143,9 @@ pub struct Backing {
     /// Whether the server's RDMA device is software, and so writes with the CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub software_device: Option<bool>,
+    /// A client is not told. It can differ from run to run, so only a run's record has it.
+    #[serde(skip)]
+    pub huge_pages: Option<bool>,
 }
 
 /// A medium that only a later release knows is read as none.
@@ -143,10 +159,10 @@ impl Backing {
     /// Decides what a piece of memory is, from what its host says about it.
     pub fn new(kind: BackingKind, medium: Option<Medium>, flushes_skipped: bool) -> Self {
         // `fdatasync` reaches any medium that keeps data at all, and needs no CPU flush.
-        let medium = medium.filter(|medium| !kind.is_staged() || medium.is_volatile());
+        let medium = medium.filter(|medium| !kind.is_staged() || *medium <= Medium::Hidden);
         let flushes_skipped = flushes_skipped && !kind.is_staged();
         let persistent = match (kind, medium) {
-            (BackingKind::File, medium) => medium.is_none(),
+            (BackingKind::File, medium) => !medium.is_some_and(Medium::is_volatile),
             (BackingKind::DeviceDax | BackingKind::Fsdax, Some(medium)) => {
                 medium == Medium::Eadr || (medium >= Medium::UnnamedDomain && !flushes_skipped)
             }

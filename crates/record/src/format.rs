@@ -206,7 +206,7 @@ impl Workspace {
             eadr: self.eadr,
             medium: self.medium,
             flushes_skipped: self.flushes_skipped,
-            software_device: None,
+            ..Backing::default()
         }
     }
 }
