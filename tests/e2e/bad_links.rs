@@ -42,7 +42,7 @@ impl<'a> Cable<'a> {
 
     fn impair(&self, netem: &str) {
         let each =
-            format!("for end in near far; do tc qdisc add dev $end root netem {netem}; done");
+            format!("for end in near far; do tc qdisc replace dev $end root netem {netem}; done");
         self.0.shell(&each);
     }
 
@@ -186,6 +186,8 @@ fn a_path_above_the_servers_mtu_runs_what_fits_or_names_both_on_soft_roce() {
 fn a_short_ack_timeout_mends_each_loss_within_io_timeout_on_soft_roce() {
     let lab = Lab::alone();
     let cable = Cable::new(&lab);
+    // Linux refuses packets while it swaps a qdisc, for which newer Soft-RoCE fails the queue pair.
+    cable.impair("loss 0%");
     let jobs = <[Job; 2]>::from(pair(&lab)).map(|job| job.with(FAR_END).with("ack_timeout=67ms"));
     let [server, client] = jobs;
     // A write that waited for the system's 2.1 s would run into this one.
@@ -197,7 +199,7 @@ fn a_short_ack_timeout_mends_each_loss_within_io_timeout_on_soft_roce() {
         let has_lost = |end| cable.counts(end).1 >= 4;
         (!client.is_running() || (has_lost("near") && has_lost("far"))).then_some(())
     });
-    lab.shell("for end in near far; do tc qdisc del dev $end root; done");
+    cable.impair("loss 0%");
     let (client, server) = (client.interrupt(), server.finish());
     assert_eq!(client.job("client").count("error"), 0, "{client}");
     assert!(client.job("client").written() > 0);

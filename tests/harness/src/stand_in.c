@@ -157,8 +157,14 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
 {
 	struct event taken;
 
-	if (!find_event(context->async_fd, &taken))
-		return VERBS(ibv_get_async_event)(context, event);
+	while (!find_event(context->async_fd, &taken)) {
+		if (VERBS(ibv_get_async_event)(context, event))
+			return -1;
+		/* Newer Soft-RoCE reports the last receive at once, and knows of none that is held. */
+		if (!is("late") || event->event_type != IBV_EVENT_QP_LAST_WQE_REACHED)
+			return 0;
+		VERBS(ibv_ack_async_event)(event);
+	}
 	*event = (struct ibv_async_event){ .element.qp = taken.qp, .event_type = taken.type };
 	made_up = event;
 	return 0;
