@@ -13,6 +13,13 @@ pub trait Clock {
     fn now(&self) -> Duration;
 }
 
+/// A clock that stands still.
+impl Clock for Duration {
+    fn now(&self) -> Duration {
+        *self
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Polling {
     Spin,
@@ -68,7 +75,7 @@ impl PollTimer {
     }
 
     /// Counts an empty poll. Now and then gives the time, for deadlines and for [`Self::idle_wait`].
-    pub fn found_nothing(&mut self, polling: Polling, clock: &impl Clock) -> Option<Duration> {
+    pub fn found_nothing(&mut self, polling: Polling, clock: &dyn Clock) -> Option<Duration> {
         self.empty_polls += 1;
         self.polls_since_reading += 1;
         // Several connections sleep only if all ask for it after the same round of polls.

@@ -2,10 +2,58 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{ledger::IoId, state::Action};
+use super::{Action, IoId};
+use crate::error::{Error, Result};
 
 /// Where every server must answer, only a read can overtake, and by this many I/Os.
 const MOST_OVERTAKEN: u64 = 4096;
+
+/// A server that is behind may have this many more I/Os in flight than the job, to catch up.
+const CATCH_UP_DEPTH: u32 = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Replication {
+    pub servers: usize,
+    pub quorum: usize,
+    pub lag: Lag,
+    /// The job's.
+    pub depth: u32,
+    pub largest_block: u64,
+}
+
+impl Replication {
+    fn has_laggards(&self) -> bool {
+        self.quorum < self.servers
+    }
+
+    /// The depth of each server's client.
+    pub fn server_depth(&self) -> u32 {
+        self.depth + u32::from(self.has_laggards()) * CATCH_UP_DEPTH
+    }
+
+    /// The size of the ring in which writes are kept, if a server may need one after it is done.
+    /// It holds the lag, the I/Os in flight, and the gap at its end that a write does not fit in.
+    pub fn ring_size(&self) -> Option<u64> {
+        let in_flight = (u64::from(self.depth) + 1) * self.largest_block;
+        self.has_laggards().then(|| self.lag.bytes + in_flight)
+    }
+
+    /// The bytes of the journal's entries.
+    pub fn journal_size(&self) -> u64 {
+        self.most_entries() as u64 * size_of::<Entry>() as u64
+    }
+
+    fn most_entries(&self) -> usize {
+        self.lag_in_force().ios as usize + self.depth as usize
+    }
+
+    fn lag_in_force(&self) -> Lag {
+        match self.has_laggards() {
+            true => self.lag,
+            false => Lag::OF_NO_SERVER,
+        }
+    }
+}
 
 /// How far a completed I/O may be ahead of the oldest that some server has not finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +63,7 @@ pub struct Lag {
 }
 
 impl Lag {
-    pub const OF_NO_SERVER: Self = Self {
+    const OF_NO_SERVER: Self = Self {
         ios: MOST_OVERTAKEN,
         bytes: u64::MAX,
     };
@@ -62,27 +110,58 @@ impl Entry {
     }
 }
 
-pub struct Journal {
+/// Copies so many bytes from one of the job's buffers to a place in the ring.
+type Keep<'a> = Box<dyn Fn(usize, usize, u64) + 'a>;
+
+pub struct Journal<'a> {
+    pub(super) replication: Replication,
     entries: VecDeque<Entry>,
     /// The number of the oldest entry, and the bytes of the writes before it.
     first: Position,
     committed: u64,
     bytes: u64,
     lag: Lag,
+    keep: Keep<'a>,
+    /// Where the next write is kept in the ring.
+    ring_head: u64,
 }
 
-impl Journal {
-    pub fn new(lag: Lag, depth: u32) -> Self {
-        Self {
-            entries: VecDeque::with_capacity(lag.ios as usize + depth as usize),
+impl<'a> Journal<'a> {
+    /// With a [`Replication::ring_size`], the servers take writes from the ring, which `keep` fills.
+    pub fn new(replication: Replication, keep: impl Fn(usize, usize, u64) + 'a) -> Result<Self> {
+        let mut entries = VecDeque::new();
+        entries
+            .try_reserve_exact(replication.most_entries())
+            .map_err(|_| {
+                let bytes = replication.journal_size();
+                let message =
+                    format!("cannot get {bytes} bytes to keep track of the replicas' writes");
+                Error::of_call(libc::ENOMEM, message).advise("lower replica_lag")
+            })?;
+        Ok(Self {
+            replication,
+            entries,
             first: Position { number: 0, end: 0 },
             committed: 0,
             bytes: 0,
-            lag,
-        }
+            lag: replication.lag_in_force(),
+            keep: Box::new(keep),
+            ring_head: 0,
+        })
     }
 
-    pub fn push(&mut self, io: IoId, action: Action, pending: u16, missing: u8) {
+    pub fn push(&mut self, io: IoId, mut action: Action, pending: u16, missing: u8) {
+        if let (Action::Write { buffer, range }, Some(size)) =
+            (&mut action, self.replication.ring_size())
+        {
+            assert!(range.length <= self.replication.largest_block);
+            if self.ring_head + range.length > size {
+                self.ring_head = 0;
+            }
+            (self.keep)(*buffer, self.ring_head as usize, range.length);
+            *buffer = self.ring_head as usize;
+            self.ring_head += range.length;
+        }
         let mut entry = Entry {
             io,
             action,

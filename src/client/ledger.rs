@@ -2,38 +2,53 @@
 
 use std::collections::VecDeque;
 
-use super::log::DueTail;
-use crate::error::{Error, Result, ensure, failure};
+use super::{IoId, connection::Awaited};
+use crate::error::{Result, ensure, failure};
 
-pub type IoId = u32;
+/// What shows that a flush is done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    /// The server's answer to the request of this number, or to a later one.
+    Answer(u64),
+    /// The completion of the work request with this ticket, or of a later one.
+    Completion(u64),
+}
 
-/// What a request covers, together with all before it.
+/// A flush that is out, and what it covers together with all before it.
 #[derive(Clone, Copy)]
-pub struct Covered {
+pub struct Flush {
+    pub mark: Mark,
     pub writes: u64,
     /// As the server counts them in its answer.
     pub bytes: u64,
     /// The value that the client must then give the tail, before the writes are done.
-    pub tail: Option<u64>,
+    pub owed_tail: Option<u64>,
 }
 
-/// Entries that leave in order, as a count reaches their marks.
-type Marked<T> = VecDeque<(u64, T)>;
+/// A tail that the client has yet to write. The data that it covers is persistent.
+#[derive(Clone, Copy)]
+pub struct DueTail {
+    pub writes: u64,
+    pub value: u64,
+}
 
-#[inline]
-fn release<T>(entries: &mut Marked<T>, count: u64) -> Option<T> {
-    let is_due = entries.front()?.0 <= count;
-    Some(is_due.then(|| entries.pop_front())??.1)
+/// I/Os that leave in order, as a count reaches their marks.
+type Waiting = VecDeque<(u64, IoId)>;
+
+fn release(waiting: &mut Waiting, count: u64, done: &mut VecDeque<IoId>) {
+    while let Some(&(_, io)) = waiting.front().filter(|&&(mark, _)| mark <= count) {
+        waiting.pop_front();
+        done.push_back(io);
+    }
 }
 
 /// Writes are numbered from 1, in the order in which they are posted.
 pub struct Ledger {
     /// I/Os that are done when the transport is, by the ticket of their work request.
-    transfers: Marked<IoId>,
+    transfers: Waiting,
     /// I/Os that are done when so many writes are persistent.
-    waiters: Marked<IoId>,
-    /// The requests that are out.
-    requests: Marked<Covered>,
+    waiters: Waiting,
+    flushes: VecDeque<Flush>,
     answered: u64,
     persisted: u64,
     pub due_tail: Option<DueTail>,
@@ -41,11 +56,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(depth: usize, most_requests: usize) -> Self {
+    pub fn new(depth: usize, most_flushes: usize) -> Self {
         Self {
             transfers: VecDeque::with_capacity(depth),
             waiters: VecDeque::with_capacity(depth),
-            requests: VecDeque::with_capacity(most_requests),
+            flushes: VecDeque::with_capacity(most_flushes),
             answered: 0,
             persisted: 0,
             due_tail: None,
@@ -65,29 +80,28 @@ impl Ledger {
         }
     }
 
-    /// `mark` is the request's number or, where the server takes no part, the ticket of its
-    /// read-back or FLUSH.
-    pub fn request_sent(&mut self, mark: u64, covered: Covered) {
-        self.requests.push_back((mark, covered));
+    pub fn flush_sent(&mut self, flush: Flush) {
+        self.flushes.push_back(flush);
     }
 
-    pub fn transfers_finished(&mut self, ticket: u64) {
-        while let Some(io) = release(&mut self.transfers, ticket) {
-            self.done.push_back(io);
-        }
+    pub fn take_completion(&mut self, ticket: u64) {
+        release(&mut self.transfers, ticket, &mut self.done);
+        let is_finished =
+            |flush: &&Flush| matches!(flush.mark, Mark::Completion(own) if own <= ticket);
+        self.settle(self.flushes.iter().take_while(is_finished).count());
     }
 
     /// Believes a server's answer only if it is to a request that is out, and for the right bytes.
     /// A card that gave the server too short a length for an immediate would show here.
-    #[inline(always)]
     pub fn take_answer(&mut self, number: u64, bytes: Option<u64>) -> Result<()> {
-        let requests = &self.requests;
-        let place = requests
-            .front()
-            .and_then(|&(first, _)| number.checked_sub(first));
-        let (_, asked) = place
-            .and_then(|place| requests.get(place as usize))
-            .ok_or_else(unasked_answer)?;
+        let count = number.wrapping_sub(self.answered) as usize;
+        let asked = self.flushes.get(count.wrapping_sub(1));
+        let Some(asked) = asked.filter(|flush| flush.mark == Mark::Answer(number)) else {
+            return Err(failure!(
+                Kind::Protocol,
+                "an answer came that was never asked for"
+            ));
+        };
         let flushed = bytes.unwrap_or(asked.bytes);
         ensure!(
             flushed == asked.bytes,
@@ -96,30 +110,34 @@ impl Ledger {
              length of a write, wire=classic avoids that)",
             asked.bytes
         );
-        self.requests_answered(number);
+        self.settle(count);
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn requests_answered(&mut self, mark: u64) {
-        while let Some(Covered { writes, tail, .. }) = release(&mut self.requests, mark) {
-            self.answered += 1;
-            match tail {
+    /// So many of the oldest flushes are done.
+    fn settle(&mut self, count: usize) {
+        for Flush {
+            writes, owed_tail, ..
+        } in (0..count).map_while(|_| self.flushes.pop_front())
+        {
+            match owed_tail {
                 Some(value) => self.due_tail = Some(DueTail { writes, value }),
                 None => self.persisted = writes,
             }
         }
-        while let Some(io) = release(&mut self.waiters, self.persisted) {
-            self.done.push_back(io);
+        self.answered += count as u64;
+        release(&mut self.waiters, self.persisted, &mut self.done);
+    }
+
+    pub fn flushes_out(&self) -> usize {
+        self.flushes.len()
+    }
+
+    pub fn awaited(&self) -> Awaited {
+        Awaited {
+            answered: self.answered,
+            is_owed: !self.flushes.is_empty(),
         }
-    }
-
-    pub fn requests_out(&self) -> usize {
-        self.requests.len()
-    }
-
-    pub fn answered(&self) -> u64 {
-        self.answered
     }
 
     pub fn persisted(&self) -> u64 {
@@ -136,13 +154,6 @@ impl Ledger {
 
     /// The I/Os that are not done.
     pub fn unfinished(&self) -> impl Iterator<Item = IoId> {
-        self.transfers
-            .iter()
-            .chain(&self.waiters)
-            .map(|entry| entry.1)
+        (self.transfers.iter().chain(&self.waiters)).map(|&(_, io)| io)
     }
-}
-
-pub fn unasked_answer() -> Error {
-    failure!(Kind::Protocol, "an answer came that was never asked for")
 }

@@ -1,60 +1,338 @@
-//! The client: I/Os in, work requests and flush requests out, completed I/Os back.
+//! The client: I/Os in, work requests and flushes out, completed I/Os back.
 #![forbid(unsafe_code)]
 
+mod connection;
 mod journal;
 mod ledger;
-mod log;
-mod posting;
+mod method;
+mod paced;
+mod queue;
 mod ranges;
 mod replicas;
 mod schedule;
 mod settings;
 mod stall;
-mod state;
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
-pub use journal::Lag;
-pub use ledger::IoId;
-pub use log::Log;
+pub use journal::{Journal, Lag, Replication};
+pub use method::client;
+pub use paced::{OpenLoop, Paced};
+pub use queue::{Action, Arrival, Farewell, IoId, IoQueue, ServerSummary, Summary};
 pub use ranges::Unflushed;
-pub use replicas::{Member, ReplicaSet, Replication};
+use record::{Counters, TailUpdate};
+pub use replicas::ReplicaSet;
 pub use schedule::{Arrivals, Process, Schedule};
 pub use settings::{Method, Persist, Settings};
-pub use state::{Action, Client};
 
-use self::state::Phase;
+use self::{
+    connection::{Connection, Heard},
+    ledger::{DueTail, Flush, Ledger, Mark},
+    method::{Tail, Terms},
+};
 use crate::{
-    error::{Error, Result, ensure, failure},
+    error::{Result, ensure},
+    limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Wait},
-    protocol::{Answer, Range, TAIL_CONTEXT},
+    protocol::{Greeting, Range, TAIL_CONTEXT, tail_of},
     transport::{
-        Event, SERVER, Transport,
+        Transport, Work,
         poll_set::{PollSet, Waitable},
     },
 };
 
-impl<T: Transport> Client<T> {
-    /// Holds an I/O until the next commit. At most `depth` I/Os may be with the client.
-    #[inline(always)]
-    pub fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
-        self.check(action)?;
-        if let Action::Write { range, .. } = action {
-            self.transport.expect_write(range);
+/// Making the tail 0 counts as a log's first write.
+const RESET: u64 = 1;
+
+/// Keeps the books of one connection, and has its method post the flushes.
+struct Client<M, T> {
+    connection: Connection<T>,
+    method: M,
+    terms: Terms,
+    settings: Settings,
+    slice_size: u64,
+    /// I/Os that are not posted yet. The first `committed` of them lack only room.
+    queued: VecDeque<(IoId, Action)>,
+    committed: usize,
+    /// Writes so far; how many of them must be flushed; how many a flush has named.
+    writes: u64,
+    due: u64,
+    requested: u64,
+    /// The bytes of all ranges that flushes have named, tails included.
+    requested_bytes: u64,
+    unflushed: Unflushed,
+    /// Where the tail is, from [`IoQueue::begin_log`] on.
+    log: Option<Range>,
+    /// How many writes the last tail covers that was posted after an answer.
+    writes_in_tail: u64,
+    ledger: Ledger,
+    counters: Counters,
+}
+
+impl<M: method::Method, T: Transport> Client<M, T> {
+    fn new(transport: T, settings: Settings, server: Greeting) -> Self {
+        let (depth, method) = (settings.depth as usize, M::new(&server, settings.is_log));
+        let mut terms = method.terms();
+        terms.credits = terms.credits.min(settings.most_requests() as usize);
+        let most_ranges = match settings.persist {
+            Persist::Fsync => MAX_UNSYNCED_RANGES,
+            Persist::Write | Persist::Never => depth,
+        };
+        Self {
+            connection: Connection::new(transport, &settings, &server),
+            method,
+            terms,
+            settings,
+            slice_size: server.region.length,
+            queued: VecDeque::with_capacity(depth),
+            committed: 0,
+            writes: 0,
+            due: 0,
+            requested: 0,
+            requested_bytes: 0,
+            unflushed: Unflushed::new(most_ranges, terms.longest_range),
+            log: None,
+            writes_in_tail: 0,
+            ledger: Ledger::new(depth, terms.credits),
+            counters: Counters::default(),
         }
-        self.staged.push_back((io, action));
+    }
+
+    fn post_batch(&mut self, now: Duration) -> Result<Wait> {
+        let is_batch = self.queued.len() - self.committed > 1;
+        self.committed = self.queued.len();
+        // A job whose queue is full waits next, so its flush may as well share this doorbell.
+        let is_full = self.unpersisted_writes() + 1 == u64::from(self.settings.depth);
+        self.post(is_batch || (is_full && self.should_flush_before_waiting(1)))?;
+        // A write may be held back behind a flush that has been answered meanwhile.
+        if self.requested < self.due && self.collect()? > 0 {
+            self.post(false)?;
+        }
+        let wait = self.connection.wait_after_commit(now);
+        if wait == Wait::CheckEvents {
+            self.collect()?;
+            self.post(false)?;
+            self.connection
+                .check_deadlines(self.ledger.awaited(), now)?;
+        }
+        Ok(wait)
+    }
+
+    /// Whether a job that waits should stop holding back its writes, with `more` still to post.
+    /// No further write comes meanwhile. Even so, a flush for each one would break the stream
+    /// into single writes; two groups of like size keep both ends busy.
+    fn should_flush_before_waiting(&self, more: u64) -> bool {
+        self.writes + more - self.requested >= self.requested - self.ledger.persisted()
+    }
+
+    /// Posts the committed I/Os, as far as room and credits allow. Unless `urgent`, writes that
+    /// follow a flush that is still out wait to share the next one.
+    fn post(&mut self, urgent: bool) -> Result<()> {
+        if let Some(place) = self.log {
+            self.post_due_tail(place)?;
+            // Until its reset is persistent, an earlier job's tail would cover this job's records.
+            if self.ledger.persisted() < RESET {
+                return Ok(());
+            }
+        }
+        while self.committed > 0 && self.post_io(self.queued[0])? {
+            self.queued.pop_front();
+            self.committed -= 1;
+        }
+        let is_closing = !self.connection.is_running();
+        if is_closing {
+            self.due = self.writes;
+        }
+        let has_lists = self.terms.ranges_per_flush > 1 && self.settings.persist == Persist::Write;
+        let can_share = has_lists || self.log.is_some();
+        if urgent || is_closing || !can_share || self.ledger.flushes_out() == 0 {
+            while self.requested < self.due && self.post_flush()? {}
+        }
+        match is_closing && self.is_drained() {
+            true => self.connection.take_leave(),
+            false => Ok(()),
+        }
+    }
+
+    /// False if the I/O has to wait for room.
+    fn post_io(&mut self, (io, action): (IoId, Action)) -> Result<bool> {
+        match action {
+            Action::Write { buffer, range } => match self.settings.persist {
+                Persist::Write => self.post_persistent_write(io, buffer, range),
+                Persist::Fsync => self.post_write_for_sync(io, buffer, range),
+                Persist::Never => self.post_transfer(io, write(buffer, range, None)),
+            },
+            Action::Read { buffer, range } => self.post_transfer(io, Work::Read { buffer, range }),
+            Action::Sync => {
+                self.due = self.writes;
+                self.ledger.await_persistence(io, self.writes);
+                Ok(true)
+            }
+        }
+    }
+
+    /// Posts a write that is done when it is persistent.
+    fn post_persistent_write(&mut self, io: IoId, buffer: usize, range: Range) -> Result<bool> {
+        // A flush that is full need not wait for the rest of the batch.
+        if self
+            .unflushed
+            .is_full_for(range, self.terms.ranges_per_flush)
+        {
+            self.post_flush()?;
+        }
+        if !self.connection.has_room_for(1) {
+            return Ok(false);
+        }
+        let is_lone = self.committed == 1 && self.unpersisted_writes() == 0;
+        let immediate = is_lone
+            .then(|| self.method.immediate_for_lone(range))
+            .flatten();
+        self.connection.post(write(buffer, range, immediate))?;
+        self.record_write(range);
+        self.due = self.writes;
+        self.ledger.await_persistence(io, self.writes);
+        if immediate.is_some() {
+            self.counters.immediates += 1;
+            self.data_requested(Mark::Answer(self.next_flush()), 1);
+        }
+        Ok(true)
+    }
+
+    /// Posts a write that a later sync is to persist.
+    fn post_write_for_sync(&mut self, io: IoId, buffer: usize, range: Range) -> Result<bool> {
+        // Flushing early keeps the record bounded when no sync comes.
+        if self.unflushed.is_full_for(range, MAX_UNSYNCED_RANGES) {
+            self.due = self.writes;
+            if !self.post_flush()? {
+                return Ok(false);
+            }
+        }
+        let posted = self.post_transfer(io, write(buffer, range, None))?;
+        if posted {
+            self.record_write(range);
+        }
+        Ok(posted)
+    }
+
+    /// Posts an I/O that is done when the transport is.
+    fn post_transfer(&mut self, io: IoId, work: Work<'_>) -> Result<bool> {
+        if !self.connection.has_room_for(1) {
+            return Ok(false);
+        }
+        let ticket = self.connection.post_awaited(work)?;
+        self.ledger.await_transfer(io, ticket);
+        Ok(true)
+    }
+
+    fn record_write(&mut self, range: Range) {
+        self.writes += 1;
+        self.unflushed.add(range, self.writes);
+    }
+
+    fn can_flush(&self, work_requests: u64) -> bool {
+        self.ledger.flushes_out() < self.terms.credits
+            && self.connection.has_room_for(work_requests)
+    }
+
+    /// Flushes the oldest ranges. False if there is no credit or room.
+    fn post_flush(&mut self) -> Result<bool> {
+        if !self.can_flush(self.terms.work_per_flush) {
+            return Ok(false);
+        }
+        let count = self.unflushed.len().min(self.terms.ranges_per_flush);
+        let (number, ranges) = (self.next_flush(), || self.unflushed.oldest(count));
+        let tail = self.log.map(|place| Tail {
+            place,
+            value: ranges().fold(self.counters.bytes, |sum, range| sum + range.length),
+        });
+        let mark = (self.method).flush(&mut self.connection, number, ranges(), tail)?;
+        self.data_requested(mark, count);
+        Ok(true)
+    }
+
+    /// One tail is out at a time, so that none is overwritten while the server saves it.
+    fn post_due_tail(&mut self, place: Range) -> Result<()> {
+        let is_ready = self.writes_in_tail <= self.ledger.persisted() && self.can_flush(2);
+        if let Some(DueTail { writes, value }) = self.ledger.due_tail.take_if(|_| is_ready) {
+            let (number, tail) = (self.next_flush(), Tail { place, value });
+            let (mark, bytes) = self.method.move_tail(&mut self.connection, number, tail)?;
+            self.writes_in_tail = writes;
+            self.flush_sent(mark, (1, bytes), writes, None);
+        }
         Ok(())
     }
 
-    #[inline(always)]
-    fn check(&self, action: Action) -> Result<()> {
-        let size = (self.log).map_or(self.server.region.length, |log| log.tail.offset);
-        match action {
-            Action::Write { range, .. } | Action::Read { range, .. } => {
-                if range.length == 0 || !range.fits_in(size) {
-                    return Err(does_not_fit(range, size));
-                }
+    fn next_flush(&self) -> u64 {
+        self.counters.requests + 1
+    }
+
+    fn data_requested(&mut self, mark: Mark, ranges: usize) {
+        let bytes;
+        (bytes, self.requested) = self.unflushed.remove(ranges);
+        self.counters.bytes += bytes;
+        let owes_tail = self.log.is_some() && self.terms.tail_update == TailUpdate::AfterAnswer;
+        let owed_tail = owes_tail.then_some(self.counters.bytes);
+        self.flush_sent(mark, (ranges, bytes), self.requested, owed_tail);
+    }
+
+    fn flush_sent(
+        &mut self,
+        mark: Mark,
+        (ranges, bytes): (usize, u64),
+        writes: u64,
+        owed_tail: Option<u64>,
+    ) {
+        self.counters.requests += 1;
+        self.counters.ranges += ranges as u64;
+        self.requested_bytes += bytes;
+        self.ledger.flush_sent(Flush {
+            mark,
+            writes,
+            bytes: self.requested_bytes,
+            owed_tail,
+        });
+    }
+
+    fn collect(&mut self) -> Result<usize> {
+        self.connection.collect(|heard| match heard {
+            Heard::Completion(ticket) => {
+                self.ledger.take_completion(ticket);
+                Ok(())
             }
+            Heard::Answer { context, bytes } => {
+                let number = self.log.map_or(context, |_| context & !TAIL_CONTEXT);
+                self.ledger.take_answer(number, bytes)
+            }
+        })
+    }
+
+    fn unpersisted_writes(&self) -> u64 {
+        self.writes - self.ledger.persisted()
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = IoId> {
+        (self.ledger.unfinished()).chain(self.queued.iter().map(|&(io, _)| io))
+    }
+}
+
+impl<M: method::Method, T: Transport> IoQueue for Client<M, T> {
+    fn begin_log(&mut self) {
+        assert!(self.settings.is_log && self.writes == 0);
+        self.log = tail_of(self.slice_size);
+        (self.writes, self.due, self.requested) = (RESET, RESET, RESET);
+        let (writes, value) = (RESET, 0);
+        self.ledger.due_tail = Some(DueTail { writes, value });
+    }
+
+    fn check(&self, action: Action) -> Result<()> {
+        let size = self.log.map_or(self.slice_size, |tail| tail.offset);
+        match action {
+            Action::Write { range, .. } | Action::Read { range, .. } => ensure!(
+                range.length > 0 && range.fits_in(size),
+                ERANGE,
+                "an I/O of {range} does not fit in the workspace of {size} bytes; keep the job \
+                 within it, or raise size on the server"
+            ),
             Action::Sync => ensure!(
                 self.settings.persist != Persist::Never,
                 EINVAL,
@@ -64,185 +342,90 @@ impl<T: Transport> Client<T> {
         Ok(())
     }
 
-    /// Lets the next step post the queued I/Os, in place of a commit.
-    fn admit(&mut self) {
-        self.committed = self.staged.len();
+    fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
+        self.check(action)?;
+        if let Action::Write { range, .. } = action {
+            self.connection.transport().expect_write(range);
+        }
+        self.queued.push_back((io, action));
+        Ok(())
     }
 
-    /// Posts and submits the queued I/Os. It never asks for a sleep.
-    #[inline(always)]
-    pub fn commit(&mut self, now: Duration) -> Result<Wait> {
-        let gathered = self.gather(now);
+    fn commit(&mut self, now: Duration) -> Result<Wait> {
+        let posted = self.post_batch(now);
         // Even after a failure, since all that counts as posted must have reached the device.
-        let submitted = self.send_queue.submit(&mut self.transport);
-        gathered.and_then(|wait| submitted.map(|()| wait))
+        let submitted = self.connection.submit();
+        posted.and_then(|wait| submitted.map(|()| wait))
     }
 
-    #[inline]
-    fn gather(&mut self, now: Duration) -> Result<Wait> {
-        let is_batch = self.staged.len() - self.committed > 1;
-        self.admit();
-        // A job whose queue is full waits next, so its request may as well share this doorbell.
-        let is_full = self.unpersisted_writes() + 1 == u64::from(self.settings.depth);
-        self.post(is_batch || (is_full && self.should_request_before_waiting(1)))?;
-        // A write may be held back behind a request that has been answered meanwhile.
-        if self.requested < self.due && self.collect()? > 0 {
-            self.post(false)?;
-        }
-
-        // An answer shows that the server is there. Without one, only an event check can tell.
-        if self.counters.answers != self.answers_at_last_commit {
-            self.answers_at_last_commit = self.counters.answers;
-            self.timer.defer_event_check(now);
-        }
-        let wait = self.timer.busy_wait(now);
-        if wait == Wait::CheckEvents {
-            self.collect()?;
-            self.post(false)?;
-            self.check_deadlines(now)?;
-        }
-        Ok(wait)
-    }
-
-    /// Acts on the completions that are there, and says what to wait for before the next step.
-    pub fn step(&mut self, clock: &impl Clock) -> Result<Wait> {
+    fn step(&mut self, clock: &dyn Clock) -> Result<Wait> {
         let done = self.done();
         let found = self.collect()? > 0;
-        let gathered = self.post(!found && self.should_request_before_waiting(0));
-        gathered.and(self.send_queue.submit(&mut self.transport))?;
-        if found || self.done() > done || self.is_closed() {
-            self.timer.found_work();
-            return Ok(Wait::Nothing);
-        }
-        let Some(now) = self.timer.found_nothing(self.settings.polling, clock) else {
-            return Ok(Wait::Spin);
+        let posted = self.post(!found && self.should_flush_before_waiting(0));
+        posted.and(self.connection.submit())?;
+        let found_work = found || self.done() > done;
+        (self.connection).wait_after_step(found_work, self.ledger.awaited(), clock)
+    }
+
+    fn done(&self) -> usize {
+        self.ledger.done()
+    }
+
+    fn take_done(&mut self) -> Option<IoId> {
+        self.ledger.take_done()
+    }
+
+    fn is_drained(&self) -> bool {
+        self.unpersisted_writes() == 0 && self.unfinished().next().is_none()
+    }
+
+    fn close(&mut self, farewell: Farewell, _: Duration) {
+        self.committed = self.queued.len();
+        self.connection.close(farewell);
+    }
+
+    fn is_closed(&self) -> bool {
+        self.connection.is_closed()
+    }
+
+    fn abandon(&mut self) {
+        self.connection.disconnect();
+    }
+
+    fn summary(&self) -> Summary {
+        let mut server = ServerSummary {
+            counters: self.counters,
+            tail_update: self.settings.is_log.then_some(self.terms.tail_update),
+            unfinished: self.unfinished().collect(),
+            unpersisted_writes: self.unpersisted_writes(),
+            ..ServerSummary::default()
         };
-        self.check_deadlines(now)?;
-        Ok(self.timer.idle_wait(self.settings.polling, now))
-    }
-
-    /// Whether a job that waits should stop holding back its writes, with `more` still to post.
-    /// No further write comes meanwhile. Even so, a request for each one would break the stream
-    /// into single writes; two groups of like size keep both ends busy.
-    #[inline]
-    fn should_request_before_waiting(&self, more: u64) -> bool {
-        self.writes + more - self.requested >= self.requested - self.ledger.persisted()
-    }
-
-    /// Starts to post what is queued, committed or not, to flush whatever no sync has covered, and
-    /// to say goodbye. Step until closed.
-    pub fn close(&mut self) {
-        self.admit();
-        if self.phase == Phase::Running {
-            self.phase = Phase::Draining;
+        self.connection.add_to(&mut server.counters);
+        Summary {
+            servers: vec![server],
+            arrivals: None,
         }
-    }
-
-    /// Makes the goodbye of a client that has done no I/O give its slice back.
-    pub fn withdraw(&mut self) {
-        self.withdraws = true;
-    }
-
-    /// Ends the connection at once, so that the card lets go of the buffers.
-    pub fn abandon(&mut self) {
-        self.transport.disconnect(SERVER);
-    }
-
-    /// Takes every completion that is there, and returns how many there were.
-    fn collect(&mut self) -> Result<usize> {
-        let mut on_event = |event: Event<'_>| match event {
-            Event::Finished(ticket) => {
-                self.send_queue.finish(ticket)?;
-                self.ledger.transfers_finished(ticket);
-                if self.settings.method != Method::Gpspm {
-                    self.ledger.requests_answered(ticket);
-                }
-                Ok(())
-            }
-            Event::Message(message) => match Answer::decode(message).map_err(from_server)? {
-                Answer::Failure(reason) => {
-                    Err(failure!(Kind::ServerFailed, "the server failed: {reason}"))
-                }
-                _ if self.settings.method != Method::Gpspm => {
-                    Err(from_server(ledger::unasked_answer()))
-                }
-                Answer::Persisted { context, bytes } => {
-                    let number = self.log.map_or(context, |_| context & !TAIL_CONTEXT);
-                    let ledger = &mut self.ledger;
-                    ledger.take_answer(number, bytes).map_err(from_server)?;
-                    self.counters.answers += 1;
-                    Ok(())
-                }
-            },
-            Event::Immediate { .. } => Err(from_server(failure!(Kind::Protocol, "a write came"))),
-            Event::Ended(_) if self.phase == Phase::SayingGoodbye => {
-                self.phase = Phase::Closed;
-                Ok(())
-            }
-            Event::Ended(Some(cause)) => Err(cause.within("the connection to the server failed")),
-            Event::Ended(None) => Err(failure!(
-                ECONNRESET,
-                "the server closed the connection: it was stopped, killed, or failed; see its \
-                 messages"
-            )),
-        };
-        let mut outcome = Ok(());
-        let found = self.transport.poll(|_, event| {
-            // Nothing that follows a violation can be believed.
-            if outcome.is_ok() {
-                outcome = on_event(event);
-            }
-        })?;
-        outcome.map(|()| found)
-    }
-
-    fn check_deadlines(&mut self, now: Duration) -> Result<()> {
-        let limit = self.settings.io_timeout;
-        let (queue, ledger) = (&self.send_queue, &self.ledger);
-        let link = self
-            .link_stall
-            .observe(queue.finished(), queue.expects_completion(), now);
-        let answers = self
-            .answer_stall
-            .observe(ledger.answered(), ledger.requests_out() > 0, now);
-        ensure!(
-            link.max(answers) < limit,
-            Kind::TimedOut,
-            "no answer from the server within io_timeout={}: it is stopped or overloaded, or the \
-             link is down; check both, or raise io_timeout",
-            humantime::format_duration(limit)
-        );
-        Ok(())
     }
 }
 
-impl<T: Transport> Waitable for Client<T> {
+impl<M, T: Transport> Waitable for Client<M, T> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        self.transport.arm(set, sleep)
+        self.connection.arm(set, sleep)
     }
 
     fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
-        self.timer.events_checked(!sleep.is_zero());
-        self.transport.take_events(set, sleep)
+        self.connection.take_events(set, sleep)
     }
 
     fn relax(&self) {
-        self.transport.relax();
+        self.connection.relax();
     }
 }
 
-#[cold]
-#[inline(never)]
-fn does_not_fit(range: Range, size: u64) -> Error {
-    failure!(
-        ERANGE,
-        "an I/O of {range} does not fit in the workspace of {size} bytes; keep the job within it, \
-         or raise size on the server"
-    )
-}
-
-fn from_server(violation: Error) -> Error {
-    violation
-        .within("the server broke the protocol")
-        .advise("check that it is a fiorpma or librpma GPSPM server")
+fn write(buffer: usize, range: Range, immediate: Option<u32>) -> Work<'static> {
+    Work::Write {
+        buffer,
+        range,
+        immediate,
+    }
 }

@@ -30,9 +30,9 @@ impl Unflushed {
         self.entries.is_empty()
     }
 
-    /// Whether [`Self::add`] would merge `range` into the newest one.
-    pub fn would_merge(&self, range: Range) -> bool {
-        self.merged(range).is_some()
+    /// Whether adding `range` would make more than `most` ranges.
+    pub fn is_full_for(&self, range: Range, most: usize) -> bool {
+        self.len() >= most && self.merged(range).is_none()
     }
 
     pub fn add(&mut self, range: Range, write_number: u64) {

@@ -3,103 +3,61 @@
 use std::{cell::OnceCell, collections::VecDeque, time::Duration};
 
 use super::{
-    journal::{Journal, Lag, Position},
-    ledger::IoId,
-    state::{Action, Client},
+    Action, Farewell, IoId, IoQueue, ServerSummary, Summary,
+    journal::{Journal, Position, Replication},
 };
 use crate::{
     error::{Error, Result, failure},
     polling::{Clock, Wait},
     times::Times,
-    transport::{
-        Transport,
-        poll_set::{PollSet, Waitable},
-    },
+    transport::poll_set::{PollSet, Waitable},
 };
 
-/// A server that is behind may have this many more I/Os in flight than the job, to catch up.
-const CATCH_UP_DEPTH: u32 = 64;
 /// The bit of the server that takes the reads.
 const FIRST: u16 = 1;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Replication {
-    pub servers: usize,
-    pub quorum: usize,
-    pub lag: Lag,
-    /// The job's.
-    pub depth: u32,
-    pub largest_block: u64,
-}
-
-impl Replication {
-    fn has_laggards(&self) -> bool {
-        self.quorum < self.servers
-    }
-
-    /// The depth of each server's client.
-    pub fn server_depth(&self) -> u32 {
-        self.depth
-            + if self.has_laggards() {
-                CATCH_UP_DEPTH
-            } else {
-                0
-            }
-    }
-
-    /// The size of the ring in which writes are kept, if a server may need one after it is done.
-    /// It holds the lag, the I/Os in flight, and the gap at its end that a write does not fit in.
-    pub fn ring_size(&self) -> Option<u64> {
-        let in_flight = (u64::from(self.depth) + 1) * self.largest_block;
-        self.has_laggards().then(|| self.lag.bytes + in_flight)
-    }
-}
-
-pub struct Member<T> {
-    pub client: Client<T>,
-    pub name: String,
-    pub failure: Option<Error>,
+struct Member<'a> {
+    client: Box<dyn IoQueue + 'a>,
+    name: String,
+    failure: Option<Error>,
     /// From the commit of a write until the client has seen this server finish it.
-    pub answer_times: Times,
+    answer_times: Times,
     /// In bytes of completed writes.
-    pub greatest_lag: u64,
+    greatest_lag: u64,
     /// How many writes this server's answer has completed the quorum of.
-    pub last_of_quorum: u64,
+    last_of_quorum: u64,
     /// The number of the next entry to give it, and how many it has.
     next: u64,
     holds: u32,
     finished_bytes: u64,
 }
 
-/// One server's I/Os go straight to its client. After an error the set is of no further use, except
-/// that I/Os already done stay done.
-pub struct ReplicaSet<T> {
-    members: Vec<Member<T>>,
-    replication: Replication,
+impl Member<'_> {
+    fn is_active(&self) -> bool {
+        self.failure.is_none() && !self.client.is_closed()
+    }
+}
+
+pub struct ReplicaSet<'a> {
+    members: Vec<Member<'a>>,
     /// A bit for each member that has not failed.
     live: u16,
-    journal: Journal,
-    /// Where the next write is kept in the ring.
-    ring_head: u64,
+    journal: Journal<'a>,
     /// I/Os that a quorum has, and that wait for a server which is too far behind.
     ahead: VecDeque<(IoId, Position)>,
     done: VecDeque<IoId>,
     done_bytes: u64,
     /// The member that is polled first, in turn, so that none is favoured in a quorum.
     turn: usize,
-    is_closing: bool,
+    farewell: Option<Farewell>,
     /// The failures that the job has outlived, until it has asked.
     losses: VecDeque<Error>,
 }
 
-impl<T: Transport> ReplicaSet<T> {
+impl<'a> ReplicaSet<'a> {
     /// Each client has [`Replication::server_depth`], and its server's name for messages.
-    pub fn new(clients: Vec<(String, Client<T>)>, replication: Replication) -> Self {
-        let (lag, depth) = match replication.servers {
-            1 => (Lag { ios: 0, bytes: 0 }, 0),
-            _ if replication.has_laggards() => (replication.lag, replication.depth),
-            _ => (Lag::OF_NO_SERVER, replication.depth),
-        };
+    pub fn new(clients: Vec<(String, Box<dyn IoQueue + 'a>)>, journal: Journal<'a>) -> Self {
+        let depth = journal.replication.depth as usize;
         let member = |(name, client)| Member {
             client,
             name,
@@ -114,96 +72,27 @@ impl<T: Transport> ReplicaSet<T> {
         Self {
             live: u16::MAX >> (u16::BITS as usize - clients.len()),
             members: clients.into_iter().map(member).collect(),
-            replication,
-            journal: Journal::new(lag, depth),
-            ring_head: 0,
-            ahead: VecDeque::with_capacity(depth as usize),
-            done: VecDeque::with_capacity(depth as usize),
+            journal,
+            ahead: VecDeque::with_capacity(depth),
+            done: VecDeque::with_capacity(depth),
             done_bytes: 0,
             turn: 0,
-            is_closing: false,
+            farewell: None,
             losses: VecDeque::new(),
         }
     }
 
-    /// As [`Client::queue`]. With a [`Replication::ring_size`], the servers take writes from the
-    /// ring, and `keep` must copy so many bytes from a buffer to a place there.
-    #[inline(always)]
-    pub fn queue(
-        &mut self,
-        io: IoId,
-        action: Action,
-        keep: impl FnOnce(usize, usize, u64),
-    ) -> Result<()> {
-        match &mut self.members[..] {
-            [only] => only.client.queue(io, action),
-            _ => self.queue_for_all(io, action, keep),
-        }
-    }
-
-    fn queue_for_all(
-        &mut self,
-        io: IoId,
-        mut action: Action,
-        keep: impl FnOnce(usize, usize, u64),
-    ) -> Result<()> {
-        self.members[0].client.check(action)?;
-        let (mut servers, mut needed) = (self.live, self.replication.quorum);
-        match (&mut action, self.replication.ring_size()) {
-            (Action::Read { .. }, _) if self.live & FIRST == 0 => return Err(self.cannot_read()),
-            (Action::Read { .. }, _) => (servers, needed) = (FIRST, 1),
-            (Action::Write { buffer, range }, Some(size)) => {
-                assert!(range.length <= self.replication.largest_block);
-                if self.ring_head + range.length > size {
-                    self.ring_head = 0;
-                }
-                keep(*buffer, self.ring_head as usize, range.length);
-                *buffer = self.ring_head as usize;
-                self.ring_head += range.length;
-            }
-            _ => {}
-        }
-        self.journal.push(io, action, servers, needed as u8);
-        Ok(())
-    }
-
-    /// As [`Client::commit`].
-    #[inline(always)]
-    pub fn commit(&mut self, now: Duration) -> Result<Wait> {
-        if let [only] = &mut self.members[..] {
-            return only.client.commit(now);
-        }
-        self.journal.commit(now);
-        self.turn = (self.turn + 1) % self.members.len();
-        let wait = self.visit(&|| now, |client| client.commit(now))?;
-        Ok(wait.min(Wait::Nothing))
-    }
-
-    /// As [`Client::step`].
-    #[inline]
-    pub fn step(&mut self, clock: &impl Clock) -> Result<Wait> {
-        if let [only] = &mut self.members[..] {
-            return only.client.step(clock);
-        }
-        let shared = ReadOnce(clock, OnceCell::new());
-        self.visit(&|| clock.now(), |client| {
-            client.admit();
-            client.step(&shared)
-        })
-    }
-
-    /// Gives each live member what it has room for, lets it `act`, and takes what it has finished.
+    /// Lets each live member `act`, and takes what it has finished.
     fn visit(
         &mut self,
-        now: &impl Fn() -> Duration,
-        act: impl Fn(&mut Client<T>) -> Result<Wait>,
+        clock: &dyn Clock,
+        act: impl Fn(&mut Self, usize) -> Result<Wait>,
     ) -> Result<Wait> {
         let (count, mut least) = (self.members.len(), None);
         for index in (self.turn..count).chain(0..self.turn) {
             if self.members[index].is_active() {
-                let outcome = self.feed(index);
-                let outcome = outcome.and_then(|()| act(&mut self.members[index].client));
-                self.collect(index, now);
+                let outcome = act(self, index);
+                self.collect(index, clock);
                 let wait =
                     outcome.or_else(|cause| self.lose(index, cause).map(|()| Wait::Nothing))?;
                 least = Some(wait.min(least.unwrap_or(wait)));
@@ -212,11 +101,16 @@ impl<T: Transport> ReplicaSet<T> {
         Ok(least.unwrap_or(Wait::Nothing))
     }
 
-    fn feed(&mut self, index: usize) -> Result<()> {
-        let member = &mut self.members[index];
+    /// Queues what that member has room for. False if that is nothing.
+    fn feed(&mut self, index: usize) -> Result<bool> {
+        let (member, depth) = (
+            &mut self.members[index],
+            self.journal.replication.server_depth(),
+        );
+        let held = member.holds;
         for (number, entry) in self.journal.committed_from(member.next) {
             if entry.pending >> index & 1 == 1 {
-                if member.holds == self.replication.server_depth() {
+                if member.holds == depth {
                     break;
                 }
                 member.client.queue(number as IoId, entry.action)?;
@@ -224,18 +118,27 @@ impl<T: Transport> ReplicaSet<T> {
             }
             member.next = number + 1;
         }
-        if self.is_closing && self.journal.committed_from(member.next).next().is_none() {
-            member.client.close();
-        }
-        Ok(())
+        Ok(member.holds > held)
     }
 
-    fn collect(&mut self, index: usize, now: &impl Fn() -> Duration) {
+    fn step_member(&mut self, index: usize, clock: &dyn Clock) -> Result<Wait> {
+        let has_more = self.feed(index)?;
+        let Member { client, next, .. } = &mut self.members[index];
+        if has_more {
+            return client.commit(clock.now());
+        }
+        if let (Some(farewell), None) = (self.farewell, self.journal.committed_from(*next).next()) {
+            client.close(farewell, clock.now());
+        }
+        client.step(clock)
+    }
+
+    fn collect(&mut self, index: usize, clock: &dyn Clock) {
         let member = &mut self.members[index];
         if member.client.done() == 0 {
             return;
         }
-        let now = now();
+        let now = clock.now();
         while let Some(number) = member.client.take_done() {
             let (position, entry) = self.journal.find(number);
             let (written, is_last) = (entry.written(), entry.missing == 1);
@@ -279,7 +182,7 @@ impl<T: Transport> ReplicaSet<T> {
     fn lose(&mut self, index: usize, cause: Error) -> Result<()> {
         let Replication {
             servers, quorum, ..
-        } = self.replication;
+        } = self.journal.replication;
         let member = &mut self.members[index];
         member.client.abandon();
         member.failure = Some(cause.clone());
@@ -299,18 +202,88 @@ impl<T: Transport> ReplicaSet<T> {
         Ok(())
     }
 
-    /// For a job that waits no longer: makes `cause` the failure of each server that it waited for,
-    /// and names those.
-    pub fn blame_the_silent(&mut self, cause: Error) -> Error {
-        if self.members.len() == 1 {
-            return cause;
-        }
+    fn cannot_read(&self) -> Error {
+        let name = &self.members[0].name;
+        failure!(
+            ENOTCONN,
+            "reads go to {name} alone, which has failed; see above"
+        )
+    }
+
+    fn active(&mut self) -> impl Iterator<Item = &mut Member<'a>> {
+        self.members.iter_mut().filter(|member| member.is_active())
+    }
+}
+
+impl IoQueue for ReplicaSet<'_> {
+    fn begin_log(&mut self) {
+        self.active().for_each(|member| member.client.begin_log());
+    }
+
+    fn check(&self, action: Action) -> Result<()> {
+        self.members[0].client.check(action)
+    }
+
+    fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
+        self.check(action)?;
+        let (servers, needed) = match action {
+            Action::Read { .. } if self.live & FIRST == 0 => return Err(self.cannot_read()),
+            Action::Read { .. } => (FIRST, 1),
+            _ => (self.live, self.journal.replication.quorum as u8),
+        };
+        self.journal.push(io, action, servers, needed);
+        Ok(())
+    }
+
+    fn commit(&mut self, now: Duration) -> Result<Wait> {
+        self.journal.commit(now);
+        self.turn = (self.turn + 1) % self.members.len();
+        let wait = self.visit(&now, |set, index| {
+            set.feed(index)?;
+            set.members[index].client.commit(now)
+        })?;
+        Ok(wait.min(Wait::Nothing))
+    }
+
+    fn step(&mut self, clock: &dyn Clock) -> Result<Wait> {
+        let shared = ReadOnce(clock, OnceCell::new());
+        self.visit(clock, |set, index| set.step_member(index, &shared))
+    }
+
+    fn done(&self) -> usize {
+        self.done.len()
+    }
+
+    fn take_done(&mut self) -> Option<IoId> {
+        self.done.pop_front()
+    }
+
+    fn take_loss(&mut self) -> Option<Error> {
+        self.losses.pop_front()
+    }
+
+    /// A server that has failed is left out.
+    fn is_drained(&self) -> bool {
+        let mut live = self.members.iter().filter(|it| it.failure.is_none());
+        self.journal.committed_from(0).next().is_none() && live.all(|it| it.client.is_drained())
+    }
+
+    fn close(&mut self, farewell: Farewell, now: Duration) {
+        self.journal.commit(now);
+        self.farewell = Some(farewell);
+    }
+
+    fn is_closed(&self) -> bool {
+        !self.members.iter().any(Member::is_active)
+    }
+
+    fn blame_the_silent(&mut self, cause: Error) -> Error {
         // Once all are drained, only goodbyes are left to wait for.
-        let is_drained = self.is_drained();
-        let is_silent =
-            |it: &&mut Member<T>| it.is_active() && it.client.is_drained() == is_drained;
-        let mut names = Vec::new();
-        for member in self.members.iter_mut().filter(is_silent) {
+        let (is_drained, mut names) = (self.is_drained(), Vec::new());
+        for member in self
+            .active()
+            .filter(|it| it.client.is_drained() == is_drained)
+        {
             member.failure = Some(cause.clone());
             names.push(&*member.name);
         }
@@ -320,93 +293,41 @@ impl<T: Transport> ReplicaSet<T> {
         }
     }
 
-    fn cannot_read(&self) -> Error {
-        let name = &self.members[0].name;
-        failure!(
-            ENOTCONN,
-            "reads go to {name} alone, which has failed; see above"
-        )
+    fn abandon(&mut self) {
+        self.active().for_each(|member| member.client.abandon());
     }
 
-    /// Why a server was lost that the job can do without, once for each.
-    pub fn take_loss(&mut self) -> Option<Error> {
-        self.losses.pop_front()
-    }
-
-    /// How many I/Os [`Self::take_done`] has to give.
-    #[inline]
-    pub fn done(&self) -> usize {
-        match &self.members[..] {
-            [only] => only.client.done(),
-            _ => self.done.len(),
+    fn summary(&self) -> Summary {
+        let of_member = |member: &Member<'_>| ServerSummary {
+            failure: member.failure.clone(),
+            answer_times: member.answer_times.summary(),
+            greatest_lag: member.greatest_lag,
+            last_of_quorum: member.last_of_quorum,
+            ..member.client.summary().servers.remove(0)
+        };
+        Summary {
+            servers: self.members.iter().map(of_member).collect(),
+            arrivals: None,
         }
-    }
-
-    #[inline]
-    pub fn take_done(&mut self) -> Option<IoId> {
-        match &mut self.members[..] {
-            [only] => only.client.take_done(),
-            _ => self.done.pop_front(),
-        }
-    }
-
-    pub fn members(&self) -> &[Member<T>] {
-        &self.members
-    }
-
-    pub fn clients(&mut self) -> impl Iterator<Item = &mut Client<T>> {
-        let live = self.members.iter_mut().filter(|it| it.failure.is_none());
-        live.map(|member| &mut member.client)
-    }
-
-    /// Whether every live server has all that was committed, as persistent as it is meant to be.
-    pub fn is_drained(&self) -> bool {
-        let mut live = self.members.iter().filter(|it| it.failure.is_none());
-        self.journal.committed_from(0).next().is_none() && live.all(|it| it.client.is_drained())
-    }
-
-    /// Starts to give every server all that is queued, committed or not. Step until closed.
-    pub fn close(&mut self, now: Duration) {
-        self.journal.commit(now);
-        self.is_closing = true;
-        if let [only] = &mut self.members[..] {
-            only.client.close();
-        }
-    }
-
-    pub fn is_closed(&self) -> bool {
-        !self.members.iter().any(Member::is_active)
     }
 }
 
 /// One reading serves the deadlines of every member in a step.
-struct ReadOnce<'a, C>(&'a C, OnceCell<Duration>);
+struct ReadOnce<'a>(&'a dyn Clock, OnceCell<Duration>);
 
-impl<C: Clock> Clock for ReadOnce<'_, C> {
+impl Clock for ReadOnce<'_> {
     fn now(&self) -> Duration {
         *self.1.get_or_init(|| self.0.now())
     }
 }
 
-impl<T> Member<T> {
-    fn is_active(&self) -> bool {
-        self.failure.is_none() && !self.client.is_closed()
-    }
-}
-
-impl<T: Transport> Waitable for ReplicaSet<T> {
+impl Waitable for ReplicaSet<'_> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        let active = self.members.iter_mut().filter(|it| it.is_active());
-        let mut may_sleep = true;
         // Every member is armed, since each then takes its events from the set.
-        active.for_each(|it| may_sleep &= it.client.arm(set, sleep));
-        may_sleep
+        (self.active()).fold(true, |may_sleep, it| may_sleep & it.client.arm(set, sleep))
     }
 
     fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
-        if let [only] = &mut self.members[..] {
-            return only.client.take_events(set, sleep);
-        }
         for index in 0..self.members.len() {
             if self.members[index].is_active() {
                 let outcome = self.members[index].client.take_events(set, sleep);

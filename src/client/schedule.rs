@@ -15,20 +15,27 @@ pub struct Arrivals {
     pub process: Process,
 }
 
+/// Beyond so many, arrivals are counted by their rate, and not drawn one by one.
+const MOST_DRAWN: f64 = 1e6;
+
 /// Times from the job's start.
+#[derive(Clone)]
 pub struct Schedule {
     arrivals: Arrivals,
     rng: fastrand::Rng,
-    /// In mean intervals, so that a fixed schedule gathers no error.
+    /// These are in mean intervals, so that a fixed schedule gathers no error.
     next: f64,
+    ramp: f64,
 }
 
 impl Schedule {
-    pub fn new(arrivals: Arrivals, seed: u64) -> Self {
+    /// One I/O is due at the start, and one as the `ramp` ends, where the measurement starts.
+    pub fn new(arrivals: Arrivals, seed: u64, ramp: Duration) -> Self {
         Self {
             arrivals,
             rng: fastrand::Rng::with_seed(seed),
             next: 0.0,
+            ramp: intervals_in(ramp, arrivals),
         }
     }
 
@@ -38,12 +45,32 @@ impl Schedule {
 
     pub fn take(&mut self) -> Duration {
         let due = self.peek();
-        self.next += match self.arrivals.process {
+        let limit = if self.next < self.ramp {
+            self.ramp
+        } else {
+            f64::MAX
+        };
+        let interval = match self.arrivals.process {
             Process::Fixed => 1.0,
             Process::Poisson => -(1.0 - self.rng.f64()).ln(),
         };
+        self.next = limit.min(self.next + interval);
         due
     }
+
+    /// How many more are due before `time`.
+    pub fn left_before(&self, time: Duration) -> u64 {
+        let expected = intervals_in(time, self.arrivals) - self.next;
+        if expected > MOST_DRAWN {
+            return expected.ceil() as u64;
+        }
+        let mut rest = self.clone();
+        (0u64..).take_while(|_| rest.take() < time).count() as u64
+    }
+}
+
+fn intervals_in(time: Duration, arrivals: Arrivals) -> f64 {
+    (time.as_nanos() * u128::from(arrivals.rate)) as f64 / 1e9
 }
 
 #[cfg(test)]
@@ -52,7 +79,7 @@ mod tests {
 
     fn times(process: Process, seed: u64) -> Vec<f64> {
         let rate = 3000;
-        let mut schedule = Schedule::new(Arrivals { rate, process }, seed);
+        let mut schedule = Schedule::new(Arrivals { rate, process }, seed, Duration::ZERO);
         Vec::from_iter((0..=90_000).map(|_| schedule.take().as_secs_f64()))
     }
 
@@ -60,6 +87,18 @@ mod tests {
     fn a_fixed_schedule_does_not_drift() {
         let times = times(Process::Fixed, 1);
         assert_eq!([times[0], times[3], times[90_000]], [0.0, 0.001, 30.0]);
+    }
+
+    #[test]
+    fn what_is_left_is_counted_alike_whether_it_is_drawn_or_not() {
+        let arrivals = Arrivals {
+            rate: 1000,
+            process: Process::Fixed,
+        };
+        let mut schedule = Schedule::new(arrivals, 1, Duration::ZERO);
+        schedule.take();
+        let left = [0, 1, 1000, 1_000_000].map(|it| schedule.left_before(Duration::from_secs(it)));
+        assert_eq!(left, [0, 999, 999_999, 999_999_999]);
     }
 
     #[test]

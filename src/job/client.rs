@@ -1,99 +1,82 @@
-//! Drives a client's [`ReplicaSet`], of one server or more, from fio's calls.
+//! Drives a client's [`IoQueue`] from fio's calls.
 
-use std::{collections::BTreeSet, slice, time::Duration};
+use std::time::Duration;
 
-use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
+use fio_abi::{Direction, Engine, File, Io, IoId, Job, Prepared, Queued};
 
 use super::{
     console,
     end::{self, End, TIME_TO_STOP},
-    fit::ClientPlan,
-    log::LogCursor,
-    pacing::Pacing,
+    log::{self, LogCursor},
+    pacing::{self, Books},
     paging,
+    servers::Servers,
 };
 use crate::{
-    client::{Action, Client, Member, ReplicaSet, Replication},
-    config::Config,
-    error::{Context, Error, Result, ensure, failure},
+    client::{Action, Arrival, Farewell, IoQueue, Paced},
+    error::{Error, Result, failure},
     polling::Wait,
-    protocol::{Greeting, Range},
-    report::{Conditions, Outcome, Served},
+    protocol::Range,
+    report::Outcome,
     transport::{Buffers, Device, Link, poll_set::PollSet},
-    workspace::{self, Mapping},
 };
 
 pub struct ClientJob<L> {
-    servers: ReplicaSet<L>,
-    /// fio's own, and where writes come from: the same, or the ring of the replica set.
-    buffers: Option<(Buffers, Buffers)>,
+    servers: Servers<L>,
+    buffers: Option<Buffers>,
+    /// From `open` on, or from `finish` if the job never got that far.
+    run: Option<Run>,
+    log: Option<LogCursor>,
+    needs_whole_pages: bool,
+}
+
+/// The I/Os between fio and the queue.
+struct Run {
+    queue: Box<dyn IoQueue>,
     uncommitted: Vec<IoId>,
     /// When each unit was committed. fio before 3.31 overwrites its own copy after `queue`.
     issued: Vec<Duration>,
-    pacing: Option<Pacing>,
-    log: Option<LogCursor>,
-    needs_whole_pages: bool,
-    config: Config,
-    plan: ClientPlan,
-    /// These two have an entry for each server.
-    greetings: Vec<Greeting>,
-    conditions: Vec<Conditions>,
-    has_opened: bool,
+    /// Of an open loop.
+    books: Option<Books>,
+    /// When the unit that fio is preparing was due.
+    due: Duration,
     /// How much longer the job may wait, once it is interrupted.
     time_to_stop: Duration,
     poll_set: PollSet,
 }
 
-impl<L: Link> ClientJob<L> {
-    /// With fewer connections than the job names, it is fit only to finish.
-    pub fn new(job: &Job, config: &Config, plan: ClientPlan, links: Vec<(L, Greeting)>) -> Self {
-        let (mut clients, mut greetings, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
-        for ((link, greeting), address) in links.into_iter().zip(&config.replicas.servers) {
-            let server = greeting.within(config.offer(&link.device()));
-            conditions.push(plan.conditions(address, link.device(), &server));
-            clients.push((
-                format!("server {address}"),
-                Client::new(link, plan.settings, server),
-            ));
-            greetings.push(server);
-        }
-        let (depth, servers) = (plan.workload.depth, clients.len());
+impl<L: Link + 'static> ClientJob<L> {
+    pub fn new(servers: Servers<L>) -> Self {
         Self {
-            servers: ReplicaSet::new(
-                clients,
-                Replication {
-                    servers,
-                    ..plan.replication
-                },
-            ),
+            needs_whole_pages: servers.conditions.iter().any(paging::needs_whole_pages),
+            servers,
             buffers: None,
-            uncommitted: Vec::with_capacity(depth as usize),
-            issued: vec![Duration::ZERO; depth as usize],
-            pacing: (plan.options.arrivals).map(|arrivals| Pacing::new(job, arrivals, depth)),
+            run: None,
             log: None,
-            needs_whole_pages: conditions.iter().any(paging::needs_whole_pages),
-            config: config.clone(),
-            plan,
-            greetings,
-            conditions,
-            has_opened: false,
-            time_to_stop: TIME_TO_STOP,
-            poll_set: PollSet::new(servers),
         }
     }
 
-    /// Stops at the first server that fails the check, and names it.
-    fn check_each(&self, check: impl Fn(&Greeting, &Conditions) -> Result<()>) -> Result<()> {
-        let mut servers = self.greetings.iter().zip(&self.conditions);
-        servers.try_for_each(|(server, it)| {
-            check(server, it).map_err(|cause| self.config.replicas.blame(&it.address, cause))
+    fn start(&mut self, queue: Box<dyn IoQueue>) -> &mut Run {
+        let depth = self.servers.plan.workload.depth as usize;
+        self.run.insert(Run {
+            queue,
+            uncommitted: Vec::with_capacity(depth),
+            issued: vec![Duration::ZERO; depth],
+            books: None,
+            due: Duration::ZERO,
+            time_to_stop: TIME_TO_STOP,
+            poll_set: PollSet::new(self.servers.conditions.len()),
         })
     }
 
-    #[inline(always)]
+    fn run(&mut self) -> &mut Run {
+        self.run
+            .as_mut()
+            .expect("fio opens a file before it queues")
+    }
+
     fn action_of(&self, io: Io<'_>) -> Result<Action> {
-        let (offset, length) = (io.offset(), io.length());
-        let range = Range { offset, length };
+        let range = Range::new(io.offset(), io.length());
         match io.direction() {
             Direction::Write => {
                 let buffer = self.buffer_of(io, range)?;
@@ -111,97 +94,107 @@ impl<L: Link> ClientJob<L> {
         }
     }
 
-    #[inline(always)]
     fn buffer_of(&self, io: Io<'_>, range: Range) -> Result<usize> {
         if self.needs_whole_pages {
             paging::check_io(range)?;
         }
-        let buffers = self.buffers.as_ref();
-        let offset = buffers.and_then(|(buffers, _)| buffers.offset_of(io.address(), range.length));
-        let offset = offset.filter(|_| self.fits_in_ring(range.length));
-        offset.ok_or_else(move || outside_buffers(range))
+        // A replayed log may hold longer I/Os than `bs`.
+        let replication = &self.servers.plan.replication;
+        let fits = range.length <= replication.largest_block || replication.ring_size().is_none();
+        let buffers = self.buffers.as_ref().filter(|_| fits);
+        let offset = buffers.and_then(|it| it.offset_of(io.address(), range.length));
+        offset.ok_or_else(move || {
+            failure!(
+                EINVAL,
+                "an I/O of {range} lies outside the buffers that fio had at the start; set bs to \
+                 the largest I/O"
+            )
+        })
     }
+}
 
-    /// A replayed log may hold longer I/Os than `bs`.
-    #[inline]
-    fn fits_in_ring(&self, length: u64) -> bool {
-        let replication = &self.plan.replication;
-        length <= replication.largest_block || replication.ring_size().is_none()
-    }
-
-    #[inline(always)]
-    fn enqueue(&mut self, id: IoId, action: Action) -> Result<()> {
-        self.servers.queue(id, action, |buffer, place, length| {
-            let (own, ring) = self.buffers.as_ref().expect("a write has its buffer");
-            own.copy_to(buffer, ring, place, length);
-        })?;
-        self.uncommitted.push(id);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn issue(&mut self, job: &Job) -> Result<()> {
-        if self.uncommitted.is_empty() && self.pacing.is_none() {
-            return Ok(());
-        }
-        let now = job.now();
-        while let Some((id, action)) = self.pacing.as_mut().and_then(|it| it.take_due(job, now)) {
-            self.enqueue(id, action)?;
-        }
-        if self.uncommitted.is_empty() {
-            return Ok(());
-        }
+impl Run {
+    fn issue(&mut self, job: &Job, now: Duration) -> Result<()> {
         // The card gets the work first, so that fio's book-keeping overlaps with it.
-        let wait = self.servers.commit(now);
-        let outcome = self.follow(job, wait);
+        let wait = self.queue.commit(now);
         job.mark_submitted(self.uncommitted.len());
-        for id in self.uncommitted.drain(..) {
+        for id in self.uncommitted.drain(..).filter(|_| self.books.is_none()) {
             self.issued[id as usize] = now;
             job.mark_issued(id, now);
         }
-        outcome
-    }
-
-    #[inline]
-    fn step(&mut self, job: &Job) -> Result<()> {
-        if self.pacing.is_some() {
-            self.issue(job)?;
-        }
-        let wait = self.servers.step(job);
         self.follow(job, wait)
     }
 
-    /// Does what a commit or a step of the servers has left to do.
-    #[inline(always)]
-    fn follow(&mut self, job: &Job, mut wait: Result<Wait>) -> Result<()> {
-        if let Some(pacing) = &mut self.pacing {
-            let now = (self.servers.done() > 0).then(|| job.now());
-            while let Some((id, now)) = self.servers.take_done().zip(now) {
-                pacing.note_done(id, now);
-            }
-            wait = wait.map(|wait| pacing.shorten(wait, self.config.polling, job));
+    fn issue_the_rest(&mut self, job: &Job) -> Result<()> {
+        match self.uncommitted.is_empty() {
+            true => Ok(()),
+            false => self.issue(job, job.now()),
         }
-        let servers = slice::from_mut(&mut self.servers);
-        let outcome = wait.and_then(|wait| self.poll_set.wait(servers, wait));
-        while let Some(cause) = self.servers.take_loss() {
+    }
+
+    fn step(&mut self, job: &Job) -> Result<()> {
+        let wait = self.queue.step(job);
+        self.follow(job, wait)
+    }
+
+    /// Does what a commit or a step has left to do.
+    fn follow(&mut self, job: &Job, wait: Result<Wait>) -> Result<()> {
+        if let Some(books) = self.books.as_mut().filter(|_| self.queue.done() > 0) {
+            let now = job.now();
+            while let Some(id) = self.queue.take_done() {
+                books.note_done(id, now);
+            }
+        }
+        let outcome = wait.and_then(|wait| {
+            self.poll_set
+                .wait(std::slice::from_mut(&mut self.queue), wait)
+        });
+        while let Some(cause) = self.queue.take_loss() {
             console::error(job, cause.advise("the job goes on without it"));
         }
         outcome
     }
 
-    #[inline]
     fn done(&self) -> usize {
-        self.pacing
-            .as_ref()
-            .map_or_else(|| self.servers.done(), Pacing::done)
+        (self.books.as_ref()).map_or_else(|| self.queue.done(), Books::done)
     }
 
-    /// Steps the servers until `is_enough`, an error, or shortly after a signal.
-    #[inline]
+    /// Holds fio until its next I/O is due, and has it take those that are done meanwhile.
+    fn await_arrival(&mut self, job: &Job) -> Result<Prepared> {
+        // A batch of I/Os that are all due is not broken up for a poll.
+        let mut has_polled = !self.uncommitted.is_empty() || self.done() > 0;
+        while !job.is_stopping() {
+            let now = job.now();
+            self.books
+                .iter_mut()
+                .for_each(|it| it.take_over_runtime(job, now));
+            match self.queue.next_arrival(now) {
+                Arrival::Never => return Ok(Prepared::End),
+                Arrival::Due(due) if has_polled || self.queue.is_drained() => {
+                    self.due = due;
+                    return Ok(Prepared::Ready);
+                }
+                Arrival::Due(_) => {
+                    let wait = self.queue.step(job).map(|wait| wait.min(Wait::Nothing));
+                    self.follow(job, wait)?;
+                }
+                Arrival::Later if self.done() > 0 => {}
+                Arrival::Later => self.issue_the_rest(job).and_then(|()| self.step(job))?,
+            }
+            if self.done() > 0 {
+                return Ok(Prepared::AfterReaping(self.done()));
+            }
+            has_polled = true;
+        }
+        self.queue.cut_short(job.now());
+        Ok(Prepared::End)
+    }
+
+    /// Steps the queue until `is_enough`, an error, or shortly after a signal.
     fn wait(&mut self, job: &Job, is_enough: impl Fn(&Self) -> bool) -> Result<()> {
         while !is_enough(self) {
             if job.is_stopping() {
-                let outcome = self.wait_while_stopping(job, is_enough);
+                let outcome = self.wait_while_stopping(job, &is_enough);
                 job.stop();
                 return outcome;
             }
@@ -211,18 +204,17 @@ impl<L: Link> ClientJob<L> {
     }
 
     /// The last I/Os of a job that has run its course deserve their full `io_timeout`.
-    #[cold]
-    fn wait_while_stopping(&mut self, job: &Job, is_enough: impl Fn(&Self) -> bool) -> Result<()> {
+    fn wait_while_stopping(&mut self, job: &Job, is_enough: &dyn Fn(&Self) -> bool) -> Result<()> {
+        self.note_end(job);
         while !is_enough(self) {
             job.allow_interrupt();
             let before = job.now();
             self.step(job)?;
             if !is_enough(self) && job.is_interrupted() {
-                self.pacing.iter_mut().for_each(|it| it.cancel(job));
                 let waited = job.now().saturating_sub(before);
                 self.time_to_stop = self.time_to_stop.saturating_sub(waited);
                 if self.time_to_stop.is_zero() {
-                    return Err(self.servers.blame_the_silent(failure!(
+                    return Err(self.queue.blame_the_silent(failure!(
                         EINTR,
                         "stopped while the server had not answered; the I/Os in flight are not \
                          counted as done"
@@ -233,117 +225,107 @@ impl<L: Link> ClientJob<L> {
         Ok(())
     }
 
-    /// A job that has lost a server has not measured what it was asked to.
-    fn check_losses(&self) -> Result<()> {
-        let lost = self
-            .servers
-            .members()
-            .iter()
-            .filter(|it| it.failure.is_some());
-        let names = Vec::from_iter(lost.map(|member| &*member.name));
-        ensure!(
-            names.is_empty(),
-            ECONNABORTED,
-            "the job has lost {}; see above. The other servers have every write",
-            names.join(" and ")
-        );
-        Ok(())
+    fn note_end(&mut self, job: &Job) {
+        if self.books.as_ref().is_some_and(|it| it.is_cut_short(job)) {
+            self.queue.cut_short(job.now());
+        }
+    }
+
+    fn tell_shortfall(&self, job: &Job) {
+        if let Some((books, arrivals)) = self.books.as_ref().zip(self.queue.summary().arrivals) {
+            books.tell_shortfall(job, &arrivals);
+        }
+    }
+
+    /// After such an error, fio does not ask the job to finish.
+    fn or_give_up<T>(&mut self, job: &Job, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work(self).inspect_err(|_| {
+            self.queue.cut_short(job.now());
+            self.tell_shortfall(job);
+        })
+    }
+
+    /// Posts even what fio has queued and never committed, since fio has counted that as issued.
+    fn close(&mut self, job: &Job, farewell: Farewell) -> Result<()> {
+        let now = job.now();
+        for id in self.uncommitted.drain(..) {
+            self.issued[id as usize] = now;
+        }
+        self.note_end(job);
+        self.queue.close(farewell, now);
+        self.tell_shortfall(job);
+        self.wait(job, |run| run.queue.is_closed())
+            .map_err(|cause| {
+                // A replica set leaves out a server that has failed, whose writes may lack a flush.
+                let mut servers = self.queue.summary().servers.into_iter();
+                let has_all =
+                    servers.all(|it| it.unpersisted_writes == 0 && it.unfinished.is_empty());
+                cause.within(match has_all && self.queue.is_drained() {
+                    true => "every I/O was done, but the goodbye failed",
+                    false => "the last writes may not be persistent",
+                })
+            })
     }
 }
 
-// Formatting a range inside `queue` would keep it out of registers there.
-#[cold]
-#[inline(never)]
-fn outside_buffers(range: Range) -> Error {
-    failure!(
-        EINVAL,
-        "an I/O of {range} lies outside the buffers that fio had at the start; set bs to the \
-         largest I/O"
-    )
-}
-
-/// Memory for the writes that a server outside the quorum has yet to get.
-fn make_ring(job: &Job, size: u64) -> Result<Buffers> {
-    let advise = |error: Error| error.advise("lower replica_lag");
-    ensure!(
-        platform::System::real()
-            .available_memory()
-            .is_none_or(|free| size <= free),
-        ENOMEM,
-        "replica_lag and iodepth x bs need {size} bytes, more than this host has free; lower them"
-    );
-    let ring = Mapping::private(size).context("cannot get the memory for replica_lag");
-    let ring = ring.map_err(advise)?;
-    ring.ask_for_huge_pages(&|| end::check_stop(job))?;
-    ring.fault_in(ring.whole(), &|| end::check_stop(job))
-        .map_err(advise)?;
-    Ok(Buffers::new(ring))
-}
-
-impl<L: Link> Engine for ClientJob<L> {
+impl<L: Link + 'static> Engine for ClientJob<L> {
     type Error = Error;
 
     fn attach(&mut self, job: &Job, buffers: fio_abi::Buffers) -> Result<()> {
-        self.check_each(|server, it| self.plan.check_method(server, &it.device))?;
-        self.check_each(paging::check_link)?;
-        let own = Buffers::new(buffers);
-        let sources = match self.plan.replication.ring_size() {
-            Some(size) => make_ring(job, size)?,
-            None => own.clone(),
-        };
-        for (client, conditions) in self.servers.clients().zip(&mut self.conditions) {
-            let link = client.transport_mut();
-            link.register(sources.clone(), own.clone(), &|| end::check_stop(job))?;
-            conditions.memory_node = workspace::numa_node_of(sources.address());
-        }
-        self.buffers = Some((own, sources));
-        Ok(())
+        (self.servers).register(job, self.buffers.insert(Buffers::new(buffers)))
     }
 
     fn file_size(&mut self, job: &Job, _: &File) -> Result<u64> {
-        self.check_each(|server, _| self.plan.file_size(job, server).map(drop))?;
-        self.plan.file_size(job, &self.greetings[0])
+        self.servers.file_size(job)
     }
 
     fn open(&mut self, job: &Job, file: &File) -> Result<()> {
-        self.check_each(|server, _| self.plan.check_window(end::window(file), server))?;
-        self.has_opened = true;
-        console::announce(job, &self.config, &self.conditions);
-        let servers = self.greetings.iter().zip(&self.conditions);
-        let notes = servers.flat_map(|(server, it)| self.plan.notes(server, &it.device));
-        BTreeSet::from_iter(notes)
-            .iter()
-            .for_each(|note| console::note(job, note));
+        let (window, plan) = (end::window(file), &self.servers.plan);
+        self.servers.check_window(window)?;
         // A job that only verifies must leave the log as it has found it.
-        if self.plan.settings.is_log && job.option(c"verify_only").get() == 0 {
-            let largest_record = self.plan.workload.largest_block;
-            self.log = Some(LogCursor::new(end::window(file).length, largest_record));
-            self.servers.clients().for_each(Client::begin_log);
-            self.wait(job, |this| this.servers.is_drained())?;
+        if plan.settings.is_log && job.option(c"verify_only").get() == 0 {
+            log::check_backlog(job, window.length, &plan.workload)?;
+            self.log = Some(LogCursor::new(window.length, plan.workload.largest_block));
         }
-        self.pacing.iter_mut().for_each(|it| it.start(job.now()));
-        Ok(())
+        let open_loop = (plan.options.arrivals)
+            .map(|it| pacing::plan(job, it, &plan.workload, plan.settings.polling));
+        let books = open_loop.map(|plan| Books::open(job, plan)).transpose()?;
+        let mut queue = self.servers.assemble()?;
+        if let Some(plan) = open_loop {
+            queue = Box::new(Paced::new(queue, plan));
+        }
+        if self.log.is_some() {
+            queue.begin_log();
+        }
+        self.servers.announce(job);
+        let run = self.start(queue);
+        run.books = books;
+        run.wait(job, |run| run.queue.is_drained())
     }
 
     fn prepares(&self) -> bool {
-        self.pacing.is_some()
+        self.servers.plan.options.arrivals.is_some()
     }
 
-    fn prepare(&mut self, _: &Job, io: Io<'_>) -> bool {
-        self.pacing
-            .as_ref()
-            .is_none_or(|it| it.has_more() || io.direction() == Direction::Sync)
+    fn prepare(&mut self, job: &Job, io: Io<'_>) -> Result<Prepared> {
+        let run = self.run();
+        if io.direction() == Direction::Sync {
+            run.due = job.now();
+            return Ok(Prepared::Ready);
+        }
+        run.or_give_up(job, |run| run.await_arrival(job))
     }
 
     fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
         let (id, action) = (io.id(), self.action_of(io)?);
-        match &mut self.pacing {
-            None => self.enqueue(id, action)?,
-            Some(pacing) => {
-                if !pacing.hold(id, action, job.now()) {
-                    return Ok(Queued::Busy);
-                }
-            }
+        let run = self.run();
+        run.queue.queue(id, action)?;
+        run.uncommitted.push(id);
+        if let Some(books) = &mut run.books {
+            books.note_due(job, id, run.due);
+            // This may end the ramp, which resets fio's counts, and must precede this unit's.
+            run.issued[id as usize] = job.now();
+            job.mark_issued(id, run.issued[id as usize]);
         }
         if let (Some(log), Action::Write { range, .. }) = (&mut self.log, action) {
             log.append(range);
@@ -352,74 +334,60 @@ impl<L: Link> Engine for ClientJob<L> {
     }
 
     fn commit(&mut self, job: &Job) -> Result<()> {
-        self.issue(job)
+        let run = self.run();
+        if run.uncommitted.is_empty() {
+            return Ok(());
+        }
+        let now = job.now();
+        let has_room = |books: &Books| run.uncommitted.len() < books.batch;
+        // In an open loop, I/Os share a batch only if they are due together.
+        if run.books.as_ref().is_some_and(has_room)
+            && matches!(run.queue.next_arrival(now), Arrival::Due(_))
+        {
+            return Ok(());
+        }
+        run.or_give_up(job, |run| run.issue(job, now))
     }
 
     fn reap(&mut self, job: &Job, least: usize) -> Result<usize> {
-        self.wait(job, |this| this.done() >= least)?;
-        self.pacing
-            .iter_mut()
-            .for_each(|it| it.note_reaped(job.now()));
-        Ok(self.done())
+        self.run().or_give_up(job, |run| {
+            run.issue_the_rest(job)?;
+            run.wait(job, |run| run.done() >= least)?;
+            run.books.iter_mut().for_each(|it| it.note_reaped(job));
+            Ok(run.done())
+        })
     }
 
     fn take_done(&mut self, job: &Job) -> Option<IoId> {
-        let (id, delay) = match &mut self.pacing {
-            None => (self.servers.take_done()?, Duration::ZERO),
-            Some(pacing) => pacing.take_done(job)?,
+        let run = self.run.as_mut()?;
+        let (id, delay) = match &mut run.books {
+            None => (run.queue.take_done()?, Duration::ZERO),
+            Some(books) => books.take_done(job)?,
         };
-        job.io(id).set_issue_time(self.issued[id as usize] + delay);
+        job.io(id).set_issue_time(run.issued[id as usize] + delay);
         Some(id)
     }
 
-    /// Posts even what fio has queued and never committed, since fio has counted that as issued.
     fn finish(&mut self, job: &Job) -> Result<()> {
-        if !self.has_opened {
-            self.servers.clients().for_each(Client::withdraw);
-        }
-        let now = job.now();
-        for id in self.uncommitted.drain(..) {
-            self.issued[id as usize] = now;
-        }
-        if let Some((pacing, arrivals)) = self.pacing.as_mut().zip(self.plan.options.arrivals) {
-            pacing.cancel(job);
-            pacing
-                .shortfall(arrivals.rate)
-                .inspect(|it| console::warn(job, it));
-        }
-        self.servers.close(now);
-        self.wait(job, |this| this.servers.is_closed())
-            .map_err(|cause| {
-                // The set leaves out a server that has failed, whose writes may still lack a flush.
-                let mut members = self.servers.members().iter();
-                let is_drained =
-                    self.servers.is_drained() && members.all(|it| it.client.is_drained());
-                cause.within(match is_drained {
-                    true => "every I/O was done, but the goodbye failed",
-                    false => "the last writes may not be persistent",
-                })
-            })?;
-        self.check_losses()
+        let (run, farewell) = match &mut self.run {
+            Some(run) => (run, Farewell::Goodbye),
+            None => {
+                let queue = self.servers.assemble()?;
+                (self.start(queue), Farewell::Withdrawal)
+            }
+        };
+        run.close(job, farewell)?;
+        let summary = run.queue.summary();
+        self.servers.check_losses(&summary)
     }
 }
 
-impl<L: Link> End for ClientJob<L> {
+impl<L: Link + 'static> End for ClientJob<L> {
     fn device(&self) -> Option<&Device> {
-        Some(&self.conditions[0].device)
+        Some(&self.servers.conditions[0].device)
     }
 
     fn outcome(&self) -> Option<Outcome> {
-        let served = |(member, conditions): (&Member<L>, &Conditions)| Served {
-            error: member.failure.as_ref().map(Error::to_string),
-            answer_times: member.answer_times.summary(),
-            greatest_lag: member.greatest_lag,
-            last_of_quorum: member.last_of_quorum,
-            ..Served::new(conditions.clone(), member.client.counters())
-        };
-        let servers = self.servers.members().iter().zip(&self.conditions);
-        Some(Outcome {
-            servers: servers.map(served).collect(),
-            arrivals: self.pacing.as_ref().map(Pacing::summary),
-        })
+        Some(self.servers.outcome(self.run.as_ref()?.queue.summary()))
     }
 }

@@ -4,7 +4,7 @@ use fio_abi::Job;
 
 use super::workload::ClientWorkload;
 use crate::{
-    client::{Log, Method, Persist, Replication, Settings},
+    client::{Method, Persist, Replication, Settings},
     config::{ClientConfig, replicas::Address},
     error::{Result, ensure},
     protocol::{Greeting, MAX_REQUEST, Range},
@@ -22,7 +22,6 @@ pub struct ClientPlan {
 
 impl ClientPlan {
     pub fn conditions(&self, address: &Address, device: Device, server: &Greeting) -> Conditions {
-        let log = Log::on(server, self.settings.method).filter(|_| self.settings.is_log);
         Conditions {
             address: address.clone(),
             // An older server does not say what its device is, and it is most likely like ours.
@@ -32,7 +31,7 @@ impl ClientPlan {
             workspace: Range::new(0, server.region.length),
             path: None,
             wire: Some(server.features().wire().name()),
-            tail_update: log.map(|log| log.update),
+            tail_update: None,
             depth: self.workload.depth,
             cq_mod: self.settings.cq_mod,
             memory_node: None,

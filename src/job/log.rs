@@ -1,9 +1,30 @@
 //! Holds fio's writes to the order of a log, without which its tail would describe other bytes.
 
+use fio_abi::Job;
+
+use super::workload::ClientWorkload;
 use crate::{
-    error::{Error, Result, failure},
+    error::{Error, Result, ensure, failure},
     protocol::Range,
 };
+
+/// With `time_based` and `verify_backlog`, fio starts again at offset 0 once it has written and
+/// read twice the log's `size`. That is the log's end only if the reads keep exact step.
+pub fn check_backlog(job: &Job, size: u64, workload: &ClientWorkload) -> Result<()> {
+    let get = |name| job.option(name).get();
+    let (backlog, record) = (get(c"verify_backlog"), workload.largest_block);
+    let keeps_step = || {
+        let is_plain = workload.depth == 1 && workload.smallest_write == record;
+        is_plain && get(c"verify_backlog_batch") == 0 && size % backlog.saturating_mul(record) == 0
+    };
+    ensure!(
+        [backlog, get(c"time_based"), get(c"verify")].contains(&0) || keeps_step(),
+        EINVAL,
+        "verify_backlog={backlog} cannot work with append_log=1 and time_based: fio would start \
+         again in the middle of the log; drop verify_backlog, or use loops in place of time_based"
+    );
+    Ok(())
+}
 
 pub struct LogCursor {
     /// Where the last record has ended.

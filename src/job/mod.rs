@@ -12,6 +12,7 @@ mod pacing;
 mod paging;
 mod placement;
 mod server;
+mod servers;
 mod setup;
 mod siblings;
 mod workload;

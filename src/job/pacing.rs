@@ -1,148 +1,103 @@
-//! Holds a job's I/Os until they are due, and keeps fio's latencies true meanwhile.
-//!
-//! fio fills its queue with I/Os that are due later. They wait here, so that fio goes on to reap.
+//! Keeps fio's books true in an open loop: its run time, its percentiles and its latencies.
 
 use std::{collections::VecDeque, time::Duration};
 
 use fio_abi::{IoId, Job};
 
+use super::{console, workload::ClientWorkload};
 use crate::{
-    client::{Action, Arrivals, Schedule},
-    polling::{Polling, Wait},
-    times::Times,
+    client::{Arrivals, OpenLoop},
+    error::{Result, ensure},
+    polling::Polling,
 };
 
-struct Held {
-    id: IoId,
-    action: Action,
-    /// The engine had it before it was due.
-    was_early: bool,
+/// fio keeps `runtime`, for its estimate of the time left, until so long before the end.
+const HANDOVER: Duration = Duration::from_secs(1);
+
+pub fn plan(
+    job: &Job,
+    arrivals: Arrivals,
+    workload: &ClientWorkload,
+    polling: Polling,
+) -> OpenLoop {
+    let time = |name| Duration::from_micros(job.option(name).get());
+    OpenLoop {
+        arrivals,
+        seed: (job.option(c"randseed").get()).wrapping_add(job.number().into()),
+        ramp: time(c"ramp_time"),
+        runtime: Some(time(c"runtime")).filter(|time| !time.is_zero()),
+        most_ios: most_ios(job, workload),
+        depth: workload.depth,
+        polling,
+    }
+}
+
+/// fio has worked out `size` by now.
+fn most_ios(job: &Job, workload: &ClientWorkload) -> Option<u64> {
+    let given = |name| Some(job.option(name).get()).filter(|&value| value > 0);
+    if given(c"time_based").is_some() || workload.replays {
+        return None;
+    }
+    let by_size = given(c"io_size").or(given(c"size"))?
+        / workload.smallest_write.min(workload.smallest_block);
+    let passes = given(c"loops").unwrap_or(1) << u32::from(workload.writes && workload.verifies);
+    Some(
+        by_size
+            .min(given(c"number_ios").unwrap_or(u64::MAX))
+            .saturating_mul(passes),
+    )
 }
 
 /// Its times are on fio's clock.
-pub struct Pacing {
-    schedule: Schedule,
-    start: Duration,
-    /// These two count from the start.
-    ramp: Duration,
-    end: Option<Duration>,
-    /// When each unit is due, and when the newest one is.
+pub struct Books {
+    plan: OpenLoop,
+    /// So many I/Os that are due together share a doorbell.
+    pub batch: usize,
+    /// When the engine takes over from fio's `runtime`, which would drop the I/Os still due.
+    handover: Option<Duration>,
+    is_time_based: bool,
+    /// When each unit was due.
     due: Vec<Duration>,
-    newest: Duration,
-    held: VecDeque<Held>,
     /// With the time at which each was seen to be done.
     done: VecDeque<(IoId, Duration)>,
     reaped: Duration,
-    in_flight: usize,
-    lateness: Times,
-    issued: u64,
-    waited_for_room: u64,
-    behind: Duration,
 }
 
-impl Pacing {
-    pub fn new(job: &Job, arrivals: Arrivals, depth: u32) -> Self {
-        let time = |name| Duration::from_micros(job.option(name).get());
-        let (ramp, runtime) = (time(c"ramp_time"), time(c"runtime"));
-        let seed = (job.option(c"randseed").get()).wrapping_add(job.number().into());
-        Self {
-            schedule: Schedule::new(arrivals, seed),
-            start: Duration::ZERO,
-            ramp,
-            end: (!runtime.is_zero()).then(|| ramp + runtime),
-            due: vec![Duration::ZERO; depth as usize],
-            newest: Duration::ZERO,
-            held: VecDeque::with_capacity(depth as usize),
-            done: VecDeque::with_capacity(depth as usize),
-            reaped: Duration::ZERO,
-            in_flight: 0,
-            lateness: Times::default(),
-            issued: 0,
-            waited_for_room: 0,
-            behind: Duration::ZERO,
-        }
-    }
-
-    /// The first I/O is due now.
-    pub fn start(&mut self, now: Duration) {
+impl Books {
+    pub fn open(job: &Job, plan: OpenLoop) -> Result<Self> {
         // Linux would otherwise end a sleep up to 50 µs late. If this fails, the lateness shows it.
         _ = rustix::thread::set_current_timer_slack(1.try_into().ok());
-        self.start = now;
+        choose_percentiles(job)?;
+        let batch = job.option(c"iodepth_batch").get() as usize;
+        // fio is to hold back no I/O that is due and has room.
+        job.option(c"iodepth_batch").set(1);
+        job.option(c"iodepth_low").set(plan.depth.into());
+        let most_reaped = job.option(c"iodepth_batch_complete_max");
+        most_reaped.set(most_reaped.get().max(1));
+        Ok(Self {
+            plan,
+            batch,
+            handover: plan
+                .end()
+                .map(|end| job.now() + end.saturating_sub(HANDOVER)),
+            is_time_based: job.option(c"time_based").get() != 0,
+            due: vec![Duration::ZERO; plan.depth as usize],
+            done: VecDeque::with_capacity(plan.depth as usize),
+            reaped: Duration::ZERO,
+        })
     }
 
-    /// Whether the next arrival lies within `runtime`.
-    pub fn has_more(&self) -> bool {
-        self.end.is_none_or(|end| self.schedule.peek() < end)
-    }
-
-    /// False if fio is to offer the I/O again. A sync is no arrival, and follows the I/O before it.
-    pub fn hold(&mut self, id: IoId, action: Action, now: Duration) -> bool {
-        if action != Action::Sync {
-            // fio counts an I/O as it is taken, and forgets the count at the end of the ramp.
-            let is_beyond_ramp = now < self.start + self.ramp && self.schedule.peek() >= self.ramp;
-            if is_beyond_ramp && self.in_flight > 0 {
-                return false;
-            }
-            self.newest = self.start + self.schedule.take();
+    /// Follows every wait, since fio looks at the time next.
+    pub fn take_over_runtime(&mut self, job: &Job, now: Duration) {
+        if self.handover.take_if(|handover| now >= *handover).is_some() {
+            job.option(c"runtime").set(0);
         }
-        let due = match action {
-            Action::Sync => self.newest.max(now),
-            _ => self.newest,
-        };
+    }
+
+    /// The unit's `lat` runs from then.
+    pub fn note_due(&mut self, job: &Job, id: IoId, due: Duration) {
         self.due[id as usize] = due;
-        self.in_flight += 1;
-        let was_early = now <= due || self.issued == 0;
-        self.held.push_back(Held {
-            id,
-            action,
-            was_early,
-        });
-        true
-    }
-
-    /// The next I/O that must be issued now. Its `lat` then runs from when it was due.
-    pub fn take_due(&mut self, job: &Job, now: Duration) -> Option<(IoId, Action)> {
-        let due = self.next_due().filter(|&due| due <= now)?;
-        let Held {
-            id,
-            action,
-            was_early,
-        } = self.held.pop_front()?;
         job.io(id).set_start_time(due);
-        if action != Action::Sync {
-            self.behind = now - due;
-            self.issued += 1;
-            match was_early {
-                true => self.lateness.add(self.behind),
-                false => self.waited_for_room += 1,
-            }
-        }
-        Some((id, action))
-    }
-
-    fn next_due(&self) -> Option<Duration> {
-        Some(self.due[self.held.front()?.id as usize])
-    }
-
-    /// Ends a sleep in time for the next arrival, `spin_time` early.
-    pub fn shorten(&self, wait: Wait, polling: Polling, job: &Job) -> Wait {
-        let (Wait::Sleep(limit), Polling::Block { spin_time }, Some(due)) =
-            (wait, polling, self.next_due())
-        else {
-            return wait;
-        };
-        match due.saturating_sub(job.now() + spin_time) {
-            Duration::ZERO => Wait::Spin,
-            left => Wait::Sleep(limit.min(left)),
-        }
-    }
-
-    /// Gives up the I/Os that are not issued, which fio then does not count as done.
-    pub fn cancel(&mut self, job: &Job) {
-        for Held { id, .. } in self.held.drain(..) {
-            job.io(id).void();
-            self.done.push_back((id, self.reaped));
-        }
     }
 
     pub fn note_done(&mut self, id: IoId, now: Duration) {
@@ -154,40 +109,61 @@ impl Pacing {
     }
 
     /// fio ends the latencies of all that it is about to take at this moment.
-    pub fn note_reaped(&mut self, now: Duration) {
-        self.reaped = now;
+    pub fn note_reaped(&mut self, job: &Job) {
+        self.reaped = job.now();
+        self.take_over_runtime(job, self.reaped);
     }
 
-    /// An I/O may have been done long before that, while fio waited for others that were not due.
-    /// Its start is moved by as much, and so must its issue time be, by the time returned.
+    /// An I/O may have been done long before that, while fio waited for others. Its start is moved
+    /// by as much, and so must its issue time be, by the time returned.
     pub fn take_done(&mut self, job: &Job) -> Option<(IoId, Duration)> {
         let (id, done) = self.done.pop_front()?;
         let delay = self.reaped.saturating_sub(done);
         job.io(id).set_start_time(self.due[id as usize] + delay);
-        self.in_flight -= 1;
         Some((id, delay))
     }
 
-    /// If the last I/O had to wait for room, says how far the job has ended behind its schedule.
-    pub fn shortfall(&self, rate: u64) -> Option<String> {
-        let arrivals = (self.behind.as_secs_f64() * rate as f64) as u64;
-        let is_behind = self.waited_for_room > 0 && arrivals > self.due.len() as u64;
-        is_behind.then(|| {
-            format!(
-                "arrival_rate={rate} was not kept up: the job ended {:.3?} behind its schedule, \
-                 which is about {arrivals} I/Os",
-                self.behind
-            )
-        })
+    /// Whether a job that is ending had more to do.
+    pub fn is_cut_short(&self, job: &Job) -> bool {
+        self.is_time_based || job.is_interrupted() || job.has_error()
     }
 
-    pub fn summary(&self) -> record::Arrivals {
-        record::Arrivals {
-            issued: self.issued,
-            waited_for_room: self.waited_for_room,
-            lateness: self.lateness.summary(),
-            unissued: 0,
-            behind_us: self.behind.as_nanos() as f64 / 1e3,
+    /// Says what the job's figures leave out, and how far behind its schedule it has ended.
+    pub fn tell_shortfall(&self, job: &Job, arrivals: &record::Arrivals) {
+        let rate = self.plan.arrivals.rate;
+        let behind = Duration::from_secs_f64(arrivals.behind_us / 1e6);
+        let backlog = (behind.as_secs_f64() * rate as f64) as u64;
+        if arrivals.waited_for_room > 0 && backlog > self.plan.depth.into() {
+            console::warn(
+                job,
+                format_args!(
+                    "arrival_rate={rate} was not kept up: the job ended {behind:.3?} behind its \
+                 schedule, which is about {backlog} I/Os"
+                ),
+            );
+        }
+        if arrivals.unissued > 0 {
+            console::warn(
+                job,
+                format_args!(
+                    "{} I/Os were due at arrival_rate={rate} and never issued, beside the {} that \
+                 were; fio's figures leave them out, so the true latencies are worse",
+                    arrivals.unissued, arrivals.issued
+                ),
+            );
         }
     }
+}
+
+/// Those of `clat` would hide the wait for room, and with it any stall.
+fn choose_percentiles(job: &Job) -> Result<()> {
+    let has_chosen = [c"lat_percentiles", c"clat_percentiles"].map(|it| job.option(it).is_given());
+    let has_no_lat = job.option(c"disable_lat").get() != 0;
+    ensure!(
+        has_chosen.contains(&true) || has_no_lat || job.report_lat_percentiles(),
+        ENOTSUP,
+        "arrival_rate needs percentiles of lat, which the engine cannot turn on in this fio; set \
+         lat_percentiles=1"
+    );
+    Ok(())
 }

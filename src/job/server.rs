@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, slice, time::Duration};
 
-use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
+use fio_abi::{Direction, Engine, File, Io, IoId, Job, Prepared, Queued};
 
 use super::{
     console,
@@ -295,13 +295,17 @@ impl<L: Listener> Engine for ServerJob<L> {
         Ok(())
     }
 
-    fn prepare(&mut self, job: &Job, io: Io<'_>) -> bool {
+    fn prepare(&mut self, job: &Job, io: Io<'_>) -> Result<Prepared> {
         if io.direction() == Direction::Sync && job.is_stopping() {
-            return true;
+            return Ok(Prepared::Ready);
         }
         // fio holds a job to any inherited rate by the bytes that it queues.
         io.clear();
-        !self.is_over
+        Ok(if self.is_over {
+            Prepared::End
+        } else {
+            Prepared::Ready
+        })
     }
 
     fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued> {
@@ -311,7 +315,6 @@ impl<L: Listener> Engine for ServerJob<L> {
         };
         let Some(batch) = batch else {
             let failure = self.first_failure.take_if(|_| self.is_over);
-            // From 3.41 on, fio cannot use a unit that was `Busy` for the sync that lingers.
             return failure.map_or(Ok(Queued::Skipped), Err);
         };
         job.mark_submitted(1);

@@ -9,6 +9,7 @@ use super::{
     end::{self, End},
     fit::ClientPlan,
     server::{Endpoint, ServerJob},
+    servers::Servers,
     siblings::{self, Turn, siblings},
     workload,
 };
@@ -28,7 +29,10 @@ use crate::{
     workspace::Sharing,
 };
 
-pub fn end(job: &Job, config: &Config) -> Result<Box<dyn End>> {
+pub fn end(job: &Job, config: &mut Config) -> Result<Box<dyn End>> {
+    if let Role::Client(client) = &mut config.role {
+        workload::honour_sync(job, client);
+    }
     // The classic engines ran on librpma, so their figures compare best with that.
     let classic = || Librpma::is_installed().then_some(RdmaApi::Librpma);
     let is_rdma = config.transport != TransportKind::Shm;
@@ -122,7 +126,7 @@ fn connect<L: Link + 'static>(
     if connections.is_empty() {
         return Err(outcome.expect_err("a job has a server"));
     }
-    let mut client = ClientJob::new(job, config, plan, connections);
+    let mut client = ClientJob::new(Servers::new(config, plan, connections));
     // The servers that were reached get their slices back. The first failure is the one to tell.
     outcome.inspect_err(|_| _ = client.finish(job))?;
     Ok(Box::new(client))

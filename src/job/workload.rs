@@ -5,6 +5,7 @@ use std::{borrow::Cow, ffi::CStr, time::Duration};
 
 use fio_abi::{File, Job, JobOption};
 
+use super::console;
 use crate::{
     client::Persist,
     config::ClientConfig,
@@ -65,6 +66,7 @@ pub struct ClientWorkload {
     pub replays: bool,
     pub reads: bool,
     pub writes: bool,
+    pub verifies: bool,
     /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
     pub smallest_write: u64,
@@ -119,6 +121,17 @@ fn check_arrivals(job: &Job) -> Result<()> {
     }
 }
 
+/// As with `O_SYNC`, a write then leaves nothing for a later sync to do.
+pub fn honour_sync(job: &Job, options: &mut ClientConfig) {
+    if job.option(c"sync").get() != 0 && options.persist == Persist::Fsync {
+        console::note(
+            job,
+            "sync makes every write persistent, so this runs as persist=write",
+        );
+        options.persist = Persist::Write;
+    }
+}
+
 pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload> {
     prepare_file(job)?;
     if options.append_log {
@@ -169,6 +182,12 @@ pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload
         job.option(c"end_fsync").set(1);
     }
     if job.option(c"sync").get() != 0 {
+        ensure!(
+            options.persist != Persist::Never || !does(c"write"),
+            EINVAL,
+            "sync asks that every write is persistent when it completes, and persist=never \
+             flushes nothing; drop one of the two"
+        );
         DEPTH_OPTIONS
             .into_iter()
             .for_each(|option| job.option(option).set(1));
@@ -190,6 +209,7 @@ pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload
         replays,
         reads: replays || does(c"read") || verifies,
         writes: replays || does(c"write"),
+        verifies,
         smallest_block: largest(0).unwrap_or(1),
         smallest_write: sizes[2],
         largest_block: largest(1).unwrap_or(1),

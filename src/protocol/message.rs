@@ -209,8 +209,12 @@ impl Encoder {
         &self.0
     }
 
-    pub fn goodbye(&mut self, wire: Wire) -> &[u8] {
-        self.request(wire, 0, std::iter::empty())
+    /// A request of no range or, on the classic wire, of no bytes.
+    pub fn goodbye(wire: Wire) -> &'static [u8] {
+        match wire {
+            Wire::Classic => b"\x09\0\0\0\0\0\0\0\0\x11\0\0\0\0\0\0\0\0\x19\0\0\0\0\0\0\0\0",
+            Wire::Fast => &[LIST_TAG, 0, 0, 0],
+        }
     }
 
     #[inline]

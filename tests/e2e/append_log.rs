@@ -232,3 +232,31 @@ fn the_flush_operation_chains_an_atomic_write_of_the_tail() {
         &["device DAX (persistent", "1 round trip: an ATOMIC WRITE"],
     );
 }
+
+#[test]
+fn a_log_follows_fio_through_its_passes_or_is_refused_at_the_start_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let timed = "verify=crc32c time_based runtime=300ms";
+    let forms = [
+        ("even", &*format!("{timed} verify_backlog=8")),
+        ("overhanging", &format!("{timed} bs=3k")),
+        ("looped", "verify=crc32c verify_backlog=7 loops=3"),
+        ("uneven", &format!("{timed} verify_backlog=7")),
+        ("deep", &format!("{timed} verify_backlog=8 iodepth=5")),
+        ("mixed", &format!("{timed} verify_backlog=8 bsrange=1k-4k")),
+    ];
+    let client = client.with("append_log=1 size=32k verify_state_save=0");
+    let run = lab.series(server, client.variants(&forms)).clients;
+    for (name, _) in &forms[..3] {
+        let job = run.job(name);
+        assert!(
+            job.count("error") == 0 && job.written() > 32 * KIB,
+            "{name}: {run}"
+        );
+    }
+    for (name, _) in &forms[3..] {
+        run.assert_said(name, &["verify_backlog=", "cannot work with append_log=1"]);
+        assert_eq!(run.job(name).written(), 0);
+    }
+}

@@ -47,5 +47,6 @@ mod safe_files;
 mod shortages;
 mod signals;
 mod spellings;
+mod token;
 mod wire;
 mod workspaces;

@@ -9,7 +9,7 @@ pub fn a_stall_shows_in_every_write_that_was_due(lab: &Lab, prepare: impl Fn(Fio
     let server = lab.fio([server.with("busy_wait_polling=0")]).listening();
     let client =
         client.with("arrival_rate=2000 time_based runtime=4s iodepth=4 busy_wait_polling=0");
-    let client = client.with("lat_percentiles=1 percentile_list=50:87.5");
+    let client = client.with("percentile_list=50:87.5");
     let mut client = prepare(lab.fio([client])).start();
     client.wait_for("connected to");
     server.signal_all(Signal::STOP);
@@ -26,7 +26,8 @@ pub fn a_stall_shows_in_every_write_that_was_due(lab: &Lab, prepare: impl Fn(Fio
         "{high} of {stall} ns"
     );
     assert!(median < stall / 10.0, "{median} ns");
-    assert!(job.count("write.total_ios").abs_diff(8000) <= 80, "{run}");
+    assert!(job.get("write.clat_ns").get("percentile").is_none());
+    assert_eq!(job.count("write.total_ios"), 8000, "{run}");
     assert!(run.report("client").count("arrivals.waited_for_room") > 1700);
     job.assert_latencies_add_up("write");
 }

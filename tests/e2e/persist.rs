@@ -146,3 +146,19 @@ fn a_log_for_which_fio_might_free_registered_buffers_is_refused_on_shm() {
         .run()
         .failed_with(&["read_iolog_chunked"]);
 }
+
+#[test]
+fn sync_makes_every_write_persistent_or_is_refused_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let forms = [
+        ("synced", "sync=dsync persist=fsync"),
+        ("never", "sync=1 persist=never"),
+    ];
+    let run = lab.series(server, client.variants(&forms));
+    assert_eq!(run.server.flushes().fences, 32);
+    run.clients
+        .assert_said("synced", &["connected to", "persist=write"]);
+    run.clients
+        .assert_said("never", &["error: sync asks that", "persist=never"]);
+}

@@ -405,3 +405,27 @@ fn the_servers_may_differ_in_back_end_and_address_family_on_rdma() {
         .iter()
         .for_each(|file| assert_holds_log(file, &run, "client"));
 }
+
+#[test]
+fn a_lag_beyond_the_address_space_is_a_clear_error_on_shm() {
+    let lab = Lab::new();
+    let (port, other) = (lab.port(), lab.port());
+    let servers = [lab.server(port), lab.server(other).named("other")];
+    let mut servers = lab
+        .fio(servers.map(|job| job.with("keep_serving=1")))
+        .start();
+    servers.wait_for_count("listening on", 2);
+    // With such small blocks, nearly all of the lag is book-keeping.
+    for (options, cause) in [
+        ("replica_lag=64g bs=256", ""),
+        ("replica_lag=3g bs=1", "ulimit -v"),
+    ] {
+        let client = lab
+            .client(port)
+            .set("replicas", other)
+            .with("quorum=1")
+            .with(options);
+        let fio = lab.fio([client]).under(["prlimit", "--as=2000000000"]);
+        fio.run().failed_with(&["replica_lag", cause]);
+    }
+}

@@ -8,7 +8,7 @@ use std::{
 };
 
 use fiorpma::{
-    client::{self, Action, Client, Lag, Persist, ReplicaSet, Replication},
+    client::{self, Action, Farewell, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication},
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Polling},
     protocol::{Features, PAGE},
@@ -123,7 +123,10 @@ fn a_replicated_log_allocates_nothing() {
                 (String::new(), connect(*port, offer, settings, buffers))
             };
             let clients = servers.iter().zip(offers).map(client).collect();
-            append(ReplicaSet::new(clients, replication), &clock);
+            append(
+                ReplicaSet::new(clients, Journal::new(replication, |_, _, _| ()).unwrap()),
+                &clock,
+            );
             for (_, server) in servers {
                 let counters = server.join().unwrap();
                 assert!(counters.bytes == RECORDS * BLOCK && counters.tail_updates > 1);
@@ -132,15 +135,15 @@ fn a_replicated_log_allocates_nothing() {
     }
 }
 
-fn append(mut set: ReplicaSet<ShmLink>, clock: &RealClock) {
+fn append(mut set: ReplicaSet<'_>, clock: &RealClock) {
     let mut poll_set = PollSet::new(3);
-    let mut turn = |set: &mut ReplicaSet<_>| {
+    let mut turn = |set: &mut ReplicaSet<'_>| {
         thread::sleep(BREATHER);
         let wait = set.step(clock).unwrap();
         poll_set.wait(slice::from_mut(set), wait).unwrap();
     };
     let ((), allocated) = allocations::during(|| {
-        set.clients().for_each(Client::begin_log);
+        set.begin_log();
         for number in 0..RECORDS {
             while number >= 4 && set.done() == 0 {
                 turn(&mut set);
@@ -149,10 +152,10 @@ fn append(mut set: ReplicaSet<ShmLink>, clock: &RealClock) {
             let io = io.unwrap_or(number as u32);
             let range = settings::range(number * BLOCK % (SLICE - PAGE), BLOCK);
             let buffer = io as usize * BLOCK as usize;
-            (set.queue(io, Action::Write { buffer, range }, |_, _, _| ())).unwrap();
+            (set.queue(io, Action::Write { buffer, range })).unwrap();
             _ = set.commit(clock.now()).unwrap();
         }
-        set.close(clock.now());
+        set.close(Farewell::Goodbye, clock.now());
         while !set.is_closed() {
             turn(&mut set);
         }
@@ -206,11 +209,11 @@ fn connect(
     offer: Option<Features>,
     settings: client::Settings,
     buffers: u64,
-) -> Client<ShmLink> {
+) -> Box<dyn IoQueue> {
     let (hello, sleeps) = (settings::hello(offer), settings.polling.sleeps());
     let (mut link, greeting) = ShmLink::connect(port, &hello, sleeps, &|| Ok(())).unwrap();
     shm::register(&mut link, buffers);
-    Client::new(link, settings, greeting)
+    client::client(link, settings, greeting)
 }
 
 fn drive(port: u16, case: Case, clock: &RealClock) {
@@ -240,7 +243,7 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
                 free.extend(std::iter::from_fn(|| client.take_done()));
             }
         }
-        client.close();
+        client.close(Farewell::Goodbye, clock.now());
         while !client.is_closed() {
             thread::sleep(BREATHER);
             client.turn(clock).unwrap();

@@ -1,7 +1,7 @@
 //! `method=flush`: which servers a client takes, what it posts, and what that is called.
 
 use fiorpma::{
-    client::{Action, Client, Method, Persist, Settings},
+    client::{Action, Method, Persist, Settings},
     protocol::{Backing, BackingKind, Features, Greeting},
 };
 use record::{Caveat, Medium};
@@ -94,7 +94,7 @@ fn the_type_of_a_flush_and_its_verdict_follow_the_memory() {
 
         client().check_agreement(&server).unwrap();
         let mock = Mock::default();
-        let mut client = Client::new(mock.clone(), client(), server);
+        let mut client = fiorpma::client::client(mock.clone(), client(), server);
         let writes = [range(0, 64), range(64, 64), range(512, 8)];
         for (io, range) in (0..).zip(writes) {
             client

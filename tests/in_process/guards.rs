@@ -1,7 +1,7 @@
 //! What a misbehaving peer sends is never acted on or acknowledged, and ends only its connection.
 
 use fiorpma::{
-    client::{self, Action, Client, Method, Persist},
+    client::{self, Action, IoQueue, Method, Persist},
     protocol::{Answer, Encoder, Features, Range, Wire},
     transport::SERVER,
 };
@@ -132,15 +132,15 @@ fn client_refuses(event: Input, reason: &str) {
     let failure = client.turn(&mock).unwrap_err().to_string();
     assert!(failure.contains(reason), "{failure}");
     assert_eq!([client.take_done(), client.take_done()], [Some(0), None]);
-    assert_eq!(client.unfinished().collect::<Vec<_>>(), [1]);
+    assert_eq!(client.summary().servers[0].unfinished, [1]);
 }
 
-fn client_with_two_writes(mock: &Mock, method: Method) -> Client<Mock> {
+fn client_with_two_writes(mock: &Mock, method: Method) -> Box<dyn IoQueue> {
     let settings = client::Settings {
         method,
         ..settings::client(Persist::Write)
     };
-    let mut client = Client::new(mock.clone(), settings, settings::greeting(CLASSIC));
+    let mut client = fiorpma::client::client(mock.clone(), settings, settings::greeting(CLASSIC));
     for (io, range) in [(0, range(0, 8)), (1, range(16, 8))] {
         let write = Action::Write { buffer: 0, range };
         client.queue(io, write).unwrap();
@@ -190,7 +190,7 @@ fn anything_else_in_place_of_an_answer() {
 fn an_io_outside_the_workspace_is_not_posted() {
     let mock = Mock::default();
     let (settings, greeting) = (settings::client(Persist::Write), settings::greeting(LISTS));
-    let mut client = Client::new(mock.clone(), settings, greeting);
+    let mut client = fiorpma::client::client(mock.clone(), settings, greeting);
     for range in [range(SLICE - 7, 8), range(u64::MAX, 8), range(0, 0)] {
         let buffer = 0;
         for action in [

@@ -5,7 +5,6 @@ mod config;
 mod flush;
 mod guards;
 mod hostile;
-mod imports;
 mod properties;
 mod queues;
 mod ring_model;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use fiorpma::{
-    client::{self, Action, Client, Persist},
+    client::{self, Action, IoQueue, Persist},
     polling::{Clock, Polling, Wait},
     transport::{poll_set::PollSet, shm::ShmLink},
 };
@@ -26,7 +26,7 @@ use crate::{
 fn client_of_a_held_server<'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     clock: &Mock,
-) -> (Client<ShmLink>, mpsc::Sender<()>) {
+) -> (Box<dyn IoQueue>, mpsc::Sender<()>) {
     let ((tell_port, port), (release, released)) = (mpsc::channel(), mpsc::channel());
     scope.spawn(move || {
         let (port, mut server) = shm::server(settings::server(1), |workspace| workspace);
@@ -48,14 +48,14 @@ fn client_of_a_held_server<'scope>(
         polling: Polling::BLOCK_AT_ONCE,
         ..settings::client(Persist::Write)
     };
-    let mut client = Client::new(link, settings, greeting);
+    let mut client = fiorpma::client::client(link, settings, greeting);
     let (buffer, range) = (0, range(0, 8));
     client.queue(0, Action::Write { buffer, range }).unwrap();
     _ = client.commit(clock.now()).unwrap();
     (client, release)
 }
 
-fn step_all(clients: &mut [Client<ShmLink>], clock: &Mock) -> Wait {
+fn step_all(clients: &mut [Box<dyn IoQueue>], clock: &Mock) -> Wait {
     clients
         .iter_mut()
         .map(|it| it.step(clock).unwrap())
@@ -102,7 +102,7 @@ fn a_connection_that_a_busy_one_keeps_awake_still_gets_its_event_checks() {
         assert!(matches!(client.step(&clock), Ok(Wait::Sleep(_))));
         clock.pass(Duration::from_secs(1));
         assert_eq!(client.step(&clock), Ok(Wait::CheckEvents));
-        assert_eq!(client.counters().sleeps, 0);
+        assert_eq!(client.summary().servers[0].counters.sleeps, 0);
     });
 }
 
@@ -112,11 +112,11 @@ fn the_commit_that_fills_the_queue_requests_the_writes_held_back() {
         let clock = Mock::default();
         let (mut client, _release) = client_of_a_held_server(scope, &clock);
         for io in 1..settings::client(Persist::Write).depth {
-            assert_eq!(client.counters().requests, 1);
+            assert_eq!(client.summary().servers[0].counters.requests, 1);
             let (buffer, range) = (0, range(8 * u64::from(io), 8));
             client.queue(io, Action::Write { buffer, range }).unwrap();
             _ = client.commit(clock.now()).unwrap();
         }
-        assert_eq!(client.counters().requests, 2);
+        assert_eq!(client.summary().servers[0].counters.requests, 2);
     });
 }

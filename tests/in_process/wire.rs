@@ -112,7 +112,7 @@ fn a_request_that_is_cut_short_too_long_or_of_the_other_wire_is_malformed() {
 fn goodbyes() {
     let classic = "09 0000000000000000 11 0000000000000000 19 0000000000000000";
     for (wire, bytes) in [(Wire::Classic, classic), (Wire::Fast, "fe00 0000")] {
-        assert_eq!(Encoder::default().goodbye(wire), hex(bytes));
+        assert_eq!(Encoder::goodbye(wire), hex(bytes));
         assert_eq!(decode(wire, &hex(bytes)), Some((Request::Goodbye, vec![])));
     }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use crate::{
-    engine::{Engine, Plugin, Queued},
+    engine::{Engine, Plugin, Prepared, Queued},
     engine_options::{Block, Saved},
     error::{Error, Halt},
     host,
@@ -96,6 +96,7 @@ pub struct Driver<P: Plugin> {
     owes_done: bool,
     /// A replay times each pause from the last issue, which fio then leaves to the engine too.
     notes_last_issue: bool,
+    logs_single_ios: bool,
     error: Option<Error>,
 }
 
@@ -115,6 +116,7 @@ impl<P: Plugin> Driver<P> {
         let is_replay = job.option(c"read_iolog").text().is_some();
         let mut driver = Self {
             notes_last_issue: is_replay && issue_time_flag::<P>(&job.host.layout).is_some(),
+            logs_single_ios: job.option(c"log_avg_msec").get() == 0,
             engine: None,
             plugin: P::default(),
             job,
@@ -277,21 +279,23 @@ impl<P: Plugin> Driver<P> {
         self.attempt(|driver| Ok(File::confirm(file, driver.job.host)?))
     }
 
-    #[inline]
-    pub fn prepare(&mut self, id: IoId) -> Option<()> {
-        match self.prepares {
-            true => self.ask_to_prepare(id),
-            false => Some(()),
+    pub fn prepare(&mut self, id: IoId) -> Prepared {
+        if !self.prepares {
+            return Prepared::Ready;
         }
+        // Once the engine has gone, `queue` turns the unit down.
+        let prepared = self.call_or_abandon(|engine, job| engine.prepare(job, job.io(id)));
+        if let Some(Prepared::End) = prepared {
+            self.job.stop();
+        }
+        prepared.unwrap_or(Prepared::Ready)
     }
 
-    #[inline(never)]
-    fn ask_to_prepare(&mut self, id: IoId) -> Option<()> {
-        if self.call(|engine, job| Ok(engine.prepare(job, job.io(id)))) == Some(false) {
-            self.job.stop();
-            return None;
+    /// fio makes room in a log of single I/Os only when its queue is full.
+    pub fn regrow_logs(&self) {
+        if self.logs_single_ios {
+            self.job.regrow_logs();
         }
-        Some(())
     }
 
     #[inline]
@@ -321,7 +325,7 @@ impl<P: Plugin> Driver<P> {
                 return Status::Completed;
             }
             // A failed job is stopping, so fio will neither offer the unit again nor count it.
-            Some(Queued::Busy) | None => return Status::Busy,
+            None => return Status::Busy,
         }
         self.held[id as usize] = true;
         self.in_flight += 1;

@@ -37,14 +37,20 @@ pub trait Plugin: Default + 'static {
     }
 }
 
+pub enum Prepared {
+    Ready,
+    /// fio is to take so many units that are done, and to ask again.
+    AfterReaping(usize),
+    /// The job ends without this unit, once those in flight are done.
+    End,
+}
+
 pub enum Queued {
     Taken,
     /// Taken, and to be counted as a write of so many bytes.
     TakenAsWrite(u64),
     /// fio gets the unit back at once, and does not count it.
     Skipped,
-    /// fio is to offer the unit again.
-    Busy,
 }
 
 /// One job's I/O, on one file that fio neither creates nor looks at.
@@ -69,9 +75,9 @@ pub trait Engine {
         true
     }
 
-    /// Returning false ends the job, once the units in flight are done.
-    fn prepare(&mut self, _job: &Job, _io: Io<'_>) -> bool {
-        true
+    /// fio has not counted or logged the unit yet, so this is where an engine may hold it back.
+    fn prepare(&mut self, _job: &Job, _io: Io<'_>) -> Result<Prepared, Self::Error> {
+        Ok(Prepared::Ready)
     }
 
     fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued, Self::Error>;
@@ -85,7 +91,7 @@ pub trait Engine {
     fn take_done(&mut self, job: &Job) -> Option<IoId>;
 
     /// The job is over, by whatever road. Units may be in flight, or queued and not committed, and
-    /// fio's logs may be closed already. After a panic, or an error from [`Self::commit`] or
-    /// [`Self::reap`], the engine is not asked to finish.
+    /// fio's logs may be closed already. After a panic, or an error from [`Self::prepare`],
+    /// [`Self::commit`] or [`Self::reap`], the engine is not asked to finish.
     fn finish(&mut self, job: &Job) -> Result<(), Self::Error>;
 }

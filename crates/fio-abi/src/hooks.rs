@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     driver::{self, Driver, Status, caught},
-    engine::Plugin,
+    engine::{Plugin, Prepared},
     engine_options::{self, Block},
     error::{Error, Halt},
     host::{self, HOST, Host, host},
@@ -161,8 +161,21 @@ unsafe extern "C" fn open_file<P: Plugin>(td: *mut u8, file: *mut u8) -> c_int {
 }
 
 unsafe extern "C" fn prep<P: Plugin>(td: *mut u8, io_u: *mut u8) -> c_int {
-    // SAFETY: see the module's contract.
-    status(unsafe { (*driver::<P>(td)).prepare(id_of(io_u)) })
+    // SAFETY: see the module's contract. fio itself reaps at this point, when it keeps to a rate.
+    // The driver is not borrowed meanwhile.
+    unsafe {
+        loop {
+            let done = match (*driver::<P>(td)).prepare(id_of(io_u)) {
+                Prepared::Ready => return 0,
+                Prepared::End => return 1,
+                Prepared::AfterReaping(done) => done,
+            };
+            if (host().io_u_queued_complete)(td, done as c_int) < 0 {
+                return 1;
+            }
+            (*driver::<P>(td)).regrow_logs();
+        }
+    }
 }
 
 unsafe extern "C" fn queue<P: Plugin>(td: *mut u8, io_u: *mut u8) -> Status {

@@ -35,6 +35,8 @@ pub struct Host {
     pub fio_mark_td_terminate: unsafe extern "C" fn(*mut u8),
     pub io_u_queued: unsafe extern "C" fn(*mut u8, *mut u8),
     pub io_u_mark_submit: unsafe extern "C" fn(*mut u8, c_uint),
+    pub io_u_queued_complete: unsafe extern "C" fn(*mut u8, c_int) -> c_int,
+    pub regrow_logs: unsafe extern "C" fn(*mut u8),
     pub td_io_commit: unsafe extern "C" fn(*mut u8),
     pub td_io_getevents:
         unsafe extern "C" fn(*mut u8, c_uint, c_uint, *const libc::timespec) -> c_int,
@@ -108,6 +110,8 @@ impl Host {
                 fio_mark_td_terminate: function(c"fio_mark_td_terminate")?,
                 io_u_queued: function(c"io_u_queued")?,
                 io_u_mark_submit: function(c"io_u_mark_submit")?,
+                io_u_queued_complete: function(c"io_u_queued_complete")?,
+                regrow_logs: function(c"regrow_logs")?,
                 td_io_commit: function(c"td_io_commit")?,
                 td_io_getevents: function(c"td_io_getevents")?,
                 reset_all_stats: function(c"reset_all_stats")?,

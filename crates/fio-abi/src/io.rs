@@ -100,7 +100,7 @@ impl Io<'_> {
     }
 
     /// Gives the unit back uncounted, without the line that fio logs for each failed one.
-    pub fn void(self) {
+    pub(crate) fn void(self) {
         self.raw.set(&self.layout.io_direction, NO_DIRECTION);
     }
 }

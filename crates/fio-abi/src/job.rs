@@ -17,7 +17,7 @@ use crate::{
     io::{Io, IoId, timespec},
     layout::{ERROR_TEXT_SIZE, IoU, ThreadData},
     option::JobOption,
-    raw::Struct,
+    raw::{Field, Struct},
 };
 
 /// What `commit` returns when it is called to make fio record an error.
@@ -198,6 +198,41 @@ impl Job {
         unsafe { (self.host.reset_all_stats)(self.raw.start()) }
     }
 
+    pub(crate) fn regrow_logs(&self) {
+        // SAFETY: the job is live.
+        unsafe { (self.host.regrow_logs)(self.raw.start()) }
+    }
+
+    /// Has fio report percentiles of `lat` in place of `clat`. False if it cannot be made to.
+    ///
+    /// fio samples by a copy of the option, which it has made by now. No layout says where that is,
+    /// so it is found by the copies of the other options for percentiles around it.
+    pub fn report_lat_percentiles(&self) -> bool {
+        const FARTHEST: usize = 4096;
+        let [clat, lat, slat] = [c"clat_percentiles", c"lat_percentiles", c"slat_percentiles"]
+            .map(|name| self.option(name));
+        let (first, precision) = self.option(c"percentile_list").first_and_precision();
+        let flags = [clat.get(), lat.get(), slat.get(), 0].map(|it| (it as u32).to_ne_bytes());
+        let copies = [
+            flags.as_flattened(),
+            &u64::from(precision).to_ne_bytes(),
+            &first,
+        ]
+        .concat();
+        let start = self.host.layout.job_number.offset();
+        let found = (start..start + FARTHEST).step_by(4).find(|&offset| {
+            // SAFETY: the field is only peeked at.
+            let bytes: Option<[u8; 32]> = self.raw.peek(&unsafe { Field::at(offset) });
+            bytes.is_some_and(|bytes| bytes[..] == copies)
+        });
+        let Some(offset) = found else { return false };
+        // SAFETY: that is the second of the flags.
+        self.raw.set(&unsafe { Field::at(offset + 4) }, 1u32);
+        lat.set(1);
+        clat.set(0);
+        true
+    }
+
     /// Has fio count a submission of so many units.
     #[inline]
     pub fn mark_submitted(&self, count: usize) {
@@ -244,7 +279,7 @@ impl Job {
         }
     }
 
-    pub(crate) fn has_error(&self) -> bool {
+    pub fn has_error(&self) -> bool {
         self.raw.get(&self.host.layout.job_error) != 0
     }
 

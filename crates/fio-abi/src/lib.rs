@@ -20,7 +20,7 @@ mod ops;
 mod option;
 mod raw;
 
-pub use engine::{Engine, Plugin, Queued};
+pub use engine::{Engine, Plugin, Prepared, Queued};
 pub use engine_options::EngineOption;
 pub use error::{Error, Halt};
 pub use fio_layout::Origin;

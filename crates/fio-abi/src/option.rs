@@ -67,6 +67,24 @@ impl<'a> JobOption<'a> {
         Some(self.job.text(&field)?.to_string_lossy().into())
     }
 
+    /// Of a list of fractions: the bytes of the first, and how many decimals the list has.
+    pub(crate) fn first_and_precision(&self) -> ([u8; 8], u32) {
+        let mut offsets = self.offsets();
+        // SAFETY: the fields are only peeked at.
+        let (first, precision) = unsafe {
+            (
+                offsets.next().map(|it| Field::at(it)),
+                offsets.next().map(|it| Field::at(it)),
+            )
+        };
+        (
+            first.and_then(|it| self.job.peek(&it)).unwrap_or_default(),
+            precision
+                .and_then(|it| self.job.peek(&it))
+                .unwrap_or_default(),
+        )
+    }
+
     /// Whether the user gave the option, as against its default.
     pub fn is_given(&self) -> bool {
         let layout = &self.host.layout;

@@ -131,13 +131,15 @@ pub const FIXED_CONSTANTS: [(&str, u32); 6] = [
 
 /// The functions and variables that an engine uses.
 #[rustfmt::skip]
-pub const SYMBOLS: [(&str, &str); 16] = [
+pub const SYMBOLS: [(&str, &str); 18] = [
     ("fio_gettime", "fn(*timespec, *void) void"),
     ("fio_option_find", "fn(*char) *fio_option"),
     ("__fio_option_is_set", "fn(*thread_options, int32) bool"),
     ("fio_mark_td_terminate", "fn(*thread_data) void"),
     ("io_u_queued", "fn(*thread_data, *io_u) void"),
     ("io_u_mark_submit", "fn(*thread_data, int32) void"),
+    ("io_u_queued_complete", "fn(*thread_data, int32) int32"),
+    ("regrow_logs", "fn(*thread_data) void"),
     ("td_io_commit", "fn(*thread_data) void"),
     ("td_io_getevents", "fn(*thread_data, int32, int32, *timespec) int32"),
     ("reset_all_stats", "fn(*thread_data) void"),

@@ -110,6 +110,10 @@ impl Process {
     }
 
     /// What has come on stderr so far.
+    pub fn folder(&self) -> &std::path::Path {
+        &self.folder
+    }
+
     pub fn stderr(&self) -> String {
         outcome::captured(&self.folder, "stderr")
     }

@@ -2,8 +2,8 @@
 
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
-    client::{Action, Client},
-    protocol::{Features, Greeting, Region, Request},
+    client::Action,
+    protocol::{Features, Greeting, Mismatch, Region, Request},
 };
 
 use super::{
@@ -29,6 +29,14 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
         [b'F', b'R', b'P', b'M', 1..=255, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
         _ => None,
     };
+    let proof = hello.get(9..25).filter(|_| offered.is_some());
+    if proof.is_some_and(|proof| proof != [0; 16]) {
+        assert_eq!(
+            *greeting,
+            Greeting::encode_mismatch(Mismatch::ServerHasNone)
+        );
+        return Ok(Verdict::Server { refused: true });
+    }
     // The slice is large enough for a log.
     let agreed = offered.zip(settings.features.map(|it| it.with(Features::LOG, true)));
     let expected = settings::greeting(agreed.map(|(theirs, ours)| Features(theirs & ours.0)));
@@ -62,7 +70,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
         return Ok(Verdict::Client { refused: true });
     }
     let mock = Mock::default();
-    let mut client = Client::new(mock.clone(), settings, greeting.within(offer));
+    let mut client = fiorpma::client::client(mock.clone(), settings, greeting.within(offer));
     for io in 0..settings.depth {
         let range = settings::range(draw::number(input, SLICE)?, input.arbitrary::<u8>()?.into());
         let queued = client.queue(io, Action::Write { buffer: 0, range });
@@ -70,7 +78,10 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
         assert_eq!(queued.is_ok(), is_sound, "{range}");
         turn::commit(&mut client, &mock).unwrap();
     }
-    client.close();
+    client.close(
+        fiorpma::client::Farewell::Goodbye,
+        std::time::Duration::ZERO,
+    );
     client.turn(&mock).unwrap();
 
     let features = offer.unwrap_or_default() & greeting.features();

@@ -4,7 +4,7 @@ use std::{iter, time::Duration};
 
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
-    client::{Action, Client, Persist},
+    client::{Action, Persist},
     protocol::{Answer, Features, Range, Request, Wire, immediate_for, range_of_immediate},
     transport::SERVER,
 };
@@ -165,7 +165,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let greeting = settings::greeting(*input.choose(&OFFERS)?);
     let settings = settings::client(Persist::Write);
     let mock = Mock::default();
-    let mut client = Client::new(mock.clone(), settings, greeting);
+    let mut client = fiorpma::client::client(mock.clone(), settings, greeting);
     let mut book = Book::default();
     let (mut issued, mut done, mut injected) = (0, 0, 0);
 

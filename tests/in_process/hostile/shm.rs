@@ -13,7 +13,7 @@ use std::{
 
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
-    client::{Action, Client, Persist},
+    client::{Action, Persist},
     error,
     error::Kind,
     protocol::{Greeting, PAGE, Range},
@@ -96,7 +96,14 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
 
     let (packet, descriptors) = socket::receive(&peer).unwrap();
     let offer = Offer::decode(&packet).unwrap();
-    let wire = Greeting::decode(offer.greeting).unwrap().features().wire();
+    let Ok(greeting) = Greeting::decode(offer.greeting) else {
+        assert!(
+            descriptors.is_empty() && !server.has_clients(),
+            "a stranger has memory"
+        );
+        return Ok(Verdict::Server { refused: true });
+    };
+    let wire = greeting.features().wire();
     for memory in &descriptors[..2] {
         assert!(rustix::fs::ftruncate(memory, 0).is_err());
     }
@@ -190,7 +197,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
 
     register(&mut link, FILE_SIZE);
     let settings = settings::client(Persist::Write);
-    let mut client = Client::new(link, settings, greeting.within(offered));
+    let mut client = fiorpma::client::client(link, settings, greeting.within(offered));
     let answers = &rings.words()[ring::words_for(offer.ring_slots)..];
     let mut producer = Producer::new(offer.ring_slots);
     let (clock, mut injected) = (Mock::default(), 0);
@@ -204,7 +211,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
         outcome = outcome.and_then(|()| turn::commit(&mut client, &clock));
         if draw::one_in(input, 3)? {
             scribble(input, rings.words())?;
-        } else if injected < client.counters().requests {
+        } else if injected < client.summary().servers[0].counters.requests {
             injected += 1;
             let tag = draw::number(input, 0)? as u32;
             _ = producer.push(answers, tag, &draw::answer(input, injected)?);

@@ -3,12 +3,12 @@
 use std::{cell::RefCell, slice};
 
 use fiorpma::{
-    client::Client,
+    client::IoQueue,
     error::Result,
     polling::{Clock, Wait},
     server::Server,
     transport::{
-        Listener, Transport,
+        Listener,
         poll_set::{PollSet, Waitable},
     },
     workspace::Storage,
@@ -27,7 +27,7 @@ fn wait(end: &mut impl Waitable, wait: Wait) -> Result<()> {
     SET.with_borrow_mut(|set| set.wait(slice::from_mut(end), wait))
 }
 
-pub fn commit(client: &mut Client<impl Transport>, clock: &impl Clock) -> Result<()> {
+pub fn commit(client: &mut Box<dyn IoQueue>, clock: &impl Clock) -> Result<()> {
     let next = client.commit(clock.now())?;
     wait(client, next)
 }
@@ -36,7 +36,7 @@ pub trait Turn {
     fn turn(&mut self, clock: &impl Clock) -> Result<()>;
 }
 
-impl<T: Transport> Turn for Client<T> {
+impl Turn for Box<dyn IoQueue> {
     fn turn(&mut self, clock: &impl Clock) -> Result<()> {
         let next = self.step(clock)?;
         wait(self, next)

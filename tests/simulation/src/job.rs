@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{Action, Client, IoId, Persist},
+    client::{self, Action, Arrival, Farewell, IoId, IoQueue, Paced, Persist, ServerSummary},
     error::{Error, Kind, Result},
     limits::MAX_UNSYNCED_RANGES,
     polling::Clock,
@@ -12,6 +12,7 @@ use fiorpma::{
 use crate::{
     host::Host,
     memory::{CELLS, Cells, Stamp},
+    open_loop::Timetable,
     plan::{Ending, JobPlan, LONGEST_IO},
     queue_pair::{Buffer, CLIENT, QueuePair, SERVER},
     rng::Draw,
@@ -30,6 +31,8 @@ pub enum State {
     Reaping {
         least: usize,
     },
+    /// In an open loop, until the next I/O is due.
+    Pacing,
     Closing,
     Closed,
     Failed,
@@ -54,7 +57,7 @@ pub struct Job<'a> {
     pub plan: JobPlan,
     pub state: State,
     pub has_begun_closing: bool,
-    client: Option<Client<Host<'a>>>,
+    client: Option<Box<dyn IoQueue + 'a>>,
     units: Vec<Option<Io>>,
     free: Vec<IoId>,
     issued: u32,
@@ -67,6 +70,7 @@ pub struct Job<'a> {
     completed: [Stamp; CELLS],
     pub bytes_written: u64,
     pub waiting_since: Duration,
+    timetable: Option<Timetable>,
 }
 
 impl<'a> Job<'a> {
@@ -88,6 +92,7 @@ impl<'a> Job<'a> {
             completed: [0; CELLS],
             bytes_written: 0,
             waiting_since: Duration::ZERO,
+            timetable: plan.open_loop.map(Timetable::new),
         }
     }
 
@@ -97,7 +102,10 @@ impl<'a> Job<'a> {
     }
 
     pub fn is_waiting(&self) -> bool {
-        matches!(self.state, State::Reaping { .. } | State::Closing)
+        matches!(
+            self.state,
+            State::Reaping { .. } | State::Pacing | State::Closing
+        )
     }
 
     pub fn take_turn(&mut self) {
@@ -108,6 +116,7 @@ impl<'a> Job<'a> {
             State::Connecting => return self.start(),
             State::Submitting | State::Thinking { .. } => self.submit(),
             State::Reaping { least } => self.reap(least),
+            State::Pacing => self.await_arrival(),
             State::Closing => self.finish_closing(),
             _ => unreachable!("a job that is over gets no turn"),
         };
@@ -117,8 +126,12 @@ impl<'a> Job<'a> {
         self.check_counters();
     }
 
-    fn client(&mut self) -> &mut Client<Host<'a>> {
+    fn client(&mut self) -> &mut Box<dyn IoQueue + 'a> {
         self.client.as_mut().unwrap()
+    }
+
+    fn summary(&mut self) -> ServerSummary {
+        self.client().summary().servers.remove(0)
     }
 
     fn in_flight(&self) -> usize {
@@ -156,7 +169,11 @@ impl<'a> Job<'a> {
             self.withdraw();
         }
         self.plan.settings.check_writes_to(&greeting).unwrap();
-        self.client = Some(Client::new(self.host, self.plan.settings, greeting));
+        let client = client::client(self.host, self.plan.settings, greeting);
+        self.client = Some(match self.plan.open_loop {
+            Some(plan) => Box::new(Paced::new(client, plan)),
+            None => client,
+        });
         if self.plan.settings.is_log && self.plan.ending != Ending::Withdraw {
             self.client().begin_log();
         }
@@ -176,8 +193,14 @@ impl<'a> Job<'a> {
             self.in_flight() == 0 && self.persistent == self.writes.len() && !is_resetting;
         let (mut batch, mut only_syncs) = (0, true);
         while batch < self.plan.submit_batch as usize && self.issued < self.plan.ios {
-            let Some(io) = self.free.pop() else { break };
+            if self.free.is_empty() || !self.is_due() {
+                break;
+            }
+            let io = self.free.pop().unwrap();
             let action = self.draw_io(io);
+            if let Some(timetable) = self.timetable.as_mut().filter(|_| action != Action::Sync) {
+                timetable.note_issued();
+            }
             only_syncs &= action == Action::Sync;
             self.client().queue(io, action).unwrap();
             self.issued += 1;
@@ -187,11 +210,11 @@ impl<'a> Job<'a> {
             let situations = &mut self.host.world.borrow_mut().situations;
             situations.note_if(batch > 0, CloseWithIosUncommitted);
         } else if batch > 0 {
-            let (now, before) = (self.host.now(), self.client().counters().work_requests);
+            let (now, before) = (self.host.now(), self.summary().counters.work_requests);
             let (host, wait) = (self.host, self.client().commit(now)?);
             host.wait(self.client(), wait)?;
             if had_nothing_to_do && only_syncs {
-                let after = (self.client().counters().work_requests, self.client().done());
+                let after = (self.summary().counters.work_requests, self.client().done());
                 assert_eq!(
                     after,
                     (before, batch),
@@ -204,7 +227,61 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
+    /// An open loop whose arrivals are over has no more I/Os.
+    fn is_due(&mut self) -> bool {
+        let now = self.host.now();
+        let arrival = self.client().next_arrival(now);
+        if let Some(timetable) = &mut self.timetable {
+            timetable.check(arrival, now);
+        }
+        if arrival == Arrival::Never {
+            self.plan.ios = self.issued;
+        }
+        matches!(arrival, Arrival::Due(_))
+    }
+
+    fn is_early(&mut self) -> bool {
+        !self.is_due() && self.issued < self.plan.ios
+    }
+
+    fn await_arrival(&mut self) -> Result<()> {
+        self.take_done();
+        if self.is_early() {
+            return self.step();
+        }
+        self.enter(State::Submitting);
+        Ok(())
+    }
+
+    pub fn next_arrival(&self) -> Option<Duration> {
+        self.timetable
+            .as_ref()
+            .filter(|_| self.state == State::Pacing)?
+            .next()
+    }
+
+    /// An open loop may wait with nothing under way.
+    pub fn is_idle(&self) -> bool {
+        let is_drained = self.client.as_ref().is_some_and(|it| it.is_drained());
+        self.state == State::Pacing && (is_drained || self.in_flight() == 0)
+    }
+
+    fn check_arrivals(&mut self, is_cut_short: bool) {
+        let now = self.host.now();
+        if is_cut_short {
+            self.client().cut_short(now);
+        }
+        let arrivals = self.client().summary().arrivals;
+        if let Some(timetable) = &self.timetable {
+            let situations = &mut self.host.world.borrow_mut().situations;
+            timetable.check_account(arrivals.unwrap(), is_cut_short.then_some(now), situations);
+        }
+    }
+
     fn choose_next_state(&mut self) {
+        if self.issued < self.plan.ios && !self.free.is_empty() && self.is_early() {
+            return self.enter(State::Pacing);
+        }
         let mut world = self.host.world.borrow_mut();
         let (has_more, in_flight) = (self.issued < self.plan.ios, self.in_flight());
         let must_reap = match has_more {
@@ -230,10 +307,11 @@ impl<'a> Job<'a> {
                 .situations
                 .note_if(in_flight > 0, CloseWithIosInFlight);
             self.has_begun_closing = true;
-            if self.plan.ending == Ending::Withdraw {
-                self.client().withdraw();
-            }
-            self.client().close();
+            let farewell = match self.plan.ending {
+                Ending::Withdraw => Farewell::Withdrawal,
+                _ => Farewell::Goodbye,
+            };
+            self.client().close(farewell, world.now);
             State::Closing
         };
         drop(world);
@@ -342,8 +420,9 @@ impl<'a> Job<'a> {
         }
         self.take_done();
         self.enter(State::Closed);
+        self.check_arrivals(false);
 
-        let (world, counters) = (&mut *host.world.borrow_mut(), self.client().counters());
+        let (world, counters) = (&mut *host.world.borrow_mut(), self.summary().counters);
         let persists = self.plan.settings.persist != Persist::Never;
         if persists {
             self.check_persistent(world, self.writes.len());
@@ -385,6 +464,7 @@ impl<'a> Job<'a> {
     fn fail(&mut self, cause: &Error) {
         self.take_done();
         self.enter(State::Failed);
+        self.check_arrivals(true);
         let world = &mut *self.host.world.borrow_mut();
         trace!(world, "job {} failed: {cause}", self.index);
         let is_faulted = world.connections[self.index].faulted_since.is_some();
@@ -397,20 +477,20 @@ impl<'a> Job<'a> {
         situations.note_if(cause.kind == Kind::TimedOut, ClientTimedOut);
         situations.note_if(cause.kind == Kind::ServerFailed, FailureExplained);
 
-        let mut unfinished: Vec<_> = self.client().unfinished().collect();
+        let mut unfinished: Vec<_> = self.summary().unfinished;
         unfinished.sort_unstable();
         let held = (0..).zip(&self.units).filter(|(_, unit)| unit.is_some());
         let held: Vec<IoId> = held.map(|(io, _)| io).collect();
         assert_eq!(unfinished, held, "an I/O neither completed nor failed");
         if self.plan.settings.persist != Persist::Never {
             let posted = world.connections[self.index].writes_posted;
-            let persisted = posted.saturating_sub(self.client().unpersisted_writes());
+            let persisted = posted.saturating_sub(self.summary().unpersisted_writes);
             self.check_persistent(world, persisted as usize);
         }
     }
 
     fn check_counters(&mut self) {
-        let counters = self.client().counters();
+        let counters = self.summary().counters;
         let world = &mut *self.host.world.borrow_mut();
         let connection = &world.connections[self.index];
         let own = &connection.ends[CLIENT];

@@ -6,6 +6,7 @@ mod host;
 mod job;
 mod log;
 mod memory;
+mod open_loop;
 mod plan;
 mod queue_pair;
 mod replicas;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{self, Method, Persist},
+    client::{self, Arrivals, Method, OpenLoop, Persist, Process},
     limits::MAX_UNSYNCED_RANGES,
     polling::Polling,
     protocol::{Backing, BackingKind, Features, PAGE},
@@ -53,6 +53,7 @@ pub struct JobPlan {
     /// Now and then it does nothing, for up to twice `io_timeout`.
     pub thinks: bool,
     pub ending: Ending,
+    pub open_loop: Option<OpenLoop>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +111,9 @@ impl Plan {
         for index in 0..usize::from(connections) + extra_jobs {
             let waits = index >= connections.into() && !rng.one_in(4);
             let follows = waits.then(|| rng.usize(..index));
-            jobs.push(JobPlan::draw(rng, follows, io_timeout));
+            let mut job = JobPlan::draw(rng, follows, io_timeout);
+            job.open_loop = rng.one_in(6).then(|| open_loop(rng, job.settings));
+            jobs.push(job);
         }
 
         // The largest has offsets that no immediate expresses, and runs that outgrow 32 bits.
@@ -254,6 +257,7 @@ impl JobPlan {
                 3 | 4 => Ending::LeaveQueued,
                 _ => Ending::Reap,
             },
+            open_loop: None,
         };
         if rng.one_in(12) {
             let (ios, ending) = (0, Ending::Withdraw);
@@ -292,6 +296,25 @@ impl JobPlan {
             Pattern::Random { cells } => rng.usize(..cells - length + 1),
         };
         start..start + length
+    }
+}
+
+/// From a trickle to far more than a server takes.
+fn open_loop(rng: &mut Rng, settings: client::Settings) -> OpenLoop {
+    let rate = rng.pick(&[30, 1000, 100_000, 3_000_000]);
+    let mut intervals = |most| Duration::from_secs(rng.u64(1..=most)) / rate;
+    let (ramp, runtime) = (intervals(8) / 2, intervals(30));
+    OpenLoop {
+        arrivals: Arrivals {
+            rate: rate.into(),
+            process: rng.pick(&[Process::Fixed, Process::Poisson]),
+        },
+        seed: rng.u64(..),
+        ramp: rng.pick(&[Duration::ZERO, ramp]),
+        runtime: Some(runtime),
+        most_ios: None,
+        depth: settings.depth,
+        polling: settings.polling,
     }
 }
 

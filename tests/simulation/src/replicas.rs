@@ -3,7 +3,9 @@
 use std::{cell::RefCell, slice, time::Duration};
 
 use fiorpma::{
-    client::{Action, Client, IoId, Lag, Persist, ReplicaSet, Replication},
+    client::{
+        self, Action, Farewell, IoId, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication,
+    },
     error::{Error, Kind, Result},
     polling::Wait,
     protocol::Range,
@@ -93,7 +95,7 @@ enum Io {
 struct Run<'a> {
     worlds: &'a [RefCell<World>],
     servers: Vec<Server<Host<'a>, Host<'a>>>,
-    set: ReplicaSet<Host<'a>>,
+    set: ReplicaSet<'a>,
     job: JobPlan,
     replication: Replication,
     rng: Rng,
@@ -114,10 +116,22 @@ impl<'a> Run<'a> {
             .iter()
             .map(|it| connect(it, job, replication))
             .unzip();
-        let mut set = ReplicaSet::new(clients, replication);
-        set.clients()
-            .filter(|_| job.settings.is_log)
-            .for_each(Client::begin_log);
+        let keep = move |buffer: usize, place: usize, length: u64| {
+            for world in worlds {
+                let world = &mut *world.borrow_mut();
+                let connection = &mut world.connections[JOB];
+                world
+                    .situations
+                    .note_if(place == 0 && connection.writes.len() > 1, RingWrapped);
+                let bytes = connection.buffers[buffer];
+                connection.buffers[replication.depth as usize + place..][..length as usize]
+                    .fill(bytes);
+            }
+        };
+        let mut set = ReplicaSet::new(clients, Journal::new(replication, keep).unwrap());
+        if job.settings.is_log {
+            set.begin_log();
+        }
         Self {
             worlds,
             servers,
@@ -153,6 +167,15 @@ impl<'a> Run<'a> {
         self.worlds
             .iter()
             .filter(|world| test(&world.borrow()))
+            .count()
+    }
+
+    fn live_servers(&self) -> usize {
+        self.set
+            .summary()
+            .servers
+            .iter()
+            .filter(|it| it.failure.is_none())
             .count()
     }
 
@@ -235,7 +258,7 @@ impl<'a> Run<'a> {
             self.situations.note(ReplicaLost);
             self.losses += 1;
         }
-        for (member, world) in self.set.members().iter().zip(self.worlds) {
+        for (member, world) in self.set.summary().servers.iter().zip(self.worlds) {
             if let Some(cause) = &member.failure {
                 assert!(
                     is_faulted(&world.borrow()) && cause.kind != Kind::Protocol,
@@ -265,17 +288,8 @@ impl<'a> Run<'a> {
                 break;
             };
             self.issued += 1;
-            let (action, ring) = (self.draw_io(io), self.units.len());
-            self.set
-                .queue(io as IoId, action, |buffer, place, length| {
-                    self.situations
-                        .note_if(place == 0 && self.writes > 1, RingWrapped);
-                    for world in self.worlds {
-                        let buffers = &mut world.borrow_mut().connections[JOB].buffers;
-                        let bytes = buffers[buffer];
-                        buffers[ring + place..][..length as usize].fill(bytes);
-                    }
-                })?;
+            let action = self.draw_io(io);
+            self.set.queue(io as IoId, action)?;
         }
         if self.issued < self.job.ios || self.job.ending != Ending::LeaveQueued {
             let wait = self.set.commit(self.now());
@@ -326,7 +340,7 @@ impl<'a> Run<'a> {
         } else if self.issued < self.job.ios {
             State::Submitting
         } else {
-            self.set.close(self.now());
+            self.set.close(Farewell::Goodbye, self.now());
             State::Closing
         };
         self.poll_afresh();
@@ -379,8 +393,9 @@ impl<'a> Run<'a> {
 
     fn fail(&mut self, cause: &Error) {
         self.take_done();
-        let has_lost_reads = self.job.read_percent > 0 && self.set.members()[0].failure.is_some();
-        let left = self.set.clients().count();
+        let has_lost_reads =
+            self.job.read_percent > 0 && self.set.summary().servers[0].failure.is_some();
+        let left = self.live_servers();
         assert!(
             left < self.replication.quorum || has_lost_reads,
             "the job has given up too soon: {cause}"
@@ -397,11 +412,11 @@ impl<'a> Run<'a> {
             "an I/O never completed"
         );
         assert_eq!(
-            self.losses + self.set.clients().count(),
+            self.losses + self.live_servers(),
             self.worlds.len(),
             "a loss went untold"
         );
-        for (member, world) in self.set.members().iter().zip(self.worlds) {
+        for (member, world) in self.set.summary().servers.iter().zip(self.worlds) {
             let world = world.borrow();
             let has_all = world.connections[JOB].writes_posted == self.writes as u64
                 && (self.job.settings.persist == Persist::Never
@@ -471,7 +486,7 @@ fn connect(
     world: &RefCell<World>,
     job: JobPlan,
     replication: Replication,
-) -> (Server<Host<'_>, Host<'_>>, (String, Client<Host<'_>>)) {
+) -> (Server<Host<'_>, Host<'_>>, (String, Box<dyn IoQueue + '_>)) {
     let host = |who| Host { world, who };
     let mut inside = world.borrow_mut();
     let mut server = Server::new(host(Who::Server), host(Who::Server), inside.plan.server);
@@ -493,7 +508,7 @@ fn connect(
         server,
         (
             "a server".into(),
-            Client::new(host(THE_CLIENT), job.settings, greeting),
+            client::client(host(THE_CLIENT), job.settings, greeting),
         ),
     )
 }

@@ -122,6 +122,13 @@ impl<'a> Run<'a> {
             }
             State::Submitting => true,
             State::Thinking { until } => world.now >= until,
+            // Only its own time limit wakes a job that sleeps.
+            State::Pacing
+                if world.process(Who::Client(index)).asleep_until.is_none()
+                    && job.next_arrival() <= Some(world.now) =>
+            {
+                true
+            }
             _ => job.is_waiting() && can_move(world, Who::Client(index), job.plan.settings.polling),
         }
     }
@@ -178,9 +185,18 @@ impl<'a> Run<'a> {
             if let State::Thinking { until } = job.state {
                 consider(until);
             }
+            if let Some(due) = job.next_arrival() {
+                // Time passes between its reading of the clock and its sleep.
+                let too_late = due + Duration::from_micros(5);
+                assert!(
+                    too_late > world.now,
+                    "job {index} sleeps through an arrival"
+                );
+                [due, too_late].into_iter().for_each(&mut consider);
+            }
             let connection = &world.connections[index];
             match connection.faulted_since {
-                _ if !job.is_waiting() => {}
+                _ if !job.is_waiting() || job.is_idle() => {}
                 // A server of one slice hangs up at the goodbye, which a spinning client sees at
                 // its next event check.
                 None if job.plan.ending == Ending::Withdraw

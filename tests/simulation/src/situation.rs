@@ -77,6 +77,10 @@ situations![
     ReplicaLost,
     QuorumLost,
     QuorumAfterCut,
+    EveryArrivalIssued,
+    ArrivalWaitedForRoom,
+    ArrivalsGivenUp,
+    ArrivalsCutShort,
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
