@@ -2,6 +2,8 @@
 
 use std::{fmt, io, ops::Deref};
 
+use record::rules::Conflict;
+
 use platform::limits;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -17,8 +19,6 @@ pub enum Kind {
     Stopped,
     /// The server cannot be reached now, and another attempt may succeed.
     TryAgain,
-    /// A connection failed before its client could touch the workspace.
-    NeverStarted,
     /// The peer or the device has broken the protocol.
     Protocol,
     TimedOut,
@@ -34,7 +34,6 @@ impl Kind {
             Self::Failed => libc::EIO,
             Self::Stopped => libc::ECANCELED,
             Self::TryAgain => libc::EAGAIN,
-            Self::NeverStarted => libc::ECONNRESET,
             Self::Protocol => libc::EPROTO,
             Self::TimedOut => libc::ETIMEDOUT,
             Self::ServerFailed => libc::EREMOTEIO,
@@ -168,3 +167,15 @@ macro_rules! ensure {
 }
 
 pub(crate) use {ensure, failure, try_again};
+
+impl From<Conflict> for Error {
+    fn from(conflict: Conflict) -> Self {
+        let errno = match conflict {
+            Conflict::FlushAtClassicServer
+            | Conflict::FlushNotOffered
+            | Conflict::ClassicOnFaultyPaging => libc::EOPNOTSUPP,
+            _ => libc::EINVAL,
+        };
+        Self::new(errno, conflict.refusal())
+    }
+}

@@ -14,6 +14,7 @@ pub mod range;
 mod report;
 pub mod retry;
 pub mod server;
+pub mod storage;
 pub mod times;
 pub mod transport;
 pub mod workspace;

@@ -22,3 +22,6 @@ pub const MAX_MERGED_FLUSH: u64 = 1 << 30;
 
 /// A server knows a lagging I/O by 32 bits of its number.
 pub const MAX_REPLICA_LAG: u64 = 64 << 30;
+
+/// A server flushes about so many bytes before it looks for other clients' requests.
+pub const FLUSH_PIECE: u64 = 256 << 10;

@@ -69,6 +69,10 @@ impl PollTimer {
         }
     }
 
+    pub fn tick(&self) -> Duration {
+        self.tick
+    }
+
     pub fn found_work(&mut self) {
         self.idle_since = None;
         self.polls_since_reading = 0;

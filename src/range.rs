@@ -14,7 +14,6 @@ impl Range {
     }
 
     /// Where this part of `outer` lies in whatever holds `outer`. Panics unless it is all inside.
-    #[inline(always)]
     pub fn inside(self, outer: Self) -> Self {
         #[cold]
         fn outside(range: Range) -> ! {

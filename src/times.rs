@@ -25,7 +25,6 @@ impl Default for Times {
 }
 
 impl Times {
-    #[inline]
     pub fn add(&mut self, time: Duration) {
         self.nanoseconds.saturating_record(time.as_nanos() as u64);
         self.total += time;

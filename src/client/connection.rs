@@ -123,7 +123,7 @@ impl<T: Transport> Connection<T> {
                 Ok(())
             }
             Event::Ended(Some(cause)) => Err(cause.within("the connection to the server failed")),
-            Event::Ended(None) => Err(failure!(
+            Event::Ended(None) | Event::Withdrawn(_) => Err(failure!(
                 ECONNRESET,
                 "the server closed the connection: it was stopped, killed, or failed; see its \
                  messages"
@@ -223,7 +223,7 @@ impl<T: Transport> Connection<T> {
     }
 }
 
-impl<T: Transport> Waitable for Connection<T> {
+impl<T: Waitable> Waitable for Connection<T> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
         self.transport.arm(set, sleep)
     }

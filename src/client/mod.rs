@@ -28,13 +28,13 @@ pub use settings::{Method, Persist, Settings};
 use self::{
     connection::{Connection, Heard},
     ledger::{DueTail, Flush, Ledger, Mark},
-    method::{Tail, Terms},
+    method::Terms,
 };
 use crate::{
     error::{Result, ensure},
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Wait},
-    protocol::{Greeting, Range, TAIL_CONTEXT, tail_of},
+    protocol::{Greeting, Range, TAIL_CONTEXT, Tail, tail_of},
     transport::{
         Transport, Work,
         poll_set::{PollSet, Waitable},
@@ -69,7 +69,7 @@ struct Client<M, T> {
     counters: Counters,
 }
 
-impl<M: method::Method, T: Transport> Client<M, T> {
+impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
     fn new(transport: T, settings: Settings, server: Greeting) -> Self {
         let (depth, method) = (settings.depth as usize, M::new(&server, settings.is_log));
         let mut terms = method.terms();
@@ -315,7 +315,7 @@ impl<M: method::Method, T: Transport> Client<M, T> {
     }
 }
 
-impl<M: method::Method, T: Transport> IoQueue for Client<M, T> {
+impl<M: method::Method, T: Transport + Waitable> IoQueue for Client<M, T> {
     fn begin_log(&mut self) {
         assert!(self.settings.is_log && self.writes == 0);
         self.log = tail_of(self.slice_size);
@@ -408,7 +408,7 @@ impl<M: method::Method, T: Transport> IoQueue for Client<M, T> {
     }
 }
 
-impl<M, T: Transport> Waitable for Client<M, T> {
+impl<M, T: Waitable> Waitable for Client<M, T> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
         self.connection.arm(set, sleep)
     }

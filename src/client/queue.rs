@@ -120,21 +120,3 @@ pub struct ServerSummary {
     pub greatest_lag: u64,
     pub last_of_quorum: u64,
 }
-
-impl Waitable for Box<dyn IoQueue + '_> {
-    fn arm(&mut self, set: &mut crate::transport::poll_set::PollSet, sleep: Duration) -> bool {
-        (**self).arm(set, sleep)
-    }
-
-    fn take_events(
-        &mut self,
-        set: &crate::transport::poll_set::PollSet,
-        sleep: Duration,
-    ) -> Result<()> {
-        (**self).take_events(set, sleep)
-    }
-
-    fn relax(&self) {
-        (**self).relax();
-    }
-}

@@ -52,7 +52,6 @@ impl Unflushed {
 
     /// Drops the oldest `count` ranges. Returns their bytes, and the number of the last write that
     /// they cover.
-    #[inline]
     pub fn remove(&mut self, count: usize) -> (u64, u64) {
         let oldest = iter::from_fn(|| self.entries.pop_front()).take(count);
         oldest.fold((0, 0), |(bytes, _), entry| {

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Process {
-    Fixed,
-    Poisson,
-}
+pub use record::Process;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Arrivals {

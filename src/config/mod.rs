@@ -12,6 +12,12 @@ use std::{
     time::Duration,
 };
 
+pub use record::TransportKind;
+use record::{
+    WireChoice, Word,
+    rules::{self, Demand, Means},
+};
+
 pub use self::local::LocalConfig;
 use self::{
     options::{OPTIONS, Side, Values, invalid},
@@ -30,31 +36,6 @@ use crate::{
 const CLIENT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub const SIDES: [(&str, Side); 2] = [("client", Side::Client), ("server", Side::Server)];
-pub const METHODS: [(&str, Method); 3] = [
-    (Method::Gpspm.name(), Method::Gpspm),
-    (Method::Apm.name(), Method::Apm),
-    (Method::Flush.name(), Method::Flush),
-];
-pub const PERSISTS: [(&str, Persist); 3] = [
-    ("write", Persist::Write),
-    ("fsync", Persist::Fsync),
-    ("never", Persist::Never),
-];
-pub const PROCESSES: [(&str, Process); 2] =
-    [("fixed", Process::Fixed), ("poisson", Process::Poisson)];
-pub const TRANSPORTS: [(&str, TransportKind); 2] =
-    [("rdma", TransportKind::Rdma), ("shm", TransportKind::Shm)];
-pub const WIRES: [(&str, bool); 2] = [("auto", true), ("classic", false)];
-
-/// The word for `value` among `choices`.
-pub fn word<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static str {
-    choices
-        .iter()
-        .find(|(_, choice)| *choice == value)
-        .map_or("", |&(word, _)| word)
-}
-
 /// What a classic engine name implies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClassicName {
@@ -66,8 +47,7 @@ impl ClassicName {
     pub fn of(engine_name: &CStr) -> Option<Self> {
         let name = engine_name.to_str().ok()?.strip_prefix("librpma_")?;
         let (method, side) = name.split_once('_')?;
-        let (_, side) = SIDES.into_iter().find(|&(word, _)| word == side)?;
-        let (_, method) = METHODS.into_iter().find(|&(word, _)| word == method)?;
+        let (side, method) = (side.parse().ok()?, method.parse().ok()?);
         Some(Self { side, method })
     }
 }
@@ -82,18 +62,28 @@ pub struct Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TransportKind {
-    Rdma,
-    Shm,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClientConfig {
     pub method: Method,
     pub persist: Persist,
     pub shared_port: bool,
     pub append_log: bool,
     pub arrivals: Option<Arrivals>,
+}
+
+impl ClientConfig {
+    pub fn demand(self) -> Demand {
+        let Self {
+            method,
+            persist,
+            append_log,
+            ..
+        } = self;
+        Demand {
+            method,
+            persist,
+            append_log,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +113,7 @@ pub struct Config {
     /// A server has only its own address.
     pub replicas: ReplicaConfig,
     pub polling: Polling,
-    pub offers_fast_wire: bool,
+    pub wire: WireChoice,
     pub token: Option<Token>,
     pub cq_mod: Option<u32>,
     pub connect_timeout: Option<Duration>,
@@ -138,7 +128,7 @@ impl Config {
     pub fn parse(values: Values<'_>, place: Place) -> Result<Self> {
         values.refuse_garbled()?;
         let classic = place.classic_name;
-        let side = implied("role", values, &SIDES, classic.map(|name| name.side))?;
+        let side = implied("role", values, classic.map(|name| name.side))?;
         let remedy = "give role=client or role=server, after ioengine=";
         let side = side.ok_or_else(|| failure!(EINVAL, "role is not set; {remedy}"))?;
         // Both are read on either side, so that a mistake in [global] never passes unseen.
@@ -147,22 +137,11 @@ impl Config {
             Side::Client => Role::Client(client),
             Side::Server => Role::Server(server),
         };
-        let transport = values
-            .choice("transport", &TRANSPORTS)?
-            .unwrap_or(TransportKind::Rdma);
+        let transport = values.choice("transport")?.unwrap_or(TransportKind::Rdma);
         let step = port_step(place, side == Side::Client && client.shared_port);
         let address = parse_address(values, transport, step)?;
-        let offers_fast_wire = values.choice("wire", &WIRES)?.unwrap_or(classic.is_none());
-        if side == Side::Client {
-            check_method(client.method, transport, offers_fast_wire)?;
-            ensure!(
-                !client.append_log || client.persist == Persist::Write,
-                EINVAL,
-                "persist={} cannot work with append_log=1, where a write completes once a tail \
-                 that covers it is persistent; drop the option",
-                word(&PERSISTS, client.persist)
-            );
-        }
+        let by_name = classic.map_or(WireChoice::Auto, |_| WireChoice::Classic);
+        let wire = values.choice("wire")?.unwrap_or(by_name);
 
         // The classic APM server had no completions to spin for.
         let spins_by_default =
@@ -190,7 +169,19 @@ impl Config {
                 .filter(|name| values.text(name).is_some());
             notes.extend(set.map(|name| format!("{name} does nothing with transport=shm")));
         }
-        check_ordering(&rdma, role)?;
+        let relaxed_ordering = rdma.tuning.relaxed_ordering;
+        match role {
+            Role::Client(client) => client.demand().check_means(Means {
+                transport,
+                wire,
+                api: rdma.api,
+                relaxed_ordering,
+            })?,
+            Role::Server(server) if server.direct_write_to_pmem => {
+                rules::check_direct_writes(None, relaxed_ordering)?
+            }
+            Role::Server(_) => {}
+        }
 
         let replicas = match side {
             Side::Client => {
@@ -221,7 +212,7 @@ impl Config {
             rdma,
             replicas,
             polling,
-            offers_fast_wire,
+            wire,
             token: parse_token(values)?,
             cq_mod: values.number("cq_mod", 1..=MAX_CQ_MOD)?,
             connect_timeout: values
@@ -256,14 +247,44 @@ impl Config {
                 flush && atomic_write && device.has_atomic_write,
             )
             .with(Features::LOG, log);
-        self.offers_fast_wire.then_some(features)
+        (self.wire == WireChoice::Auto).then_some(features)
     }
 
     /// `None` for a client that is to pass for a classic one.
     pub fn hello(&self, device: &Device) -> Option<Hello> {
         let proof = self.token.map(|token| token.of_client);
-        let features = self.offer(device).or(proof.and(Some(Features::NONE)))?;
+        let features = self.offer(device).or(proof.and(Some(Features::empty())))?;
         Some(Hello { features, proof })
+    }
+
+    /// The times and counts that are not at their defaults. fio's parser can garble any of them.
+    pub fn unusual_numbers(&self) -> Vec<String> {
+        let (connections, connect_timeout) = match self.role {
+            Role::Client(_) => (1, Some(CLIENT_CONNECT_TIMEOUT)),
+            Role::Server(server) => (server.connections, None),
+        };
+        let spin_time = match self.polling {
+            Polling::Block { spin_time } => Some(spin_time).filter(|time| !time.is_zero()),
+            Polling::Spin => None,
+        };
+        let times = [
+            ("spin_time", spin_time),
+            (
+                "connect_timeout",
+                self.connect_timeout
+                    .filter(|&time| Some(time) != connect_timeout),
+            ),
+            (
+                "io_timeout",
+                Some(self.io_timeout).filter(|&time| time != IO_TIMEOUT),
+            ),
+        ];
+        let times = times.into_iter().filter_map(|(name, time)| {
+            Some(format!("{name}={}", humantime::format_duration(time?)))
+        });
+        let cq_mod = self.cq_mod.map(|every| format!("cq_mod={every}"));
+        let connections = (connections > 1).then(|| format!("connections={connections}"));
+        connections.into_iter().chain(cq_mod).chain(times).collect()
     }
 
     /// That of `serverip` and `port`.
@@ -283,38 +304,21 @@ impl Config {
     }
 }
 
-/// APM's read proves that the writes ahead of it have arrived only if PCIe keeps them in order.
-fn check_ordering(rdma: &RdmaConfig, role: Role) -> Result<()> {
-    let option = match role {
-        Role::Client(client) if client.method == Method::Apm => "method=apm",
-        Role::Server(server) if server.direct_write_to_pmem => "direct_write_to_pmem=1",
-        _ => return Ok(()),
-    };
-    ensure!(
-        !rdma.tuning.relaxed_ordering,
-        EINVAL,
-        "relaxed_ordering=1 cannot work with {option}: APM's persistence rests on the order that \
-         it relaxes; drop one of the two"
-    );
-    Ok(())
-}
-
 /// An option that a classic engine name may have settled already.
-fn implied<T: Copy + PartialEq>(
+fn implied<T: Word + PartialEq>(
     name: &str,
     values: Values<'_>,
-    choices: &[(&'static str, T)],
     by_name: Option<T>,
 ) -> Result<Option<T>> {
-    let given = values.choice(name, choices)?;
+    let given = values.choice::<T>(name)?;
     if let Some((given, by_name)) = given.zip(by_name) {
         ensure!(
             given == by_name,
             EINVAL,
             "{name}={} contradicts the engine's name, which means {name}={}; drop the option, or \
              use ioengine=libfiorpma.so",
-            word(choices, given),
-            word(choices, by_name)
+            given.word(),
+            by_name.word()
         );
     }
     Ok(given.or(by_name))
@@ -324,7 +328,7 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
     let by_name = classic
         .filter(|name| name.side == Side::Client)
         .map(|name| name.method);
-    let process = values.choice("arrival_process", &PROCESSES)?;
+    let process = values.choice("arrival_process")?;
     let arrivals = values
         .rate("arrival_rate", MAX_RATE.into())?
         .map(|rate| Arrivals {
@@ -334,29 +338,10 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
     Ok(ClientConfig {
         arrivals,
         append_log: values.switch("append_log")?.unwrap_or(false),
-        method: implied("method", values, &METHODS, by_name)?.unwrap_or(Method::Gpspm),
-        persist: values
-            .choice("persist", &PERSISTS)?
-            .unwrap_or(Persist::Write),
+        method: implied("method", values, by_name)?.unwrap_or(Method::Gpspm),
+        persist: values.choice("persist")?.unwrap_or(Persist::Write),
         shared_port: values.switch("shared_port")?.unwrap_or(false),
     })
-}
-
-fn check_method(method: Method, transport: TransportKind, offers_fast_wire: bool) -> Result<()> {
-    ensure!(
-        method == Method::Gpspm || transport != TransportKind::Shm,
-        EINVAL,
-        "method={} cannot work with transport=shm, which has no card to flush; use method=gpspm \
-         or transport=rdma",
-        method.name()
-    );
-    ensure!(
-        method != Method::Flush || offers_fast_wire,
-        EINVAL,
-        "method=flush cannot work: this client has wire=classic, on which the ends cannot agree \
-         on FLUSH; use wire=auto, or another method"
-    );
-    Ok(())
 }
 
 fn parse_token(values: Values<'_>) -> Result<Option<Token>> {
@@ -427,7 +412,6 @@ fn misplaced(values: Values<'_>, side: Side) -> Vec<String> {
         .filter(|spec| spec.only_for.is_some_and(|owner| owner != side));
     let names = others.filter_map(|spec| spec.name.to_str().ok());
     let set = names.filter(|name| values.text(name).is_some());
-    let side = word(&SIDES, side);
     set.map(|name| format!("{name} does nothing on a {side}; it belongs to the other end"))
         .collect()
 }

@@ -3,6 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use parse_size::ByteSuffix;
+use record::Word;
 pub use record::options::{OPTIONS, Side};
 
 use crate::error::{Error, Result, ensure, failure};
@@ -54,13 +55,12 @@ impl Values<'_> {
         self.text(name).map(parsed).transpose()
     }
 
-    pub fn choice<T: Copy>(self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-        self.parse(name, &words.join(" or "), |text| {
-            choices
+    pub fn choice<T: Word>(self, name: &str) -> Result<Option<T>> {
+        self.parse(name, &T::words().join(" or "), |text| {
+            T::VARIANTS
                 .iter()
-                .find(|&&(word, _)| word == text)
-                .map(|&(_, value)| value)
+                .copied()
+                .find(|value| value.word() == text)
         })
     }
 

@@ -14,7 +14,6 @@ use crate::{
     transport::rdma::Tuning,
 };
 
-pub const APIS: [(&str, RdmaApi); 2] = [("verbs", RdmaApi::Verbs), ("librpma", RdmaApi::Librpma)];
 pub const NAMES: [&str; 7] = [
     "rdma_api",
     "inline_size",
@@ -61,10 +60,9 @@ impl RdmaConfig {
             ("relaxed_ordering", tuning.relaxed_ordering),
             ("ack_timeout", tuning.ack_timeout.is_some()),
             ("comp_vector", tuning.comp_vector.is_some()),
-            ("method", uses_flush),
         ];
         let beyond_librpma = beyond_librpma.into_iter().find(|&(_, is_set)| is_set);
-        let api = match (values.choice("rdma_api", &APIS)?, beyond_librpma) {
+        let api = match (values.choice("rdma_api")?, beyond_librpma) {
             (Some(RdmaApi::Librpma), Some((name, _))) => {
                 return Err(failure!(
                     EINVAL,
@@ -73,7 +71,7 @@ impl RdmaConfig {
                     values.text(name).unwrap_or_default()
                 ));
             }
-            (None, None) if place.classic_name.is_some() => None,
+            (None, None) if place.classic_name.is_some() && !uses_flush => None,
             (given, _) => given.or(Some(RdmaApi::Verbs)),
         };
         Ok(Self {

@@ -145,10 +145,7 @@ impl Run {
                 books.note_done(id, now);
             }
         }
-        let outcome = wait.and_then(|wait| {
-            self.poll_set
-                .wait(std::slice::from_mut(&mut self.queue), wait)
-        });
+        let outcome = wait.and_then(|wait| self.poll_set.wait(&mut *self.queue, wait));
         while let Some(cause) = self.queue.take_loss() {
             console::error(job, cause.advise("the job goes on without it"));
         }
@@ -272,7 +269,7 @@ impl<L: Link + 'static> Engine for ClientJob<L> {
     type Error = Error;
 
     fn attach(&mut self, job: &Job, buffers: fio_abi::Buffers) -> Result<()> {
-        (self.servers).register(job, self.buffers.insert(Buffers::new(buffers)))
+        (self.servers).register(job, self.buffers.insert(buffers.into()))
     }
 
     fn file_size(&mut self, job: &Job, _: &File) -> Result<u64> {

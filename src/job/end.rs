@@ -25,7 +25,6 @@ pub trait End: Engine<Error = Error> {
 }
 
 impl Clock for Job {
-    #[inline]
     fn now(&self) -> Duration {
         Job::now(self)
     }

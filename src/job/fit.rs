@@ -4,7 +4,7 @@ use fio_abi::Job;
 
 use super::workload::ClientWorkload;
 use crate::{
-    client::{Method, Persist, Replication, Settings},
+    client::{Persist, Replication, Settings},
     config::{ClientConfig, replicas::Address},
     error::{Result, ensure},
     protocol::{Greeting, MAX_REQUEST, Range},
@@ -24,7 +24,7 @@ impl ClientPlan {
     pub fn conditions(&self, address: &Address, device: Device, server: &Greeting) -> Conditions {
         Conditions {
             address: address.clone(),
-            // An older server does not say what its device is, and it is most likely like ours.
+            // A classic server does not say what its device is, and it is most likely like ours.
             backing: server.backing.or_behind(device.software),
             direct_write_to_pmem: server.direct_write_to_pmem,
             device,
@@ -40,10 +40,7 @@ impl ClientPlan {
     }
 
     pub fn check_method(&self, server: &Greeting, device: &Device) -> Result<()> {
-        self.settings.check_agreement(server)?;
-        if self.workload.writes {
-            self.settings.check_writes_to(server)?;
-        }
+        self.settings.check_server(server, self.workload.writes)?;
         self.check_mtu(server, device)?;
         match device.longest_transfer.zip(device.name.as_deref()) {
             Some((limit, name)) => self.workload.check_block(limit, name),
@@ -57,7 +54,7 @@ impl ClientPlan {
             return Ok(());
         };
         let block = self.workload.largest_block;
-        let longest_message = match self.settings.sends_requests() {
+        let longest_message = match self.settings.demand().sends_requests() {
             true => block.max(MAX_REQUEST as u64),
             false => block,
         };
@@ -127,13 +124,13 @@ impl ClientPlan {
     pub fn notes(&self, server: &Greeting, device: &Device) -> Vec<String> {
         let (workload, settings, mut notes) = (&self.workload, self.settings, Vec::new());
         let (depth, slots) = (workload.depth, server.slots);
-        if workload.writes && settings.sends_requests() && depth > slots.into() {
+        if workload.writes && settings.demand().sends_requests() && depth > slots.into() {
             notes.push(format!(
                 "iodepth={depth} is above the {slots} request slots that the server gives this \
                  client, so requests wait for a slot; raise iodepth on the server"
             ));
         }
-        let pushes = settings.method != Method::Gpspm && settings.persist != Persist::Never;
+        let pushes = settings.persist != Persist::Never && !settings.demand().sends_requests();
         let is_capped = workload.reads || workload.writes && pushes;
         if let Some(limit) = device.reads_in_flight.filter(|&it| depth > it && is_capped) {
             notes.push(format!(

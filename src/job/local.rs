@@ -1,8 +1,8 @@
 //! `role=local`: a job that reads and writes a workspace itself, as a baseline for remote figures.
 
-use std::{collections::VecDeque, sync::atomic::AtomicU8, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
-use fio_abi::{Buffers, Direction, Engine, File, Io, IoId, Job, Queued};
+use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
 
 use super::{console, end::End, placement, workload};
 use crate::{
@@ -11,8 +11,9 @@ use crate::{
     error::{Error, Result, failure},
     protocol::Range,
     report::Outcome,
+    storage::Flusher,
     transport::Device,
-    workspace::{Sharing, Source, Storage, Workspace},
+    workspace::{Buffers, Sharing, Source, Workspace},
 };
 
 pub struct LocalJob {
@@ -53,12 +54,12 @@ impl LocalJob {
             match io.direction() {
                 Direction::Sync => {}
                 Direction::Read => {
-                    let (offset, bytes) = locate(io, *size, buffers.as_ref())?;
-                    workspace.load(offset, bytes);
+                    let (range, offset) = locate(io, *size, buffers)?;
+                    workspace.load(range, buffers, offset);
                 }
                 _ => {
-                    let (offset, bytes) = locate(io, *size, buffers.as_ref())?;
-                    workspace.store(offset, bytes)?;
+                    let (range, offset) = locate(io, *size, buffers)?;
+                    workspace.store(range, buffers, offset)?;
                     has_written = true;
                 }
             }
@@ -70,13 +71,12 @@ impl LocalJob {
     }
 }
 
-/// The I/O's offset in the workspace, and its buffer.
-fn locate<'a>(io: Io<'_>, size: u64, buffers: &'a [AtomicU8]) -> Result<(u64, &'a [AtomicU8])> {
+/// The I/O's place in the workspace, and in the buffers.
+fn locate(io: Io<'_>, size: u64, buffers: &Buffers) -> Result<(Range, usize)> {
     let range = Range::new(io.offset(), io.length());
-    let start = io.address().wrapping_sub(buffers.as_ptr().addr());
-    let bytes = (buffers.get(start..)).and_then(|rest| rest.get(..range.length as usize));
-    match bytes.filter(|_| range.fits_in(size) && io.direction() != Direction::Other) {
-        Some(bytes) => Ok((range.offset, bytes)),
+    let offset = buffers.offset_of(io.address(), range.length);
+    match offset.filter(|_| range.fits_in(size) && io.direction() != Direction::Other) {
+        Some(offset) => Ok((range, offset)),
         None => Err(failure!(
             EINVAL,
             "role=local takes only reads and writes within size, and no longer than bs"
@@ -87,8 +87,8 @@ fn locate<'a>(io: Io<'_>, size: u64, buffers: &'a [AtomicU8]) -> Result<(u64, &'
 impl Engine for LocalJob {
     type Error = Error;
 
-    fn attach(&mut self, _: &Job, buffers: Buffers) -> Result<()> {
-        self.buffers = Some(buffers);
+    fn attach(&mut self, _: &Job, buffers: fio_abi::Buffers) -> Result<()> {
+        self.buffers = Some(buffers.into());
         Ok(())
     }
 

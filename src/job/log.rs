@@ -42,7 +42,6 @@ impl LogCursor {
         }
     }
 
-    #[inline]
     pub fn check(&self, record: Range) -> Result<()> {
         match record.offset == self.end || (record.offset == 0 && self.end >= self.wraps_from) {
             true => Ok(()),
@@ -50,7 +49,6 @@ impl LogCursor {
         }
     }
 
-    #[inline]
     pub fn append(&mut self, record: Range) {
         self.end = record.end();
     }

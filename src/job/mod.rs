@@ -61,6 +61,10 @@ impl Plugin for Fiorpma {
         Ok(siblings::share()?)
     }
 
+    fn foresee(job: &Job) {
+        clear_report(job);
+    }
+
     fn start(&mut self, job: &Job) -> Result<Box<dyn End>, Halt> {
         self.started = Some(SystemTime::now());
         clear_report(job);

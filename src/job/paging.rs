@@ -3,7 +3,7 @@
 //! For memory that is paged on demand, Linux's `rxe` copies each packet to or from the start of its
 //! page, wherever it was meant to go, and reports success. So every packet must be a whole page.
 
-use record::{BackingKind, LinkKind};
+use record::LinkKind;
 
 use crate::{
     error::{Result, ensure},
@@ -15,9 +15,7 @@ const CAUSE: &str = "the server has fsdax on Soft-RoCE, which misplaces any pack
                      whole page of 4 KiB";
 
 pub fn needs_whole_pages(conditions: &Conditions) -> bool {
-    conditions.device.link != LinkKind::Shm
-        && conditions.backing.kind == BackingKind::Fsdax
-        && conditions.backing.software_device == Some(true)
+    conditions.device.link != LinkKind::Shm && conditions.backing.needs_whole_pages()
 }
 
 pub fn check_link(server: &Greeting, conditions: &Conditions) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::{rc::Rc, slice, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Prepared, Queued};
+use record::rules;
 
 use super::{
     console,
@@ -13,11 +14,13 @@ use super::{
 };
 use crate::{
     config::{Config, ServerConfig, options::Side},
-    error::{Error, Kind, Result, ensure, failure},
+    error::{Error, Result, ensure, failure},
+    limits::FLUSH_PIECE,
     polling::LONGEST_PAUSE,
     report::{Conditions, Outcome, Served},
-    server::{Batch, Server, Settings},
-    transport::{Device, Listener, poll_set::PollSet},
+    server::{Batch, Notice, Server, Settings},
+    storage::InPlace,
+    transport::{Device, Listener},
     workspace::{Memory, Sharing, Source, Workspace},
 };
 
@@ -37,7 +40,7 @@ pub struct ServerJob<L> {
     /// Until `open`.
     endpoint: Option<Endpoint<L>>,
     /// From `open` on.
-    server: Option<Server<L, Workspace>>,
+    server: Option<Server<L, InPlace<Workspace>>>,
     config: Config,
     options: ServerConfig,
     workload: ServerWorkload,
@@ -47,7 +50,6 @@ pub struct ServerJob<L> {
     in_flight: Option<(IoId, Batch)>,
     first_failure: Option<Error>,
     is_over: bool,
-    poll_set: PollSet,
     // These are on the siblings' clock.
     created: Duration,
     /// Since the first client or, before that, since listening.
@@ -73,15 +75,13 @@ impl<L: Listener> ServerJob<L> {
             in_flight: None,
             first_failure: None,
             is_over: false,
-            poll_set: PollSet::new(options.connections.into()),
             created: siblings::now(),
             running_since: Duration::ZERO,
             alone_since: None,
         }
     }
 
-    #[inline]
-    fn server(&mut self) -> &mut Server<L, Workspace> {
+    fn server(&mut self) -> &mut Server<L, InPlace<Workspace>> {
         self.server
             .as_mut()
             .expect("fio opens a file before it queues")
@@ -116,13 +116,12 @@ impl<L: Listener> ServerJob<L> {
         Ok(None)
     }
 
-    #[inline]
     fn step(&mut self, job: &Job) -> Result<Option<Batch>> {
         let clients = self.server().clients();
         let (batch, wait) = self.server().step(job)?;
-        self.poll_set.wait(self.server.as_mut_slice(), wait)?;
-        while let Some(cause) = self.server().take_failure() {
-            self.client_failed(job, cause);
+        self.server().wait(wait)?;
+        while let Some(notice) = self.server().take_notice() {
+            self.tell(job, notice);
         }
         if self.server().clients() > clients {
             // The sync is how fio will ask for `linger`.
@@ -150,13 +149,25 @@ impl<L: Listener> ServerJob<L> {
         Ok(whole)
     }
 
+    fn tell(&mut self, job: &Job, notice: Notice) {
+        let cause = match notice {
+            Notice::Failed(cause) => return self.client_failed(job, cause),
+            Notice::Obstructed(cause) => cause.to_string(),
+            Notice::Withdrew { slice, reason } => format!(
+                "slice {slice}: the client gave up before its first I/O; see its messages{}",
+                reason
+                    .map(|reason| format!("; {reason}"))
+                    .unwrap_or_default()
+            ),
+        };
+        console::warn(
+            job,
+            format_args!("a client could not start, and has used up no slice: {cause}"),
+        );
+    }
+
     fn client_failed(&mut self, job: &Job, cause: Error) {
-        if cause.kind == Kind::NeverStarted {
-            console::warn(
-                job,
-                format_args!("a client could not start, and has used up no slice: {cause}"),
-            );
-        } else if self.options.keep_serving {
+        if self.options.keep_serving {
             console::warn(
                 job,
                 format_args!("a client failed, and the server goes on: {cause}"),
@@ -222,14 +233,15 @@ impl<L: Listener> Engine for ServerJob<L> {
     fn file_size(&mut self, job: &Job, file: &File) -> Result<u64> {
         let size;
         (self.source, size) = placement::find_source(job, file)?;
-        if let Some(source) = &self.source {
-            ensure!(
-                !(self.options.direct_write_to_pmem && source.backing.kind.is_staged()),
-                EINVAL,
-                "direct_write_to_pmem=1 cannot hold for filename={}: it is an ordinary file, which \
-                 no card writes to, so APM cannot work; drop the option, and use method=gpspm",
-                source.path.display()
-            );
+        if let Some(source) = self
+            .source
+            .as_ref()
+            .filter(|_| self.options.direct_write_to_pmem)
+        {
+            let within = |conflict| {
+                Error::from(conflict).within(format_args!("filename={}", source.path.display()))
+            };
+            rules::check_direct_writes(Some(source.backing), false).map_err(within)?;
         }
         Ok(size)
     }
@@ -290,7 +302,14 @@ impl<L: Listener> Engine for ServerJob<L> {
         };
         console::announce(job, &self.config, slice::from_ref(&conditions));
         self.conditions = Some(conditions);
-        self.server = Some(Server::new(listener, workspace, settings));
+        // Each fence of a file waits for the disk, so it is shared as widely as can be.
+        let piece = if settings.backing.kind.is_staged() {
+            u64::MAX
+        } else {
+            FLUSH_PIECE
+        };
+        let storage = InPlace::new(workspace, connections.into(), slots.into(), piece);
+        self.server = Some(Server::new(listener, storage, settings));
         self.running_since = siblings::now();
         Ok(())
     }
@@ -353,7 +372,7 @@ impl<L: Listener> End for ServerJob<L> {
 
     fn outcome(&self) -> Option<Outcome> {
         let (server, mut conditions) = (self.server.as_ref()?, self.conditions.clone()?);
-        conditions.wire = match Vec::from_iter(server.wires())[..] {
+        conditions.wire = match server.wires()[..] {
             [] => None,
             [wire] => Some(wire.name()),
             _ => Some("mixed"),

@@ -172,5 +172,5 @@ fn make_ring(job: &Job, size: u64, journal_size: u64) -> Result<Buffers> {
     ring.ask_for_huge_pages(&|| end::check_stop(job))?;
     ring.fault_in(ring.whole(), &|| end::check_stop(job))
         .map_err(advise)?;
-    Ok(Buffers::new(ring))
+    Ok(ring.into())
 }

@@ -11,11 +11,12 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::groups::Groups;
 use crate::{
-    config::{SIDES, options::Side, word},
+    config::options::Side,
     error::{Context, Result, ensure},
     protocol::PAGE,
     workspace::{Budget, Mapping},
 };
+use record::Word;
 
 /// Jobs that fio starts together begin within this time of each other.
 const TOGETHER: Duration = Duration::from_secs(1);
@@ -50,11 +51,14 @@ static SIBLINGS: OnceCell<Siblings> = OnceCell::new();
 
 /// Must be called before fio forks.
 pub fn share() -> Result<()> {
-    let shared = |size| -> Result<&'static Mapping> {
+    let shared = |size| -> Result<Mapping> {
         let (pages, _) = Mapping::sealed(size).context("cannot get shared memory")?;
-        Ok(Box::leak(Box::new(pages)))
+        Ok(pages)
     };
-    let (words, jobs) = (shared(2 * PAGE)?.words(), shared(MOST_JOBS)?.as_ref());
+    let (words, jobs) = (
+        shared(2 * PAGE)?.leak_words(),
+        shared(MOST_JOBS)?.leak_bytes(),
+    );
     let (words, turns) = words.split_at(words.len() / 2);
     let [client_failed, server_failed, has_clients, rest @ ..] = words else {
         unreachable!("a page has more words than that");
@@ -118,7 +122,7 @@ impl Siblings {
             ENOTCONN,
             "stopped waiting for a {}, because another job of this fio failed to start; mend the \
              error above",
-            word(&SIDES, awaited)
+            awaited.word()
         );
         Ok(())
     }

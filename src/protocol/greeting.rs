@@ -1,9 +1,10 @@
 //! The connection's private data: the client's hello and the server's greeting.
 
-use std::ops;
-
 use bytes::Buf;
-use record::{Backing, BackingKind, Medium, Method};
+use record::{
+    Backing, BackingKind, Medium, Method,
+    rules::{Conflict, Supply},
+};
 
 use super::{
     message::Wire,
@@ -23,6 +24,8 @@ const USAGE_PERSISTENT: u8 = 0x20;
 
 const WELCOME: u8 = 0;
 const FULL: u8 = 1;
+const HELLO_NEEDED: u8 = 5;
+const RESERVED: u8 = 0;
 
 // A value's code is its place in one of these lists, so a new one goes last.
 const KINDS: [BackingKind; 7] = {
@@ -63,46 +66,37 @@ fn decode_fact<T: Copy>(list: &[T], fields: &mut &[u8]) -> Option<T> {
         .copied()
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Features(pub u32);
+bitflags::bitflags! {
+    /// Other bits make no difference, since a later release may set any.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Features: u32 {
+        /// Requests list ranges, and an answer covers all that came before.
+        const FAST = 1;
+        /// A write's immediate can be its request.
+        const IMMEDIATE = 2;
+        /// The client persists with RDMA FLUSH, which the server's workspace takes.
+        const FLUSH = 4;
+        /// The slice is a log, whose tail the server moves behind each request's data.
+        const LOG = 8;
+        /// The client may move a log's tail with ATOMIC WRITE.
+        const ATOMIC_WRITE = 16;
+    }
+}
 
 impl Features {
-    pub const NONE: Self = Self(0);
-    /// Requests list ranges, and an answer covers all that came before.
-    pub const FAST: Self = Self(1);
-    /// A write's immediate can be its request.
-    pub const IMMEDIATE: Self = Self(2);
-    /// The client persists with RDMA FLUSH, which the server's workspace takes.
-    pub const FLUSH: Self = Self(4);
-    /// The slice is a log, whose tail the server moves behind each request's data.
-    pub const LOG: Self = Self(8);
-    /// The client may move a log's tail with ATOMIC WRITE.
-    pub const ATOMIC_WRITE: Self = Self(16);
-
     /// What an end offers under `wire=auto`.
     pub fn offered(device_has_immediates: bool) -> Self {
-        if device_has_immediates {
-            Self(Self::FAST.0 | Self::IMMEDIATE.0)
-        } else {
-            Self::FAST
-        }
+        Self::FAST.with(Self::IMMEDIATE, device_has_immediates)
     }
 
     #[must_use]
-    pub fn with(self, feature: Self, is_offered: bool) -> Self {
-        match is_offered {
-            true => Self(self.0 | feature.0),
-            false => self,
-        }
-    }
-
-    /// Other bits make no difference, since a later release may set any.
-    fn has(self, feature: Self) -> bool {
-        self & feature == feature
+    pub fn with(mut self, feature: Self, is_offered: bool) -> Self {
+        self.set(feature, is_offered);
+        self
     }
 
     pub fn wire(self) -> Wire {
-        match self.has(Self::FAST) {
+        match self.contains(Self::FAST) {
             true => Wire::Fast,
             false => Wire::Classic,
         }
@@ -110,27 +104,19 @@ impl Features {
 
     /// Only the fast wire has an answer for an immediate.
     pub fn has_immediates(self) -> bool {
-        self.has(Self::FAST) && self.has(Self::IMMEDIATE)
+        self.contains(Self::FAST | Self::IMMEDIATE)
     }
 
     pub fn has_flush(self) -> bool {
-        self.has(Self::FAST) && self.has(Self::FLUSH)
+        self.contains(Self::FAST | Self::FLUSH)
     }
 
     pub fn has_log(self) -> bool {
-        self.has(Self::FAST) && self.has(Self::LOG)
+        self.contains(Self::FAST | Self::LOG)
     }
 
     pub fn has_atomic_write(self) -> bool {
-        self.has_flush() && self.has(Self::ATOMIC_WRITE)
-    }
-}
-
-impl ops::BitAnd for Features {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
+        self.has_flush() && self.contains(Self::ATOMIC_WRITE)
     }
 }
 
@@ -148,7 +134,7 @@ impl Hello {
     }
 
     pub fn encode(self) -> Vec<u8> {
-        let mut bytes = [&MAGIC[..], &[VERSION], &self.features.0.to_le_bytes()].concat();
+        let mut bytes = [&MAGIC[..], &[VERSION], &self.features.bits().to_le_bytes()].concat();
         bytes.extend(self.proof.iter().flatten());
         bytes
     }
@@ -164,7 +150,7 @@ impl Hello {
 fn take_features(fields: &mut &[u8]) -> Option<Features> {
     *fields = fields.strip_prefix(&MAGIC)?;
     let (version, features) = (fields.try_get_u8().ok()?, fields.try_get_u32_le().ok()?);
-    (version > 0).then_some(Features(features))
+    (version > 0).then_some(Features::from_bits_retain(features))
 }
 
 /// Registered memory, as its owner's card knows it.
@@ -213,7 +199,17 @@ pub struct Greeting {
 
 impl Greeting {
     pub fn features(&self) -> Features {
-        self.agreed.unwrap_or(Features::NONE)
+        self.agreed.unwrap_or(Features::empty())
+    }
+
+    pub fn supply(&self) -> Supply {
+        Supply {
+            backing: self.backing,
+            direct_write_to_pmem: self.direct_write_to_pmem,
+            has_fast_wire: self.features().wire() == Wire::Fast,
+            has_flush: self.features().has_flush(),
+            takes_requests: self.slots > 0,
+        }
     }
 
     /// Without the features that the client has not `offered`, whatever the server says.
@@ -221,7 +217,7 @@ impl Greeting {
     pub fn within(self, offered: Option<Features>) -> Self {
         let agreed = self
             .agreed
-            .map(|agreed| agreed & offered.unwrap_or(Features::NONE));
+            .map(|agreed| agreed & offered.unwrap_or(Features::empty()));
         Self { agreed, ..self }
     }
 
@@ -229,25 +225,21 @@ impl Greeting {
     #[must_use]
     pub fn long_if_needed(self) -> Self {
         let backing = self.backing;
+        let method = if self.direct_write_to_pmem {
+            Method::Apm
+        } else {
+            Method::Gpspm
+        };
         let is_needed = backing.kind.is_staged()
             || self.proof.is_some()
             || backing.own_verdict().caveat.is_some()
             || backing.flushes_skipped == Some(true)
-            || backing.persistent != self.is_persistent_by_every_method();
-        let agreed = self.agreed.or(is_needed.then_some(Features::NONE));
+            || backing.persistent
+                != backing
+                    .verdict(method, self.direct_write_to_pmem)
+                    .persistent;
+        let agreed = self.agreed.or(is_needed.then_some(Features::empty()));
         Self { agreed, ..self }
-    }
-
-    /// All that a client of the first release is told. It prints this whatever its method, but
-    /// itself refuses APM without `direct_write_to_pmem`.
-    fn is_persistent_by_every_method(&self) -> bool {
-        let method = match self.direct_write_to_pmem {
-            true => Method::Apm,
-            false => Method::Gpspm,
-        };
-        self.backing
-            .verdict(method, self.direct_write_to_pmem)
-            .persistent
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -264,7 +256,7 @@ impl Greeting {
             bytes.extend([
                 WELCOME,
                 kind.map_or(u8::MAX, |code| code as u8),
-                self.is_persistent_by_every_method().into(),
+                RESERVED,
                 encode_fact(&FLAGS, Some(backing.persistent)),
                 encode_fact(&MEDIA, backing.medium),
                 encode_fact(&FLAGS, backing.flushes_skipped),
@@ -283,13 +275,18 @@ impl Greeting {
         [Self::encode_refusal(FULL), connections.to_le_bytes().into()].concat()
     }
 
+    /// For a classic client of a workspace that takes only whole pages.
+    pub fn encode_hello_needed() -> Vec<u8> {
+        Self::encode_refusal(HELLO_NEEDED)
+    }
+
     pub fn encode_mismatch(mismatch: Mismatch) -> Vec<u8> {
         Self::encode_refusal(mismatch as u8)
     }
 
     /// With no descriptor in it, a classic client gives up as well.
     fn encode_refusal(code: u8) -> Vec<u8> {
-        let hello = Hello::offering(Features::NONE).encode();
+        let hello = Hello::offering(Features::empty()).encode();
         [&[0; CLASSIC_LENGTH][..], &hello, &[code]].concat()
     }
 
@@ -326,6 +323,9 @@ impl Greeting {
                 mismatch.cause()
             ));
         }
+        if verdict == HELLO_NEEDED {
+            return Err(Conflict::ClassicOnFaultyPaging.into());
+        }
         ensure!(
             verdict == WELCOME,
             ECONNREFUSED,
@@ -333,7 +333,7 @@ impl Greeting {
         );
 
         let mut greeting = Self::decode_classic(classic).ok_or_else(malformed)?;
-        let [kind, persistent] = extension
+        let [kind, _reserved] = extension
             .try_get_u16()
             .map_err(|_| malformed())?
             .to_be_bytes();
@@ -341,7 +341,7 @@ impl Greeting {
             kind: *KINDS
                 .get(usize::from(kind))
                 .unwrap_or(&greeting.backing.kind),
-            persistent: decode_fact(&FLAGS, &mut extension).unwrap_or(persistent == 1),
+            persistent: decode_fact(&FLAGS, &mut extension).unwrap_or(false),
             medium: decode_fact(&MEDIA, &mut extension),
             flushes_skipped: decode_fact(&FLAGS, &mut extension),
             software_device: decode_fact(&FLAGS, &mut extension),

@@ -15,7 +15,7 @@ pub const MAX_ANSWER: usize = 512;
 pub const MAX_RANGES: usize = (MAX_REQUEST - LIST_HEADER) / LIST_ENTRY;
 
 /// A classic goodbye whose context says that the client has left its slice untouched. On the fast
-/// wire it follows the goodbye, where an older server ignores it.
+/// wire it follows the goodbye.
 pub const WITHDRAWAL: &[u8] = b"\x09\0\0\0\0\0\0\0\0\x11\0\0\0\0\0\0\0\0\x19UNUSED\0\0";
 
 // Neither tag can start a protobuf message: there is no wire type 6 or 7.
@@ -56,10 +56,6 @@ struct ClassicRequest {
     context: Option<u64>,
 }
 
-// The keys of the two fields below: a tag, over the wire type of a fixed64.
-const CONTEXT_KEY: u8 = 1 << 3 | 1;
-const BYTES_KEY: u8 = 2 << 3 | 1;
-
 #[derive(Message)]
 struct AnswerFields {
     #[prost(fixed64, optional, tag = 1)]
@@ -79,7 +75,6 @@ pub enum Request {
 
 impl Request {
     /// Leaves the request's ranges, at most [`MAX_RANGES`], in `ranges`.
-    #[inline(always)]
     pub fn decode(wire: Wire, bytes: &[u8], ranges: &mut Vec<Range>) -> Result<Self> {
         ranges.clear();
         let request = match wire {
@@ -130,24 +125,7 @@ pub enum Answer {
 }
 
 impl Answer {
-    #[inline(always)]
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Self::decode_usual(bytes).map_or_else(|| Self::decode_any(bytes), Ok)
-    }
-
-    /// The fast wire's answer as every server writes it. A write waits for this step, and prost
-    /// takes ten times the instructions.
-    #[inline(always)]
-    fn decode_usual(bytes: &[u8]) -> Option<Self> {
-        let (context, rest) = bytes.strip_prefix(&[CONTEXT_KEY])?.split_first_chunk()?;
-        let bytes = rest.strip_prefix(&[BYTES_KEY])?.try_into().ok()?;
-        Some(Self::Persisted {
-            context: u64::from_le_bytes(*context),
-            bytes: Some(u64::from_le_bytes(bytes)),
-        })
-    }
-
-    fn decode_any(bytes: &[u8]) -> Result<Self> {
         if let [FAILURE_TAG, text @ ..] = bytes {
             let text = String::from_utf8_lossy(text);
             return Ok(Self::Failure(text.replace(char::is_control, " ")));
@@ -182,7 +160,6 @@ impl Default for Encoder {
 
 impl Encoder {
     /// `ranges` are at most as many as `wire` takes, and each is shorter than 4 GiB.
-    #[inline(always)]
     pub fn request(
         &mut self,
         wire: Wire,
@@ -217,7 +194,6 @@ impl Encoder {
         }
     }
 
-    #[inline]
     pub fn answer(&mut self, context: u64, bytes: Option<u64>) -> &[u8] {
         let context = Some(context);
         self.protobuf(&AnswerFields { context, bytes })

@@ -27,5 +27,12 @@ pub fn tail_of(slice_size: u64) -> Option<Range> {
 
 pub const TAIL_SIZE: u64 = 8;
 
+/// A log's tail, and what it is to become.
+#[derive(Clone, Copy, Debug)]
+pub struct Tail {
+    pub place: Range,
+    pub value: u64,
+}
+
 /// Set in the context of a classic request that names a log's tail, which is not counted as data.
 pub const TAIL_CONTEXT: u64 = 1 << 63;

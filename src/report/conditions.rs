@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use record::Word;
 use record::{Caveat, LinkKind, Method, TailUpdate, Verdict};
 
 use crate::{
     client::Persist,
-    config::{Config, PERSISTS, PROCESSES, Role, TransportKind, WIRES, replicas::Address, word},
+    config::{Config, Role, TransportKind, replicas::Address},
     protocol::{Backing, Features, Range},
     transport::Device,
 };
@@ -41,15 +42,19 @@ pub fn verdict_on<'a>(servers: impl IntoIterator<Item = &'a Conditions>, role: R
 }
 
 /// The job's line and, with replicas, one more for each server. The `fiorpma` command waits for
-/// "listening on" and "connected to", also from other releases.
+/// "listening on" and "connected to".
 pub fn describe(config: &Config, servers: &[Conditions]) -> Vec<String> {
-    let first = servers[0].describe(config, verdict_on(servers, config.role));
+    let mut first = servers[0].describe(config, verdict_on(servers, config.role));
+    let numbers = config.unusual_numbers();
+    if !numbers.is_empty() {
+        first += &format!("; {}", numbers.join(" "));
+    }
     let Role::Client(client) = config.role else {
         return vec![format!("listening on {first}")];
     };
     let mut line = format!("connected to {first}");
     if let Some(arrivals) = client.arrivals {
-        let process = word(&PROCESSES, arrivals.process);
+        let process = arrivals.process.word();
         line += &format!("; arrival_rate={} arrival_process={process}", arrivals.rate);
     }
     let (count, quorum) = (servers.len(), config.replicas.quorum);
@@ -126,8 +131,8 @@ impl Conditions {
         let flush = self.verdict_on_flush_clients(config);
         let how = match config.role {
             Role::Client(client) => {
-                let method = client.method.name();
-                let persist = word(&PERSISTS, client.persist);
+                let method = client.method.word();
+                let persist = client.persist.word();
                 let wire = self.wire.unwrap_or_default();
                 format!("method={method} wire={wire} persist={persist}")
             }
@@ -138,7 +143,7 @@ impl Conditions {
                     flush.and(Some("flush")),
                 ];
                 let methods = Vec::from_iter(methods.into_iter().flatten()).join(",");
-                let wire = word(&WIRES, config.offers_fast_wire);
+                let wire = config.wire.word();
                 format!("method={methods} wire={wire}")
             }
         };
@@ -189,7 +194,7 @@ impl Conditions {
                     tuning.relaxed_ordering.then(|| "1".into()),
                 ),
             ];
-            line += &format!("; rdma_api={}", api.name());
+            line += &format!("; rdma_api={}", api.word());
             line.extend(
                 settings
                     .into_iter()

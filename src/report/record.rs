@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use platform::{System, rdma::PortReading};
+use record::Word;
 use record::{
     Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record, Server,
     Times, VERSION, Verdict, Versions, Workspace,
@@ -10,10 +11,7 @@ use record::{
 
 use super::conditions::{Conditions, verdict_on};
 use crate::{
-    config::{
-        Config, PERSISTS, PROCESSES, Role, SIDES, TRANSPORTS, TransportKind, WIRES,
-        replicas::Address, word,
-    },
+    config::{Config, Role, TransportKind, replicas::Address},
     polling::Polling,
     transport::rdma::Librpma,
 };
@@ -77,7 +75,7 @@ pub fn record(
         job: Job {
             name: job.name.clone(),
             clone: job.clone,
-            role: word(&SIDES, config.side()).into(),
+            role: config.side().word().into(),
             host: names.nodename().to_string_lossy().into(),
             started: humantime::format_rfc3339_seconds(job.started).to_string(),
             error: error.map(String::from),
@@ -131,7 +129,7 @@ fn server(config: &Config, served: &Served) -> Server {
 
 fn link(config: &Config, Conditions { device, .. }: &Conditions) -> Link {
     Link {
-        transport: word(&TRANSPORTS, config.transport).into(),
+        transport: config.transport.word().into(),
         device: device.name.clone(),
         kind: Some(device.link.clone()),
         software: device.software,
@@ -189,21 +187,21 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
     let replicas = Some(&config.replicas).filter(|it| it.servers.len() > 1);
     let further = |servers: &[Address]| Vec::from_iter(servers[1..].iter().map(Address::to_string));
     Options {
-        role: word(&SIDES, config.side()).into(),
-        transport: word(&TRANSPORTS, config.transport).into(),
+        role: config.side().word().into(),
+        transport: config.transport.word().into(),
         serverip: serverip(config, config.address()),
         port: config.address().port,
         busy_wait_polling: (config.polling == Polling::Spin).into(),
         spin_time: spin_time.as_micros() as u64,
-        wire: word(&WIRES, config.offers_fast_wire).into(),
+        wire: config.wire.word().into(),
         cq_mod: conditions
             .map(|conditions| conditions.cq_mod)
             .or(config.cq_mod),
         connect_timeout: config.connect_timeout.map(|limit| limit.as_secs_f64()),
         io_timeout: config.io_timeout.as_secs_f64(),
         iodepth: conditions.map(|conditions| conditions.depth),
-        method: client.map(|client| client.method.name().into()),
-        persist: client.map(|client| word(&PERSISTS, client.persist).into()),
+        method: client.map(|client| client.method.word().into()),
+        persist: client.map(|client| client.persist.word().into()),
         shared_port: client.map(|client| client.shared_port.into()),
         direct_write_to_pmem: server.map(|server| server.direct_write_to_pmem.into()),
         connections: server.map(|server| server.connections),
@@ -221,7 +219,7 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         quorum: replicas.map(|it| it.quorum),
         replica_lag: replicas.map(|it| it.lag),
         arrival_rate: arrivals.map(|it| it.rate),
-        arrival_process: arrivals.map(|it| word(&PROCESSES, it.process).into()),
+        arrival_process: arrivals.map(|it| it.process.word().into()),
         ack_timeout: (config.rdma.tuning.ack_timeout)
             .map(|time| humantime::format_duration(time).to_string()),
         comp_vector: config.rdma.tuning.comp_vector,

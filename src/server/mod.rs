@@ -1,28 +1,30 @@
-//! The server's completion processor: take every request, flush, fence once, answer.
+//! The server, one poll group: takes requests, starts their storage, and answers those that are
+//! done. A step costs what is ready, never what is connected.
 #![forbid(unsafe_code)]
 
-mod connections;
+mod admission;
 mod session;
 mod settings;
-mod state;
 
 use std::time::Duration;
 
+pub use admission::Notice;
+use record::Counters;
 pub use settings::Settings;
-pub use state::Server;
 
-use self::session::Session;
+use self::{admission::Roll, session::Session};
 use crate::{
-    error::{Kind, Result},
-    polling::{Clock, Polling, Wait},
-    transport::{
-        Listener,
-        poll_set::{PollSet, Waitable},
-    },
-    workspace::Storage,
+    error::Result,
+    polling::{Clock, PollTimer, Polling, Wait},
+    protocol::{Encoder, MAX_RANGES, Range, Wire},
+    storage::Storage,
+    transport::{ConnectionId, Listener, Ready},
 };
 
-/// The requests that were made persistent together.
+/// A step looks at the deadlines of so many connections.
+const WATCHED_IN_A_STEP: usize = 32;
+
+/// The requests that were reported persistent together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     pub bytes: u64,
@@ -30,121 +32,195 @@ pub struct Batch {
     pub fenced: Duration,
 }
 
-impl<L: Listener, M: Storage> Server<L, M> {
+pub struct Server<L, S> {
+    listener: L,
+    storage: S,
+    settings: Settings,
+    sessions: Vec<Option<Session>>,
+    roll: Roll,
+    /// The sessions that have had an event, or a task done, in this step.
+    ready: Ready,
+    /// The sessions whose deadlines are yet to be looked at in this tick, and when the next starts.
+    unwatched: std::ops::Range<ConnectionId>,
+    next_watch: Duration,
+    counters: Counters,
+    ranges: Vec<Range>,
+    encoder: Encoder,
+    timer: PollTimer,
+}
+
+impl<L: Listener, S: Storage> Server<L, S> {
+    /// `listener` has [`Settings::queues`] and [`Settings::slices`].
+    pub fn new(listener: L, storage: S, settings: Settings) -> Self {
+        Self {
+            listener,
+            storage,
+            settings,
+            sessions: (0..settings.connections).map(|_| None).collect(),
+            roll: Roll::new(settings),
+            ready: Ready::new(settings.connections.into()),
+            unwatched: 0..0,
+            next_watch: Duration::ZERO,
+            counters: Counters::default(),
+            ranges: Vec::with_capacity(MAX_RANGES),
+            encoder: Encoder::default(),
+            timer: PollTimer::new(settings.io_timeout),
+        }
+    }
+
     /// Serves the requests that are there, and says what to wait for before the next step.
-    /// An error is the whole server's; for a client's, see [`Self::take_failure`].
+    /// An error is the whole server's; for a client's, see [`Self::take_notice`].
     pub fn step(&mut self, clock: &impl Clock) -> Result<(Option<Batch>, Wait)> {
-        let (events, flushed) = self.flush_requests(clock)?;
-        if events == 0 && !self.listener.has_request() {
+        let events = self.take_requests(clock)?;
+        if events == 0 && !self.storage.has_work() && !self.listener.has_request() {
             return Ok((None, self.idle(clock)));
         }
-        let batch = flushed.and_then(|batch| self.persist(batch, clock));
-
-        for session in self.sessions.iter_mut().flatten() {
-            session.answer(&mut self.listener, &mut self.encoder, &mut self.counters);
-        }
-
-        let now = batch.map_or_else(|| clock.now(), |batch| batch.fenced);
+        let (bytes, taken) = self.take_done();
+        let now = clock.now();
+        self.ready.retain(|id| {
+            if let Some(session) = &mut self.sessions[id] {
+                session.answer(
+                    &mut self.listener,
+                    &mut self.encoder,
+                    &mut self.counters,
+                    now,
+                );
+            }
+            self.roll
+                .follow(id, &mut self.sessions[id], &mut self.listener);
+            false
+        });
         self.timer.found_work();
-        self.check_liveness(now);
+        self.watch(now);
         if self.listener.has_request() {
-            self.accept_or_reject(now);
+            if let Some(id) = self.roll.admit(&mut self.sessions, &mut self.listener, now) {
+                self.storage.connect(id);
+            }
             self.timer.check_events_soon();
         }
+        self.counters.bytes += bytes;
+        let batch = (bytes > 0).then_some(Batch {
+            bytes,
+            taken,
+            fenced: now,
+        });
         Ok((batch, self.timer.busy_wait(now)))
     }
 
-    /// Takes every completion that is there and flushes what the requests name. Returns how many
-    /// events there were, and what now needs a fence.
-    fn flush_requests(&mut self, clock: &impl Clock) -> Result<(usize, Option<Batch>)> {
-        let (ranges, mut flushed) = (&mut self.ranges, None);
-        let events = self.listener.poll(|id, event| {
+    /// Takes every event that is there, and returns how many there were.
+    fn take_requests(&mut self, clock: &impl Clock) -> Result<usize> {
+        let mut taken = None;
+        self.listener.poll(|id, event| {
             let Some(session) = &mut self.sessions[id] else {
                 return;
             };
-            if let Some(bytes) = session.take(event, ranges, &mut self.counters) {
-                let batch = flushed.get_or_insert_with(|| Batch {
-                    taken: clock.now(),
-                    ..Batch::default()
-                });
-                match ranges.iter().try_for_each(|&it| self.storage.flush(it)) {
-                    Ok(()) => batch.bytes += bytes,
-                    Err(cause) => session.fail(cause),
-                }
+            self.ready.add(id);
+            let now = || *taken.get_or_insert_with(|| clock.now());
+            if let Some(task) = session.take(event, &mut self.ranges, &mut self.counters, now) {
+                self.storage.start(task, &self.ranges);
             }
-        })?;
-        Ok((events, flushed))
+        })
     }
 
-    fn persist(&mut self, mut batch: Batch, clock: &impl Clock) -> Option<Batch> {
-        if self.sessions().any(Session::owes_tail) {
-            self.fence(M::order)?;
-            self.move_tails();
+    /// Returns the bytes that have become persistent, and when the first of them were asked for.
+    fn take_done(&mut self) -> (u64, Duration) {
+        let (mut bytes, mut taken) = (0, Duration::MAX);
+        self.storage.progress(|task, outcome| {
+            if outcome.is_ok() {
+                (bytes, taken) = (bytes + task.bytes, taken.min(task.taken));
+            }
+            let session = self.sessions[task.connection].as_mut();
+            (session.expect("a session outlasts its tasks")).settle(task.number, outcome);
+            self.ready.add(task.connection);
+        });
+        (bytes, taken)
+    }
+
+    /// Probes quiet clients, and closes the connections of those that have gone.
+    fn watch(&mut self, now: Duration) {
+        if self.unwatched.is_empty() && now >= self.next_watch {
+            (self.unwatched, self.next_watch) = (0..self.sessions.len(), now + self.timer.tick());
         }
-        self.fence(M::fence)?;
-        batch.fenced = clock.now();
-        self.counters.bytes += batch.bytes;
-        (batch.bytes > 0).then_some(batch)
-    }
-
-    #[inline]
-    fn fence(&mut self, kind: impl FnOnce(&mut M) -> Result<()>) -> Option<()> {
-        if let Err(cause) = kind(&mut self.storage) {
-            let sessions = self.sessions.iter_mut().flatten();
-            sessions
-                .filter(|session| session.owes_answers())
-                .for_each(|session| session.fail(cause.clone()));
-            return None;
-        }
-        self.fences += 1;
-        Some(())
-    }
-
-    /// Moves the logs' tails over the data that has just been fenced.
-    #[inline]
-    fn move_tails(&mut self) {
-        for session in self.sessions.iter_mut().flatten() {
-            if let Some((tail, value)) = session.take_tail() {
-                match self.storage.move_tail(tail, value) {
-                    Ok(()) => self.counters.tail_updates += 1,
-                    Err(cause) => session.fail(cause),
-                }
+        for id in self.unwatched.by_ref().take(WATCHED_IN_A_STEP) {
+            if let Some(session) = &mut self.sessions[id] {
+                session.watch(&mut self.listener, self.settings.io_timeout, now);
+                self.roll
+                    .follow(id, &mut self.sessions[id], &mut self.listener);
             }
         }
     }
 
     fn idle(&mut self, clock: &impl Clock) -> Wait {
         // With nobody to serve, there is nothing to spin for.
-        let polling = match self.sessions().any(Session::is_serving) {
-            true => self.settings.polling,
-            false => Polling::BLOCK_AT_ONCE,
+        let polling = match self.roll.serving {
+            0 => Polling::BLOCK_AT_ONCE,
+            _ => self.settings.polling,
         };
         let Some(now) = self.timer.found_nothing(polling, clock) else {
             return Wait::Spin;
         };
-        self.check_liveness(now);
-        match self.is_finished() {
-            true => Wait::Nothing,
-            false => self.timer.idle_wait(polling, now),
+        self.watch(now);
+        if self.is_finished() || !self.unwatched.is_empty() {
+            return Wait::Nothing;
+        }
+        match self.timer.idle_wait(polling, now) {
+            Wait::Sleep(_) => Wait::Sleep(self.next_watch - now),
+            wait => wait,
         }
     }
-}
 
-impl<L: Listener, M> Waitable for Server<L, M> {
-    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        self.listener.arm(set, sleep)
-    }
-
-    fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
+    /// Waits as a step has asked.
+    pub fn wait(&mut self, wait: Wait) -> Result<()> {
+        let sleep = match wait {
+            Wait::Nothing => return Ok(()),
+            Wait::Spin => {
+                self.listener.relax();
+                return Ok(());
+            }
+            Wait::CheckEvents => Duration::ZERO,
+            Wait::Sleep(limit) => limit,
+        };
         self.timer.events_checked(!sleep.is_zero());
-        match self.listener.take_events(set, sleep) {
-            Err(cause) if cause.kind == Kind::NeverStarted => self.could_not_accept(cause),
-            outcome => outcome?,
-        }
-        Ok(())
+        self.listener.wait(sleep)
     }
 
-    fn relax(&self) {
-        self.listener.relax();
+    /// What has become of a client that did not just leave, once for each.
+    pub fn take_notice(&mut self) -> Option<Notice> {
+        self.roll.notices.pop_front()
+    }
+
+    /// How many clients have come so far, and not withdrawn.
+    pub fn clients(&self) -> u64 {
+        self.roll.clients()
+    }
+
+    /// Those that the clients so far have used.
+    pub fn wires(&self) -> Vec<Wire> {
+        self.roll.wires.iter().copied().collect()
+    }
+
+    pub fn sleeps(&self) -> u64 {
+        self.timer.sleeps
+    }
+
+    pub fn has_clients(&self) -> bool {
+        self.roll.connected > 0
+    }
+
+    /// Whether all the clients that this server is for have come and gone.
+    pub fn is_finished(&self) -> bool {
+        !self.settings.keep_serving && self.roll.is_full() && !self.has_clients()
+    }
+
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.counters;
+        (counters.empty_polls, counters.sleeps) = (self.timer.empty_polls, self.timer.sleeps);
+        self.roll.add_to(&mut counters);
+        self.storage.add_to(&mut counters);
+        self.sessions
+            .iter()
+            .flatten()
+            .for_each(|it| it.add_to(&mut counters));
+        counters
     }
 }

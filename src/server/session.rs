@@ -6,12 +6,13 @@ use record::Counters;
 
 use super::settings::Settings;
 use crate::{
-    error::{Error, Kind, Result, ensure, failure},
+    error::{Error, Result, ensure, failure},
     protocol::{
-        Encoder, Features, Greeting, Range, Request, TAIL_CONTEXT, TAIL_SIZE, WITHDRAWAL, Wire,
-        range_of_immediate, tail_of,
+        Encoder, Features, Greeting, Range, Request, TAIL_CONTEXT, TAIL_SIZE, Tail, WITHDRAWAL,
+        Wire, range_of_immediate, tail_of,
     },
-    transport::{ConnectionId, Event, Transport, Work, send_queue::SendQueue, withdrawal},
+    storage::Task,
+    transport::{ConnectionId, Event, Transport, Work, send_queue::SendQueue},
 };
 
 /// How long a client has to disconnect, after its goodbye or our failure message.
@@ -28,13 +29,30 @@ enum State {
 }
 
 #[derive(Default)]
+pub enum Departure {
+    #[default]
+    Left,
+    /// With the reason, if the transport knows one.
+    Withdrew(Option<String>),
+    Failed(Error),
+}
+
+/// A request that is not answered yet.
+#[derive(Clone, Copy)]
+struct Owed {
+    context: u64,
+    /// Of all the connection's requests up to this one.
+    bytes: u64,
+    is_done: bool,
+}
+
+#[derive(Default)]
 pub struct Session {
+    id: ConnectionId,
     /// In a log, without the page of its tail.
     slice: Range,
     /// Within the workspace, if this server moves the tail of this client's log.
     tail: Option<Range>,
-    /// How many requests the tail covers.
-    requests_in_tail: u64,
     features: Features,
     credits: usize,
     takes_explanations: bool,
@@ -43,13 +61,14 @@ pub struct Session {
     /// A server for one client ends with that client, whatever it has done.
     takes_withdrawals: bool,
     state: State,
-    failure: Option<Error>,
+    departure: Departure,
     requests: u64,
     bytes: u64,
-    /// The contexts of requests that are flushed and not yet answered.
-    unanswered: VecDeque<u64>,
+    /// The newest requests, of which only those ahead of any unfinished one can be answered.
+    unanswered: VecDeque<Owed>,
+    /// How many of its requests the storage has.
+    tasks: usize,
     send_queue: SendQueue,
-    was_active: bool,
     quiet_since: Duration,
     probed_at: Option<Duration>,
     watched_at: Duration,
@@ -67,6 +86,7 @@ impl Session {
         let slice = settings.slice(id);
         let tail = tail_of(slice.length).filter(|_| greeting.features().has_log());
         Self {
+            id,
             slice: Range::new(slice.offset, tail.map_or(slice.length, |tail| tail.offset)),
             tail: tail.map(|tail| tail.inside(slice)),
             features: greeting.features(),
@@ -82,29 +102,36 @@ impl Session {
         }
     }
 
-    /// If the event was a sound request, gives how many bytes of data it names. Its ranges, as
-    /// ranges of the whole workspace, are then in `ranges`. The caller must flush and fence them,
-    /// and then do the same for [`Self::take_tail`], before [`Self::answer`].
+    /// If the event was a sound request, gives its task. Its ranges, as ranges of the whole
+    /// workspace, are then in `ranges`.
     pub fn take(
         &mut self,
         event: Event<'_>,
         ranges: &mut Vec<Range>,
         counters: &mut Counters,
-    ) -> Option<u64> {
-        self.was_active = true;
+        now: impl FnOnce() -> Duration,
+    ) -> Option<Task> {
         let request = match event {
             Event::Finished(ticket) => {
-                if let Err(cause) = self.send_queue.finish(ticket) {
-                    self.lose(cause);
-                }
+                self.send_queue
+                    .finish(ticket)
+                    .unwrap_or_else(|cause| self.lose(cause));
+                return None;
+            }
+            Event::Withdrawn(reason) if self.may_withdraw() => {
+                (self.state, self.departure) = (State::Over, Departure::Withdrew(reason));
+                return None;
+            }
+            Event::Message(WITHDRAWAL) if self.may_withdraw() => {
+                (self.state, self.departure) = (State::Leaving, Departure::Withdrew(None));
+                return None;
+            }
+            Event::Withdrawn(_) => {
+                self.end(None);
                 return None;
             }
             Event::Ended(cause) => {
                 self.end(cause);
-                return None;
-            }
-            Event::Message(WITHDRAWAL) if self.may_withdraw() => {
-                (self.state, self.failure) = (State::Leaving, Some(withdrawal()));
                 return None;
             }
             _ if self.state != State::Serving => return None,
@@ -122,7 +149,17 @@ impl Session {
                 let bytes = ranges.iter().map(|range| range.length).sum();
                 let is_tail = bytes == TAIL_SIZE && context >= Some(TAIL_CONTEXT);
                 counters.tail_updates += u64::from(is_tail);
-                return Some(if is_tail { 0 } else { bytes });
+                self.tasks += 1;
+                return Some(Task {
+                    connection: self.id,
+                    number: self.requests,
+                    bytes: if is_tail { 0 } else { bytes },
+                    taken: now(),
+                    tail: self.tail.map(|place| Tail {
+                        place,
+                        value: self.bytes,
+                    }),
+                });
             }
             Err(violation) => self.fail(
                 violation
@@ -133,26 +170,23 @@ impl Session {
         None
     }
 
-    /// Whether answers wait for this log's tail to move.
-    #[inline]
-    pub fn owes_tail(&self) -> bool {
-        self.tail.is_some() && self.owes_answers() && self.requests_in_tail < self.requests
-    }
-
-    /// Where such a tail is, and what it must become.
-    #[inline]
-    pub fn take_tail(&mut self) -> Option<(Range, u64)> {
-        let tail = self.tail.filter(|_| self.owes_tail())?;
-        self.requests_in_tail = self.requests;
-        Some((tail, self.bytes))
+    /// The storage is done with the request of that number.
+    pub fn settle(&mut self, number: u64, outcome: Result<()>) {
+        self.tasks -= 1;
+        let newer = (self.requests - number) as usize;
+        match (outcome, self.unanswered.iter_mut().nth_back(newer)) {
+            (Ok(()), Some(owed)) => owed.is_done = true,
+            (Ok(()), None) => {}
+            (Err(cause), _) => self.fail(cause),
+        }
     }
 
     fn may_withdraw(&self) -> bool {
-        self.takes_withdrawals && self.requests == 0 && self.failure.is_none()
+        self.takes_withdrawals && self.requests == 0 && matches!(self.departure, Departure::Left)
     }
 
     pub fn has_withdrawn(&self) -> bool {
-        matches!(&self.failure, Some(cause) if cause.kind == Kind::NeverStarted)
+        matches!(self.departure, Departure::Withdrew(_))
     }
 
     fn decode_immediate(
@@ -193,29 +227,41 @@ impl Session {
         }
         self.requests += 1;
         self.owes_goodbye = true;
-        self.unanswered.push_back(context.unwrap_or(self.requests));
+        self.unanswered.push_back(Owed {
+            context: context.unwrap_or(self.requests),
+            bytes: self.bytes,
+            is_done: false,
+        });
         Ok(request)
     }
 
-    /// Posts and submits what is owed, as far as there is room. Everything taken so far must be fenced.
+    /// Follows any event or task: posts and submits what is owed, as far as there is room.
     pub fn answer(
         &mut self,
         transport: &mut impl Transport,
         encoder: &mut Encoder,
         counters: &mut Counters,
+        now: Duration,
     ) {
-        while self.owes_answers() && self.send_queue.has_room() {
-            let (covered, bytes) = match self.wire() {
-                Wire::Classic => (1, None),
-                Wire::Fast => (self.unanswered.len(), Some(self.bytes)),
+        (self.quiet_since, self.probed_at) = (now, None);
+        while self.send_queue.has_room() {
+            let done = self.unanswered.iter().take_while(|owed| owed.is_done);
+            let (covered, counts_bytes) = match self.wire() {
+                Wire::Classic => (done.take(1).count(), false),
+                Wire::Fast => (done.count(), true),
             };
-            let answer = encoder.answer(self.unanswered[covered - 1], bytes);
-            self.unanswered.drain(..covered);
+            let Some(Owed { context, bytes, .. }) = self.unanswered.drain(..covered).next_back()
+            else {
+                break;
+            };
+            let answer = encoder.answer(context, counts_bytes.then_some(bytes));
             self.post(transport, Work::Send(answer), false);
             counters.answers += 1;
         }
-        if self.state == State::Explaining && self.send_queue.has_room() {
-            let reason = encoder.failure(self.failure.as_ref().map_or("", |cause| &cause.message));
+        if let (State::Explaining, Departure::Failed(cause), true) =
+            (self.state, &self.departure, self.send_queue.has_room())
+        {
+            let reason = encoder.failure(&cause.message);
             self.state = State::Leaving;
             self.post(transport, Work::Send(reason), true);
         }
@@ -231,8 +277,6 @@ impl Session {
             if now >= *self.leave_by.get_or_insert(now + TIME_TO_LEAVE) {
                 self.state = State::Over;
             }
-        } else if std::mem::take(&mut self.was_active) {
-            (self.quiet_since, self.probed_at) = (now, None);
         } else if let Some(probed_at) = self.probed_at {
             if polled_after.saturating_sub(probed_at) >= io_timeout / 2 {
                 self.lose(failure!(
@@ -264,7 +308,10 @@ impl Session {
     }
 
     /// Ends the connection with nothing more acknowledged, telling the client why if it can hear.
-    pub fn fail(&mut self, cause: Error) {
+    fn fail(&mut self, cause: Error) {
+        if matches!(self.departure, Departure::Failed(_)) {
+            return;
+        }
         let can_explain = self.takes_explanations && self.state != State::Over;
         self.lose(cause);
         if can_explain {
@@ -273,13 +320,14 @@ impl Session {
     }
 
     fn lose(&mut self, cause: Error) {
-        self.failure.get_or_insert(cause);
+        if let Departure::Left = self.departure {
+            self.departure = Departure::Failed(cause);
+        }
         self.unanswered.clear();
         self.state = State::Over;
     }
 
     fn end(&mut self, cause: Option<Error>) {
-        let cause = cause.filter(|cause| cause.kind != Kind::NeverStarted || self.may_withdraw());
         match (self.state, cause) {
             (State::Serving, Some(cause)) => {
                 self.lose(cause.within("the connection to the client failed"))
@@ -300,8 +348,8 @@ impl Session {
         self.features.wire()
     }
 
-    pub fn owes_answers(&self) -> bool {
-        !self.unanswered.is_empty()
+    pub fn has_tasks(&self) -> bool {
+        self.tasks > 0
     }
 
     pub fn is_serving(&self) -> bool {
@@ -312,8 +360,8 @@ impl Session {
         self.state == State::Over
     }
 
-    pub fn into_failure(self) -> Option<Error> {
-        self.failure
+    pub fn into_departure(self) -> Departure {
+        self.departure
     }
 
     pub fn add_to(&self, counters: &mut Counters) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     polling::Polling,
-    protocol::{Backing, Features, PAGE, Range, Token, tail_of},
+    protocol::{Backing, Features, Greeting, Hello, PAGE, Range, Region, Token, tail_of},
     transport::{Queues, send_queue::SendQueue},
 };
 
@@ -36,6 +36,21 @@ impl Settings {
     pub fn offer(&self) -> Option<Features> {
         let holds_log = tail_of(self.slice_size()).is_some();
         self.features.map(|it| it.with(Features::LOG, holds_log))
+    }
+
+    pub(super) fn greeting(&self, hello: Option<Hello>, region: Region) -> Greeting {
+        let greeting = Greeting {
+            slots: self.credits(),
+            direct_write_to_pmem: self.direct_write_to_pmem,
+            region,
+            backing: self.backing,
+            agreed: hello
+                .zip(self.offer())
+                .map(|(theirs, ours)| theirs.features & ours),
+            mtu: self.mtu,
+            proof: self.token.map(|token| token.of_server),
+        };
+        greeting.long_if_needed()
     }
 
     /// Of each connection.

@@ -1,8 +1,9 @@
 //! What the client and the server need of a link, in the terms of a reliable queue pair.
 
-mod buffers;
+mod descriptors;
 pub mod poll_set;
 pub mod rdma;
+mod ready;
 pub mod send_queue;
 pub mod shm;
 
@@ -10,10 +11,11 @@ use std::{net::SocketAddr, time::Duration};
 
 use record::{LinkKind, RdmaApi};
 
-pub use self::buffers::Buffers;
 use self::poll_set::Waitable;
+pub use self::ready::Ready;
+pub use crate::workspace::Buffers;
 use crate::{
-    error::{CancelCheck, Error, Result, failure},
+    error::{CancelCheck, Error, Result},
     protocol::{Range, Region},
 };
 
@@ -66,6 +68,8 @@ pub enum Event<'a> {
     Finished(u64),
     /// A connection's last event: the peer disconnected, or the link failed.
     Ended(Option<Error>),
+    /// In place of that: the client has left during the handshake, with the reason if there is one.
+    Withdrawn(Option<String>),
 }
 
 /// The tail of the gathered work that the device did not take.
@@ -77,8 +81,8 @@ pub struct Refused {
     pub cause: Error,
 }
 
-/// No call sleeps: see [`poll_set`].
-pub trait Transport: Waitable {
+/// No call sleeps.
+pub trait Transport {
     /// Gathers work behind all earlier work on that connection. Work with a ticket is signalled.
     /// The caller keeps within [`Queues`]: see [`send_queue`].
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()>;
@@ -86,7 +90,6 @@ pub trait Transport: Waitable {
     /// Hands the device all that was posted on that connection, none of which need start sooner.
     /// A transport that starts each work request as it is posted has nothing left to do. If the
     /// connection has ended since the work was gathered, all of it is refused.
-    #[inline]
     fn submit(&mut self, _id: ConnectionId) -> std::result::Result<(), Refused> {
         Ok(())
     }
@@ -102,24 +105,42 @@ pub trait Transport: Waitable {
     fn disconnect(&mut self, id: ConnectionId);
 }
 
-/// The server's side of a transport. If it cannot set up a connection, `take_events` or
-/// `accept` fails with [`Kind::NeverStarted`], and the listener is as good as before.
+/// The server's side of a transport. Its polls and waits cost what is ready, not what is connected.
 pub trait Listener: Transport {
     fn device(&self) -> Device;
+
+    /// Looks for connection events, which the next poll hands over. With a `sleep` above zero, it
+    /// waits that long for one of those, or for what arrives after a poll that found nothing.
+    fn wait(&mut self, sleep: Duration) -> Result<()>;
+
+    /// What a spinning server does between empty polls.
+    fn relax(&self) {
+        std::hint::spin_loop();
+    }
 
     /// Whether the last wait found a client that asks to connect.
     fn has_request(&self) -> bool;
 
     /// Gives that client a connection and its slice, unless `greet` turns it away. `greet` gets
-    /// its hello and the slice's region. False if the client has no slice, or has left meanwhile.
+    /// its hello and the slice's region. After an error, the client may have had the greeting.
     fn accept(
         &mut self,
         id: ConnectionId,
         greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<bool>;
+    ) -> Result<Admission>;
 
     /// Sends that client the greeting that `greet` makes of its hello, and disconnects it.
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>);
+}
+
+/// Unless a client is connected, the listener is as good as before.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission {
+    Connected,
+    /// It was turned away, or has left meanwhile.
+    Gone,
+    /// The server lacks something for it.
+    Obstructed(Error),
 }
 
 /// A greeting, and whether the connection is to outlast it.
@@ -129,7 +150,7 @@ pub enum Reply {
 }
 
 /// The client's side of a transport.
-pub trait Link: Transport {
+pub trait Link: Transport + Waitable {
     fn device(&self) -> Device;
 
     /// Registers, once, the memory that writes come from and that reads go to, which may be the
@@ -178,8 +199,6 @@ pub struct Device {
     pub longest_transfer: Option<u64>,
 }
 
-/// How a connection ends whose client has left without touching the workspace.
-pub fn withdrawal() -> Error {
-    let why = "the client gave up before its first I/O; see its messages";
-    failure!(Kind::NeverStarted, "{why}")
+fn note_untold(cause: Error) {
+    log::warn!("a client was turned away without being told why: {cause}");
 }

@@ -1,4 +1,4 @@
-//! Waits for any number of connections in one `ppoll(2)`.
+//! Waits for a client's few connections in one `ppoll(2)`.
 
 use std::{
     io,
@@ -12,7 +12,7 @@ use crate::{
     polling::{LONGEST_PAUSE, Wait},
 };
 
-/// A transport, or the client or server on top of one.
+/// A client's transport, or a layer on top of one.
 pub trait Waitable {
     /// Adds the descriptors that tell of connection events and, for a `sleep` above zero, of
     /// completions. False if something has come already, so that there must be no sleep. Only what
@@ -23,7 +23,6 @@ pub trait Waitable {
     fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()>;
 
     /// What a spinning end does between empty polls.
-    #[inline]
     fn relax(&self) {
         std::hint::spin_loop();
     }
@@ -37,11 +36,11 @@ pub struct PollSet {
 }
 
 impl PollSet {
-    /// With room for that many connections and a listener, so that no wait allocates.
+    /// With room for that many connections, so that no wait allocates.
     pub fn new(connections: usize) -> Self {
         Self {
-            watched: Vec::with_capacity(3 * connections + 2),
-            readable: Vec::with_capacity(3 * connections + 2),
+            watched: Vec::with_capacity(3 * connections),
+            readable: Vec::with_capacity(3 * connections),
         }
     }
 
@@ -59,29 +58,21 @@ impl PollSet {
         self.readable.binary_search(&descriptor.as_raw_fd()).is_ok()
     }
 
-    /// Waits as the steps of `ends` have asked. Any one of them, or a signal, ends a sleep.
-    #[inline]
-    pub fn wait(&mut self, ends: &mut [impl Waitable], wait: Wait) -> Result<()> {
-        match wait {
-            Wait::Nothing => {}
-            Wait::Spin => ends.iter().take(1).for_each(Waitable::relax),
-            Wait::CheckEvents => self.watch(ends, Duration::ZERO)?,
-            Wait::Sleep(limit) => self.watch(ends, limit)?,
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn watch(&mut self, ends: &mut [impl Waitable], sleep: Duration) -> Result<()> {
+    /// Waits as a step of `end` has asked. A signal ends a sleep too.
+    pub fn wait(&mut self, end: &mut (impl Waitable + ?Sized), wait: Wait) -> Result<()> {
+        let sleep = match wait {
+            Wait::Nothing => return Ok(()),
+            Wait::Spin => {
+                end.relax();
+                return Ok(());
+            }
+            Wait::CheckEvents => Duration::ZERO,
+            Wait::Sleep(limit) => limit,
+        };
         self.watched.clear();
-        let mut may_sleep = true;
-        for end in ends.iter_mut() {
-            may_sleep &= end.arm(self, sleep);
-        }
+        let may_sleep = end.arm(self, sleep);
         self.poll(if may_sleep { sleep } else { Duration::ZERO })?;
-        // One end's error must not leave the others armed.
-        let outcomes = ends.iter_mut().map(|end| end.take_events(self, sleep));
-        outcomes.reduce(Result::and).unwrap_or(Ok(()))
+        end.take_events(self, sleep)
     }
 
     fn poll(&mut self, limit: Duration) -> Result<()> {

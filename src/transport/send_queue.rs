@@ -60,7 +60,6 @@ impl SendQueue {
 
     /// Posts into the room that the caller has checked for, and returns the work's ticket.
     /// `awaited` work is always signalled. Inlined, so that the kind of work is known at compile time.
-    #[inline(always)]
     pub fn post(
         &mut self,
         transport: &mut impl Transport,
@@ -81,7 +80,6 @@ impl SendQueue {
 
     /// Hands the device what was posted since the last call, if anything was. What the device
     /// refuses no longer counts as posted, and the queue never has room again.
-    #[inline]
     pub fn submit(&mut self, transport: &mut impl Transport) -> Result<()> {
         if std::mem::replace(&mut self.submitted, self.posted) == self.posted {
             return Ok(());

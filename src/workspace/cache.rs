@@ -13,7 +13,6 @@ pub fn line_size() -> usize {
 }
 
 /// Fetches the line at `address`, which need not be mapped, for a write.
-#[inline]
 pub fn prefetch_for_write(address: *const u8) {
     // SAFETY: a prefetch changes nothing and cannot fault.
     unsafe {
@@ -24,7 +23,6 @@ pub fn prefetch_for_write(address: *const u8) {
     }
 }
 
-#[inline]
 pub fn prefetch_for_read(word: &AtomicU64) {
     // SAFETY: a prefetch changes nothing and cannot fault.
     unsafe {
@@ -37,7 +35,6 @@ pub fn prefetch_for_read(word: &AtomicU64) {
 
 /// Stores a word all at once and straight to memory, which spares fetching and flushing its line.
 /// [`await_write_backs`] must follow. False, with nothing stored, where the CPU has no such store.
-#[inline]
 pub fn store_past_cache(_word: &AtomicU64, _value: u64) -> bool {
     // SAFETY: an atomic is aligned, and may be written through a shared reference.
     #[cfg(target_arch = "x86_64")]
@@ -49,7 +46,6 @@ pub fn store_past_cache(_word: &AtomicU64, _value: u64) -> bool {
 
 /// On arm64 an acquiring load does not hold back a cache clean, which could so run before the
 /// request's data has come, and libpmem's fence does not wait for one. x86-64 needs nothing here.
-#[inline]
 pub fn order_cleans() {
     // SAFETY: a barrier touches no memory.
     #[cfg(target_arch = "aarch64")]
@@ -60,7 +56,6 @@ pub fn order_cleans() {
 
 /// Runs no further instruction until every earlier store and flush is complete. libpmem's fence
 /// holds back only stores, so a reading of the clock would overtake it and miss the write-back.
-#[inline]
 pub fn await_write_backs() {
     // SAFETY: a barrier touches no memory.
     unsafe {

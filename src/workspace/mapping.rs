@@ -2,14 +2,19 @@
 
 use std::{
     io,
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    ops::Index,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr::{self, NonNull},
+    rc::Rc,
     slice,
     sync::atomic::{AtomicU8, AtomicU64, Ordering},
 };
 
 use platform::{huge_page_size, page_size};
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::{
+    fs::{MemfdFlags, SealFlags},
+    mm::{self, MapFlags, ProtFlags},
+};
 
 use crate::{
     error::{CancelCheck, Context, Result, ensure},
@@ -19,7 +24,8 @@ use crate::{
 /// Long work on memory checks this often whether it is cancelled.
 pub const CHUNK: u64 = 32 << 20;
 
-/// Others write to this memory at any time, so it is reached by raw pointer or by atomics.
+/// Others write to this memory at any time, so it is reached by raw pointer, or one atomic word
+/// at a time.
 pub struct Mapping {
     start: NonNull<u8>,
     length: usize,
@@ -28,7 +34,7 @@ pub struct Mapping {
 impl Mapping {
     /// Zeroed memory of this process alone.
     pub fn private(length: u64) -> io::Result<Self> {
-        Self::map(length, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
+        Self::map(None, Range::new(0, length), MapFlags::PRIVATE)
     }
 
     /// Zeroed memory, and a descriptor by which another process can map it but not resize it.
@@ -37,47 +43,46 @@ impl Mapping {
             rustix::fs::memfd_create("fiorpma", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, length)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let mapping = Self::map(length, libc::MAP_SHARED, file.as_raw_fd(), 0)?;
+        let mapping = Self::map(Some(file.as_fd()), Range::new(0, length), MapFlags::SHARED)?;
         Ok((mapping, file))
     }
 
     /// Fails unless a CPU flush is all that a write through the mapping needs.
     pub fn synchronous(file: BorrowedFd<'_>, part: Range) -> io::Result<Self> {
-        let flags = libc::MAP_SHARED_VALIDATE | libc::MAP_SYNC;
-        Self::map(part.length, flags, file.as_raw_fd(), part.offset)
+        Self::map(Some(file), part, MapFlags::SHARED_VALIDATE | MapFlags::SYNC)
     }
 
     /// Synchronous where the file allows it.
     pub fn shared(file: BorrowedFd<'_>, part: Range) -> io::Result<Self> {
         Self::synchronous(file, part).or_else(|cause| match cause.raw_os_error() {
-            Some(libc::EOPNOTSUPP | libc::EINVAL) => {
-                Self::map(part.length, libc::MAP_SHARED, file.as_raw_fd(), part.offset)
-            }
+            Some(libc::EOPNOTSUPP | libc::EINVAL) => Self::map(Some(file), part, MapFlags::SHARED),
             _ => Err(cause),
         })
     }
 
-    fn map(length: u64, flags: i32, file: i32, offset: u64) -> io::Result<Self> {
+    fn map(file: Option<BorrowedFd<'_>>, part: Range, flags: MapFlags) -> io::Result<Self> {
         // DAX knows its own alignment.
-        let wish = match flags & libc::MAP_SYNC == 0 && length >= huge_page_size() {
-            true => place_for_huge_pages(length, offset),
+        let wish = match !flags.contains(MapFlags::SYNC) && part.length >= huge_page_size() {
+            true => place_for_huge_pages(part),
             false => ptr::null_mut(),
         };
-        let (length, access) = (length as usize, libc::PROT_READ | libc::PROT_WRITE);
+        let (length, access) = (part.length as usize, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: without MAP_FIXED the address is only a wish, so no existing memory is touched.
-        let start = unsafe { libc::mmap(wish, length, access, flags, file, offset as i64) };
-        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
-        let start = start.ok_or_else(io::Error::last_os_error)?;
+        let start = unsafe {
+            match file {
+                Some(file) => mm::mmap(wish, length, access, flags, file, part.offset),
+                None => mm::mmap_anonymous(wish, length, access, flags),
+            }
+        }?;
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self { start, length })
     }
 
-    #[inline]
     pub fn whole(&self) -> Range {
         Range::new(0, self.length as u64)
     }
 
     /// The start of `part`. Panics unless all of it is mapped.
-    #[inline(always)]
     pub fn at(&self, part: Range) -> NonNull<u8> {
         assert!(
             part.fits_in(self.length as u64),
@@ -87,22 +92,31 @@ impl Mapping {
         unsafe { self.start.add(part.offset as usize) }
     }
 
-    pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: a mapping is page-aligned, any bits are an AtomicU64, and others may change one.
-        unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.length / 8) }
+    /// For what this program's own jobs share for as long as it runs, and no peer can reach.
+    pub fn leak_words(self) -> &'static [AtomicU64] {
+        let Self { start, length } = *Box::leak(Box::new(self));
+        // SAFETY: the pages stay, they are aligned, and any bits are an AtomicU64.
+        unsafe { slice::from_raw_parts(start.as_ptr().cast(), length / 8) }
+    }
+
+    /// As [`Self::leak_words`].
+    pub fn leak_bytes(self) -> &'static [AtomicU8] {
+        let words = self.leak_words();
+        // SAFETY: nobody has the words, and any bits are an AtomicU8.
+        unsafe { slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
     }
 
     /// Stores a log's tail all at once, and after all that this thread has stored before.
-    #[inline]
     pub fn store_tail(&self, offset: u64, value: u64) -> Result<()> {
         self.tail_at(offset)?
             .store(value.to_le(), Ordering::Release);
         Ok(())
     }
 
-    #[inline]
     pub fn tail_at(&self, offset: u64) -> Result<&AtomicU64> {
-        check_tail_alignment(offset).map(|()| &self.words()[offset as usize / 8])
+        check_tail_alignment(offset)?;
+        // SAFETY: the word is mapped and aligned, and any bits are an AtomicU64.
+        Ok(unsafe { AtomicU64::from_ptr(self.at(Range::new(offset, 8)).as_ptr().cast()) })
     }
 
     /// For fresh DRAM, and a wish: the kernel may have none to give. Most systems give shared
@@ -167,12 +181,11 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let start = self.start.as_ptr().cast();
         // SAFETY: this is the whole mapping, and whatever uses it holds on to this owner.
-        unsafe { libc::munmap(start, self.length) };
+        _ = unsafe { mm::munmap(start, self.length) };
     }
 }
 
 /// A tail that crosses a boundary of 8 bytes could be torn.
-#[inline]
 pub fn check_tail_alignment(place: u64) -> Result<()> {
     ensure!(
         place % 8 == 0,
@@ -183,28 +196,48 @@ pub fn check_tail_alignment(place: u64) -> Result<()> {
     Ok(())
 }
 
-impl AsRef<[AtomicU8]> for Mapping {
-    fn as_ref(&self) -> &[AtomicU8] {
-        // SAFETY: these are the mapping's bytes, any bits are an AtomicU8, and others may change one.
-        unsafe { slice::from_raw_parts(self.start.as_ptr().cast(), self.length) }
+/// Some words of a mapping, which stays for as long as they do.
+#[derive(Clone)]
+pub struct Words {
+    first: NonNull<AtomicU64>,
+    count: usize,
+    _mapping: Rc<Mapping>,
+}
+
+impl Words {
+    /// Panics unless all are mapped.
+    pub fn new(mapping: &Rc<Mapping>, first: usize, count: usize) -> Self {
+        let bytes = |words: usize| (words as u64).checked_mul(8).expect("they can be mapped");
+        Self {
+            first: mapping.at(Range::new(bytes(first), bytes(count))).cast(),
+            count,
+            _mapping: Rc::clone(mapping),
+        }
     }
 }
 
-/// A free address at which a file's huge pages, from `offset` on, line up with the CPU's.
-fn place_for_huge_pages(length: u64, offset: u64) -> *mut libc::c_void {
-    let room = length.saturating_add(huge_page_size()) as usize;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: the kernel picks the address, and the mapping is removed unused.
-    unsafe {
-        let free = libc::mmap(ptr::null_mut(), room, libc::PROT_NONE, flags, -1, 0);
-        if free == libc::MAP_FAILED {
-            return ptr::null_mut();
-        }
-        libc::munmap(free, room);
-        free.wrapping_byte_add(
-            (offset as usize).wrapping_sub(free.addr()) % huge_page_size() as usize,
-        )
+impl Index<usize> for Words {
+    type Output = AtomicU64;
+
+    fn index(&self, index: usize) -> &AtomicU64 {
+        assert!(index < self.count);
+        // SAFETY: the word is mapped and aligned, and any bits are an AtomicU64.
+        unsafe { self.first.add(index).as_ref() }
     }
+}
+
+/// A free address at which the huge pages of this part of a file line up with the CPU's.
+fn place_for_huge_pages(part: Range) -> *mut libc::c_void {
+    let room = part.length.saturating_add(huge_page_size()) as usize;
+    // SAFETY: the kernel picks the address, and the mapping is removed unused.
+    let free = unsafe {
+        let free = mm::mmap_anonymous(ptr::null_mut(), room, ProtFlags::empty(), MapFlags::PRIVATE);
+        free.and_then(|free| mm::munmap(free, room).map(|()| free))
+    };
+    free.map_or(ptr::null_mut(), |free| {
+        let lead = (part.offset as usize).wrapping_sub(free.addr()) % huge_page_size() as usize;
+        free.wrapping_byte_add(lead)
+    })
 }
 
 pub fn chunks(part: Range) -> impl Iterator<Item = Range> {

@@ -1,6 +1,7 @@
 //! The memory that a server offers, and how each kind of it is made persistent.
 
 mod budget;
+mod buffers;
 pub mod cache;
 mod mapping;
 mod source;
@@ -8,17 +9,17 @@ mod source;
 use std::{
     fs::File,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::FileExt,
     },
     ptr::NonNull,
     rc::Rc,
     slice,
-    sync::atomic::AtomicU8,
 };
 
 pub use budget::{Budget, Claim, CloneGroup};
-pub use mapping::{Mapping, check_tail_alignment, chunks};
+pub use buffers::Buffers;
+pub use mapping::{Mapping, Words, check_tail_alignment, chunks};
 pub use source::Source;
 
 use platform::System;
@@ -26,25 +27,9 @@ use record::{Backing, BackingKind};
 
 use crate::{
     error::{CancelCheck, Context, Error, Result},
-    range::Range,
+    protocol::{Range, Tail},
+    storage::Flusher,
 };
-
-/// How the bytes that clients have written become persistent.
-pub trait Storage {
-    /// Starts to write `range` back. The range lies within the workspace.
-    fn flush(&mut self, range: Range) -> Result<()>;
-
-    /// Stores a log's tail all at once, and starts to write it back.
-    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()>;
-
-    /// Returns when everything flushed so far is persistent.
-    fn fence(&mut self) -> Result<()>;
-
-    /// Makes everything flushed so far persistent ahead of any later store. It need not wait.
-    fn order(&mut self) -> Result<()> {
-        self.fence()
-    }
-}
 
 /// Whether another process has to map the workspace too. Otherwise a card registers it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,7 +57,6 @@ pub struct MappedFile {
 
 impl Memory {
     /// The start of `range` of the workspace. Panics unless all of it is inside.
-    #[inline]
     pub fn at(&self, range: Range) -> NonNull<u8> {
         self.mapping.at(range.inside(self.window))
     }
@@ -219,24 +203,26 @@ impl Workspace {
         Rc::clone(&self.memory)
     }
 
-    /// Writes `bytes` as a local program would, and starts to write them back.
-    pub fn store(&mut self, offset: u64, bytes: &[AtomicU8]) -> Result<()> {
-        let range = Range::new(offset, bytes.len() as u64);
-        let (from, to) = (bytes.as_ptr().cast::<u8>(), self.memory.at(range).as_ptr());
+    /// Writes `range` from the buffers as a local program would, and starts to write it back.
+    pub fn store(&mut self, range: Range, buffers: &Buffers, offset: usize) -> Result<()> {
+        let (from, to) = (buffers.at(offset, range.length), self.memory.at(range));
+        let length = range.length as usize;
         if self.staged.is_some() {
-            // SAFETY: `at` has checked the range, and the slice holds as many bytes.
-            unsafe { from.copy_to(to, bytes.len()) };
+            // SAFETY: `at` has checked both.
+            unsafe { from.copy_to(to, length) };
             return self.flush(range);
         }
-        // SAFETY: as above, and the caller's bytes are no part of the workspace.
-        unsafe { libpmem_sys::pmem_memcpy_nodrain(to.cast(), from.cast(), bytes.len()) };
+        // SAFETY: as above, and the buffers are no part of the workspace.
+        unsafe {
+            libpmem_sys::pmem_memcpy_nodrain(to.as_ptr().cast(), from.as_ptr().cast(), length)
+        };
         Ok(())
     }
 
-    pub fn load(&self, offset: u64, bytes: &[AtomicU8]) {
-        let from = self.memory.at(Range::new(offset, bytes.len() as u64));
-        // SAFETY: `at` has checked the range, and atomics may be written through a shared slice.
-        unsafe { (from.as_ptr()).copy_to(bytes.as_ptr().cast_mut().cast(), bytes.len()) };
+    pub fn load(&self, range: Range, buffers: &Buffers, offset: usize) {
+        let (from, to) = (self.memory.at(range), buffers.at(offset, range.length));
+        // SAFETY: `at` has checked both, and any bytes may be written to buffers.
+        unsafe { from.copy_to(to, range.length as usize) };
     }
 
     pub fn numa_node(&self) -> Option<u32> {
@@ -244,7 +230,6 @@ impl Workspace {
             .or_else(|| numa_node_of(self.memory.at(Range::default()).addr().get()))
     }
 
-    #[inline]
     fn drain(&self) -> Result<()> {
         let Some(staged) = &self.staged else {
             // SAFETY: a fence touches no memory.
@@ -256,6 +241,27 @@ impl Workspace {
 }
 
 impl StagedFile {
+    fn save(&self, memory: &Memory, mut rest: Range) -> std::io::Result<()> {
+        while rest.length > 0 {
+            let (file, start) = (
+                self.source.file.as_raw_fd(),
+                memory.at(rest).as_ptr().cast(),
+            );
+            let offset = (self.offset + rest.offset) as i64;
+            // SAFETY: `at` has checked the range. A client may write to it meanwhile, but only the
+            // kernel reads these bytes.
+            match unsafe { libc::pwrite(file, start, rest.length as usize, offset) } {
+                ..0 => match std::io::Error::last_os_error() {
+                    cause if cause.kind() == std::io::ErrorKind::Interrupted => {}
+                    cause => return Err(cause),
+                },
+                0 => return Err(std::io::ErrorKind::WriteZero.into()),
+                done => rest = Range::new(rest.offset + done as u64, rest.length - done as u64),
+            }
+        }
+        Ok(())
+    }
+
     fn explain(&self, outcome: std::io::Result<()>) -> Result<()> {
         let path = self.source.path.display();
         let remedy = "nothing unsaved was acknowledged; free some space or check the disk";
@@ -265,8 +271,7 @@ impl StagedFile {
     }
 }
 
-impl Storage for Workspace {
-    #[inline]
+impl Flusher for Workspace {
     fn flush(&mut self, range: Range) -> Result<()> {
         let (start, length) = (self.memory.at(range).as_ptr(), range.length as usize);
         let Some(staged) = &self.staged else {
@@ -276,15 +281,10 @@ impl Storage for Workspace {
             unsafe { libpmem_sys::pmem_flush(start.cast(), length) };
             return Ok(());
         };
-        // SAFETY: `at` has checked the range. A client may write to it meanwhile, but only the
-        // kernel reads these bytes.
-        let bytes = unsafe { slice::from_raw_parts(start, length) };
-        let offset = staged.offset + range.offset;
-        staged.explain(staged.source.file.write_all_at(bytes, offset))
+        staged.explain(staged.save(&self.memory, range))
     }
 
-    #[inline]
-    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()> {
+    fn move_tail(&mut self, Tail { place: tail, value }: Tail) -> Result<()> {
         let (mapping, place) = (&self.memory.mapping, tail.inside(self.memory.window).offset);
         match &self.staged {
             Some(staged) => check_tail_alignment(staged.offset + tail.offset)?,
@@ -295,12 +295,10 @@ impl Storage for Workspace {
         self.flush(tail)
     }
 
-    #[inline]
     fn fence(&mut self) -> Result<()> {
         self.drain().map(|()| cache::await_write_backs())
     }
 
-    #[inline]
     fn order(&mut self) -> Result<()> {
         self.drain().map(|()| cache::order_cleans())
     }

@@ -4,8 +4,8 @@ use fiorpma::{
     polling::Wait,
     protocol::{Features, Greeting, Hello, Range},
     transport::{
-        Event, Listener, Queues, Reply, SERVER, Transport, Work,
-        poll_set::PollSet,
+        Admission, Event, Listener, Queues, Reply, SERVER, Transport, Work,
+        poll_set::{PollSet, Waitable},
         rdma::{RdmaAddress, RdmaLink, RdmaListener, Route, Tuning, Verbs},
         shm::{ShmLink, ShmListener},
     },
@@ -14,7 +14,6 @@ use fiorpma::{
 use harness::{MIB, guest, wait_until};
 use std::{
     collections::VecDeque,
-    slice,
     time::{Duration, Instant},
 };
 
@@ -24,7 +23,7 @@ const QUEUES: Queues = Queues {
     sends: 64,
     receives: 16,
 };
-const SLEEP: Wait = Wait::Sleep(Duration::from_millis(100));
+const SLEEP: Duration = Duration::from_millis(100);
 
 /// One end of a connection. Dropping it disconnects.
 pub trait Peer {
@@ -37,15 +36,17 @@ pub trait Peer {
 
 struct Connected<T> {
     transport: T,
+    sleep: fn(&mut T),
     messages: VecDeque<Vec<u8>>,
     is_sending: bool,
     has_ended: bool,
 }
 
 impl<T: Transport + 'static> Connected<T> {
-    fn boxed(transport: T) -> Box<dyn Peer> {
+    fn boxed(transport: T, sleep: fn(&mut T)) -> Box<dyn Peer> {
         Box::new(Self {
             transport,
+            sleep,
             messages: VecDeque::new(),
             is_sending: false,
             has_ended: false,
@@ -59,11 +60,11 @@ impl<T: Transport + 'static> Connected<T> {
                 Event::Message(bytes) => self.messages.push_back(bytes.to_vec()),
                 Event::Immediate { .. } => panic!("no mock offers immediates"),
                 Event::Finished(_) => self.is_sending = false,
-                Event::Ended(_) => self.has_ended = true,
+                Event::Ended(_) | Event::Withdrawn(_) => self.has_ended = true,
             });
             if found.unwrap() == 0 {
                 check_cancel().unwrap();
-                sleep(&mut self.transport);
+                (self.sleep)(&mut self.transport);
             }
         }
     }
@@ -83,10 +84,8 @@ impl<T: Transport + 'static> Peer for Connected<T> {
     }
 }
 
-fn sleep(transport: &mut impl Transport) {
-    PollSet::new(1)
-        .wait(slice::from_mut(transport), SLEEP)
-        .unwrap();
+fn sleep_on_link(link: &mut impl Waitable) {
+    PollSet::new(1).wait(link, Wait::Sleep(SLEEP)).unwrap();
 }
 
 fn deadline() -> impl Fn() -> fiorpma::error::Result<()> {
@@ -111,9 +110,12 @@ pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
             wants_atomic_write: false,
         };
         let connected = RdmaLink::<Verbs>::connect(route, |_| hello, &deadline());
-        Connected::boxed(connected.unwrap().0)
+        Connected::boxed(connected.unwrap().0, sleep_on_link)
     } else {
-        Connected::boxed(ShmLink::connect(port, &hello, true, &deadline()).unwrap().0)
+        Connected::boxed(
+            ShmLink::connect(port, &hello, true, &deadline()).unwrap().0,
+            sleep_on_link,
+        )
     }
 }
 
@@ -153,12 +155,12 @@ fn accept(
     greet: impl FnOnce(Greeting) -> Vec<u8>,
 ) -> Box<dyn Peer> {
     wait_until("a client", || {
-        sleep(&mut listener);
+        listener.wait(SLEEP).unwrap();
         listener.has_request().then_some(())
     });
     let accepted = listener.accept(0, |_, region| {
         Reply::Welcome(greet(Greeting { region, ..sound }))
     });
-    assert!(accepted.unwrap());
-    Connected::boxed(listener)
+    assert_eq!(accepted, Ok(Admission::Connected));
+    Connected::boxed(listener, |listener| listener.wait(SLEEP).unwrap())
 }

@@ -40,9 +40,10 @@ fn a_report_holds_the_conditions_of_the_run() {
             let link = (
                 report.text("link.device"),
                 report.text("link.kind"),
-                report.count("link.mtu"),
+                report.get("link")["mtu"].as_u64(),
             );
-            assert_eq!(link, (guest::device(), guest::link_kind(), 4096));
+            let mtu = (!guest::is_iwarp()).then_some(4096);
+            assert_eq!(link, (guest::device(), guest::link_kind(), mtu));
         }
         assert!(
             report.get("numa.card").is_null(),

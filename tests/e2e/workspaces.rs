@@ -309,13 +309,20 @@ fn fsdax_on_soft_roce_with_paging_takes_only_whole_pages() {
         ("small", "bs=512"),
         ("odd", "bs=6k"),
         ("shifted", "offset=512"),
-        ("classic", "bs=512 wire=classic"),
+        ("classic", "wire=classic"),
         ("reader", "bs=512 rw=read"),
         ("whole", "bs=16k offset=256k"),
     ]);
     let series = lab.series(server.clone(), clients);
     let fault = "misplaces any packet that is not a whole page";
-    assert!(series.server.stderr.contains(fault), "{}", series.server);
+    assert!(
+        series
+            .server
+            .stderr
+            .contains("turned a client away: a classic client"),
+        "{}",
+        series.server
+    );
     let run = series.clients.failed_with(&[]);
     for name in ["small", "odd", "shifted", "classic", "reader"] {
         run.assert_said(name, &["cannot work", fault]);

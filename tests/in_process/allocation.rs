@@ -1,7 +1,6 @@
 //! No I/O allocates, on either end, over the real `shm` transport and a real DRAM workspace.
 
 use std::{
-    slice,
     sync::mpsc,
     thread::{self, Scope, ScopedJoinHandle},
     time::{Duration, Instant},
@@ -140,7 +139,7 @@ fn append(mut set: ReplicaSet<'_>, clock: &RealClock) {
     let mut turn = |set: &mut ReplicaSet<'_>| {
         thread::sleep(BREATHER);
         let wait = set.step(clock).unwrap();
-        poll_set.wait(slice::from_mut(set), wait).unwrap();
+        poll_set.wait(set, wait).unwrap();
     };
     let ((), allocated) = allocations::during(|| {
         set.begin_log();
@@ -197,7 +196,7 @@ fn serve<'a>(
                 server.turn(clock).unwrap();
             }
         });
-        assert_eq!(server.take_failure(), None);
+        assert_eq!(server.take_notice(), None);
         assert_eq!(allocated, Allocated::NOTHING, "a server with {polling:?}");
         server.counters()
     });

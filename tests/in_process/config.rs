@@ -52,7 +52,7 @@ fn defaults() {
             lag: 16 << 20,
         },
         polling: Polling::Spin,
-        offers_fast_wire: true,
+        wire: record::WireChoice::Auto,
         token: None,
         cq_mod: None,
         connect_timeout: Some(Duration::from_secs(30)),
@@ -270,7 +270,10 @@ fn a_classic_name_implies_role_method_wire_and_port() {
     let config = parse_at(place, "serverip=h|port=100").unwrap();
     assert!(matches!(config.role, Role::Client(client) if client.method == method));
     assert_eq!(
-        (config.address().port, config.offers_fast_wire),
+        (
+            config.address().port,
+            config.wire == record::WireChoice::Auto
+        ),
         (105, false)
     );
     for option in ["role=server", "method=gpspm"] {

@@ -12,7 +12,7 @@ use crate::hostile::{
     turn,
 };
 
-const AGREED: Option<Features> = Some(Features(7));
+const AGREED: Option<Features> = Some(Features::from_bits_retain(7));
 
 fn client() -> Settings {
     Settings {
@@ -31,13 +31,17 @@ fn a_server_that_has_not_agreed_is_named_and_refused() {
             "the server is a classic engine or has wire=classic",
         ),
         (
-            Some(Features(0)),
+            Some(Features::from_bits_retain(0)),
             DeviceDax,
             "the server is a classic engine",
         ),
-        (Some(Features(3)), Dram, "the server does not offer FLUSH"),
         (
-            Some(Features(3)),
+            Some(Features::from_bits_retain(3)),
+            Dram,
+            "the server does not offer FLUSH",
+        ),
+        (
+            Some(Features::from_bits_retain(3)),
             Tmpfs,
             "the server's workspace is an ordinary file",
         ),
@@ -47,7 +51,7 @@ fn a_server_that_has_not_agreed_is_named_and_refused() {
             backing: Backing::new(kind, None, false),
             ..settings::greeting(agreed)
         };
-        let refusal = client().check_agreement(&server).unwrap_err();
+        let refusal = client().check_server(&server, false).unwrap_err();
         assert!(refusal.message.contains(words), "{refusal}");
     }
 }
@@ -92,7 +96,7 @@ fn the_type_of_a_flush_and_its_verdict_follow_the_memory() {
         let verdict = server.backing.verdict(Method::Flush, false);
         assert_eq!((verdict.persistent, verdict.caveat), (persistent, caveat));
 
-        client().check_agreement(&server).unwrap();
+        client().check_server(&server, false).unwrap();
         let mock = Mock::default();
         let mut client = fiorpma::client::client(mock.clone(), client(), server);
         let writes = [range(0, 64), range(64, 64), range(512, 8)];
@@ -133,7 +137,7 @@ fn a_flush_on_a_card_needs_direct_writes_and_one_in_software_does_not() {
         let caveat = (!persistent).then_some(Caveat::FlushWithoutDirectWrites);
         assert_eq!((verdict.persistent, verdict.caveat), (persistent, caveat));
 
-        let refusal = client().check_writes_to(&server).err();
+        let refusal = client().check_server(&server, true).err();
         assert_eq!(refusal.is_none(), persistent, "{sent:?}");
         for words in ["method=flush", "set direct_write_to_pmem=1"] {
             assert!(refusal.iter().all(|it| it.message.contains(words)));
@@ -142,6 +146,6 @@ fn a_flush_on_a_card_needs_direct_writes_and_one_in_software_does_not() {
             persist: Persist::Never,
             ..client()
         };
-        unflushed.check_writes_to(&server).unwrap();
+        unflushed.check_server(&server, true).unwrap();
     }
 }

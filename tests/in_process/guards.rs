@@ -9,7 +9,7 @@ use fiorpma::{
 use crate::hostile::{
     mock::{Act, Input, Mock},
     settings::{self, OFFERS, SLICE, range},
-    turn::{self, Turn},
+    turn::{self, Failures, Turn},
 };
 
 const CLASSIC: Option<Features> = OFFERS[0];

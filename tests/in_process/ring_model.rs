@@ -5,6 +5,7 @@ use std::sync::Arc;
 use loom::thread;
 
 // The engine's own source, with `super::atomic` now the module below.
+#[expect(dead_code, reason = "a prefetch has no order to check")]
 #[path = "../../src/transport/shm/ring.rs"]
 mod ring;
 
@@ -49,7 +50,7 @@ mod atomic {
     }
 }
 
-type Words = Arc<[atomic::AtomicU64]>;
+type Words = Arc<Vec<atomic::AtomicU64>>;
 
 fn words(slots: u32) -> Words {
     (0..ring::words_for(slots))
@@ -57,7 +58,8 @@ fn words(slots: u32) -> Words {
             true => atomic::AtomicU64::Control(Default::default()),
             false => atomic::AtomicU64::Slot(Default::default()),
         })
-        .collect()
+        .collect::<Vec<_>>()
+        .into()
 }
 
 /// A whole word and a part of one, and unlike any other message.
@@ -67,7 +69,7 @@ fn message(number: u32) -> Vec<u8> {
 
 /// Takes what is there, which must be the next messages, whole.
 fn drain(consumer: &mut Consumer, words: &Words, taken: &mut u32) {
-    let drained = consumer.drain(words, &mut [0; ring::SLOT_BYTES], |tag, bytes| {
+    let drained = consumer.drain(&**words, &mut [0; ring::SLOT_BYTES], |tag, bytes| {
         *taken += 1;
         assert_eq!((tag, bytes), (*taken, &message(*taken)[..]));
     });
@@ -91,7 +93,7 @@ fn pass_messages(slots: u32, count: u32) {
         move || {
             let mut producer = Producer::new(slots);
             let pushed = (1..=count).take_while(|&number| {
-                producer.push(&words, number, &message(number)) != Err(Broken::Full)
+                producer.push(&*words, number, &message(number)) != Err(Broken::Full)
             });
             pushed.count() as u32
         }
@@ -125,8 +127,8 @@ fn wake_for_each(count: u32) {
         move || {
             let mut producer = Producer::new(count);
             for number in 1..=count {
-                producer.push(&words, number, &message(number)).unwrap();
-                if producer.must_wake(&words) {
+                producer.push(&*words, number, &message(number)).unwrap();
+                if producer.must_wake(&*words) {
                     // Like an eventfd, this is remembered until the next sleep.
                     sleeper.unpark();
                 }
@@ -135,10 +137,10 @@ fn wake_for_each(count: u32) {
     });
     let (mut consumer, mut taken) = (Consumer::new(count), 0);
     while taken < count {
-        if consumer.may_sleep(&words) {
+        if consumer.may_sleep(&*words) {
             thread::park();
         }
-        consumer.awake(&words);
+        consumer.awake(&*words);
         drain(&mut consumer, &words, &mut taken);
     }
     producer.join().unwrap();

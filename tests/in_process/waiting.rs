@@ -8,8 +8,12 @@ use std::{
 
 use fiorpma::{
     client::{self, Action, IoQueue, Persist},
+    error::Result,
     polling::{Clock, Polling, Wait},
-    transport::{poll_set::PollSet, shm::ShmLink},
+    transport::{
+        poll_set::{PollSet, Waitable},
+        shm::ShmLink,
+    },
 };
 
 use crate::{
@@ -55,6 +59,22 @@ fn client_of_a_held_server<'scope>(
     (client, release)
 }
 
+struct All<'a>(&'a mut [Box<dyn IoQueue>]);
+
+impl Waitable for All<'_> {
+    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
+        self.0
+            .iter_mut()
+            .fold(true, |all, it| it.arm(set, sleep) && all)
+    }
+
+    fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|it| it.take_events(set, sleep))
+    }
+}
+
 fn step_all(clients: &mut [Box<dyn IoQueue>], clock: &Mock) -> Wait {
     clients
         .iter_mut()
@@ -76,7 +96,7 @@ fn either_of_two_servers_ends_one_sleep() {
             releases[first].send(()).unwrap();
             while clients[first].done() == 0 {
                 let wait = step_all(&mut clients, &clock);
-                set.wait(&mut clients, wait).unwrap();
+                set.wait(&mut All(&mut clients), wait).unwrap();
             }
             assert_eq!(clients[1 - first].done(), 0);
 
@@ -88,7 +108,7 @@ fn either_of_two_servers_ends_one_sleep() {
             while let Ok(wait) = clients[closed].step(&clock) {
                 assert!(Instant::now() < deadline, "the poll missed a connection");
                 let wait = wait.min(clients[other].step(&clock).unwrap());
-                set.wait(&mut clients, wait).unwrap();
+                set.wait(&mut All(&mut clients), wait).unwrap();
             }
         });
     }

@@ -166,7 +166,7 @@ fn immediates() {
 fn hello() {
     let hello = Hello::offering(Features::offered(true));
     assert_eq!(hello.encode(), hex("4652504d 01 03000000"));
-    assert_eq!(Features::offered(false), Features(1));
+    assert_eq!(Features::offered(false), Features::from_bits_retain(1));
     // A later version, with more fields; and the padding that RoCE makes of no private data.
     assert_eq!(Hello::decode(&hex("4652504d 02 03000000 ff")), Some(hello));
     assert_eq!(Hello::decode(&[0; 56]), None);
@@ -181,13 +181,13 @@ fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
     );
     assert_eq!(
         Features::offered(false).with(Features::FLUSH, true),
-        Features(5)
+        Features::from_bits_retain(5)
     );
     assert_eq!(
         Features::offered(true).with(Features::FLUSH, false),
-        Features(3)
+        Features::from_bits_retain(3)
     );
-    let with_flush = (0..8).filter(|&bits| Features(bits).has_flush());
+    let with_flush = (0..8).filter(|&bits| Features::from_bits_retain(bits).has_flush());
     assert_eq!(Vec::from_iter(with_flush), [5, 7]);
 
     // The byte at 40 says whether the memory is persistent, and so which type of FLUSH to post.
@@ -202,7 +202,12 @@ fn flush_is_agreed_by_a_bit_of_the_hello_and_of_the_greeting() {
         let greeting = greeting(kind, persistent, Some(features));
         assert_eq!(greeting.encode(), bytes);
         assert_eq!(Greeting::decode(&bytes), Ok(greeting));
-        assert!(!greeting.within(Some(Features(3))).features().has_flush());
+        assert!(
+            !greeting
+                .within(Some(Features::from_bits_retain(3)))
+                .features()
+                .has_flush()
+        );
     }
     let (kind, medium) = (BackingKind::DeviceDax, Some(record::Medium::Adr));
     let with_every_fact = Greeting {
@@ -221,7 +226,8 @@ fn a_log_is_agreed_by_a_bit_and_keeps_its_tail_in_the_last_whole_page() {
         offer(Features::ATOMIC_WRITE).encode(),
         hex("4652504d 01 13000000")
     );
-    let least = |has: fn(Features) -> bool| (0..32).find(|&bits| has(Features(bits)));
+    let least =
+        |has: fn(Features) -> bool| (0..32).find(|&bits| has(Features::from_bits_retain(bits)));
     assert_eq!(least(Features::has_log), Some(9));
     assert_eq!(least(Features::has_atomic_write), Some(21));
     let tails = [8191, 8192, 12287, 12288].map(fiorpma::protocol::tail_of);
@@ -238,14 +244,17 @@ fn features_are_read_bit_by_bit_whatever_else_a_later_release_offers() {
             (2, Wire::Classic, false),
             (3, Wire::Fast, true),
         ] {
-            let features = Features(known | unknown);
+            let features = Features::from_bits_retain(known | unknown);
             assert_eq!(
                 (features.wire(), features.has_immediates()),
                 (wire, has_immediates)
             );
             let greeting = greeting(BackingKind::Dram, false, Some(features));
             let taken = Greeting::decode(&greeting.encode()).unwrap();
-            assert_eq!(taken.within(Some(Features(3))).features(), Features(known));
+            assert_eq!(
+                taken.within(Some(Features::from_bits_retain(3))).features(),
+                Features::from_bits_retain(known)
+            );
         }
     }
 }
@@ -279,7 +288,7 @@ fn extended_greeting() {
         (Tmpfs, false, 0x2f, "05 00"),
         (Forced, false, 0x1f, "06 00"),
     ] {
-        let greeting = greeting(kind, persistent, Some(Features(3)));
+        let greeting = greeting(kind, persistent, Some(Features::from_bits_retain(3)));
         let mut bytes = hex(&format!(
             "{CLASSIC_GREETING} 4652504d 01 03000000 00 {tail}"
         ));
@@ -362,7 +371,12 @@ fn greeting_of_a_full_server() {
 
 #[test]
 fn a_greeting_that_is_short_or_names_no_workspace_is_refused() {
-    let sound = greeting(BackingKind::Dram, false, Some(Features(3))).encode();
+    let sound = greeting(
+        BackingKind::Dram,
+        false,
+        Some(Features::from_bits_retain(3)),
+    )
+    .encode();
     let changed = |at: usize, bytes: &[u8]| {
         let mut changed = sound.clone();
         changed[at..][..bytes.len()].copy_from_slice(bytes);

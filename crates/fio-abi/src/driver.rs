@@ -30,7 +30,6 @@ pub enum Status {
 }
 
 /// Turns a panic, which has been printed, into an error.
-#[inline(always)]
 pub fn caught<P: Plugin, T>(work: impl FnOnce() -> T) -> Result<T, Error> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| bug(P::NAME, payload))
 }
@@ -138,14 +137,12 @@ impl<P: Plugin> Driver<P> {
     }
 
     /// On an error or a panic, ends the job.
-    #[inline(always)]
     fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Halt>) -> Option<T> {
         let outcome = caught::<P, _>(|| work(self));
         self.settle(outcome)
     }
 
     /// `None` if the job has ended, now or before.
-    #[inline(always)]
     fn call<T>(
         &mut self,
         work: impl FnOnce(&mut P::Engine, &Job) -> Result<T, <P::Engine as Engine>::Error>,
@@ -155,7 +152,6 @@ impl<P: Plugin> Driver<P> {
         self.settle(outcome)
     }
 
-    #[inline(always)]
     fn settle<T>(&mut self, outcome: Result<Result<T, impl Into<Halt>>, Error>) -> Option<T> {
         match outcome {
             Ok(Ok(value)) => return Some(value),
@@ -298,7 +294,6 @@ impl<P: Plugin> Driver<P> {
         }
     }
 
-    #[inline]
     pub fn queue(&mut self, id: IoId) -> Status {
         // fio reaps nothing once it is done with a replay or a search for `latency_target`, yet
         // goes on to `end_fsync` and to verify. It would wait for neither, or for ever.
@@ -333,7 +328,6 @@ impl<P: Plugin> Driver<P> {
     }
 
     /// An error from `work` leaves the engine unfit to finish.
-    #[inline(always)]
     fn call_or_abandon<T>(
         &mut self,
         work: impl FnOnce(&mut P::Engine, &Job) -> Result<T, <P::Engine as Engine>::Error>,
@@ -344,13 +338,11 @@ impl<P: Plugin> Driver<P> {
         outcome
     }
 
-    #[inline]
     pub fn commit(&mut self) {
         self.call_or_abandon(|engine, job| engine.commit(job));
     }
 
     /// Returns how many units fio is to take with [`Self::take_done`].
-    #[inline]
     pub fn reap(&mut self, least: usize, most: usize) -> usize {
         // Under `latency_target`, fio may ask again before it has taken what it was promised.
         let earlier = self.promised;
@@ -373,7 +365,6 @@ impl<P: Plugin> Driver<P> {
         self.promised.saturating_sub(earlier)
     }
 
-    #[inline]
     pub fn take_done(&mut self) -> Option<*mut u8> {
         self.promised = self.promised.saturating_sub(1);
         let taken = self.attempt(|driver| {

@@ -23,6 +23,9 @@ pub trait Plugin: Default + 'static {
         Ok(())
     }
 
+    /// Called in fio's main process for each job, of which some may never start.
+    fn foresee(_job: &Job) {}
+
     fn start(&mut self, job: &Job) -> Result<Box<Self::Engine>, Halt>;
 
     /// The job has failed before its first I/O.

@@ -51,7 +51,6 @@ impl Block {
     }
 
     /// Null outside `init` to `cleanup`.
-    #[inline]
     pub fn driver() -> Field<Self, *mut u8> {
         // SAFETY: the compiler knows the offset, and fio starts a block as zeros.
         unsafe { Field::at(offset_of!(Self, driver)) }

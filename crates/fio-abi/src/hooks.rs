@@ -94,7 +94,6 @@ unsafe fn confirm<P: Plugin>(td: *mut u8) -> Result<Job, Error> {
 }
 
 /// Null before `init`.
-#[inline]
 unsafe fn driver<P: Plugin>(td: *mut u8) -> *mut Driver<P> {
     // SAFETY: see the module's contract.
     let block = unsafe {
@@ -104,7 +103,6 @@ unsafe fn driver<P: Plugin>(td: *mut u8) -> *mut Driver<P> {
     block.get(&Block::driver()).cast()
 }
 
-#[inline]
 unsafe fn id_of(io_u: *mut u8) -> IoId {
     // SAFETY: see the module's contract. `io_u_init` has confirmed this field.
     unsafe { Struct::new(io_u) }.get(&host().layout.io_index)
@@ -122,6 +120,7 @@ unsafe extern "C" fn get_file_size<P: Plugin>(td: *mut u8, file: *mut u8) -> c_i
         Ok(match driver::<P>(td).as_mut() {
             Some(driver) => driver.size(file),
             None => {
+                P::foresee(&job);
                 driver::postpone_sizing(&job, &File::confirm(file, job.host)?);
                 Some(())
             }

@@ -47,7 +47,6 @@ pub struct Host {
 
 pub static HOST: OnceCell<Host> = OnceCell::new();
 
-#[inline]
 pub fn host() -> &'static Host {
     HOST.get().expect("fio calls only tables that are filled")
 }

@@ -31,12 +31,10 @@ pub struct Io<'a> {
 }
 
 impl Io<'_> {
-    #[inline]
     pub fn id(self) -> IoId {
         self.raw.get(&self.layout.io_index)
     }
 
-    #[inline]
     pub fn direction(self) -> Direction {
         let layout = self.layout;
         match self.raw.get(&layout.io_direction) {
@@ -49,42 +47,35 @@ impl Io<'_> {
         }
     }
 
-    #[inline]
     pub fn offset(self) -> u64 {
         self.raw.get(&self.layout.io_offset)
     }
 
-    #[inline]
     pub fn length(self) -> u64 {
         self.raw.get(&self.layout.io_transfer_length)
     }
 
     /// The address of the bytes to transfer.
-    #[inline]
     pub fn address(self) -> usize {
         self.raw.get(&self.layout.io_transfer_buffer)
     }
 
     /// Makes the unit a write of no bytes.
-    #[inline]
     pub fn clear(self) {
         self.become_write(0);
     }
 
     /// Where `lat` starts.
-    #[inline]
     pub fn set_start_time(self, time: Duration) {
         self.raw.set(&self.layout.io_start_time, timespec(time));
     }
 
     /// Where `slat` ends and `clat` starts. fio may overwrite it after `queue`.
-    #[inline]
     pub fn set_issue_time(self, time: Duration) {
         self.raw.set(&self.layout.io_issue_time, timespec(time));
     }
 
     /// Until the unit is queued, fio would fill that many bytes of its buffer.
-    #[inline]
     pub(crate) fn become_write(self, bytes: u64) {
         self.raw.set(&self.layout.io_direction, self.layout.write);
         self.raw.set(&self.layout.io_length, bytes);
@@ -105,7 +96,6 @@ impl Io<'_> {
     }
 }
 
-#[inline]
 pub(crate) fn timespec(time: Duration) -> libc::timespec {
     libc::timespec {
         tv_sec: time.as_secs() as i64,

@@ -4,7 +4,6 @@ use std::{
     ffi::CStr,
     ptr::{self, NonNull},
     rc::Rc,
-    sync::atomic::AtomicU8,
     time::Duration,
 };
 
@@ -36,12 +35,12 @@ pub struct Job {
 
 /// The memory of all of a job's I/O units. It stays for as long as any copy of this does.
 #[derive(Clone)]
-pub struct Buffers(pub(crate) Rc<NonNull<[AtomicU8]>>);
+pub struct Buffers(pub(crate) Rc<NonNull<[u8]>>);
 
-impl AsRef<[AtomicU8]> for Buffers {
-    fn as_ref(&self) -> &[AtomicU8] {
-        // SAFETY: see `Job::release_buffers`.
-        unsafe { (*self.0).as_ref() }
+impl Buffers {
+    /// A card may write to them at any time.
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        *self.0
     }
 }
 
@@ -152,14 +151,12 @@ impl Job {
     }
 
     /// Panics if the job has no such unit now.
-    #[inline]
     pub fn io(&self, id: IoId) -> Io<'_> {
         let (raw, layout) = (&self.units[id as usize], &self.host.layout);
         Io { raw, layout }
     }
 
     /// fio's own clock, so that an engine's stamps and fio's can be subtracted.
-    #[inline]
     pub fn now(&self) -> Duration {
         let mut time = libc::timespec {
             tv_sec: 0,
@@ -171,7 +168,6 @@ impl Job {
     }
 
     /// True after a signal or `exitall`, and also once the job has run its course.
-    #[inline]
     pub fn is_stopping(&self) -> bool {
         self.raw.get(&self.host.layout.job_terminate) != 0
     }
@@ -234,14 +230,12 @@ impl Job {
     }
 
     /// Has fio count a submission of so many units.
-    #[inline]
     pub fn mark_submitted(&self, count: usize) {
         // SAFETY: the job is live.
         unsafe { (self.host.io_u_mark_submit)(self.raw.start(), count as u32) }
     }
 
     /// Has fio take a unit's `slat` sample.
-    #[inline]
     pub fn mark_issued(&self, id: IoId, time: Duration) {
         let io = self.io(id);
         io.set_issue_time(time);

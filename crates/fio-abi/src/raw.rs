@@ -24,23 +24,19 @@ impl<S> Struct<S> {
     /// # Safety
     /// `start` must be an `S` that outlives the result. Until its layout is confirmed, it may only
     /// be peeked at.
-    #[inline]
     pub unsafe fn new(start: *mut u8) -> Self {
         Self(start, PhantomData)
     }
 
-    #[inline]
     pub fn start(&self) -> *mut u8 {
         self.0
     }
 
-    #[inline]
     pub fn get<T: Copy>(&self, field: &Field<S, T>) -> T {
         // SAFETY: the struct is live, and has this field.
         unsafe { self.0.add(field.0).cast::<T>().read_volatile() }
     }
 
-    #[inline]
     pub fn set<T: Copy>(&self, field: &Field<S, T>, value: T) {
         // SAFETY: as for `get`.
         unsafe { self.0.add(field.0).cast::<T>().write_volatile(value) }

@@ -2,27 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::verdict::{Caveat, Verdict};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Method {
-    Gpspm,
-    Apm,
-    /// The RDMA FLUSH operation.
-    Flush,
-}
-
-impl Method {
-    /// As in a job file.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Gpspm => "gpspm",
-            Self::Apm => "apm",
-            Self::Flush => "flush",
-        }
-    }
-}
+use crate::{
+    Method,
+    verdict::{Caveat, Verdict},
+};
 
 /// How the server reaches a workspace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -232,6 +215,11 @@ impl Backing {
             },
             volatile => volatile,
         }
+    }
+
+    /// Soft-RoCE misplaces any other packet in memory that it pages on demand.
+    pub fn needs_whole_pages(&self) -> bool {
+        self.kind == BackingKind::Fsdax && self.software_device == Some(true)
     }
 
     /// Where the server has not said whether its device is software, goes by `is_software`.

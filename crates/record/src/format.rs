@@ -10,8 +10,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
-use crate::link::{LinkKind, RdmaApi};
 use crate::tail::TailUpdate;
+use crate::{link::LinkKind, words::RdmaApi};
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;

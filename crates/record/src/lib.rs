@@ -1,5 +1,5 @@
 //! The `report_file` record and its vocabulary. The plugin writes it and the command reads it, and
-//! both ask here whether a write is persistent.
+//! both ask here whether a job can run, and whether its writes are persistent.
 #![forbid(unsafe_code)]
 
 mod backing;
@@ -7,14 +7,17 @@ mod format;
 pub mod limits;
 mod link;
 pub mod options;
+pub mod rules;
 mod tail;
 mod verdict;
+mod words;
 
-pub use backing::{Backing, BackingKind, Medium, Method};
+pub use backing::{Backing, BackingKind, Medium};
 pub use format::{
     Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, ParseError,
     PortCounters, Record, Server, Times, VERSION, Versions, Workspace,
 };
-pub use link::{LinkKind, RdmaApi};
+pub use link::LinkKind;
 pub use tail::TailUpdate;
 pub use verdict::{Caveat, Verdict};
+pub use words::{Method, Persist, Process, RdmaApi, Side, TransportKind, WireChoice, Word};

@@ -35,20 +35,3 @@ impl fmt::Display for LinkKind {
         self.serialize(out)
     }
 }
-
-/// The library that drives a card.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RdmaApi {
-    Verbs,
-    Librpma,
-}
-
-impl RdmaApi {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Verbs => "verbs",
-            Self::Librpma => "librpma",
-        }
-    }
-}

@@ -2,11 +2,7 @@
 
 use std::ffi::CStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Client,
-    Server,
-}
+pub use crate::Side;
 
 pub struct Spec {
     pub name: &'static CStr,

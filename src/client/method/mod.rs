@@ -10,13 +10,13 @@ use self::{apm::Apm, flush::Flush, gpspm::Gpspm};
 use super::{Client, IoQueue, Settings, connection::Connection, ledger::Mark};
 use crate::{
     error::Result,
-    protocol::{Greeting, Range},
-    transport::{Transport, Work},
+    protocol::{Greeting, Range, Tail},
+    transport::{Transport, Work, poll_set::Waitable},
 };
 
 /// A client on `transport`, which is connected to `server` with [`Settings::queues`].
 pub fn client<'a>(
-    transport: impl Transport + 'a,
+    transport: impl Transport + Waitable + 'a,
     settings: Settings,
     server: Greeting,
 ) -> Box<dyn IoQueue + 'a> {
@@ -38,13 +38,6 @@ pub struct Terms {
     /// How many work requests a flush takes.
     pub work_per_flush: u64,
     pub tail_update: TailUpdate,
-}
-
-/// A log's tail, and what it is to become.
-#[derive(Clone, Copy)]
-pub struct Tail {
-    pub place: Range,
-    pub value: u64,
 }
 
 /// The caller has checked for room. `number` counts the connection's flushes from 1, and the mark

@@ -81,9 +81,23 @@ pub struct Agreed {
 pub struct Shape<'a, B: Backend> {
     pub queues: Queues,
     pub shared_receives: Option<&'a B::SharedReceives>,
+    /// In place of a completion queue of its own.
+    pub shared_completions: Option<&'a B::Completions>,
     pub needs_flush: bool,
     /// Only beside FLUSH.
     pub needs_atomic_write: bool,
+}
+
+impl<B: Backend> Shape<'_, B> {
+    pub fn plain(queues: Queues) -> Self {
+        Self {
+            queues,
+            shared_receives: None,
+            shared_completions: None,
+            needs_flush: false,
+            needs_atomic_write: false,
+        }
+    }
 }
 
 /// A protection domain. It must outlive all that it makes.
@@ -93,6 +107,7 @@ pub trait Backend: Sized + 'static {
     type Key: Copy;
     type Registration: Registration<Self::Key>;
     type SharedReceives: ReceiveQueue<Self::Key>;
+    type Completions: CompletionQueue;
     type QueuePair: QueuePair<Self::Key>;
     type Endpoint;
 
@@ -104,6 +119,9 @@ pub trait Backend: Sized + 'static {
     -> Outcome<Self::Registration>;
 
     fn shared_receives(&self, receives: u32) -> Outcome<Self::SharedReceives>;
+
+    /// `None` if the library gives every queue pair a completion queue of its own.
+    fn shared_completions(&self, entries: u32) -> Outcome<Option<Self::Completions>>;
 
     /// Finds the route, and makes a queue pair that can connect along it.
     fn resolve(
@@ -138,7 +156,8 @@ pub trait Registration<K> {
 }
 
 pub trait ReceiveQueue<K> {
-    fn completions(&self) -> &impl CompletionQueue;
+    /// `None` for a queue pair that shares one.
+    fn completions(&self) -> Option<&impl CompletionQueue>;
 
     /// Posts these buffers of `size` bytes each, which lie one after another under `key`.
     ///

@@ -143,7 +143,6 @@ impl Card {
     }
 
     /// What a spinning end does between empty polls.
-    #[inline]
     pub fn relax(&self) {
         match self.needs_cpu {
             true => std::thread::yield_now(),

@@ -9,8 +9,9 @@ use super::{
     backend::{
         Backend, ConnectionEvent, Operation, QueuePair, Registration, Rejection, Shape, WorkRequest,
     },
-    connection::Connection,
-    connections::Connections,
+    completions::Scratch,
+    connection::{self, Connection},
+    events::Events,
     failure::Call,
     memory::{self, Domain, MessagePool, Registered},
     mtu,
@@ -42,7 +43,11 @@ pub struct Route<'a> {
 
 pub struct RdmaLink<B: Backend> {
     // First, so that the queue pair is gone before any memory that it uses.
-    connections: Connections<B>,
+    connection: Connection<B>,
+    /// Its queue pair stays until the link goes, since deleting one can take seconds.
+    has_ended: bool,
+    events: Events,
+    scratch: Box<Scratch>,
     sources: Option<Rc<Registered<B, Buffers>>>,
     sinks: Option<Rc<Registered<B, Buffers>>>,
     /// Where APM's read-backs land.
@@ -85,10 +90,11 @@ impl<B: Backend> RdmaLink<B> {
         device.mtu = queue_pair.path_mtu();
         device.inline_size = Some(queue_pair.inline_size());
         route.tuning.warn_of_idle_options(&domain.card, &device);
-        let mut connections = Connections::new(&domain.card, 1, None);
-        connections.by_id[SERVER] = Some(connection);
         let link = Self {
-            connections,
+            connection,
+            has_ended: false,
+            events: Events::of(&domain.card),
+            scratch: Scratch::new(),
             sources: None,
             sinks: None,
             read_back_sink,
@@ -160,10 +166,9 @@ fn resolve<B: Backend>(
     );
     let domain = Domain::<B>::open(card, route.tuning)?;
     let shape = Shape {
-        queues,
-        shared_receives: None,
         needs_flush,
         needs_atomic_write: route.wants_atomic_write && domain.card.device.has_atomic_write,
+        ..Shape::plain(queues)
     };
     let queue_pair = domain.backend.resolve(source, target, &shape, check_cancel);
     let queue_pair = queue_pair.map_err(|failure| match (failure.call, failure.errno) {
@@ -183,11 +188,39 @@ fn resolve<B: Backend>(
 
 impl<B: Backend> Waitable for RdmaLink<B> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        self.connections.arm(set, sleep)
+        if self.has_ended {
+            return true;
+        }
+        // A spinning end never takes a queue's event, so the card raises no further interrupts.
+        let completions = self
+            .connection
+            .queue
+            .descriptor()
+            .filter(|_| !sleep.is_zero());
+        let watched = [
+            Some(self.connection.events()),
+            self.events.descriptor(),
+            completions,
+        ];
+        watched.iter().flatten().for_each(|it| set.add(it));
+        true
     }
 
     fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
-        self.connections.take_events(set);
+        let is_readable = |descriptor: Option<_>| descriptor.is_some_and(|it| set.is_readable(&it));
+        let connection = &mut self.connection;
+        connection.queue.drain.is_notified |= is_readable(connection.queue.descriptor());
+        if is_readable(Some(connection.events())) {
+            connection.take_event();
+        }
+        if is_readable(self.events.descriptor()) {
+            self.events.read();
+        }
+        let number = connection.queue.raw.number();
+        // The next poll may find a failed completion, which says more.
+        if (self.events.take_news()).is_some_and(|it| it.all || it.queue_pairs.contains(&number)) {
+            connection.end.note(None);
+        }
         Ok(())
     }
 
@@ -197,9 +230,11 @@ impl<B: Backend> Waitable for RdmaLink<B> {
 }
 
 impl<B: Backend> Transport for RdmaLink<B> {
-    #[inline(always)]
-    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        let connection = self.connections.get(id)?;
+    fn post(&mut self, _: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        if self.has_ended {
+            return Err(connection::ended());
+        }
+        let connection = &mut self.connection;
         let in_buffers = |buffers: &Option<Rc<Registered<B, Buffers>>>, buffer, range: Range| {
             let buffers = buffers.as_ref();
             let buffers = buffers.expect("buffers are registered before any I/O");
@@ -260,18 +295,30 @@ impl<B: Backend> Transport for RdmaLink<B> {
         Ok(())
     }
 
-    #[inline]
-    fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
-        self.connections.submit(id)
+    fn submit(&mut self, _: ConnectionId) -> std::result::Result<(), Refused> {
+        match self.has_ended {
+            true => Err(self.connection.refused(0, connection::ended())),
+            false => self.connection.submit(),
+        }
     }
 
-    #[inline]
-    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
-        self.connections.poll(on_event)
+    /// The connection's end is reported last, because the server's reason may still be in the queue.
+    fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        if self.has_ended {
+            return Ok(0);
+        }
+        let count = (self.connection).poll(&mut self.scratch, |event| on_event(SERVER, event));
+        let Some(last) = self.connection.take_end(&mut self.events) else {
+            return Ok(count);
+        };
+        self.disconnect(SERVER);
+        on_event(SERVER, last);
+        Ok(count + 1)
     }
 
-    fn disconnect(&mut self, id: ConnectionId) {
-        self.connections.disconnect(id);
+    fn disconnect(&mut self, _: ConnectionId) {
+        self.connection.queue.raw.disconnect();
+        self.has_ended = true;
     }
 }
 

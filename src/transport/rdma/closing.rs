@@ -15,6 +15,7 @@ pub struct Closing<B: Backend> {
     draining: Vec<(Connection<B>, Instant)>,
     /// These are kept for one more poll.
     drained: Vec<Connection<B>>,
+    polled: Vec<Connection<B>>,
 }
 
 impl<B: Backend> Closing<B> {
@@ -22,6 +23,7 @@ impl<B: Backend> Closing<B> {
         Self {
             draining: Vec::new(),
             drained: Vec::new(),
+            polled: Vec::new(),
         }
     }
 
@@ -42,9 +44,10 @@ impl<B: Backend> Closing<B> {
         }
     }
 
-    /// Follows a poll of the shared receives.
-    #[inline]
+    /// Precedes each poll, which then takes whatever a deleted queue pair has left in a shared
+    /// queue, before another can get its number.
     pub fn delete_drained(&mut self) {
-        self.drained.clear();
+        self.polled.clear();
+        std::mem::swap(&mut self.polled, &mut self.drained);
     }
 }

@@ -49,7 +49,6 @@ pub fn called(call: Call, name: &str, status: impl FnOnce() -> c_int) -> Outcome
 }
 
 /// For a call that returns an errno. Some providers negate it.
-#[inline]
 pub fn returned(name: &str, status: c_int) -> Outcome<()> {
     match status {
         0 => Ok(()),
@@ -93,7 +92,6 @@ impl<T, R> Object<T, R> {
         Ok(Self { raw, destroy })
     }
 
-    #[inline]
     pub fn get(&self) -> *mut T {
         self.raw.as_ptr()
     }
@@ -102,7 +100,6 @@ impl<T, R> Object<T, R> {
 impl<T, R> Deref for Object<T, R> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the object is live, and only calls on this thread change it.
         unsafe { self.raw.as_ref() }

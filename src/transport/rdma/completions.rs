@@ -1,6 +1,6 @@
 //! Turns a queue's completions into events, and posts its receives again.
 
-use std::{ffi::CStr, mem, rc::Rc};
+use std::{ffi::CStr, mem, os::fd::RawFd, rc::Rc};
 
 use verbs_sys as sys;
 
@@ -12,13 +12,69 @@ use super::{
 use crate::{
     error::{Error, Result, failure},
     protocol::MAX_REQUEST,
-    transport::{Event, poll_set::PollSet},
+    transport::Event,
 };
 
 const BATCH: usize = 32;
 const CANNOT_RECEIVE: &str = "cannot post a receive";
 
-pub type Batch = [Completion; BATCH];
+/// What a poll works in. A message is copied out of its receive, which the peer could still change.
+pub struct Scratch {
+    pub batch: [Completion; BATCH],
+    pub message: Message,
+}
+
+pub type Message = [u8; MAX_REQUEST];
+
+impl Scratch {
+    pub fn new() -> Box<Self> {
+        Box::new(Self {
+            batch: Default::default(),
+            message: [0; MAX_REQUEST],
+        })
+    }
+}
+
+/// The state of a completion queue.
+pub struct Drain {
+    entries: usize,
+    /// It has raised its event. The first poll that finds it empty takes that, and asks for the next.
+    pub is_notified: bool,
+}
+
+impl Drain {
+    pub fn new(entries: u32) -> Self {
+        Self {
+            entries: entries as usize,
+            is_notified: false,
+        }
+    }
+
+    /// Returns how many of `batch` it has filled.
+    pub fn poll(
+        &mut self,
+        queue: &impl CompletionQueue,
+        batch: &mut [Completion],
+    ) -> Result<usize> {
+        loop {
+            let count = queue.poll(batch);
+            let count = count.map_err(|failure| failure.during("cannot poll for completions"))?;
+            // Arming only now keeps its system calls from delaying a completion.
+            if count > 0 || !mem::take(&mut self.is_notified) {
+                return Ok(count);
+            }
+            queue
+                .rearm()
+                .map_err(|failure| failure.during("cannot wait for completions"))?;
+        }
+    }
+
+    /// Whether all has been taken that was there at first. A peer that floods the queue must not
+    /// keep us here.
+    pub fn is_through(&self, last_batch: usize, total: usize) -> bool {
+        last_batch < BATCH || total >= self.entries
+    }
+}
 
 /// What the card says of work that has failed.
 #[derive(Clone, Copy)]
@@ -65,10 +121,7 @@ pub struct Queue<B: Backend, Q> {
     // First, so that it is gone before its buffers.
     pub raw: Q,
     pub receives: Option<MessagePool<B>>,
-    /// The size of its completion queue.
-    entries: usize,
-    /// That queue has raised its event, and raises no other until it is armed again.
-    is_notified: bool,
+    pub drain: Drain,
 }
 
 impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
@@ -78,8 +131,7 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
         let mut queue = Self {
             raw,
             receives,
-            entries: entries as usize,
-            is_notified: false,
+            drain: Drain::new(entries),
         };
         queue
             .post_receives(&all)
@@ -87,7 +139,6 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
         Ok(queue)
     }
 
-    #[inline]
     fn post_receives(&mut self, indices: &[usize]) -> Outcome<()> {
         let Some(pool) = self.receives.as_ref().filter(|_| !indices.is_empty()) else {
             return Ok(());
@@ -97,77 +148,76 @@ impl<B: Backend, Q: ReceiveQueue<B::Key>> Queue<B, Q> {
         unsafe { self.raw.post_receives(pool.key(), pool.size, indices) }
     }
 
-    /// Takes everything that was in the queue when the call began, and returns how much it took.
-    /// `on_completion` gets the number of the queue pair. A receive that has failed is posted again
-    /// only to a queue that `is_shared`, since any other has stopped.
-    #[inline]
-    pub fn drain(
+    /// Takes everything that was in its own completion queue, and returns how much that was.
+    pub fn take_all(
         &mut self,
-        batch: &mut Batch,
+        scratch: &mut Scratch,
         is_shared: bool,
         mut on_completion: impl FnMut(u32, std::result::Result<Event<'_>, Fault>),
     ) -> Result<usize> {
         let mut total = 0;
         loop {
-            let count = self.raw.completions().poll(batch);
-            let count = count.map_err(|failure| failure.during("cannot poll for completions"))?;
-            // Arming only now keeps its system calls from delaying a completion.
-            if count == 0 && mem::take(&mut self.is_notified) {
-                let armed = self.raw.completions().rearm();
-                armed.map_err(|failure| failure.during("cannot wait for completions"))?;
-                continue;
-            }
-            if count == 0 {
-                return Ok(total);
-            }
-            let (mut used, mut uses) = ([0; BATCH], 0);
-            for completion in &batch[..count] {
-                let index = (completion.wr_id & RECEIVE != 0)
-                    .then_some((completion.wr_id & !RECEIVE) as usize);
-                let event = match (completion.status, index.zip(self.receives.as_ref())) {
-                    (sys::IBV_WC_SUCCESS, Some((index, pool))) => {
-                        // SAFETY: the receive has succeeded, and is posted again only below.
-                        Ok(unsafe { received(completion, pool, index) })
-                    }
-                    (sys::IBV_WC_SUCCESS, None) => Ok(Event::Finished(completion.wr_id)),
-                    (status, _) => Err(Fault {
-                        status,
-                        vendor_code: completion.vendor_err,
-                    }),
-                };
-                if let Some(index) = index.filter(|_| is_shared || event.is_ok()) {
-                    used[uses] = index;
-                    uses += 1;
-                }
-                on_completion(completion.qp_num, event);
-            }
-            match self.post_receives(&used[..uses]) {
-                Ok(()) => {}
-                // cxgb4 refuses what others flush. The peer's last messages may still be queued.
-                Err(failure) if !is_shared && failure.errno == Some(libc::EINVAL) => {
-                    on_completion(batch[0].qp_num, Err(Fault::FLUSH))
-                }
-                Err(failure) => return Err(failure.during(CANNOT_RECEIVE)),
+            let count = match self.raw.completions() {
+                Some(queue) => self.drain.poll(queue, &mut scratch.batch)?,
+                None => 0,
+            };
+            if count > 0 {
+                self.deliver(
+                    &scratch.batch[..count],
+                    &mut scratch.message,
+                    is_shared,
+                    &mut on_completion,
+                )?;
             }
             total += count;
-            // A peer that floods the queue must not keep us here.
-            if count < BATCH || total >= self.entries {
+            if self.drain.is_through(count, total) {
                 return Ok(total);
             }
         }
     }
 
-    pub fn watch(&self, set: &mut PollSet) {
-        set.add(&self.raw.completions().descriptor());
+    /// `on_completion` gets the number of the queue pair. A receive that has failed is posted again
+    /// only to a queue that `is_shared`, since any other has stopped.
+    pub fn deliver(
+        &mut self,
+        completions: &[Completion],
+        message: &mut Message,
+        is_shared: bool,
+        mut on_completion: impl FnMut(u32, std::result::Result<Event<'_>, Fault>),
+    ) -> Result<()> {
+        let (mut used, mut uses) = ([0; BATCH], 0);
+        for completion in completions {
+            let index =
+                (completion.wr_id & RECEIVE != 0).then_some((completion.wr_id & !RECEIVE) as usize);
+            let event = match (completion.status, index.zip(self.receives.as_ref())) {
+                (sys::IBV_WC_SUCCESS, Some((index, pool))) => {
+                    Ok(received(completion, pool, index, message))
+                }
+                (sys::IBV_WC_SUCCESS, None) => Ok(Event::Finished(completion.wr_id)),
+                (status, _) => Err(Fault {
+                    status,
+                    vendor_code: completion.vendor_err,
+                }),
+            };
+            if let Some(index) = index.filter(|_| is_shared || event.is_ok()) {
+                used[uses] = index;
+                uses += 1;
+            }
+            on_completion(completion.qp_num, event);
+        }
+        match self.post_receives(&used[..uses]) {
+            // cxgb4 refuses what others flush. The peer's last messages may still be queued.
+            Err(failure) if !is_shared && failure.errno == Some(libc::EINVAL) => {
+                on_completion(completions[0].qp_num, Err(Fault::FLUSH));
+                Ok(())
+            }
+            posted => posted.map_err(|failure| failure.during(CANNOT_RECEIVE)),
+        }
     }
 
-    /// The first poll that then finds the queue empty takes the event, and asks for the next.
-    pub fn note_event(&mut self, set: &PollSet) {
-        self.is_notified |= set.is_readable(&self.raw.completions().descriptor());
-    }
-
-    pub fn is_notified(&self) -> bool {
-        self.is_notified
+    /// That of its own completion queue.
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.raw.completions().map(CompletionQueue::descriptor)
     }
 }
 
@@ -184,13 +234,12 @@ pub fn shared_receives<B: Backend>(
     Queue::new(raw, Some(pool), receives)
 }
 
-/// # Safety
-/// `completion` must be the success of receive `index` of `pool`, which is not yet posted again.
-#[inline]
-unsafe fn received<'a, B: Backend>(
+/// `completion` is the success of receive `index` of `pool`.
+fn received<'a, B: Backend>(
     completion: &Completion,
-    pool: &'a MessagePool<B>,
+    pool: &MessagePool<B>,
     index: usize,
+    message: &'a mut Message,
 ) -> Event<'a> {
     // Not the opcode, which irdma gives as a plain receive. No SEND of ours has an immediate.
     if completion.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
@@ -201,7 +250,8 @@ unsafe fn received<'a, B: Backend>(
             length: completion.byte_len,
         }
     } else {
-        // SAFETY: the caller vouches that the card is done with the buffer.
-        Event::Message(unsafe { pool.read(index, completion.byte_len as usize) })
+        let message = &mut message[..pool.size.min(completion.byte_len as usize)];
+        pool.read(index, message);
+        Event::Message(message)
     }
 }

@@ -3,8 +3,8 @@
 use std::{os::fd::RawFd, rc::Rc};
 
 use super::{
-    backend::{Backend, ConnectionEvent, Operation, QueuePair, WorkRequest},
-    completions::{Batch, Fault, Queue},
+    backend::{Backend, Completion, ConnectionEvent, Operation, QueuePair, WorkRequest},
+    completions::{Fault, Message, Queue, Scratch},
     events::{self, Events, History},
     failure::{Failure, Outcome},
     memory::{Domain, MessagePool},
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     error::{Error, Result, failure},
     protocol::Range,
-    transport::{Event, Queues, Refused, Work, poll_set::PollSet, withdrawal},
+    transport::{Event, Queues, Refused, Work},
 };
 
 pub struct Connection<B: Backend> {
@@ -38,6 +38,8 @@ pub struct End {
     cause: Option<Option<Error>>,
     /// The queue pair has stopped, and thrown work away.
     is_flushed: bool,
+    /// The client has rejected the greeting, with the reason if there is one.
+    withdrawal: Option<Option<String>>,
 }
 
 impl End {
@@ -93,24 +95,21 @@ impl<B: Backend> Connection<B> {
         event.map_err(|failure| failure.during("an unexpected connection event came"))
     }
 
-    pub fn take_events(&mut self, set: &PollSet) {
-        match set.is_readable(&self.events()).then(|| self.next_event()) {
-            None | Some(Ok(ConnectionEvent::Established | ConnectionEvent::AddressChanged)) => {}
-            Some(Ok(ConnectionEvent::Rejected(rejection))) if !self.is_established => {
-                let reasons = rejection.reason.into_iter();
-                self.end
-                    .note(Some(reasons.fold(withdrawal(), Error::advise)))
-            }
-            Some(Ok(ConnectionEvent::Disconnected | ConnectionEvent::Rejected(_))) => {
+    /// Acts on the event that made [`Self::events`] readable.
+    pub fn take_event(&mut self) {
+        match self.next_event() {
+            Ok(ConnectionEvent::Established | ConnectionEvent::AddressChanged) => {}
+            Ok(ConnectionEvent::Rejected(rejection)) if !self.is_established => {
+                self.end.withdrawal = Some(rejection.reason);
                 self.end.note(None)
             }
-            Some(Ok(ConnectionEvent::Lost(event))) => self.end.note(Some(failure!(
+            Ok(ConnectionEvent::Disconnected | ConnectionEvent::Rejected(_)) => self.end.note(None),
+            Ok(ConnectionEvent::Lost(event)) => self.end.note(Some(failure!(
                 EHOSTUNREACH,
                 "it was lost ({event}); check the link and the device"
             ))),
-            Some(Err(cause)) => self.end.note(Some(cause)),
+            Err(cause) => self.end.note(Some(cause)),
         }
-        self.queue.note_event(set);
     }
 
     /// It must have started.
@@ -118,20 +117,22 @@ impl<B: Backend> Connection<B> {
         events.history(self.queue.raw.number(), self.since)
     }
 
-    /// `Some` once it has ended, with the failure if that was no plain disconnect.
-    #[inline]
-    pub fn take_end(&mut self) -> Option<Option<Error>> {
+    /// Its last event, once it has ended, with what the card has reported of it.
+    pub fn take_end(&mut self, events: &mut Events) -> Option<Event<'static>> {
         // Only iWARP flushes work on a disconnect. Newer Soft-RoCE has no other word for a dead link.
         let cause_of_flush = || {
             let is_iwarp = self.messages.registered.domain.card.is_iwarp();
             (!is_iwarp).then(|| Fault::FLUSH.into_error())
         };
-        let cause = self.end.cause.take();
-        cause.or_else(|| self.end.is_flushed.then(cause_of_flush))
+        let cause = (self.end.cause.take()).or_else(|| self.end.is_flushed.then(cause_of_flush))?;
+        if let Some(reason) = self.end.withdrawal.take() {
+            return Some(Event::Withdrawn(reason));
+        }
+        events.read();
+        Some(Event::Ended(self.history(events).explain(cause)))
     }
 
     /// Copies the bytes for the next work request into registered memory.
-    #[inline]
     pub fn stage(&mut self, bytes: &[u8]) -> (B::Key, usize) {
         let index = self.next_message;
         self.next_message = (index + 1) % self.messages.count;
@@ -140,7 +141,6 @@ impl<B: Backend> Connection<B> {
     }
 
     /// Gathers the work that needs no workspace.
-    #[inline]
     pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) {
         let (operation, local, length) = match work {
             Work::Send(message) => (
@@ -165,13 +165,11 @@ impl<B: Backend> Connection<B> {
 
     /// # Safety
     /// As for [`QueuePair::post_sends`].
-    #[inline]
     pub unsafe fn gather(&mut self, work: WorkRequest<B::Key>) {
         self.awaited += u32::from(work.ticket.is_some());
         self.gathered.push(work);
     }
 
-    #[inline]
     pub fn submit(&mut self) -> std::result::Result<(), Refused> {
         let mut posted = 0;
         // SAFETY: whoever gathered the work has vouched for it.
@@ -192,25 +190,53 @@ impl<B: Backend> Connection<B> {
         }
     }
 
-    /// Hands over what this connection's own completion queue holds.
-    #[inline]
-    pub fn poll(&mut self, batch: &mut Batch, mut on_event: impl FnMut(Event<'_>)) -> usize {
-        // With shared receives, most of these queues have nothing to expect.
-        if self.queue.receives.is_none() && self.awaited == 0 && !self.queue.is_notified() {
-            return 0;
-        }
-        let drained = self.queue.drain(batch, false, |_, event| match event {
-            Ok(event) => {
-                let is_finish = matches!(event, Event::Finished(_));
-                self.awaited = self.awaited.saturating_sub(is_finish.into());
-                on_event(event);
-            }
-            Err(fault) => self.end.note_failed(fault),
-        });
-        drained
+    /// Whether its own completion queue may come to hold something. With shared receives, most of
+    /// those have nothing to expect.
+    pub fn needs_polls(&self) -> bool {
+        let expects =
+            self.queue.receives.is_some() || self.awaited > 0 || self.queue.drain.is_notified;
+        expects && self.queue.descriptor().is_some()
+    }
+
+    /// Hands over what its own completion queue holds.
+    pub fn poll(&mut self, scratch: &mut Scratch, on_event: impl FnMut(Event<'_>)) -> usize {
+        let sort = sorter(&mut self.awaited, &mut self.end, on_event);
+        let taken = self.queue.take_all(scratch, false, sort);
+        taken
             .map_err(|cause| self.end.note(Some(cause)))
             .unwrap_or(0)
     }
+
+    /// Hands over completions of its own from a shared queue.
+    pub fn deliver(
+        &mut self,
+        completions: &[Completion],
+        message: &mut Message,
+        on_event: impl FnMut(Event<'_>),
+    ) {
+        let sort = sorter(&mut self.awaited, &mut self.end, on_event);
+        let delivered = self.queue.deliver(completions, message, false, sort);
+        delivered.unwrap_or_else(|cause| self.end.note(Some(cause)));
+    }
+}
+
+/// Passes events on, and keeps faults for the connection's end.
+fn sorter(
+    awaited: &mut u32,
+    end: &mut End,
+    mut on_event: impl FnMut(Event<'_>),
+) -> impl FnMut(u32, std::result::Result<Event<'_>, Fault>) {
+    move |_, event| match event {
+        Ok(event) => {
+            *awaited = awaited.saturating_sub(matches!(event, Event::Finished(_)).into());
+            on_event(event);
+        }
+        Err(fault) => end.note_failed(fault),
+    }
+}
+
+pub fn ended() -> Error {
+    failure!(ENOTCONN, "the connection has ended")
 }
 
 #[cold]

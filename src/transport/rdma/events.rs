@@ -16,10 +16,7 @@ use parking_lot::Mutex;
 use verbs_sys as sys;
 
 use super::card::Card;
-use crate::{
-    error::{Error, failure},
-    transport::poll_set::PollSet,
-};
+use crate::error::{Error, failure};
 
 /// Every job looks ten times a second, so only a storm of events pushes out one that is unseen.
 const MOST_KEPT: usize = 1024;
@@ -29,6 +26,20 @@ static JOURNAL: Mutex<VecDeque<Entry>> = Mutex::new(VecDeque::new());
 static ENTRIES: AtomicU64 = AtomicU64::new(0);
 
 type Kind = sys::ibv_event_type;
+
+/// A port that is down may come back in time, so it ends nothing.
+const FATAL: [Kind; 4] = [
+    sys::IBV_EVENT_QP_FATAL,
+    sys::IBV_EVENT_QP_REQ_ERR,
+    sys::IBV_EVENT_QP_ACCESS_ERR,
+    sys::IBV_EVENT_DEVICE_FATAL,
+];
+
+#[derive(Default)]
+pub struct Stopped {
+    pub all: bool,
+    pub queue_pairs: Vec<u32>,
+}
 
 struct Entry {
     position: u64,
@@ -66,16 +77,30 @@ impl Events {
         }
     }
 
-    pub fn watch(&self, set: &mut PollSet) {
-        self.descriptor.iter().for_each(|it| set.add(it));
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.descriptor
     }
 
-    /// Whether any thread has read an event since the last call.
-    pub fn take_news(&mut self, set: &PollSet) -> bool {
-        if self.descriptor.is_some_and(|it| set.is_readable(&it)) {
-            self.read();
-        }
-        mem::replace(&mut self.seen, position()) != self.seen
+    /// The queue pairs that have stopped, as any thread has read since the last call. `None` if
+    /// there is no news at all.
+    pub fn take_news(&mut self) -> Option<Stopped> {
+        let since = mem::replace(&mut self.seen, position());
+        (since != self.seen).then(|| {
+            let (journal, mut stopped) = (JOURNAL.lock(), Stopped::default());
+            let fresh = journal
+                .iter()
+                .rev()
+                .take_while(|entry| entry.position >= since);
+            for entry in fresh
+                .filter(|it| it.context == self.card.context().addr() && FATAL.contains(&it.kind))
+            {
+                match entry.subject {
+                    Subject::QueuePair(number) => stopped.queue_pairs.push(number),
+                    _ => stopped.all = true,
+                }
+            }
+            stopped
+        })
     }
 
     /// Moves what the descriptor holds into the journal.
@@ -168,14 +193,7 @@ impl Events {
 pub struct History(Vec<Kind>);
 
 impl History {
-    /// A port that is down may come back in time, so it ends nothing.
-    pub fn has_stopped(&self) -> bool {
-        const FATAL: [Kind; 4] = [
-            sys::IBV_EVENT_QP_FATAL,
-            sys::IBV_EVENT_QP_REQ_ERR,
-            sys::IBV_EVENT_QP_ACCESS_ERR,
-            sys::IBV_EVENT_DEVICE_FATAL,
-        ];
+    fn has_stopped(&self) -> bool {
         self.0.iter().any(|kind| FATAL.contains(kind))
     }
 

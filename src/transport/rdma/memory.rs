@@ -1,6 +1,6 @@
 //! A protection domain, and the memory that its card may use.
 
-use std::{ptr::NonNull, rc::Rc, slice};
+use std::{ptr::NonNull, rc::Rc};
 
 use super::{
     backend::{Access, Backend, Registration},
@@ -81,7 +81,7 @@ pub fn register_buffers<B: Backend>(
     domain: &Rc<Domain<B>>,
     buffers: Buffers,
 ) -> Result<Registered<B, Buffers>> {
-    let bytes = (buffers.start, buffers.length as u64);
+    let bytes = (buffers.at(0, 0), buffers.length());
     // SAFETY: those are the buffers' own bytes.
     unsafe { Registered::new(domain, buffers, bytes, Access::Buffers) }
 }
@@ -107,7 +107,6 @@ pub fn check_paging(card: &Card) -> Result<()> {
             "{fault}; that takes pages of 4 KiB and a link with an MTU of 4200 or more, or else \
              {ADVICE}"
         );
-        log::warn!("{fault}; a classic or older client can send one, and so damage the file");
     }
     Ok(())
 }
@@ -168,26 +167,24 @@ impl<B: Backend> MessagePool<B> {
         })
     }
 
-    #[inline]
     pub fn key(&self) -> B::Key {
         self.registered.registration.key()
     }
 
-    #[inline]
     fn at(&self, index: usize) -> *mut u8 {
         let buffer = Range::new((index * self.size) as u64, self.size as u64);
         self.registered.memory.at(buffer).as_ptr()
     }
 
-    /// # Safety
-    /// No work request may have the buffer while the result is in use.
-    #[inline]
-    pub unsafe fn read(&self, index: usize, length: usize) -> &[u8] {
-        // SAFETY: `at` has checked the buffer, and the caller vouches that it stays as it is.
-        unsafe { slice::from_raw_parts(self.at(index), length.min(self.size)) }
+    pub fn read(&self, index: usize, message: &mut [u8]) {
+        assert!(message.len() <= self.size);
+        // SAFETY: `at` has checked the buffer, which is as long as the message.
+        unsafe {
+            self.at(index)
+                .copy_to_nonoverlapping(message.as_mut_ptr(), message.len())
+        };
     }
 
-    #[inline]
     pub fn write(&mut self, index: usize, message: &[u8]) {
         assert!(message.len() <= self.size);
         // SAFETY: `at` has checked the buffer, the message fits, and nobody borrows the pool.

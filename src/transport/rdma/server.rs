@@ -13,21 +13,20 @@ use rustix::event::EventfdFlags;
 use super::{
     address,
     backend::{Backend, ConnectionEvent, QueuePair, Registration, Shape},
-    completions::{self, SharedReceives},
     connection::Connection,
-    connections::Connections,
     failure::{Call, Failure, Outcome},
     memory::{self, Domain, Slice},
     mtu,
+    poll_group::{PollGroup, Source},
     tuning::Tuning,
 };
 use crate::{
-    error::{CancelCheck, Context, Error, Kind, Result, failure},
+    error::{CancelCheck, Context, Result, failure},
     polling::LONGEST_PAUSE,
     protocol::{BackingKind, MAX_ANSWER, MAX_REQUEST, Range, Region},
     transport::{
-        ConnectionId, Device, Event, Listener, Queues, Refused, Reply, Transport, Work,
-        poll_set::{PollSet, Waitable},
+        Admission, ConnectionId, Device, Event, Listener, Queues, Refused, Reply, Transport, Work,
+        note_untold,
     },
     workspace::Memory,
 };
@@ -86,7 +85,7 @@ impl<B: Backend> RdmaAddress<B> {
             Ok(queue_pair) => return Ok(Some(queue_pair.inline_size())),
             Err(failure) => failure,
         };
-        let smallest = self::shape(SMALLEST_QUEUES, None);
+        let smallest = Shape::plain(SMALLEST_QUEUES);
         let blames_the_route = match (failure.call, failure.errno) {
             (Call::Resolve, _) => !failure.lacks_descriptors(),
             (Call::CreateQueuePair, Some(libc::EINVAL)) => make(&smallest).is_err(),
@@ -119,8 +118,8 @@ impl<B: Backend> RdmaAddress<B> {
 
 pub struct RdmaListener<B: Backend> {
     // In the order in which they must go: queue pairs before the memory that they use.
-    connections: Connections<B>,
     rejected: VecDeque<(Connection<B>, Instant)>,
+    group: PollGroup<B>,
     endpoint: B::Endpoint,
     slices: Vec<Slice<B>>,
     place: RdmaAddress<B>,
@@ -129,7 +128,6 @@ pub struct RdmaListener<B: Backend> {
     has_request: bool,
     /// A client that there is no room for keeps the endpoint readable, so it goes unwatched for a while.
     lacked_room: Option<Instant>,
-    queues: Queues,
     /// The last that was warned of.
     excess: Option<mtu::Excess>,
 }
@@ -149,11 +147,8 @@ impl<B: Backend> RdmaListener<B> {
         if memory.backing.kind == BackingKind::Fsdax {
             memory::check_paging(&domain.card)?;
         }
-        let pooled = queues.receives * count as u32;
-        let shared = (count > 1 && domain.card.can_share(pooled))
-            .then(|| completions::shared_receives(domain, pooled));
-        let shared = shared.transpose()?;
-        let inline_size = place.try_queues(&shape(queues, shared.as_ref()))?;
+        let mut group = PollGroup::new(domain, count, queues, MOST_REJECTED + 1)?;
+        let inline_size = place.try_queues(&group.shape(0))?;
         let slices: Vec<_> = slices
             .iter()
             .map(|&slice| Slice::register(domain, memory, slice, check_cancel))
@@ -167,9 +162,10 @@ impl<B: Backend> RdmaListener<B> {
             ..place.device()
         };
         let (endpoint, endpoint_fd) = place.listen()?;
+        group.descriptors.add(&endpoint_fd, Source::Endpoint)?;
         domain.tuning.warn_of_idle_options(&domain.card, &device);
         Ok(Self {
-            connections: Connections::new(&domain.card, count, shared),
+            group,
             rejected: VecDeque::new(),
             endpoint,
             slices,
@@ -178,28 +174,60 @@ impl<B: Backend> RdmaListener<B> {
             endpoint_fd,
             has_request: false,
             lacked_room: None,
-            queues,
             excess: None,
         })
     }
 
-    /// A connection that is ready to be accepted, and its hello. `None` if no client is there
-    /// after all.
-    fn prepare(&mut self) -> Result<Option<(Connection<B>, Vec<u8>)>> {
+    /// A queue pair that is ready to accept the request, and its hello. `None` if no client is
+    /// there after all.
+    fn take_request(
+        &mut self,
+        slice: Option<ConnectionId>,
+    ) -> Result<Option<(B::QueuePair, Vec<u8>)>> {
         self.has_request = false;
-        let (domain, shared) = (&self.place.domain, self.connections.shared.as_ref());
-        let shape = shape(self.queues, shared);
-        let queue_pair = match domain.backend.take_request(&self.endpoint, &shape) {
+        check_room().inspect_err(|_| {
+            self.lacked_room = Some(Instant::now());
+            self.group.descriptors.remove(&self.endpoint_fd);
+        })?;
+        let shape = slice.map_or(Shape::plain(SMALLEST_QUEUES), |id| self.group.shape(id));
+        let queue_pair = match self
+            .place
+            .domain
+            .backend
+            .take_request(&self.endpoint, &shape)
+        {
             Ok(queue_pair) => queue_pair,
             Err(failure) => return self.ignore_if_no_client(failure, &shape).map(|()| None),
         };
         let hello = queue_pair
             .peer_data()
             .map_err(|failure| failure.during(CANNOT_TAKE))?;
-        let receive_size = shared.is_none().then_some(MAX_REQUEST);
-        let connection =
-            Connection::new(domain, queue_pair, self.queues, MAX_ANSWER, receive_size)?;
-        Ok(Some((connection, hello)))
+        Ok(Some((queue_pair, hello)))
+    }
+
+    /// A connection that only has to be started, and its greeting.
+    fn prepare(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
+    ) -> Result<Option<(Connection<B>, Vec<u8>)>> {
+        let Some((queue_pair, hello)) = self.take_request(Some(id))? else {
+            return Ok(None);
+        };
+        match greet(&hello, self.slices[id].region) {
+            Reply::Welcome(greeting) => {
+                let (domain, shape) = (&self.place.domain, self.group.shape(id));
+                let receive_size = shape.shared_receives.is_none().then_some(MAX_REQUEST);
+                let connection =
+                    Connection::new(domain, queue_pair, shape.queues, MAX_ANSWER, receive_size)?;
+                Ok(Some((connection, greeting)))
+            }
+            Reply::Refusal(greeting) => {
+                self.turn_away(queue_pair, &greeting)
+                    .unwrap_or_else(note_untold);
+                Ok(None)
+            }
+        }
     }
 
     /// Passes over a failure to take a request that only means that no client is there.
@@ -219,33 +247,20 @@ impl<B: Backend> RdmaListener<B> {
         Ok(())
     }
 
-    fn try_reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<()> {
-        self.has_request = false;
-        let (domain, queues) = (&self.place.domain, SMALLEST_QUEUES);
-        let explain = |failure: Failure| failure.during(CANNOT_TAKE);
-        let queue_pair = match domain
-            .backend
-            .take_request(&self.endpoint, &shape(queues, None))
-        {
-            Err(failure) if is_no_request(&failure) => return Ok(()),
-            taken => taken.map_err(explain)?,
-        };
-        let greeting = greet(&queue_pair.peer_data().map_err(explain)?);
-        self.turn_away(
-            Connection::new(domain, queue_pair, queues, 1, None)?,
-            &greeting,
-        )
-    }
-
-    fn turn_away(&mut self, mut connection: Connection<B>, greeting: &[u8]) -> Result<()> {
+    fn turn_away(&mut self, queue_pair: B::QueuePair, greeting: &[u8]) -> Result<()> {
+        let mut connection =
+            Connection::new(&self.place.domain, queue_pair, SMALLEST_QUEUES, 1, None)?;
         let started = self.start(&mut connection, greeting);
         started.map_err(|failure| failure.during(CANNOT_TAKE))?;
         if self.rejected.len() == MOST_REJECTED {
             let (oldest, _) = self.rejected.pop_front().expect("there are some");
-            self.connections.close(oldest);
+            self.group.close(oldest);
         }
+        let events = connection.events();
         self.rejected.push_back((connection, Instant::now()));
-        Ok(())
+        self.group
+            .descriptors
+            .add(&events, Source::Rejected(events))
     }
 
     /// Accepts the request. A client that does not read the MTU in the greeting, or never gets the
@@ -263,14 +278,14 @@ impl<B: Backend> RdmaListener<B> {
     }
 
     /// Closes the connections of those that have had their greeting, or time enough for it.
-    fn close_rejected(&mut self, set: &PollSet) {
+    fn close_rejected(&mut self, readable: &[RawFd]) {
         for index in (0..self.rejected.len()).rev() {
             let (connection, since) = &mut self.rejected[index];
-            let has_heard = set.is_readable(&connection.events())
+            let has_heard = readable.contains(&connection.events())
                 && !matches!(connection.next_event(), Ok(ConnectionEvent::AddressChanged));
             if has_heard || since.elapsed() >= REJECTION_LINGER {
                 let (connection, _) = self.rejected.remove(index).expect("it is there");
-                self.connections.close(connection);
+                self.group.close(connection);
             }
         }
     }
@@ -283,80 +298,58 @@ fn is_no_request(failure: &Failure) -> bool {
     )
 }
 
-fn note_untold(cause: Error) {
-    log::warn!("a client was turned away without being told why: {cause}");
-}
-
-fn shape<B: Backend>(queues: Queues, shared: Option<&SharedReceives<B>>) -> Shape<'_, B> {
-    Shape {
-        queues,
-        shared_receives: shared.map(|shared| &shared.raw),
-        needs_flush: false,
-        needs_atomic_write: false,
-    }
-}
-
 /// A connection takes two descriptors. Without them a request would be dropped, and librpma may
 /// even hang up on a client that is writing already.
 fn check_room() -> Result<()> {
     let spare = || rustix::event::eventfd(0, EventfdFlags::CLOEXEC);
     let both = spare().and_then(|first| Ok((first, spare()?)));
-    both.map(drop)
-        .context("cannot accept a client")
-        .map_err(|cause| cause.of_kind(Kind::NeverStarted))
-}
-
-impl<B: Backend> Waitable for RdmaListener<B> {
-    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        self.lacked_room
-            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
-        let endpoint_fd = self.lacked_room.is_none().then_some(self.endpoint_fd);
-        let rejected = self.rejected.iter().map(|(it, _)| it.events());
-        rejected.chain(endpoint_fd).for_each(|it| set.add(&it));
-        self.connections.arm(set, sleep)
-    }
-
-    fn take_events(&mut self, set: &PollSet, _: Duration) -> Result<()> {
-        self.connections.take_events(set);
-        self.close_rejected(set);
-        if set.is_readable(&self.endpoint_fd) && !self.has_request {
-            check_room().inspect_err(|_| self.lacked_room = Some(Instant::now()))?;
-            self.has_request = true;
-        }
-        Ok(())
-    }
-
-    fn relax(&self) {
-        self.place.domain.card.relax();
-    }
+    both.map(drop).context("cannot accept a client")
 }
 
 impl<B: Backend> Transport for RdmaListener<B> {
-    #[inline]
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        self.connections
-            .get(id)
-            .map(|connection| connection.post(work, ticket))
+        self.group.post(id, work, ticket)
     }
 
-    #[inline]
     fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
-        self.connections.submit(id)
+        self.group.submit(id)
     }
 
-    #[inline]
     fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
-        self.connections.poll(on_event)
+        self.group.poll(on_event)
     }
 
     fn disconnect(&mut self, id: ConnectionId) {
-        self.connections.disconnect(id);
+        self.group.disconnect(id);
     }
 }
 
 impl<B: Backend> Listener for RdmaListener<B> {
     fn device(&self) -> Device {
         self.device.clone()
+    }
+
+    fn wait(&mut self, sleep: Duration) -> Result<()> {
+        if self
+            .lacked_room
+            .take_if(|since| since.elapsed() >= LONGEST_PAUSE)
+            .is_some()
+        {
+            self.group
+                .descriptors
+                .add(&self.endpoint_fd, Source::Endpoint)?;
+        }
+        let mut readable = Vec::new();
+        self.group.wait(sleep, |source| match source {
+            Source::Rejected(descriptor) => readable.push(descriptor),
+            _ => self.has_request = true,
+        })?;
+        self.close_rejected(&readable);
+        Ok(())
+    }
+
+    fn relax(&self) {
+        self.place.domain.card.relax();
     }
 
     fn has_request(&self) -> bool {
@@ -367,37 +360,37 @@ impl<B: Backend> Listener for RdmaListener<B> {
         &mut self,
         id: ConnectionId,
         greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<bool> {
-        let never_started = |cause: Error| cause.of_kind(Kind::NeverStarted);
-        let Some((mut connection, hello)) = self.prepare().map_err(never_started)? else {
-            return Ok(false);
-        };
-        let greeting = match greet(&hello, self.slices[id].region) {
-            Reply::Welcome(greeting) => greeting,
-            Reply::Refusal(greeting) => {
-                (self.turn_away(connection, &greeting)).unwrap_or_else(note_untold);
-                return Ok(false);
-            }
+    ) -> Result<Admission> {
+        let (mut connection, greeting) = match self.prepare(id, greet) {
+            Ok(Some(prepared)) => prepared,
+            Ok(None) => return Ok(Admission::Gone),
+            Err(cause) => return Ok(Admission::Obstructed(cause)),
         };
         let Err(failure) = self.start(&mut connection, &greeting) else {
-            self.connections.by_id[id] = Some(connection);
-            return Ok(true);
+            return self
+                .group
+                .add(id, connection)
+                .map(|()| Admission::Connected);
         };
         match (
             (failure.call, failure.errno),
             failure.during("cannot accept"),
         ) {
-            ((Call::Accept, Some(libc::ENOMEM)), cause) => Err(never_started(cause)),
+            ((Call::Accept, Some(libc::ENOMEM)), cause) => Ok(Admission::Obstructed(cause)),
             ((Call::Accept, _), cause) => {
                 log::warn!("a client was lost while it connected: {cause}");
-                Ok(false)
+                Ok(Admission::Gone)
             }
-            // The client may have had the greeting.
             (_, cause) => Err(cause),
         }
     }
 
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
-        self.try_reject(greet).unwrap_or_else(note_untold);
+        let told = self.take_request(None).and_then(|request| {
+            request.map_or(Ok(()), |(queue_pair, hello)| {
+                self.turn_away(queue_pair, &greet(&hello))
+            })
+        });
+        told.unwrap_or_else(note_untold);
     }
 }

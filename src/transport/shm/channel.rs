@@ -1,7 +1,7 @@
 //! One `shm` connection: a ring each way, an eventfd each, and the socket whose closing ends it.
 #![forbid(unsafe_code)]
 
-use std::{mem, ops, os::fd::OwnedFd};
+use std::{os::fd::OwnedFd, rc::Rc};
 
 use bytes::Buf;
 
@@ -11,12 +11,23 @@ use super::{
 };
 use crate::{
     error::{Error, Result, failure},
-    transport::{Event, poll_set::PollSet, withdrawal},
-    workspace::Mapping,
+    protocol::MAX_REQUEST,
+    transport::{Device, Event, Work},
+    workspace::{Mapping, Words},
 };
+
+const _: () = assert!(MAX_REQUEST <= ring::SLOT_BYTES);
 
 const MESSAGE: u32 = 0;
 const IMMEDIATE: u32 = 1;
+
+pub fn device() -> Device {
+    Device {
+        software: true,
+        has_immediates: true,
+        ..Device::default()
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
@@ -26,7 +37,7 @@ pub enum End {
 
 /// What the handshake has yielded.
 pub struct Parts {
-    pub rings: Mapping,
+    pub rings: Rc<Mapping>,
     pub ring_slots: u32,
     pub own_doorbell: OwnedFd,
     pub peer_doorbell: OwnedFd,
@@ -34,16 +45,15 @@ pub struct Parts {
 }
 
 pub struct Channel {
-    socket: OwnedFd,
+    /// It becomes readable only as the peer leaves.
+    pub socket: OwnedFd,
     parts: Parts,
     producer: Producer,
     consumer: Consumer,
-    outgoing: ops::Range<usize>,
-    incoming: ops::Range<usize>,
+    outgoing: Words,
+    incoming: Words,
     /// All work is done by the time it is posted; this is the ticket not yet reported.
-    pub finished: Option<u64>,
-    /// The doorbell is left ringing until the next sleep, so that reading it delays no message.
-    is_ringing: bool,
+    finished: Option<u64>,
     peer_has_gone: bool,
     peer_has_withdrawn: bool,
 }
@@ -56,7 +66,9 @@ pub fn rings_size(ring_slots: u32) -> u64 {
 impl Channel {
     pub fn new(end: End, socket: OwnedFd, parts: Parts) -> Self {
         let words = ring::words_for(parts.ring_slots);
-        let (requests, answers) = (0..words, words..2 * words);
+        let (requests, answers) = [0, words]
+            .map(|first| Words::new(&parts.rings, first, words))
+            .into();
         let (outgoing, incoming) = match end {
             End::Client => (requests, answers),
             End::Server => (answers, requests),
@@ -69,24 +81,43 @@ impl Channel {
             outgoing,
             incoming,
             finished: None,
-            is_ringing: false,
             peer_has_gone: false,
             peer_has_withdrawn: false,
         }
     }
 
-    pub fn send(&mut self, message: &[u8]) -> Result<()> {
-        self.push(MESSAGE, message)
+    pub fn doorbell(&self) -> &OwnedFd {
+        &self.parts.own_doorbell
     }
 
-    pub fn send_immediate(&mut self, value: u32, length: u32) -> Result<()> {
-        let both = u64::from(length) << 32 | u64::from(value);
-        self.push(IMMEDIATE, &both.to_le_bytes())
+    pub fn peer_doorbell(&self) -> &OwnedFd {
+        &self.parts.peer_doorbell
     }
 
-    #[inline(always)]
+    /// The part of `work` that goes through the ring; the caller has done any copying. A message
+    /// is published at once, so that the server flushes while the client copies the rest of a batch.
+    pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        match work {
+            Work::Send(message) => self.push(MESSAGE, message)?,
+            Work::Write {
+                range,
+                immediate: Some(value),
+                ..
+            } => self.push(
+                IMMEDIATE,
+                &(range.length << 32 | u64::from(value)).to_le_bytes(),
+            )?,
+            Work::Write { .. } | Work::Read { .. } | Work::Tail { .. } | Work::Probe => {}
+            Work::ReadBack(_) | Work::Flush { .. } => {
+                return Err(failure!(EOPNOTSUPP, "shm has no card to flush"));
+            }
+        }
+        self.finished = ticket.or(self.finished);
+        Ok(())
+    }
+
     fn push(&mut self, tag: u32, message: &[u8]) -> Result<()> {
-        let words = &self.parts.rings.words()[self.outgoing.clone()];
+        let words = &self.outgoing;
         self.producer.push(words, tag, message).map_err(explain)?;
         if self.parts.peer_sleeps && self.producer.must_wake(words) {
             // This fails only if the count is at its limit, and then the peer wakes anyway.
@@ -96,7 +127,6 @@ impl Channel {
     }
 
     /// Returns how many events there were, and whether the last was [`Event::Ended`].
-    #[inline]
     pub fn poll(
         &mut self,
         buffer: &mut [u8; ring::SLOT_BYTES],
@@ -104,7 +134,7 @@ impl Channel {
     ) -> (usize, bool) {
         let finished = self.finished.take();
         finished.inspect(|&ticket| on_event(Event::Finished(ticket)));
-        let words = &self.parts.rings.words()[self.incoming.clone()];
+        let words = &self.incoming;
         let drained = self.consumer.drain(words, buffer, |tag, message| {
             let mut fields = message;
             on_event(
@@ -116,39 +146,56 @@ impl Channel {
         });
         let ended = self.peer_has_gone || drained.is_err();
         if ended {
-            let withdrawn = || self.peer_has_withdrawn.then(withdrawal);
-            on_event(Event::Ended(drained.err().map(explain).or_else(withdrawn)));
+            on_event(match drained {
+                Ok(_) if self.peer_has_withdrawn => Event::Withdrawn(None),
+                _ => Event::Ended(drained.err().map(explain)),
+            });
         }
         let events = finished.iter().len() + drained.unwrap_or(0) + usize::from(ended);
         (events, ended)
     }
 
-    pub fn watch(&self, set: &mut PollSet) {
-        set.add(&self.socket);
-        set.add(&self.parts.own_doorbell);
+    /// Asks the peer to ring for its next message. False if there is something to poll already.
+    pub fn may_sleep(&self) -> bool {
+        let words = &self.incoming;
+        self.finished.is_none() && !self.peer_has_gone && self.consumer.may_sleep(words)
     }
 
-    pub fn may_sleep(&mut self) -> bool {
-        if mem::take(&mut self.is_ringing) {
-            // An error means that the count is zero already.
-            _ = rustix::io::read(&self.parts.own_doorbell, &mut [0; 8]);
-        }
-        let words = &self.parts.rings.words()[self.incoming.clone()];
-        self.finished.is_none() && self.consumer.may_sleep(words)
+    pub fn awake(&self) {
+        self.consumer.awake(&self.incoming);
     }
 
-    pub fn take_events(&mut self, set: &PollSet, has_slept: bool) {
-        // The socket becomes readable only as the peer leaves.
-        if set.is_readable(&self.socket) {
-            self.peer_has_withdrawn |= socket::has_withdrawn(&self.socket);
-            self.peer_has_gone = true;
-        }
-        self.is_ringing = set.is_readable(&self.parts.own_doorbell);
-        if has_slept {
-            self.consumer
-                .awake(&self.parts.rings.words()[self.incoming.clone()]);
+    pub fn note_hang_up(&mut self) {
+        self.peer_has_withdrawn |= socket::has_withdrawn(&self.socket);
+        self.peer_has_gone = true;
+    }
+
+    pub fn inlet(&self) -> Inlet {
+        Inlet {
+            words: self.incoming.clone(),
+            consumer: self.consumer,
         }
     }
+}
+
+/// Enough of a channel to tell whether a message has come since this was made.
+pub struct Inlet {
+    words: Words,
+    consumer: Consumer,
+}
+
+impl Inlet {
+    pub fn has_news(&self) -> bool {
+        self.consumer.has_news(&self.words)
+    }
+
+    pub fn prefetch(&self) {
+        ring::prefetch(&self.words);
+    }
+}
+
+pub fn ended() -> Error {
+    failure!(ENOTCONN, "the connection has ended")
 }
 
 #[cold]

@@ -9,10 +9,9 @@ use std::{
 use rustix::fs::{FileType, SealFlags};
 
 use super::{
-    channel::{Channel, End, Parts, rings_size},
-    channels::{self, Channels},
+    channel::{self, Channel, End, Parts, rings_size},
     handshake::{ConnectRequest, Offer, WITHDRAWAL},
-    socket,
+    ring, socket,
 };
 use crate::{
     error::{CancelCheck, Context, Error, Result, ensure, failure, try_again},
@@ -29,7 +28,10 @@ const CHECK_SERVER: &str = "check that it is a fiorpma server";
 const PREFETCHED: u64 = 512;
 
 pub struct ShmLink {
-    channels: Channels,
+    channel: Option<Channel>,
+    message: Box<[u8; ring::SLOT_BYTES]>,
+    /// The doorbell is left ringing until the next sleep, so that reading it delays no message.
+    is_ringing: bool,
     workspace: Mapping,
     /// This client's slice, within the mapping.
     slice: Range,
@@ -71,7 +73,7 @@ impl ShmLink {
         // If this cannot be sent, the server has gone, or keeps the slice for nobody.
         let withdraw = |_: &Error| _ = socket::send(&socket, WITHDRAWAL, &[]);
         let ((mut link, parts), greeting) = handshake().inspect_err(withdraw)?;
-        link.channels.by_id[SERVER] = Some(Channel::new(End::Client, socket, parts));
+        link.channel = Some(Channel::new(End::Client, socket, parts));
         Ok((link, greeting))
     }
 
@@ -114,14 +116,16 @@ impl ShmLink {
             Mapping::shared(workspace.as_fd(), mapped).context("cannot map its workspace")?;
 
         let parts = Parts {
-            rings,
+            rings: rings.into(),
             ring_slots: offer.ring_slots,
             own_doorbell,
             peer_doorbell,
             peer_sleeps: offer.sleeps,
         };
         let link = Self {
-            channels: Channels::new(1),
+            channel: None,
+            message: Box::new([0; ring::SLOT_BYTES]),
+            is_ringing: false,
             workspace,
             slice: Range::new(offer.slice.offset - mapped.offset, offer.slice.length),
             sources: None,
@@ -131,13 +135,11 @@ impl ShmLink {
         Ok((link, parts))
     }
 
-    #[inline(always)]
     fn in_slice(&self, range: Range) -> NonNull<u8> {
         self.workspace.at(range.inside(self.slice))
     }
 
     /// The two ends of a copy, both checked.
-    #[inline]
     fn locate(&self, buffers: &Option<Buffers>, buffer: usize, range: Range) -> [NonNull<u8>; 2] {
         let buffers = buffers.as_ref();
         let buffers = buffers.expect("buffers are registered before any I/O");
@@ -192,18 +194,34 @@ fn check_will_hold(file: &OwnedFd, part: Range) -> Result<()> {
 
 impl Waitable for ShmLink {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        self.channels.arm(set, sleep)
+        let Some(channel) = &self.channel else {
+            return true;
+        };
+        set.add(&channel.socket);
+        set.add(channel.doorbell());
+        if !sleep.is_zero() && self.is_ringing {
+            // An error means that the count is zero already.
+            _ = rustix::io::read(channel.doorbell(), &mut [0; 8]);
+        }
+        !sleep.is_zero() && channel.may_sleep()
     }
 
     fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
-        self.channels.take_events(set, sleep);
+        if let Some(channel) = &mut self.channel {
+            if set.is_readable(&channel.socket) {
+                channel.note_hang_up();
+            }
+            self.is_ringing = set.is_readable(channel.doorbell());
+            if !sleep.is_zero() {
+                channel.awake();
+            }
+        }
         Ok(())
     }
 }
 
 impl Transport for ShmLink {
-    #[inline(always)]
-    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+    fn post(&mut self, _: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         match work {
             Work::Write { buffer, range, .. } => {
                 let [local, remote] = self.locate(&self.sources, buffer, range);
@@ -221,16 +239,22 @@ impl Transport for ShmLink {
             }
             Work::ReadBack(_) | Work::Flush { .. } | Work::Send(_) | Work::Probe => {}
         }
-        self.channels.post(id, work, ticket)
+        self.channel
+            .as_mut()
+            .ok_or_else(channel::ended)?
+            .post(work, ticket)
     }
 
-    #[inline]
-    fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
-        Ok(self.channels.poll(on_event))
+    fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        let Some(channel) = &mut self.channel else {
+            return Ok(0);
+        };
+        let (events, has_ended) = channel.poll(&mut self.message, |event| on_event(SERVER, event));
+        self.channel.take_if(|_| has_ended);
+        Ok(events)
     }
 
     /// The cache misses then overlap with fio's work on the rest of the batch.
-    #[inline(always)]
     fn expect_write(&self, range: Range) {
         let start = self.in_slice(range).as_ptr();
         for offset in (0..range.length.min(PREFETCHED) as usize).step_by(self.cache_line) {
@@ -238,14 +262,14 @@ impl Transport for ShmLink {
         }
     }
 
-    fn disconnect(&mut self, id: ConnectionId) {
-        self.channels.by_id[id] = None;
+    fn disconnect(&mut self, _: ConnectionId) {
+        self.channel = None;
     }
 }
 
 impl Link for ShmLink {
     fn device(&self) -> Device {
-        channels::device()
+        channel::device()
     }
 
     fn register(

@@ -2,14 +2,14 @@
 //! it copies into a workspace that both ends map.
 
 mod channel;
-mod channels;
 mod client;
 pub mod handshake;
+mod poll_group;
 pub mod ring;
 mod server;
 pub mod socket;
 
-pub use channels::device;
+pub use channel::device;
 pub use client::ShmLink;
 pub use server::ShmListener;
 

@@ -3,6 +3,8 @@
 //! Each end keeps its own index to itself, publishes a copy with release, reads the other's with
 //! acquire, and masks whatever picks a slot. The loom test compiles this file with its own atomics.
 
+use std::ops::Index;
+
 use super::{
     atomic::{AtomicU64, Ordering, fence},
     prefetch_for_read,
@@ -32,8 +34,13 @@ pub enum Broken {
     Corrupt,
 }
 
-fn slot(words: &[AtomicU64], slots: u64, index: u64) -> &[AtomicU64] {
-    &words[FIRST_SLOT + (index & (slots - 1)) as usize * SLOT_WORDS..][..SLOT_WORDS]
+pub trait Words: Index<usize, Output = AtomicU64> {}
+
+impl<W: Index<usize, Output = AtomicU64>> Words for W {}
+
+/// Where the header of the message with that index lies. Its bytes follow.
+fn slot(slots: u64, index: u64) -> usize {
+    FIRST_SLOT + (index & (slots - 1)) as usize * SLOT_WORDS
 }
 
 pub struct Producer {
@@ -53,8 +60,7 @@ impl Producer {
         }
     }
 
-    #[inline]
-    pub fn push(&mut self, words: &[AtomicU64], tag: u32, message: &[u8]) -> Result<(), Broken> {
+    pub fn push(&mut self, words: &impl Words, tag: u32, message: &[u8]) -> Result<(), Broken> {
         assert!(message.len() <= SLOT_BYTES);
         if self.is_full() {
             self.consumed = words[CONSUMED].load(Ordering::Acquire);
@@ -62,22 +68,22 @@ impl Producer {
                 return Err(Broken::Full);
             }
         }
-        let slot = slot(words, self.slots, self.produced);
-        slot[0].store(
+        let slot = slot(self.slots, self.produced);
+        words[slot].store(
             u64::from(tag) << 32 | message.len() as u64,
             Ordering::Relaxed,
         );
         let whole = message.chunks_exact(8);
         let (words_used, rest) = (whole.len(), whole.remainder());
-        for (word, bytes) in slot[1..].iter().zip(whole) {
+        for (word, bytes) in (slot + 1..).zip(whole) {
             let bytes = bytes.try_into().expect("a chunk is a word");
-            word.store(u64::from_le_bytes(bytes), Ordering::Relaxed);
+            words[word].store(u64::from_le_bytes(bytes), Ordering::Relaxed);
         }
         if !rest.is_empty() {
             let last = rest
                 .iter()
                 .rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            slot[1 + words_used].store(last, Ordering::Relaxed);
+            words[slot + 1 + words_used].store(last, Ordering::Relaxed);
         }
         self.produced += 1;
         words[PRODUCED].store(self.produced, Ordering::Release);
@@ -85,8 +91,7 @@ impl Producer {
     }
 
     /// After a push: whether the consumer has to be woken. True at most once for each sleep.
-    #[inline]
-    pub fn must_wake(&self, words: &[AtomicU64]) -> bool {
+    pub fn must_wake(&self, words: &impl Words) -> bool {
         // With the fence in `may_sleep`: either it sees our index, or we see its flag.
         fence(Ordering::SeqCst);
         words[ASLEEP].load(Ordering::Relaxed) != 0 && words[ASLEEP].swap(0, Ordering::Relaxed) != 0
@@ -97,6 +102,7 @@ impl Producer {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Consumer {
     slots: u64,
     consumed: u64,
@@ -113,15 +119,14 @@ impl Consumer {
 
     /// Hands over each message that is there, with its tag, and returns how many there were.
     /// A message is copied to `buffer` first, so the peer cannot change it once it is checked.
-    #[inline]
     pub fn drain(
         &mut self,
-        words: &[AtomicU64],
+        words: &impl Words,
         buffer: &mut [u8; SLOT_BYTES],
         mut on_message: impl FnMut(u32, &[u8]),
     ) -> Result<usize, Broken> {
         // Watching the next slot too lets its cache miss overlap with that of the index.
-        prefetch_for_read(&slot(words, self.slots, self.consumed)[0]);
+        prefetch_for_read(&words[slot(self.slots, self.consumed)]);
         let count = words[PRODUCED]
             .load(Ordering::Acquire)
             .wrapping_sub(self.consumed);
@@ -129,15 +134,15 @@ impl Consumer {
             return Err(Broken::Corrupt);
         }
         for _ in 0..count {
-            let slot = slot(words, self.slots, self.consumed);
-            let header = slot[0].load(Ordering::Relaxed);
+            let slot = slot(self.slots, self.consumed);
+            let header = words[slot].load(Ordering::Relaxed);
             let length = header as u32 as usize;
             if length > SLOT_BYTES {
                 return Err(Broken::Corrupt);
             }
-            let used = &slot[1..=length.div_ceil(8)];
+            let used = slot + 1..slot + 1 + length.div_ceil(8);
             for (bytes, word) in buffer.chunks_exact_mut(8).zip(used) {
-                bytes.copy_from_slice(&word.load(Ordering::Relaxed).to_le_bytes());
+                bytes.copy_from_slice(&words[word].load(Ordering::Relaxed).to_le_bytes());
             }
             self.consumed += 1;
             words[CONSUMED].store(self.consumed, Ordering::Release);
@@ -147,14 +152,23 @@ impl Consumer {
     }
 
     /// Asks to be woken. If true, the next push wakes this end; if false, a message is there.
-    pub fn may_sleep(&self, words: &[AtomicU64]) -> bool {
+    pub fn may_sleep(&self, words: &impl Words) -> bool {
         words[ASLEEP].swap(1, Ordering::Relaxed);
         fence(Ordering::SeqCst);
-        words[PRODUCED].load(Ordering::Relaxed) == self.consumed
+        !self.has_news(words)
+    }
+
+    pub fn has_news(&self, words: &impl Words) -> bool {
+        words[PRODUCED].load(Ordering::Relaxed) != self.consumed
     }
 
     /// Spares the producer a wake-up that is no longer needed.
-    pub fn awake(&self, words: &[AtomicU64]) {
+    pub fn awake(&self, words: &impl Words) {
         words[ASLEEP].swap(0, Ordering::Relaxed);
     }
+}
+
+/// Ahead of [`Consumer::has_news`].
+pub fn prefetch(words: &impl Words) {
+    prefetch_for_read(&words[PRODUCED]);
 }

@@ -11,18 +11,18 @@ use std::{
 use rustix::{event::EventfdFlags, io::Errno};
 
 use super::{
-    channel::{Channel, End, Parts, rings_size},
-    channels::{self, Channels},
+    channel::{self, Channel, End, Parts, rings_size},
     handshake::{ConnectRequest, Offer, ring_slots_for},
+    poll_group::{PollGroup, Source},
     socket,
 };
 use crate::{
-    error::{Context, Kind, Result},
+    error::{Context, Result},
     polling::LONGEST_PAUSE,
     protocol::{Range, Region},
     transport::{
-        ConnectionId, Device, Event, Listener, Queues, Reply, Transport, Work,
-        poll_set::{PollSet, Waitable},
+        Admission, ConnectionId, Device, Event, Listener, Queues, Reply, Transport, Work,
+        note_untold,
     },
     workspace::{Mapping, Memory},
 };
@@ -32,14 +32,21 @@ const MOST_HANDSHAKING: usize = 64;
 
 const LEFT: &str = "a client left during its handshake";
 
+/// A client that waits to be accepted.
+struct Request {
+    socket: OwnedFd,
+    sleeps: bool,
+    hello: Vec<u8>,
+}
+
 pub struct ShmListener {
-    channels: Channels,
+    group: PollGroup,
     listener: OwnedFd,
     /// A client that cannot be accepted keeps the listener readable, so it goes unwatched for a while.
     accept_failed: Option<Instant>,
     handshaking: VecDeque<OwnedFd>,
-    /// A client that waits to be accepted: its socket, whether it sleeps, and its hello.
-    pending: Option<(OwnedFd, bool, Vec<u8>)>,
+    /// Or why a client's request could not be taken.
+    pending: Option<Result<Request>>,
     memory: Rc<Memory>,
     slices: Vec<Range>,
     ring_slots: u32,
@@ -55,9 +62,12 @@ impl ShmListener {
         queues: Queues,
         sleeps: bool,
     ) -> Result<Self> {
+        let listener = socket::listen(port)?;
+        let mut group = PollGroup::new(slices.len(), MOST_HANDSHAKING + 2, sleeps)?;
+        group.descriptors.add(&listener, Source::Newcomer)?;
         Ok(Self {
-            channels: Channels::new(slices.len()),
-            listener: socket::listen(port)?,
+            group,
+            listener,
             accept_failed: None,
             handshaking: VecDeque::new(),
             pending: None,
@@ -70,72 +80,94 @@ impl ShmListener {
 
     fn accept_socket(&mut self) -> Result<()> {
         match socket::accept(&self.listener) {
-            Ok(socket) if socket::is_same_user(&socket)? => self.handshaking.push_back(socket),
+            Ok(socket) if socket::is_same_user(&socket)? => {
+                self.group.descriptors.add(&socket, Source::Newcomer)?;
+                self.handshaking.push_back(socket);
+            }
             Ok(_) => log::warn!("turned away another user's process"),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
             Err(cause) => {
                 self.accept_failed = Some(Instant::now());
+                self.group.descriptors.remove(&self.listener);
                 return Err(cause).context("cannot accept a client");
             }
         }
+        if self.handshaking.len() > MOST_HANDSHAKING {
+            self.stop_watching(0);
+        }
         Ok(())
+    }
+
+    fn stop_watching(&mut self, index: usize) -> OwnedFd {
+        let socket = self.handshaking.remove(index).expect("it is there");
+        self.group.descriptors.remove(&socket);
+        socket
     }
 
     /// Finds a socket whose packet has come, or else takes in one more. Waits for none.
-    fn find_request(&mut self) -> Result<()> {
-        self.read_requests()?;
-        if self.pending.is_none() {
-            self.accept_socket()?;
-            self.read_requests()?;
+    fn find_request(&mut self) -> Result<Option<Request>> {
+        match self.read_requests()? {
+            None => self.accept_socket().and_then(|()| self.read_requests()),
+            request => Ok(request),
         }
-        Ok(())
     }
 
-    fn read_requests(&mut self) -> Result<()> {
-        if self.handshaking.len() > MOST_HANDSHAKING {
-            self.handshaking.pop_front();
-        }
-        for _ in 0..self.handshaking.len() {
-            let Some(socket) = self.handshaking.pop_front() else {
-                break;
-            };
-            match socket::receive(&socket) {
-                Err(Errno::AGAIN) => self.handshaking.push_back(socket),
+    fn read_requests(&mut self) -> Result<Option<Request>> {
+        let mut index = 0;
+        while let Some(socket) = self.handshaking.get(index) {
+            let received = socket::receive(socket);
+            if matches!(received, Err(Errno::AGAIN)) {
+                index += 1;
+                continue;
+            }
+            let socket = self.stop_watching(index);
+            match received {
                 Err(cause) if socket::is_hang_up(cause) => log::info!("{LEFT}"),
                 Err(cause) => return Err(cause).context("cannot receive a client's handshake"),
                 Ok((packet, _)) if packet.is_empty() => log::info!("{LEFT}"),
                 Ok((packet, _)) => match ConnectRequest::decode(&packet) {
                     Some(ConnectRequest { sleeps, hello }) => {
-                        self.pending = Some((socket, sleeps, hello.to_vec()));
-                        break;
+                        let hello = hello.to_vec();
+                        return Ok(Some(Request {
+                            socket,
+                            sleeps,
+                            hello,
+                        }));
                     }
                     None => log::warn!("turned away a process that sent no shm handshake"),
                 },
             }
         }
-        Ok(())
+        Ok(None)
+    }
+
+    fn admit(
+        &mut self,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8], Region) -> Reply,
+    ) -> Result<Admission> {
+        let Some(request) = self.pending.take().transpose()? else {
+            return Ok(Admission::Gone);
+        };
+        let region = Region {
+            length: self.slices[id].length,
+            ..Region::default()
+        };
+        match greet(&request.hello, region) {
+            Reply::Welcome(greeting) => self.make_offer(id, request, &greeting),
+            Reply::Refusal(greeting) => {
+                turn_away(&request.socket, &greeting);
+                Ok(Admission::Gone)
+            }
+        }
     }
 
     fn make_offer(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<bool> {
-        let Some((socket, sleeps, hello)) = self.pending.take() else {
-            return Ok(false);
-        };
-        let Range { offset, length } = self.slices[id];
-        let region = Region {
-            length,
-            ..Region::default()
-        };
-        let greeting = match greet(&hello, region) {
-            Reply::Welcome(greeting) => greeting,
-            Reply::Refusal(greeting) => {
-                turn_away(&socket, &greeting);
-                return Ok(false);
-            }
-        };
+        request: Request,
+        greeting: &[u8],
+    ) -> Result<Admission> {
         let file = self.memory.file.as_ref();
         let workspace = file.expect("an shm workspace is shared");
         let (rings, rings_file) =
@@ -145,83 +177,79 @@ impl ShmListener {
             rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
                 .context("cannot make an eventfd")
         };
-        let (own_doorbell, peer_doorbell) = (doorbell()?, doorbell()?);
+        let parts = Parts {
+            rings: rings.into(),
+            ring_slots: self.ring_slots,
+            own_doorbell: doorbell()?,
+            peer_doorbell: doorbell()?,
+            peer_sleeps: request.sleeps,
+        };
+        self.group
+            .add(id, Channel::new(End::Server, request.socket, parts))?;
 
+        let (channel, slice) = (
+            self.group.channel(id).expect("it was added"),
+            self.slices[id],
+        );
         let offer = Offer {
             sleeps: self.sleeps,
             ring_slots: self.ring_slots,
-            slice: Range::new(workspace.offset + offset, length),
+            slice: Range::new(workspace.offset + slice.offset, slice.length),
             alignment: workspace.alignment as u32,
-            greeting: &greeting,
+            greeting,
         };
         let descriptors = [
             rings_file.as_fd(),
             workspace.descriptor.as_fd(),
-            peer_doorbell.as_fd(),
-            own_doorbell.as_fd(),
+            channel.peer_doorbell().as_fd(),
+            channel.doorbell().as_fd(),
         ];
-        match socket::send(&socket, &offer.encode(), &descriptors) {
+        let sent = socket::send(&channel.socket, &offer.encode(), &descriptors);
+        match sent.inspect_err(|_| self.group.remove(id)) {
             Err(cause) if socket::is_hang_up(cause) => {
                 log::info!("{LEFT}");
-                return Ok(false);
+                Ok(Admission::Gone)
             }
-            sent => sent.context("cannot send a client its memory")?,
+            sent => sent
+                .context("cannot send a client its memory")
+                .map(|()| Admission::Connected),
         }
-        let parts = Parts {
-            rings,
-            ring_slots: self.ring_slots,
-            own_doorbell,
-            peer_doorbell,
-            peer_sleeps: sleeps,
-        };
-        self.channels.by_id[id] = Some(Channel::new(End::Server, socket, parts));
-        Ok(true)
-    }
-}
-
-impl Waitable for ShmListener {
-    fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
-        self.accept_failed
-            .take_if(|since| since.elapsed() >= LONGEST_PAUSE);
-        let listener = self.accept_failed.is_none().then_some(&self.listener);
-        self.handshaking
-            .iter()
-            .chain(listener)
-            .for_each(|it| set.add(it));
-        self.channels.arm(set, sleep)
-    }
-
-    fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {
-        self.channels.take_events(set, sleep);
-        let is_readable = |socket| set.is_readable(socket);
-        let has_news = is_readable(&self.listener) || self.handshaking.iter().any(is_readable);
-        if has_news && self.pending.is_none() {
-            self.find_request()
-                .map_err(|cause| cause.of_kind(Kind::NeverStarted))?;
-        }
-        Ok(())
     }
 }
 
 impl Transport for ShmListener {
-    #[inline]
     fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
-        self.channels.post(id, work, ticket)
+        self.group.post(id, work, ticket)
     }
 
-    #[inline]
     fn poll(&mut self, on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
-        Ok(self.channels.poll(on_event))
+        Ok(self.group.poll(on_event))
     }
 
     fn disconnect(&mut self, id: ConnectionId) {
-        self.channels.by_id[id] = None;
+        self.group.remove(id);
     }
 }
 
 impl Listener for ShmListener {
     fn device(&self) -> Device {
-        channels::device()
+        channel::device()
+    }
+
+    fn wait(&mut self, sleep: Duration) -> Result<()> {
+        if self
+            .accept_failed
+            .take_if(|since| since.elapsed() >= LONGEST_PAUSE)
+            .is_some()
+        {
+            self.group
+                .descriptors
+                .add(&self.listener, Source::Newcomer)?;
+        }
+        if self.group.wait(sleep)? && self.pending.is_none() {
+            self.pending = self.find_request().transpose();
+        }
+        Ok(())
     }
 
     fn has_request(&self) -> bool {
@@ -232,14 +260,15 @@ impl Listener for ShmListener {
         &mut self,
         id: ConnectionId,
         greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<bool> {
-        self.make_offer(id, greet)
-            .map_err(|cause| cause.of_kind(Kind::NeverStarted))
+    ) -> Result<Admission> {
+        Ok(self.admit(id, greet).unwrap_or_else(Admission::Obstructed))
     }
 
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
-        if let Some((socket, _, hello)) = self.pending.take() {
-            turn_away(&socket, &greet(&hello));
+        match self.pending.take() {
+            Some(Ok(Request { socket, hello, .. })) => turn_away(&socket, &greet(&hello)),
+            Some(Err(cause)) => note_untold(cause),
+            None => {}
         }
     }
 }

@@ -17,7 +17,7 @@ use super::{
 pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let mut settings = settings::server(1);
     settings.features = *input.choose(&OFFERS)?;
-    let sound = settings::hello(Some(Features(input.arbitrary()?)));
+    let sound = settings::hello(Some(Features::from_bits_retain(input.arbitrary()?)));
     let hello = draw::damaged(input, sound)?;
 
     let mock = Mock::default();
@@ -39,7 +39,9 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     }
     // The slice is large enough for a log.
     let agreed = offered.zip(settings.features.map(|it| it.with(Features::LOG, true)));
-    let expected = settings::greeting(agreed.map(|(theirs, ours)| Features(theirs & ours.0)));
+    let expected = settings::greeting(
+        agreed.map(|(theirs, ours)| Features::from_bits_retain(theirs & ours.bits())),
+    );
     assert_eq!(Greeting::decode(greeting), Ok(expected));
     Ok(Verdict::Server {
         refused: offered.is_none(),
@@ -66,7 +68,7 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
         settings::client(draw::persist(input)?),
         *input.choose(&OFFERS)?,
     );
-    if settings.check_writes_to(&greeting).is_err() {
+    if settings.check_server(&greeting, true).is_err() {
         return Ok(Verdict::Client { refused: true });
     }
     let mock = Mock::default();
@@ -114,7 +116,11 @@ fn greeting(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
                 length: draw::number(input, 2 * SLICE)?,
                 key: 0,
             },
-            ..settings::greeting(input.arbitrary::<Option<u32>>()?.map(Features))
+            ..settings::greeting(
+                input
+                    .arbitrary::<Option<u32>>()?
+                    .map(Features::from_bits_retain),
+            )
         }
         .encode(),
     };

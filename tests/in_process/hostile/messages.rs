@@ -13,7 +13,7 @@ use super::{
     Verdict, draw,
     mock::{Act, Input, Mock},
     settings::{self, OFFERS, SLICE},
-    turn::{self, Turn},
+    turn::{self, Failures, Turn},
 };
 
 const MOST_MOVES: usize = 48;

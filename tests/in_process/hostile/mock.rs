@@ -10,13 +10,13 @@ use std::{
 use fiorpma::{
     error::Result,
     polling::Clock,
-    protocol::{Range, Region},
+    protocol::{Range, Region, Tail},
     server::{self, Server},
+    storage::{Flusher, InPlace},
     transport::{
-        ConnectionId, Device, Event, Listener, Reply, Transport, Work,
+        Admission, ConnectionId, Device, Event, Listener, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
-    workspace::Storage,
 };
 
 use super::{settings::SLICE, turn::Turn};
@@ -59,12 +59,22 @@ pub struct State {
 #[derive(Clone, Default)]
 pub struct Mock(Rc<State>);
 
-pub type MockServer = Server<Mock, Mock>;
+pub type MockServer = Server<Mock, InPlace<Mock>>;
+
+/// It flushes each request whole, as it comes.
+pub fn storage<F: Flusher>(flusher: F, settings: &server::Settings) -> InPlace<F> {
+    InPlace::new(
+        flusher,
+        settings.connections.into(),
+        settings.slots.into(),
+        u64::MAX,
+    )
+}
 
 impl Mock {
     /// A server that has accepted a client for each of `hellos`.
     pub fn server(&self, settings: server::Settings, hellos: &[Vec<u8>]) -> MockServer {
-        let mut server = Server::new(self.clone(), self.clone(), settings);
+        let mut server = Server::new(self.clone(), storage(self.clone(), &settings), settings);
         for hello in hellos {
             self.0.pending.replace(Some(hello.clone()));
             server.turn(self).unwrap();
@@ -153,6 +163,11 @@ impl Listener for Mock {
         Device::default()
     }
 
+    fn wait(&mut self, sleep: Duration) -> Result<()> {
+        self.pass(sleep);
+        Ok(())
+    }
+
     fn has_request(&self) -> bool {
         self.0.pending.borrow().is_some()
     }
@@ -161,18 +176,18 @@ impl Listener for Mock {
         &mut self,
         id: ConnectionId,
         greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<bool> {
+    ) -> Result<Admission> {
         let region = Region {
             length: SLICE,
             ..Region::default()
         };
         let hello = self.0.pending.take().expect("a client asks to connect");
-        let (greeting, is_welcome) = match greet(&hello, region) {
-            Reply::Welcome(greeting) => (greeting, true),
-            Reply::Refusal(greeting) => (greeting, false),
+        let (greeting, admission) = match greet(&hello, region) {
+            Reply::Welcome(greeting) => (greeting, Admission::Connected),
+            Reply::Refusal(greeting) => (greeting, Admission::Gone),
         };
         self.record(Act::Greeted(id, greeting));
-        Ok(is_welcome)
+        Ok(admission)
     }
 
     fn reject(&mut self, _: impl FnOnce(&[u8]) -> Vec<u8>) {
@@ -180,14 +195,14 @@ impl Listener for Mock {
     }
 }
 
-impl Storage for Mock {
+impl Flusher for Mock {
     fn flush(&mut self, range: Range) -> Result<()> {
         self.record(Act::Flushed(range));
         Ok(())
     }
 
-    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()> {
-        self.record(Act::MovedTail(tail.offset, value));
+    fn move_tail(&mut self, tail: Tail) -> Result<()> {
+        self.record(Act::MovedTail(tail.place.offset, tail.value));
         Ok(())
     }
 

@@ -13,7 +13,11 @@ use fiorpma::{
 pub const SLICE: u64 = 16 << 10;
 
 /// What an end can offer: the classic wire, lists, and lists and immediates.
-pub const OFFERS: [Option<Features>; 3] = [None, Some(Features(1)), Some(Features(3))];
+pub const OFFERS: [Option<Features>; 3] = [
+    None,
+    Some(Features::from_bits_retain(1)),
+    Some(Features::from_bits_retain(3)),
+];
 
 pub const fn range(offset: u64, length: u64) -> Range {
     Range { offset, length }

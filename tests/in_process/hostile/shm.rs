@@ -6,7 +6,8 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::fs::FileExt,
     },
-    sync::atomic::{AtomicU8, AtomicU64, Ordering},
+    rc::Rc,
+    sync::atomic::Ordering,
     thread,
     time::Duration,
 };
@@ -18,6 +19,7 @@ use fiorpma::{
     error::Kind,
     protocol::{Greeting, PAGE, Range},
     server::{self, Server},
+    storage::{Flusher, InPlace},
     transport::{
         Buffers, Link,
         shm::{
@@ -27,7 +29,7 @@ use fiorpma::{
             socket,
         },
     },
-    workspace::{Mapping, Sharing, Storage, Workspace},
+    workspace::{Mapping, Sharing, Words, Workspace},
 };
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags},
@@ -36,9 +38,9 @@ use rustix::{
 
 use super::{
     Verdict, draw,
-    mock::{Act, Mock},
+    mock::{self, Act, Mock},
     settings::{self, OFFERS, SLICE},
-    turn::{self, Turn},
+    turn::{self, Failures, Turn},
 };
 
 const MOST_MOVES: usize = 16;
@@ -53,10 +55,10 @@ pub fn on_free_port<T>(mut listen: impl FnMut(u16) -> error::Result<T>) -> (u16,
 }
 
 /// A server on `shm` and DRAM, and its port.
-pub fn server<M: Storage>(
+pub fn server<M: Flusher>(
     settings: server::Settings,
-    storage: impl FnOnce(Workspace) -> M,
-) -> (u16, Server<ShmListener, M>) {
+    flusher: impl FnOnce(Workspace) -> M,
+) -> (u16, Server<ShmListener, InPlace<M>>) {
     let size = settings.workspace_size;
     let workspace = Workspace::in_dram(size, Sharing::Shared, &|| Ok(())).unwrap();
     let (port, listener) = on_free_port(|port| {
@@ -64,12 +66,23 @@ pub fn server<M: Storage>(
         let sleeps = settings.polling.sleeps();
         ShmListener::listen(port, memory, slices, settings.queues(), sleeps)
     });
-    (port, Server::new(listener, storage(workspace), settings))
+    (
+        port,
+        Server::new(
+            listener,
+            mock::storage(flusher(workspace), &settings),
+            settings,
+        ),
+    )
 }
 
 /// Gives `link` buffers that are full of ones.
 pub fn register(link: &mut ShmLink, length: u64) {
-    let buffers = Buffers::new(Vec::from_iter((0..length).map(|_| AtomicU8::new(u8::MAX))));
+    let (mapping, file) = Mapping::sealed(length).unwrap();
+    File::from(file)
+        .write_all_at(&vec![u8::MAX; length as usize], 0)
+        .unwrap();
+    let buffers = Buffers::from(mapping);
     link.register(buffers.clone(), buffers, &|| Ok(())).unwrap();
 }
 
@@ -108,15 +121,15 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
         assert!(rustix::fs::ftruncate(memory, 0).is_err());
     }
     let rings = settings::range(0, rings_size(offer.ring_slots));
-    let rings = Mapping::shared(descriptors[0].as_fd(), rings).unwrap();
+    let rings = Rings::new(Mapping::shared(descriptors[0].as_fd(), rings).unwrap());
     let mut producer = Producer::new(offer.ring_slots);
     for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
         match input.int_in_range(0..=3)? {
             0 | 1 => {
                 let request = draw::request(input, wire)?;
-                _ = producer.push(rings.words(), draw::number(input, 0)? as u32, &request);
+                _ = producer.push(&rings.requests, draw::number(input, 0)? as u32, &request);
             }
-            2 => scribble(input, rings.words())?,
+            2 => rings.scribble(input)?,
             _ => server.turn(&mock).unwrap(),
         }
         if !server.has_clients() {
@@ -198,7 +211,12 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     register(&mut link, FILE_SIZE);
     let settings = settings::client(Persist::Write);
     let mut client = fiorpma::client::client(link, settings, greeting.within(offered));
-    let answers = &rings.words()[ring::words_for(offer.ring_slots)..];
+    let rings = Rings::new(rings);
+    let answers = Words::new(
+        &rings.mapping,
+        ring::words_for(offer.ring_slots),
+        ring::words_for(offer.ring_slots),
+    );
     let mut producer = Producer::new(offer.ring_slots);
     let (clock, mut injected) = (Mock::default(), 0);
     let mut outcome = Ok(());
@@ -210,11 +228,11 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
         _ = client.queue(io, Action::Write { buffer: 0, range });
         outcome = outcome.and_then(|()| turn::commit(&mut client, &clock));
         if draw::one_in(input, 3)? {
-            scribble(input, rings.words())?;
+            rings.scribble(input)?;
         } else if injected < client.summary().servers[0].counters.requests {
             injected += 1;
             let tag = draw::number(input, 0)? as u32;
-            _ = producer.push(answers, tag, &draw::answer(input, injected)?);
+            _ = producer.push(&answers, tag, &draw::answer(input, injected)?);
         }
         outcome = outcome.and_then(|()| client.turn(&clock));
     }
@@ -233,15 +251,33 @@ fn rings_size(slots: u32) -> u64 {
     2 * 8 * ring::words_for(slots) as u64
 }
 
-/// Overwrites any word, and more often one of those at the start of either ring.
-fn scribble(input: &mut Unstructured<'_>, words: &[AtomicU64]) -> Result<()> {
-    let start = *input.choose(&[0, words.len() / 2])?;
-    let place = match input.arbitrary()? {
-        true => 16 * input.int_in_range(0..=3)?,
-        false => input.choose_index(words.len() / 2)?,
-    };
-    words[start + place].store(draw::number(input, 16)?, Ordering::Relaxed);
-    Ok(())
+struct Rings {
+    mapping: Rc<Mapping>,
+    requests: Words,
+    words_of_each: usize,
+}
+
+impl Rings {
+    fn new(mapping: Mapping) -> Self {
+        let (words_of_each, mapping) = (mapping.whole().length as usize / 16, Rc::new(mapping));
+        Self {
+            requests: Words::new(&mapping, 0, words_of_each),
+            mapping,
+            words_of_each,
+        }
+    }
+
+    /// Overwrites any word, and more often one of those at the start of either ring.
+    fn scribble(&self, input: &mut Unstructured<'_>) -> Result<()> {
+        let start = *input.choose(&[0, self.words_of_each])?;
+        let place = match input.arbitrary()? {
+            true => 16 * input.int_in_range(0..=3)?,
+            false => input.choose_index(self.words_of_each)?,
+        };
+        let ring = Words::new(&self.mapping, start, self.words_of_each);
+        ring[place].store(draw::number(input, 16)?, Ordering::Relaxed);
+        Ok(())
+    }
 }
 
 fn wait_until_readable(socket: &OwnedFd) {

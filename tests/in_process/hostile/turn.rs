@@ -1,17 +1,17 @@
 //! A step or a commit together with its wait, as a job with one connection takes them.
 
-use std::{cell::RefCell, slice};
+use std::cell::RefCell;
 
 use fiorpma::{
     client::IoQueue,
-    error::Result,
+    error::{Error, Result},
     polling::{Clock, Wait},
-    server::Server,
+    server::{Notice, Server},
+    storage::Storage,
     transport::{
         Listener,
         poll_set::{PollSet, Waitable},
     },
-    workspace::Storage,
 };
 
 thread_local! {
@@ -23,13 +23,13 @@ pub fn prepare() {
     SET.with(|_| ());
 }
 
-fn wait(end: &mut impl Waitable, wait: Wait) -> Result<()> {
-    SET.with_borrow_mut(|set| set.wait(slice::from_mut(end), wait))
+fn wait(end: &mut (impl Waitable + ?Sized), wait: Wait) -> Result<()> {
+    SET.with_borrow_mut(|set| set.wait(end, wait))
 }
 
 pub fn commit(client: &mut Box<dyn IoQueue>, clock: &impl Clock) -> Result<()> {
     let next = client.commit(clock.now())?;
-    wait(client, next)
+    wait(&mut **client, next)
 }
 
 pub trait Turn {
@@ -39,13 +39,27 @@ pub trait Turn {
 impl Turn for Box<dyn IoQueue> {
     fn turn(&mut self, clock: &impl Clock) -> Result<()> {
         let next = self.step(clock)?;
-        wait(self, next)
+        wait(&mut **self, next)
     }
 }
 
 impl<L: Listener, M: Storage> Turn for Server<L, M> {
     fn turn(&mut self, clock: &impl Clock) -> Result<()> {
         let (_, next) = self.step(clock)?;
-        wait(self, next)
+        self.wait(next)
+    }
+}
+
+pub trait Failures {
+    /// The next client's failure. Other notices are passed over.
+    fn take_failure(&mut self) -> Option<Error>;
+}
+
+impl<L: Listener, M: Storage> Failures for Server<L, M> {
+    fn take_failure(&mut self) -> Option<Error> {
+        std::iter::from_fn(|| self.take_notice()).find_map(|notice| match notice {
+            Notice::Failed(cause) => Some(cause),
+            _ => None,
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! What an end is given in place of librpma, libpmem and a clock.
 
-use std::{cell::RefCell, slice, time::Duration};
+use std::{cell::RefCell, time::Duration};
 
 use fiorpma::{
     error::{Error, Result},
@@ -10,7 +10,7 @@ use fiorpma::{
         WITHDRAWAL, Wire,
     },
     transport::{
-        ConnectionId, Device, Event, Listener, Refused, Reply, Transport, Work,
+        Admission, ConnectionId, Device, Event, Listener, Refused, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
 };
@@ -240,15 +240,14 @@ impl World {
 
 impl Host<'_> {
     /// Follows each step or commit of `end`.
-    pub fn wait(self, end: &mut impl Waitable, wait: Wait) -> Result<()> {
+    pub fn wait(self, end: &mut (impl Waitable + ?Sized), wait: Wait) -> Result<()> {
         self.end_step();
-        PollSet::default().wait(slice::from_mut(end), wait)
+        PollSet::default().wait(end, wait)
     }
 
     /// The end must have submitted all that it has posted.
     pub fn end_step(self) {
         let mut world = self.world.borrow_mut();
-        world.flushed_slices = 0;
         for slice in 0..world.slice_count(self.who) {
             if let Some(job) = world.job_at(self.who, slice).filter(|_| world.has_power) {
                 let own = &world.connections[job].ends[self.who.end()];
@@ -447,6 +446,11 @@ impl Listener for Host<'_> {
         Device::default()
     }
 
+    fn wait(&mut self, sleep: Duration) -> Result<()> {
+        self.arm(&mut PollSet::default(), sleep);
+        Ok(())
+    }
+
     fn has_request(&self) -> bool {
         self.world.borrow().request_was_seen
     }
@@ -455,12 +459,12 @@ impl Listener for Host<'_> {
         &mut self,
         slice: ConnectionId,
         greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<bool> {
+    ) -> Result<Admission> {
         let world = &mut *self.world.borrow_mut();
         world.request_was_seen = false;
         let job = world.backlog.pop_front().unwrap();
         if !world.connections[job].ends[CLIENT].is_open || !world.has_power {
-            return Ok(false);
+            return Ok(Admission::Gone);
         }
         trace!(world, "job {job} got slice {slice}");
         assert!(world.slices[slice].replace(job).is_none(), "it was taken");
@@ -476,6 +480,11 @@ impl Listener for Host<'_> {
                 });
             }
         }
+        assert_eq!(
+            world.storage.tasks[slice], 0,
+            "the storage still works for the last client"
+        );
+        world.storage.owners[slice] = job;
         world.memory.hand_over(slice);
 
         let offer = world.plan.jobs[job].offer;
@@ -492,7 +501,7 @@ impl Listener for Host<'_> {
         connection.greeting = Some(Ok(greeting.within(offer)));
         (connection.slice, connection.accepted_at) = (slice, world.now);
         connection.ends[SERVER] = QueuePair::open(world.plan.server.queues());
-        Ok(true)
+        Ok(Admission::Connected)
     }
 
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
@@ -504,12 +513,13 @@ impl Listener for Host<'_> {
 
         let (connections, requested_at) = (&world.connections, world.connections[job].requested_at);
         let is_full = match world.plan.server.keep_serving {
-            true => world.slices.iter().all(|slice| {
-                slice.is_some_and(|other| {
-                    connections[other]
-                        .closed_at
-                        .is_none_or(|at| at >= requested_at)
-                })
+            true => (world.slices.iter().zip(&world.storage.tasks)).all(|(slice, &tasks)| {
+                tasks > 0
+                    || slice.is_some_and(|other| {
+                        connections[other]
+                            .closed_at
+                            .is_none_or(|at| at >= requested_at)
+                    })
             }),
             false => {
                 connections

@@ -165,10 +165,11 @@ impl<'a> Job<'a> {
         let Some(Ok(greeting)) = greeting else {
             return self.enter(State::NeverAdmitted);
         };
-        if self.plan.settings.check_agreement(&greeting).is_err() {
+        if self.plan.settings.check_server(&greeting, false).is_err() {
             self.withdraw();
+        } else {
+            self.plan.settings.check_server(&greeting, true).unwrap();
         }
-        self.plan.settings.check_writes_to(&greeting).unwrap();
         let client = client::client(self.host, self.plan.settings, greeting);
         self.client = Some(match self.plan.open_loop {
             Some(plan) => Box::new(Paced::new(client, plan)),
@@ -212,7 +213,7 @@ impl<'a> Job<'a> {
         } else if batch > 0 {
             let (now, before) = (self.host.now(), self.summary().counters.work_requests);
             let (host, wait) = (self.host, self.client().commit(now)?);
-            host.wait(self.client(), wait)?;
+            host.wait(&mut **self.client(), wait)?;
             if had_nothing_to_do && only_syncs {
                 let after = (self.summary().counters.work_requests, self.client().done());
                 assert_eq!(
@@ -354,7 +355,7 @@ impl<'a> Job<'a> {
     fn step(&mut self) -> Result<()> {
         let host = self.host;
         let wait = self.client().step(&host)?;
-        host.wait(self.client(), wait)
+        host.wait(&mut **self.client(), wait)
     }
 
     fn reap(&mut self, least: usize) -> Result<()> {

@@ -34,6 +34,9 @@ pub struct Plan {
     pub overlap_odds: u32,
     pub acknowledge_odds: u32,
     pub wakes_spuriously: bool,
+    pub storage_is_late: bool,
+    /// About eight times so many cells are flushed before the server polls again.
+    pub piece_cells: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -184,6 +187,8 @@ impl Plan {
             card_speed: 2 * speed(rng),
             overlap_odds: rng.pick(&[2, 4, 32]),
             acknowledge_odds: rng.pick(&[1, 1, 8]),
+            storage_is_late: rng.bool(),
+            piece_cells: rng.pick(&[1, 4, u64::MAX]),
             wakes_spuriously: rng.one_in(3),
         }
     }

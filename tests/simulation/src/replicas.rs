@@ -1,6 +1,6 @@
 //! One run of a real [`ReplicaSet`]. Each server has a world of its own, and they share the clock.
 
-use std::{cell::RefCell, slice, time::Duration};
+use std::{cell::RefCell, time::Duration};
 
 use fiorpma::{
     client::{
@@ -9,7 +9,7 @@ use fiorpma::{
     error::{Error, Kind, Result},
     polling::Wait,
     protocol::Range,
-    server::Server,
+    server::Notice,
     transport::poll_set::PollSet,
 };
 
@@ -21,6 +21,7 @@ use crate::{
     rng::{Draw, Rng},
     run::{MOST_TURNS, can_move, wake},
     situation::{Situation::*, Situations},
+    storage::{self, SimulatedServer},
     world::{World, trace},
 };
 
@@ -94,7 +95,7 @@ enum Io {
 
 struct Run<'a> {
     worlds: &'a [RefCell<World>],
-    servers: Vec<Server<Host<'a>, Host<'a>>>,
+    servers: Vec<SimulatedServer<'a>>,
     set: ReplicaSet<'a>,
     job: JobPlan,
     replication: Replication,
@@ -221,8 +222,9 @@ impl<'a> Run<'a> {
         }
         let (host, server) = (Host { world, who }, &mut self.servers[index]);
         let (_, wait) = server.step(&host).unwrap();
-        host.wait(server, wait).unwrap();
-        if let Some(cause) = server.take_failure() {
+        host.end_step();
+        server.wait(wait).unwrap();
+        if let Some(Notice::Failed(cause)) = server.take_notice() {
             assert!(
                 is_faulted(&world.borrow()) && cause.kind != Kind::Protocol,
                 "server {index}: {cause}"
@@ -279,7 +281,7 @@ impl<'a> Run<'a> {
             }
             .end_step()
         });
-        PollSet::default().wait(slice::from_mut(&mut self.set), wait?)
+        PollSet::default().wait(&mut self.set, wait?)
     }
 
     fn submit(&mut self) -> Result<()> {
@@ -486,10 +488,10 @@ fn connect(
     world: &RefCell<World>,
     job: JobPlan,
     replication: Replication,
-) -> (Server<Host<'_>, Host<'_>>, (String, Box<dyn IoQueue + '_>)) {
+) -> (SimulatedServer<'_>, (String, Box<dyn IoQueue + '_>)) {
     let host = |who| Host { world, who };
+    let mut server = storage::server(host(Who::Server));
     let mut inside = world.borrow_mut();
-    let mut server = Server::new(host(Who::Server), host(Who::Server), inside.plan.server);
     let (connection, depth) = (&mut inside.connections[JOB], replication.depth as usize);
     connection.ends[CLIENT] = QueuePair::open(job.settings.queues());
     connection.ring = replication.ring_size().map(|_| depth);

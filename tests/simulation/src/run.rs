@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use fiorpma::{error::Kind, polling::Polling, server::Server};
+use fiorpma::{error::Kind, polling::Polling, server::Notice};
 
 use crate::{
     host::{Host, Who},
@@ -11,6 +11,7 @@ use crate::{
     queue_pair::{CLIENT, QueuePair, SERVER},
     rng::{Draw, Rng},
     situation::{Situation::*, Situations},
+    storage::{self, SimulatedServer},
     world::{World, trace},
 };
 
@@ -33,7 +34,7 @@ pub fn run(seed: u64, is_traced: bool) -> Situations {
 
 struct Run<'a> {
     world: &'a RefCell<World>,
-    server: Server<Host<'a>, Host<'a>>,
+    server: SimulatedServer<'a>,
     jobs: Vec<Job<'a>>,
     /// Who can move, `None` being the cards, and how fast each is.
     ready: Vec<(Option<Who>, u32)>,
@@ -48,7 +49,7 @@ impl<'a> Run<'a> {
         let plan = &world.borrow().plan;
         Self {
             world,
-            server: Server::new(host(Who::Server), host(Who::Server), plan.server),
+            server: storage::server(host(Who::Server)),
             jobs: (0..plan.jobs.len())
                 .map(|index| Job::new(index, host(Who::Client(index))))
                 .collect(),
@@ -137,16 +138,19 @@ impl<'a> Run<'a> {
         let (world, who) = (self.world, Who::Server);
         let host = Host { world, who };
         let (batch, wait) = self.server.step(&host).unwrap();
-        host.wait(&mut self.server, wait).unwrap();
+        host.end_step();
+        self.server.wait(wait).unwrap();
         self.batch_bytes += batch.map_or(0, |batch| batch.bytes);
-        while let Some(cause) = self.server.take_failure() {
+        while let Some(notice) = self.server.take_notice() {
             let mut world = world.borrow_mut();
-            trace!(world, "the server reports: {cause}");
+            trace!(world, "the server reports: {notice:?}");
+            let Notice::Failed(cause) = notice else {
+                assert!(matches!(notice, Notice::Withdrew { .. }), "{notice:?}");
+                self.withdrawals_reported += 1;
+                continue;
+            };
             assert_ne!(cause.kind, Kind::Protocol, "{cause}");
-            match cause.kind {
-                Kind::NeverStarted => self.withdrawals_reported += 1,
-                _ => self.failures_reported += 1,
-            }
+            self.failures_reported += 1;
             let has_timed_out = cause.kind == Kind::TimedOut;
             world.situations.note_if(has_timed_out, ServerTimedOut);
         }
@@ -175,6 +179,10 @@ impl<'a> Run<'a> {
             .filter(|&index| self.jobs[index].is_waiting())
             .map(Who::Client)
             .chain(server_is_running.then_some(Who::Server));
+        assert!(
+            !server_is_running || !world.storage.has_tasks(),
+            "the server sleeps while its storage has work"
+        );
         for who in running {
             assert!(
                 !world.has_something_to_poll(who),
@@ -300,7 +308,7 @@ impl<'a> Run<'a> {
             let requesting = self
                 .jobs
                 .iter()
-                .filter(|job| job.plan.settings.sends_requests());
+                .filter(|job| job.plan.settings.demand().sends_requests());
             let written: u64 = requesting.map(|job| job.bytes_written).sum();
             assert_eq!(
                 counters.bytes,
@@ -322,7 +330,7 @@ pub fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
     let most_polls = if polling == Polling::Spin { 40 } else { 160 };
     process.empty_polls < most_polls
         || world.has_something_to_poll(who)
-        || who == Who::Server && world.request_was_seen
+        || who == Who::Server && (world.request_was_seen || world.storage.has_tasks())
 }
 
 pub fn wake(world: &mut World, who: Who) {

@@ -1,19 +1,142 @@
-//! What a server is given in place of libpmem.
+//! What a server is given in place of libpmem, and a storage that is late and out of order.
 
 use fiorpma::{
     error::{Error, Result},
-    protocol::Range,
-    workspace::Storage,
+    protocol::{Range, Tail},
+    server::Server,
+    storage::{Flusher, InPlace, Storage, Task},
+    transport::ConnectionId,
 };
+use record::Counters;
 
 use crate::{
     host::{Host, error},
-    queue_pair::SERVER,
+    rng::Draw,
     situation::Situation::*,
     world::{World, trace},
 };
 
-impl Storage for Host<'_> {
+pub struct StorageBooks {
+    /// The job that each slice was last given to.
+    pub owners: Vec<usize>,
+    /// How many tasks of each slice are yet to be reported.
+    pub tasks: Vec<u32>,
+    /// The slices that have had a flush since the last fence, as bits.
+    flushed_slices: u32,
+}
+
+impl StorageBooks {
+    pub fn new(slices: usize) -> Self {
+        Self {
+            owners: vec![0; slices],
+            tasks: vec![0; slices],
+            flushed_slices: 0,
+        }
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        self.tasks.iter().any(|&tasks| tasks > 0)
+    }
+}
+
+pub type SimulatedServer<'a> = Server<Host<'a>, Late<'a>>;
+
+pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
+    let plan = &host.world.borrow().plan;
+    let (settings, piece) = (
+        plan.server,
+        plan.piece_cells.saturating_mul(8 * plan.cell_size),
+    );
+    let storage = Late {
+        host,
+        inner: InPlace::new(
+            host,
+            settings.connections.into(),
+            settings.slots.into(),
+            piece,
+        ),
+        unstarted: Vec::new(),
+        unreported: Vec::new(),
+    };
+    Server::new(host, storage, settings)
+}
+
+/// Holds each task back for some steps, both before the real storage and after it.
+pub struct Late<'a> {
+    host: Host<'a>,
+    inner: InPlace<Host<'a>>,
+    unstarted: Vec<(Task, Vec<Range>)>,
+    unreported: Vec<(Task, Result<()>)>,
+}
+
+impl Late<'_> {
+    /// Which of so many tasks is next, if any is.
+    fn pick(&self, count: usize) -> Option<usize> {
+        let world = &mut *self.host.world.borrow_mut();
+        match world.plan.storage_is_late {
+            _ if count == 0 => None,
+            true => (!world.rng.one_in(3)).then(|| world.rng.usize(..count)),
+            false => Some(0),
+        }
+    }
+}
+
+impl Storage for Late<'_> {
+    fn connect(&mut self, connection: ConnectionId) {
+        self.inner.connect(connection);
+    }
+
+    fn start(&mut self, task: Task, ranges: &[Range]) {
+        self.host.world.borrow_mut().storage.tasks[task.connection] += 1;
+        self.unstarted.push((task, ranges.to_vec()));
+    }
+
+    fn has_work(&self) -> bool {
+        self.inner.has_work() || !self.unstarted.is_empty() || !self.unreported.is_empty()
+    }
+
+    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) {
+        while let Some(mut index) = self.pick(self.unstarted.len()) {
+            let picked = self.unstarted[index].0;
+            if picked.tail.is_some() {
+                // A tail covers the tasks before it.
+                let mut tasks = self.unstarted.iter();
+                index = tasks
+                    .position(|(task, _)| task.connection == picked.connection)
+                    .unwrap();
+            }
+            let (task, ranges) = self.unstarted.remove(index);
+            self.inner.start(task, &ranges);
+        }
+        self.inner
+            .progress(|task, outcome| self.unreported.push((task, outcome)));
+        let is_cut = self.inner.has_work();
+        self.host
+            .world
+            .borrow_mut()
+            .situations
+            .note_if(is_cut, FlushInPieces);
+        while let Some(index) = self.pick(self.unreported.len()) {
+            let (task, outcome) = self.unreported.remove(index);
+            let mut world = self.host.world.borrow_mut();
+            world.storage.tasks[task.connection] -= 1;
+            let mut others = self.unreported.iter().map(|(other, _)| other);
+            let overtakes =
+                others.any(|it| it.connection == task.connection && it.number < task.number);
+            world.situations.note_if(overtakes, DoneOutOfOrder);
+            let is_orphan = world.slices[task.connection].is_none();
+            world.situations.note_if(is_orphan, DoneAfterClientLeft);
+            drop(world);
+            on_done(task, outcome);
+        }
+    }
+
+    fn add_to(&self, counters: &mut Counters) {
+        self.inner.add_to(counters);
+    }
+}
+
+impl Flusher for Host<'_> {
     fn flush(&mut self, range: Range) -> Result<()> {
         let world = &mut *self.world.borrow_mut();
         if !world.enter(self.who) {
@@ -21,19 +144,19 @@ impl Storage for Host<'_> {
         }
         let (slice, range) = world.begin_flush(range)?;
         match world.is_tail(range) {
-            true => world.flush_written_tail(world.slices[slice].unwrap()),
+            true => world.flush_written_tail(world.storage.owners[slice]),
             false => world.memory.flush(world.memory.cells(slice, range)),
         }
         Ok(())
     }
 
-    fn move_tail(&mut self, tail: Range, value: u64) -> Result<()> {
+    fn move_tail(&mut self, Tail { place: tail, value }: Tail) -> Result<()> {
         let world = &mut *self.world.borrow_mut();
         if !world.enter(self.who) {
             return Ok(());
         }
         let (slice, tail) = world.begin_flush(tail)?;
-        let job = world.slices[slice].unwrap();
+        let job = world.storage.owners[slice];
         assert!(world.is_tail(tail), "a tail is in the wrong place");
         world.store_tail(job, value);
         world.situations.note(TailByServer);
@@ -49,16 +172,15 @@ impl Storage for Host<'_> {
             return Ok(());
         }
         trace!(world, "fence");
-        let slices = world.flushed_slices;
+        let slices = std::mem::take(&mut world.storage.flushed_slices);
         world.fence_tails(!world.next_fence_fails);
         if std::mem::take(&mut world.next_fence_fails) {
             world.situations.note(FenceFailed);
             world.memory.lose_unfenced();
-            // The server holds back every answer that it owes, even for an earlier fence.
-            let owed = world.connections.iter().filter(|connection| {
-                connection.ends[SERVER].is_open && connection.ends[SERVER].was_filled
+            let tasks = world.storage.tasks.iter().enumerate();
+            let slices = tasks.fold(slices, |slices, (slice, &tasks)| {
+                slices | u32::from(tasks > 0) << slice
             });
-            let slices = owed.fold(slices, |slices, connection| slices | 1 << connection.slice);
             return Err(world.fail_slices(slices));
         }
         world
@@ -79,7 +201,7 @@ impl World {
             self.situations.note(FlushFailed);
             return Err(self.fail_slices(1 << slice));
         }
-        self.flushed_slices |= 1 << slice;
+        self.storage.flushed_slices |= 1 << slice;
         Ok((slice, Range::new(range.offset % size, range.length)))
     }
 
@@ -87,9 +209,7 @@ impl World {
     fn fail_slices(&mut self, slices: u32) -> Error {
         self.storage_has_failed = true;
         for slice in (0..self.slices.len()).filter(|slice| slices >> slice & 1 == 1) {
-            self.slices[slice]
-                .into_iter()
-                .for_each(|job| self.mark_faulted(job));
+            self.mark_faulted(self.storage.owners[slice]);
         }
         error(libc::EIO, "the storage failed")
     }

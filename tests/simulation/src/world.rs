@@ -10,6 +10,7 @@ use crate::{
     queue_pair::{CLIENT, CompletionQueue, Connection, SERVER},
     rng::Rng,
     situation::{Situation::*, Situations},
+    storage::StorageBooks,
 };
 
 macro_rules! trace {
@@ -52,8 +53,7 @@ pub struct World {
     pub next_flush_fails: bool,
     pub next_fence_fails: bool,
     pub storage_has_failed: bool,
-    /// The slices that have had a flush in the server's current step, as bits.
-    pub flushed_slices: u32,
+    pub storage: StorageBooks,
     pub situations: Situations,
 }
 
@@ -83,7 +83,7 @@ impl World {
             next_flush_fails: false,
             next_fence_fails: false,
             storage_has_failed: false,
-            flushed_slices: 0,
+            storage: StorageBooks::new(slices.into()),
             situations: Situations::default(),
             plan,
         }

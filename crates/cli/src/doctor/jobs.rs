@@ -156,7 +156,7 @@ fn further_trials(link: &Link) -> Vec<Trial> {
     let mut trials = Vec::new();
     for api in [RdmaApi::Verbs, RdmaApi::Librpma] {
         let trial = |method: Method, what: &str| Trial {
-            name: format!("{}, {}, {what}", api.name(), method.name()),
+            name: format!("{api}, {method}, {what}"),
             api,
             method,
             ..Trial::plain()

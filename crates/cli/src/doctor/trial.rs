@@ -135,7 +135,7 @@ impl Trial {
                 .set("role", role)
                 .set("serverip", at)
                 .set("port", port)
-                .set("rdma_api", self.api.name())
+                .set("rdma_api", self.api)
                 .set("report_file", "-")
                 .set_token(token)
                 // Trying out the CPU's clock would take longer than the job.
@@ -155,7 +155,7 @@ impl Trial {
             .set("connections", self.connections)
             .set("connect_timeout", TIMEOUT.as_secs());
         client
-            .set("method", self.method.name())
+            .set("method", self.method)
             .set("numjobs", self.connections)
             .set("shared_port", 1)
             .set("rw", "randwrite")

@@ -27,7 +27,7 @@ fn scalar<T: FromStr<Err: Display>, E: Error>(value: Value) -> Result<T, E> {
             )));
         }
     };
-    text.parse().map_err(E::custom)
+    text.trim().parse().map_err(E::custom)
 }
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for One<T> {

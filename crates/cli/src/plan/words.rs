@@ -2,55 +2,21 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use record::Word;
+pub use record::{Persist, Process, WireChoice as Wire};
 
-/// An enum that plans, job files and results all spell with the same words.
-macro_rules! words {
-    ($name:ident { $($variant:ident = $word:literal),+ }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant),+
-        }
+record::words! {
+    pub enum Method { Gpspm, Apm, Flush, Local, Perftest }
 
-        impl FromStr for $name {
-            type Err = String;
+    pub enum Pattern { Random, Sequential }
 
-            fn from_str(text: &str) -> Result<Self, String> {
-                match text.trim().to_lowercase().as_str() {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("{text:?} is not one of: {}", [$($word),+].join(", "))),
-                }
-            }
-        }
+    pub enum Show { Latency, Bandwidth }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $word),+ })
-            }
-        }
-    };
+    pub enum Against {
+        BlockSize, Threads, Depth, Batch, ReadPercent, Rate, Load, ServerCpu, Replicas, Quorum,
+        ArrivalRate, Throughput,
+    }
 }
-
-words!(Method { Gpspm = "gpspm", Apm = "apm", Flush = "flush", Local = "local", Perftest = "perftest" });
-words!(Pattern { Random = "random", Sequential = "sequential" });
-words!(Wire { Auto = "auto", Classic = "classic" });
-words!(Persist { Write = "write", Fsync = "fsync", Never = "never" });
-words!(Process { Fixed = "fixed", Poisson = "poisson" });
-words!(Show { Latency = "latency", Bandwidth = "bandwidth" });
-words!(Against {
-    BlockSize = "block_size",
-    Threads = "threads",
-    Depth = "depth",
-    Batch = "batch",
-    ReadPercent = "read_percent",
-    Rate = "rate",
-    Load = "load",
-    ServerCpu = "server_cpu",
-    Replicas = "replicas",
-    Quorum = "quorum",
-    ArrivalRate = "arrival_rate",
-    Throughput = "throughput"
-});
 
 impl Method {
     /// What the engine's own methods are set against.
@@ -58,6 +24,11 @@ impl Method {
 
     pub fn is_baseline(self) -> bool {
         Self::BASELINES.contains(&self)
+    }
+
+    /// A baseline's writes are as persistent as the server's own flushes.
+    pub fn of_engine(self) -> record::Method {
+        self.word().parse().unwrap_or(record::Method::Gpspm)
     }
 }
 

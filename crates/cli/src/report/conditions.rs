@@ -347,7 +347,7 @@ fn link(link: &Link) -> String {
 /// A plugin that names no API had only librpma.
 fn api(link: &Link) -> Option<String> {
     let api = link.api.unwrap_or(RdmaApi::Librpma);
-    (!link.is_shm()).then(|| api.name().into())
+    (!link.is_shm()).then(|| api.to_string())
 }
 
 fn memory(backing: &Backing) -> String {

@@ -147,17 +147,19 @@ impl Site {
         })
     }
 
+    /// Of each of the point's servers.
+    pub fn backings(&self, point: &Point) -> impl Iterator<Item = Backing> {
+        (0..point.replicas as usize).map(|index| {
+            let (_, link, backing) = self.server(index);
+            backing.or_behind(link.software && !link.is_shm())
+        })
+    }
+
     /// On the point's method, at each of its servers.
     fn verdicts(&self, point: &Point, setup: &Setup) -> impl Iterator<Item = Verdict> {
-        let method = match point.method {
-            Method::Apm => record::Method::Apm,
-            Method::Flush => record::Method::Flush,
-            _ => record::Method::Gpspm,
-        };
-        (0..point.replicas as usize).map(move |index| {
-            let (_, link, backing) = self.server(index);
-            (backing.or_behind(link.software)).verdict(method, setup.direct_write_to_pmem)
-        })
+        let (method, is_declared) = (point.method.of_engine(), setup.direct_write_to_pmem);
+        self.backings(point)
+            .map(move |backing| backing.verdict(method, is_declared))
     }
 
     pub fn has_caveat(&self, point: &Point, setup: &Setup, caveat: Caveat) -> bool {

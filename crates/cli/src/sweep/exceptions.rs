@@ -1,7 +1,10 @@
 //! Finds the points that cannot run as planned, before any is run.
 
 use itertools::Itertools;
-use record::{BackingKind, Caveat};
+use record::{
+    TransportKind,
+    rules::{self, Conflict, Demand, Means, Supply},
+};
 
 use super::{options::CpuList, request::Sweep};
 use crate::{
@@ -35,12 +38,11 @@ impl Sweep<'_> {
             return Some(Exception::Impossible(why));
         }
         let why_not = match point.method {
-            Method::Gpspm | Method::Local => None,
-            Method::Apm => self.why_no_apm(point, site),
-            Method::Flush => self.why_no_flush(point, site),
+            Method::Local => None,
             Method::Perftest => self.why_no_perftest(point),
+            _ => self.check_rules(point, site).err().map(Conflict::reason),
         };
-        (why_not.or_else(|| self.why_no_such_writes(point, site)))
+        (why_not.or_else(|| self.why_no_such_log(point, site)))
             .or_else(|| self.why_not_on_faulty_paging(point, site))
             .map(String::from)
             .or_else(|| self.why_no_such_block(point, site))
@@ -48,14 +50,46 @@ impl Sweep<'_> {
             .or_else(|| self.oversubscription(point, site))
     }
 
-    fn why_no_such_writes(&self, point: &Point, site: &Site) -> Option<&'static str> {
+    /// Whether the hosts have FLUSH takes a trial as well: see [`Self::exceptions`].
+    fn check_rules(&self, point: &Point, site: &Site) -> Result<(), Conflict> {
+        let setup = &self.setup;
+        let demand = Demand {
+            method: point.method.of_engine(),
+            persist: point.persist,
+            append_log: point.append_log,
+        };
+        demand.check_means(Means {
+            transport: setup
+                .address
+                .as_ref()
+                .map_or(TransportKind::Shm, |_| TransportKind::Rdma),
+            wire: point.wire,
+            api: setup.rdma_api.as_ref().and_then(|word| word.parse().ok()),
+            relaxed_ordering: setup.relaxed_ordering,
+        })?;
+        site.backings(point).try_for_each(|backing| {
+            let server = Supply {
+                backing,
+                direct_write_to_pmem: setup.direct_write_to_pmem,
+                has_fast_wire: true,
+                has_flush: true,
+                takes_requests: true,
+            };
+            // Even a point that only reads would be listed under that method's name.
+            demand.check_supply(server, true)?;
+            match point.wire {
+                Wire::Classic => rules::check_classic_client(backing),
+                Wire::Auto => Ok(()),
+            }
+        })
+    }
+
+    fn why_no_such_log(&self, point: &Point, site: &Site) -> Option<&'static str> {
         let is_file = |index| site.server(index).2.kind.is_staged();
         let log_size = (self.plan.size.0 / PAGE).saturating_sub(1) * PAGE;
-        if point.persist == Persist::Never && (0..point.replicas as usize).any(is_file) {
-            Some("without a flush, no write reaches an ordinary file")
-        } else if !point.append_log {
+        if !point.append_log {
             None
-        } else if point.read_percent > 0 || point.persist != Persist::Write {
+        } else if point.read_percent > 0 {
             Some("a log takes only writes, and persists each")
         } else if point.block_size.0 > log_size {
             Some("a log needs the plan's size to hold a record, and 4 KiB for its tail")
@@ -68,15 +102,8 @@ impl Sweep<'_> {
 
     fn why_not_on_faulty_paging(&self, point: &Point, site: &Site) -> Option<&'static str> {
         let is_whole = point.block_size.0 % PAGE == 0 && self.slices_start_at(PAGE, point);
-        if point.method.is_baseline() || !needs_whole_pages(site, point) {
-            None
-        } else if !is_whole {
-            Some("fsdax on Soft-RoCE takes only whole pages of 4 KiB")
-        } else if point.wire == Wire::Classic {
-            Some("fsdax on Soft-RoCE takes no client with wire=classic")
-        } else {
-            None
-        }
+        let is_refused = !point.method.is_baseline() && needs_whole_pages(site, point) && !is_whole;
+        is_refused.then_some("fsdax on Soft-RoCE takes only whole pages of 4 KiB")
     }
 
     /// Whether the part of the workspace of each of the point's connections starts at a multiple.
@@ -105,40 +132,6 @@ impl Sweep<'_> {
             Some("perftest might not take the link that --sourceip chooses")
         } else if point.depth > DEEPEST_PERFTEST {
             Some("perftest takes no depth above 15000")
-        } else {
-            None
-        }
-    }
-
-    fn why_no_apm(&self, point: &Point, site: &Site) -> Option<&'static str> {
-        let has = |caveat| site.has_caveat(point, &self.setup, caveat);
-        if self.setup.address.is_none() {
-            Some("APM needs an RDMA card to flush, and shm has none")
-        } else if has(Caveat::ApmOnFile) {
-            Some("APM cannot make an ordinary file persistent")
-        } else if self.setup.relaxed_ordering {
-            Some("APM rests on the order that --relaxed-ordering gives up")
-        } else if has(Caveat::ApmWithoutDirectWrites) {
-            Some("APM is persistent only on a target set up for it (--direct-write-to-pmem)")
-        } else {
-            None
-        }
-    }
-
-    /// Whether the hosts have FLUSH takes a trial as well: see [`Self::exceptions`].
-    fn why_no_flush(&self, point: &Point, site: &Site) -> Option<&'static str> {
-        if self.setup.address.is_none() {
-            Some("FLUSH is an operation of an RDMA card, and shm has none")
-        } else if site.has_caveat(point, &self.setup, Caveat::FlushOnFile) {
-            Some("FLUSH cannot make an ordinary file persistent")
-        } else if self.setup.rdma_api.as_deref() == Some("librpma") {
-            Some("FLUSH needs --rdma-api verbs")
-        } else if point.wire == Wire::Classic {
-            Some("the ends cannot agree on FLUSH with wire=classic")
-        } else if site.has_caveat(point, &self.setup, Caveat::FlushWithoutDirectWrites) {
-            Some(
-                "FLUSH on a card is persistent only on a target set up for it (--direct-write-to-pmem)",
-            )
         } else {
             None
         }
@@ -188,10 +181,9 @@ impl Sweep<'_> {
     }
 }
 
-/// Soft-RoCE misplaces any other packet in memory that it pages on demand, so the engine refuses it.
 pub fn needs_whole_pages(site: &Site, point: &Point) -> bool {
-    let mut servers = (0..point.replicas as usize).map(|index| site.server(index));
-    servers.any(|(_, link, it)| link.software && !link.is_shm() && it.kind == BackingKind::Fsdax)
+    site.backings(point)
+        .any(|backing| backing.needs_whole_pages())
 }
 
 impl CpuDemand<'_> {

@@ -41,7 +41,7 @@ fn a_study_finds_saturation_offers_shares_of_it_and_names_the_highest_load_on_sh
     let steps = sweep["points"].as_array().unwrap()[1..].iter();
     let rate = |point: &Value| point["figures"]["kiops"]["value"].as_f64().unwrap();
     let best = steps
-        .filter(|it| it["doubtful"] == false)
+        .take_while(|it| it["doubtful"] == false)
         .map(rate)
         .reduce(f64::max);
     assert_eq!(sweep["objectives"][0]["kiops"].as_f64(), best);

@@ -1,6 +1,6 @@
 //! An engine that has nothing to do with RDMA: a disk in memory, which misbehaves on request.
 
-use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed};
+use std::collections::VecDeque;
 
 use fio_abi::{
     Buffers, Direction, Engine, EngineOption, File, Halt, Io, IoId, Job, Ops, Plugin, Queued,
@@ -39,8 +39,10 @@ impl Plugin for Disk {
     }
 
     fn conclude(&mut self, _: &Job, _: Option<&fio_abi::Error>) -> Result<(), Halt> {
-        let kept = self.buffers.iter().flat_map(Buffers::as_ref);
-        kept.for_each(|byte| byte.store(1, Relaxed));
+        for bytes in self.buffers.iter().map(Buffers::bytes) {
+            // SAFETY: the buffers stay for as long as this copy does.
+            unsafe { bytes.cast::<u8>().write_bytes(1, bytes.len()) };
+        }
         Ok(())
     }
 }
@@ -62,13 +64,15 @@ impl Engine for Disk {
     }
 
     fn queue(&mut self, job: &Job, io: Io<'_>) -> Result<Queued, Halt> {
-        let buffers = self.buffers.as_ref().unwrap().as_ref();
-        let buffer = &buffers[io.address() - buffers.as_ptr().addr()..];
+        // SAFETY: no card writes to this engine's buffers, and fio waits for this call.
+        let buffers = unsafe { self.buffers.as_ref().unwrap().bytes().as_mut() };
+        let start = io.address() - buffers.as_ptr().addr();
+        let buffer = &mut buffers[start..];
         let block = &mut self.bytes[io.offset() as usize..][..io.length() as usize];
         for (stored, byte) in block.iter_mut().zip(buffer) {
             match io.direction() {
-                Direction::Write => *stored = byte.load(Relaxed),
-                _ => byte.store(*stored, Relaxed),
+                Direction::Write => *stored = *byte,
+                _ => *byte = *stored,
             }
         }
         match &*self.bug {

@@ -65,7 +65,6 @@ pub fn load() -> Result<&'static Librpma> {
     })
 }
 
-#[inline]
 pub fn rpma() -> &'static Librpma {
     LIBRARY.get().expect("the back end has loaded it")
 }
@@ -91,7 +90,6 @@ unsafe extern "C" fn on_log(level: sys::rpma_log_level_t, text: *const c_char) {
     }
 }
 
-#[inline]
 pub fn check(status: c_int) -> Outcome<()> {
     match status {
         0 => Ok(()),
@@ -174,7 +172,6 @@ impl<T> Owned<T> {
         Ok(Self { object, delete })
     }
 
-    #[inline]
     pub fn get(&self) -> *mut T {
         self.object
     }

@@ -15,7 +15,7 @@ use record::RdmaApi;
 
 use self::{
     library::{Owned, check, rpma},
-    queues::{Key, QueuePair, SharedReceives},
+    queues::{CompletionQueue, Key, QueuePair, SharedReceives},
 };
 use super::{
     backend::{self, Access, Backend, Shape},
@@ -49,6 +49,7 @@ impl Backend for Librpma {
     type Key = Key;
     type Registration = Registration;
     type SharedReceives = SharedReceives;
+    type Completions = CompletionQueue;
     type QueuePair = QueuePair;
     type Endpoint = Owned<sys::rpma_ep>;
 
@@ -92,6 +93,10 @@ impl Backend for Librpma {
 
     fn shared_receives(&self, receives: u32) -> Outcome<SharedReceives> {
         SharedReceives::new(&self.peer, receives)
+    }
+
+    fn shared_completions(&self, _: u32) -> Outcome<Option<CompletionQueue>> {
+        Ok(None)
     }
 
     /// librpma cannot be told the source, and takes the route's. It does not tell the path's MTU
@@ -189,7 +194,6 @@ fn texts(address: SocketAddr) -> [CString; 2] {
 pub struct Registration(Owned<sys::rpma_mr_local>);
 
 impl backend::Registration<Key> for Registration {
-    #[inline]
     fn key(&self) -> Key {
         self.0.get()
     }

@@ -50,7 +50,6 @@ impl backend::CompletionQueue for CompletionQueue {
         self.descriptor
     }
 
-    #[inline]
     fn poll(&self, batch: &mut [Completion]) -> Outcome<usize> {
         let (queue, most, mut count) = (self.raw.as_ptr(), batch.len() as c_int, 0);
         // SAFETY: the queue is live, and `batch` has the entries that the call may fill.
@@ -95,11 +94,10 @@ impl SharedReceives {
 }
 
 impl ReceiveQueue<Key> for SharedReceives {
-    fn completions(&self) -> &impl backend::CompletionQueue {
-        &self.completions
+    fn completions(&self) -> Option<&impl backend::CompletionQueue> {
+        Some(&self.completions)
     }
 
-    #[inline]
     unsafe fn post_receives(&mut self, key: Key, size: usize, indices: &[usize]) -> Outcome<()> {
         indices.iter().try_for_each(|&index| {
             let context = context(RECEIVE | index as u64);
@@ -134,19 +132,16 @@ impl QueuePair {
         }
     }
 
-    #[inline]
     fn started(&self) -> &Started {
         self.started.as_ref().expect("the queue pair has started")
     }
 }
 
 impl ReceiveQueue<Key> for QueuePair {
-    #[inline]
-    fn completions(&self) -> &impl backend::CompletionQueue {
-        &self.started().completions
+    fn completions(&self) -> Option<&impl backend::CompletionQueue> {
+        Some(&self.started().completions)
     }
 
-    #[inline]
     unsafe fn post_receives(&mut self, key: Key, size: usize, indices: &[usize]) -> Outcome<()> {
         indices.iter().try_for_each(|&index| {
             let (offset, context) = (index * size, context(RECEIVE | index as u64));
@@ -258,7 +253,6 @@ impl backend::QueuePair<Key> for QueuePair {
         Ok(())
     }
 
-    #[inline]
     unsafe fn post_sends(&mut self, work: &[WorkRequest<Key>], posted: &mut usize) -> Outcome<()> {
         let (rpma, raw) = (rpma(), self.started().raw.get());
         for item in work {

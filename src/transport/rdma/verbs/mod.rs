@@ -10,7 +10,7 @@ use verbs_sys::{self as sys, atomic_write, flush};
 
 use self::{
     queue_pair::QueuePair,
-    queues::{Key, SharedReceives},
+    queues::{CompletionQueue, Key, SharedReceives},
 };
 use super::{
     backend::{self, Access, Backend, Shape},
@@ -41,6 +41,7 @@ impl Backend for Verbs {
     type Key = Key;
     type Registration = Registration;
     type SharedReceives = SharedReceives;
+    type Completions = CompletionQueue;
     type QueuePair = QueuePair;
     type Endpoint = Id;
 
@@ -113,6 +114,12 @@ impl Backend for Verbs {
         SharedReceives::new(&self.domain, receives, self.tuning.vector(&self.card))
     }
 
+    fn shared_completions(&self, entries: u32) -> Outcome<Option<CompletionQueue>> {
+        let vector = self.tuning.vector(&self.card);
+        // SAFETY: the card's context lives as long as the process.
+        unsafe { CompletionQueue::new(self.card.context(), entries, vector) }.map(Some)
+    }
+
     fn resolve(
         &self,
         source: SocketAddr,
@@ -154,8 +161,7 @@ impl Verbs {
         shape: &Shape<'_, Self>,
     ) -> Outcome<QueuePair> {
         let vector = self.tuning.vector(&self.card);
-        let mut queue_pair = QueuePair::prepare(id, hello, shape.queues, vector)?;
-        let (queues, shared) = (shape.queues, shape.shared_receives);
+        let mut queue_pair = QueuePair::prepare(id, hello, shape, vector)?;
         let extensions = match (shape.needs_flush, shape.needs_atomic_write) {
             (false, _) => 0,
             (true, false) => flush::SEND_OPERATION,
@@ -163,7 +169,7 @@ impl Verbs {
         };
         let mut inline_size = self.inline_size.get();
         loop {
-            match queue_pair.create(&self.domain, queues, shared, inline_size, extensions) {
+            match queue_pair.create(&self.domain, shape, inline_size, extensions) {
                 Err(_) if inline_size > 0 => {
                     let step = if inline_size > 128 { 64 } else { 16 };
                     inline_size = (inline_size - 1) / step * step;
@@ -182,7 +188,6 @@ pub struct Registration {
 }
 
 impl backend::Registration<Key> for Registration {
-    #[inline]
     fn key(&self) -> Key {
         Key {
             address: self.raw.addr.addr() as u64,

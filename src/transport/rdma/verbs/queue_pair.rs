@@ -4,26 +4,26 @@ use std::{ffi::c_int, os::fd::RawFd, ptr};
 
 use verbs_sys::{self as sys, atomic_write, flush};
 
-use super::queues::{CompletionQueue, Key, ReceiveList, SharedReceives};
+use super::{
+    Verbs,
+    queues::{CompletionQueue, Key, ReceiveList},
+};
 use crate::{
     protocol::Region,
-    transport::{
-        Queues,
-        rdma::{
-            backend::{
-                self, Agreed, ConnectionEvent, Operation, ReceiveQueue, Rejection, WorkRequest,
-            },
-            cm::{Id, Object, called, returned},
-            failure::{Call, Outcome},
-            tuning,
+    transport::rdma::{
+        backend::{
+            self, Agreed, ConnectionEvent, Operation, ReceiveQueue, Rejection, Shape, WorkRequest,
         },
+        cm::{Id, Object, called, returned},
+        failure::{Call, Outcome},
+        tuning,
     },
 };
 
 pub struct QueuePair {
     // First, since it owns the queue pair, which must be gone before its completion queue.
     id: Id,
-    completions: CompletionQueue,
+    completions: Option<CompletionQueue>,
     /// Null unless the queue pair has FLUSH, which only the extended calls can post.
     extended: *mut sys::ibv_qp_ex,
     inline_size: u32,
@@ -36,12 +36,18 @@ pub struct QueuePair {
 
 impl QueuePair {
     /// `id` has a route or a client's request, which came with `hello`. Then comes [`Self::create`].
-    pub fn prepare(id: Id, hello: Option<Vec<u8>>, queues: Queues, vector: u32) -> Outcome<Self> {
+    pub fn prepare(
+        id: Id,
+        hello: Option<Vec<u8>>,
+        shape: &Shape<'_, Verbs>,
+        vector: u32,
+    ) -> Outcome<Self> {
+        let (queues, context) = (shape.queues, id.raw.verbs);
+        // SAFETY: librdmacm's contexts live as long as the process.
+        let own =
+            || unsafe { CompletionQueue::new(context, queues.sends + queues.receives, vector) };
         Ok(Self {
-            // SAFETY: librdmacm's contexts live as long as the process.
-            completions: unsafe {
-                CompletionQueue::new(id.raw.verbs, queues.sends + queues.receives, vector)
-            }?,
+            completions: shape.shared_completions.is_none().then(own).transpose()?,
             id,
             extended: ptr::null_mut(),
             inline_size: 0,
@@ -57,15 +63,17 @@ impl QueuePair {
     pub fn create(
         &mut self,
         domain: &Object<sys::ibv_pd>,
-        queues: Queues,
-        shared: Option<&SharedReceives>,
+        shape: &Shape<'_, Verbs>,
         inline_size: u32,
         extensions: u64,
     ) -> Outcome<()> {
+        let (queues, shared) = (shape.queues, shape.shared_receives);
+        let completions = self.completions.as_ref().or(shape.shared_completions);
+        let completions = completions.expect("it has a completion queue, or shares one");
         let mut attributes = sys::ibv_qp_init_attr_ex {
-            send_cq: self.completions.raw.get(),
+            send_cq: completions.raw.get(),
             recv_cq: shared
-                .map_or(&self.completions, |shared| &shared.completions)
+                .map_or(completions, |shared| &shared.completions)
                 .raw
                 .get(),
             srq: shared.map_or(ptr::null_mut(), |shared| shared.raw.get()),
@@ -108,7 +116,6 @@ impl QueuePair {
         Ok(())
     }
 
-    #[inline]
     fn flags(&self, work: &WorkRequest<Key>) -> u32 {
         let has_payload = matches!(work.operation, Operation::Write { .. } | Operation::Send);
         let is_inline = has_payload && (1..=self.inline_size.into()).contains(&work.remote.length);
@@ -120,7 +127,6 @@ impl QueuePair {
         signalled | if is_inline { sys::IBV_SEND_INLINE } else { 0 }
     }
 
-    #[inline]
     unsafe fn post_list(&mut self, work: &[WorkRequest<Key>], posted: &mut usize) -> Outcome<()> {
         let list = self.sends[..work.len()].as_mut_ptr();
         for (index, item) in work.iter().enumerate() {
@@ -221,11 +227,10 @@ impl QueuePair {
 }
 
 impl ReceiveQueue<Key> for QueuePair {
-    fn completions(&self) -> &impl backend::CompletionQueue {
-        &self.completions
+    fn completions(&self) -> Option<&impl backend::CompletionQueue> {
+        self.completions.as_ref()
     }
 
-    #[inline]
     unsafe fn post_receives(&mut self, key: Key, size: usize, indices: &[usize]) -> Outcome<()> {
         // SAFETY: the caller vouches for the buffers.
         let post = |list, bad| unsafe { sys::ibv_post_recv(self.id.raw.qp, list, bad) };
@@ -301,7 +306,6 @@ impl backend::QueuePair<Key> for QueuePair {
         Ok(())
     }
 
-    #[inline]
     unsafe fn post_sends(&mut self, work: &[WorkRequest<Key>], posted: &mut usize) -> Outcome<()> {
         // SAFETY: the caller vouches for the work.
         unsafe {

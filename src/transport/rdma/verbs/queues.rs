@@ -17,7 +17,6 @@ pub struct Key {
 }
 
 impl Key {
-    #[inline]
     pub fn element(self, offset: usize, length: usize) -> sys::ibv_sge {
         sys::ibv_sge {
             addr: self.address + offset as u64,
@@ -71,7 +70,6 @@ impl backend::CompletionQueue for CompletionQueue {
         self.channel.fd
     }
 
-    #[inline]
     fn poll(&self, batch: &mut [Completion]) -> Outcome<usize> {
         let queue = self.raw.get();
         // SAFETY: the queue is live, and `batch` has the entries that the call may fill.
@@ -100,7 +98,6 @@ impl ReceiveList {
     }
 
     /// `post` gets each list, and where to say which of it has failed.
-    #[inline]
     pub fn post(
         &mut self,
         key: Key,
@@ -153,11 +150,10 @@ impl SharedReceives {
 }
 
 impl ReceiveQueue<Key> for SharedReceives {
-    fn completions(&self) -> &impl backend::CompletionQueue {
-        &self.completions
+    fn completions(&self) -> Option<&impl backend::CompletionQueue> {
+        Some(&self.completions)
     }
 
-    #[inline]
     unsafe fn post_receives(&mut self, key: Key, size: usize, indices: &[usize]) -> Outcome<()> {
         // SAFETY: the caller vouches for the buffers.
         let post = |list, bad| unsafe { sys::ibv_post_srq_recv(self.raw.get(), list, bad) };

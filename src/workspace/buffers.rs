@@ -1,26 +1,41 @@
 //! The memory that a client's reads and writes use.
 
-use std::{ptr::NonNull, rc::Rc, sync::atomic::AtomicU8};
+use std::{any::Any, ptr::NonNull, rc::Rc};
 
+use super::Mapping;
 use crate::range::Range;
 
 /// A client's I/O buffers. A part that is under I/O must be left alone until that I/O is done.
 #[derive(Clone)]
 pub struct Buffers {
-    pub(super) start: NonNull<u8>,
-    pub(super) length: usize,
-    _owner: Rc<dyn AsRef<[AtomicU8]>>,
+    start: NonNull<u8>,
+    length: usize,
+    _owner: Rc<dyn Any>,
+}
+
+impl From<Mapping> for Buffers {
+    fn from(mapping: Mapping) -> Self {
+        Self {
+            start: mapping.at(mapping.whole()),
+            length: mapping.whole().length as usize,
+            _owner: Rc::new(mapping),
+        }
+    }
+}
+
+impl From<fio_abi::Buffers> for Buffers {
+    fn from(buffers: fio_abi::Buffers) -> Self {
+        Self {
+            start: buffers.bytes().cast(),
+            length: buffers.bytes().len(),
+            _owner: Rc::new(buffers),
+        }
+    }
 }
 
 impl Buffers {
-    pub fn new(owner: impl AsRef<[AtomicU8]> + 'static) -> Self {
-        let owner = Rc::new(owner);
-        let bytes = (*owner).as_ref();
-        Self {
-            start: NonNull::from(bytes).cast(),
-            length: bytes.len(),
-            _owner: owner,
-        }
+    pub fn length(&self) -> u64 {
+        self.length as u64
     }
 
     pub fn address(&self) -> usize {
@@ -34,7 +49,6 @@ impl Buffers {
     }
 
     /// Panics unless both parts lie in their buffers.
-    #[inline]
     pub fn copy_to(&self, offset: usize, other: &Self, other_offset: usize, length: u64) {
         let (from, to) = (self.at(offset, length), other.at(other_offset, length));
         // SAFETY: `at` has checked both, and any bytes may be written to buffers.
@@ -42,8 +56,7 @@ impl Buffers {
     }
 
     /// The bytes at `offset`. Panics unless they all lie in the buffers.
-    #[inline]
-    pub(super) fn at(&self, offset: usize, length: u64) -> NonNull<u8> {
+    pub fn at(&self, offset: usize, length: u64) -> NonNull<u8> {
         assert!(
             self.holds(offset, length),
             "an I/O lies outside the buffers"
@@ -52,7 +65,7 @@ impl Buffers {
         unsafe { self.start.add(offset) }
     }
 
-    pub(super) fn holds(&self, offset: usize, length: u64) -> bool {
+    pub fn holds(&self, offset: usize, length: u64) -> bool {
         let offset = offset as u64;
         Range { offset, length }.fits_in(self.length as u64)
     }

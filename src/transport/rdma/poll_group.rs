@@ -1,0 +1,283 @@
+//! A server's connections, with the queues that they share.
+#![forbid(unsafe_code)]
+
+use std::{collections::BTreeMap, os::fd::RawFd, rc::Rc, time::Duration};
+
+use super::{
+    backend::{Backend, CompletionQueue, QueuePair, Shape},
+    closing::Closing,
+    completions::{self, Drain, Scratch, SharedReceives},
+    connection::{self, Connection},
+    events::Events,
+    memory::Domain,
+};
+use crate::{
+    error::Result,
+    transport::{ConnectionId, Event, Queues, Ready, Refused, Work, descriptors::Descriptors},
+};
+
+/// A completion queue has room for so many more connections, which are closing.
+const SPARE_CONNECTIONS: u32 = 2;
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    Card,
+    SharedReceives,
+    SharedCompletions(usize),
+    Events(ConnectionId),
+    Completions(ConnectionId),
+    /// The listener sees to these two.
+    Endpoint,
+    Rejected(RawFd),
+}
+
+pub struct PollGroup<B: Backend> {
+    by_id: Vec<Option<Connection<B>>>,
+    closing: Closing<B>,
+    // After the connections, which use them.
+    receives: Option<SharedReceives<B>>,
+    /// One, unless the card has none that is long enough, or the library has none to share.
+    completions: Vec<(B::Completions, Drain)>,
+    connections_per_queue: usize,
+    queues: Queues,
+    /// By the number of the queue pair.
+    ids: BTreeMap<u32, ConnectionId>,
+    /// Those that may have ended, or have a completion queue of their own to poll.
+    busy: Ready,
+    events: Events,
+    card_descriptor: RawFd,
+    pub descriptors: Descriptors<Source>,
+    scratch: Box<Scratch>,
+}
+
+impl<B: Backend> PollGroup<B> {
+    /// `queues` are each connection's. `others` is how many more descriptors the listener adds.
+    pub fn new(
+        domain: &Rc<Domain<B>>,
+        count: usize,
+        queues: Queues,
+        others: usize,
+    ) -> Result<Self> {
+        let (card, pooled) = (&domain.card, queues.receives * count as u32);
+        let receives = (count > 1 && card.can_share(pooled))
+            .then(|| completions::shared_receives(domain, pooled))
+            .transpose()?;
+        let entries = queues.sends + receives.as_ref().map_or(queues.receives, |_| 0);
+        let room = (card.limits.max_cqe as u32 / entries).saturating_sub(SPARE_CONNECTIONS);
+        let mut group = Self {
+            by_id: (0..count).map(|_| None).collect(),
+            closing: Closing::new(),
+            receives,
+            completions: Vec::new(),
+            connections_per_queue: count.min(room.max(1) as usize),
+            queues,
+            ids: BTreeMap::new(),
+            busy: Ready::new(count),
+            events: Events::of(card),
+            card_descriptor: card.event_descriptor(),
+            descriptors: Descriptors::new(3 * count + 2 + others)?,
+            scratch: Scratch::new(),
+        };
+        let entries = entries * (group.connections_per_queue as u32 + SPARE_CONNECTIONS);
+        let is_shared = group.connections_per_queue > 1;
+        for index in (0..count.div_ceil(group.connections_per_queue)).filter(|_| is_shared) {
+            let made = domain.backend.shared_completions(entries);
+            if let Some(queue) =
+                made.map_err(|it| it.during("cannot create the completion queue"))?
+            {
+                group
+                    .descriptors
+                    .add(&queue.descriptor(), Source::SharedCompletions(index))?;
+                group.completions.push((queue, Drain::new(entries)));
+            }
+        }
+        if let Some(descriptor) = group.receives.as_ref().and_then(|it| it.descriptor()) {
+            group.descriptors.add(&descriptor, Source::SharedReceives)?;
+        }
+        group
+            .descriptors
+            .add(&group.card_descriptor, Source::Card)?;
+        Ok(group)
+    }
+
+    /// What that connection's queue pair is to be made for.
+    pub fn shape(&self, id: ConnectionId) -> Shape<'_, B> {
+        let completions = self.completions.get(id / self.connections_per_queue);
+        Shape {
+            shared_receives: self.receives.as_ref().map(|shared| &shared.raw),
+            shared_completions: completions.map(|(queue, _)| queue),
+            ..Shape::plain(self.queues)
+        }
+    }
+
+    /// It has started.
+    pub fn add(&mut self, id: ConnectionId, connection: Connection<B>) -> Result<()> {
+        self.ids.insert(connection.queue.raw.number(), id);
+        self.busy.add(id);
+        let connection = self.by_id[id].insert(connection);
+        let own = connection
+            .queue
+            .descriptor()
+            .map(|it| (it, Source::Completions(id)));
+        let mut watched = [(connection.events(), Source::Events(id))]
+            .into_iter()
+            .chain(own);
+        let added =
+            watched.try_for_each(|(descriptor, source)| self.descriptors.add(&descriptor, source));
+        added.inspect_err(|_| self.disconnect(id))
+    }
+
+    pub fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+        let connection = self.by_id[id].as_mut().ok_or_else(connection::ended)?;
+        connection.post(work, ticket);
+        if connection.needs_polls() {
+            self.busy.add(id);
+        }
+        Ok(())
+    }
+
+    pub fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
+        self.by_id[id].as_mut().map_or(Ok(()), Connection::submit)
+    }
+
+    /// A connection's end is reported last, because its goodbye may still be in a queue.
+    pub fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
+        self.closing.delete_drained();
+        let mut total = self.poll_shared_completions(&mut on_event)?;
+        for &id in self.busy.ids() {
+            if let Some(connection) = &mut self.by_id[id] {
+                total += connection.poll(&mut self.scratch, |event| on_event(id, event));
+            }
+        }
+        if let Some(shared) = &mut self.receives {
+            total += shared.take_all(&mut self.scratch, true, |number, event| {
+                match (self.ids.get(&number), event) {
+                    (Some(&id), Ok(event)) => on_event(id, event),
+                    (Some(&id), Err(fault)) => {
+                        self.by_id[id]
+                            .iter_mut()
+                            .for_each(|it| it.end.note_failed(fault));
+                        self.busy.add(id);
+                    }
+                    (None, _) => {}
+                }
+            })?;
+        }
+        let mut ended = Vec::new();
+        self.busy.retain(|id| {
+            self.by_id[id].as_mut().is_some_and(|connection| {
+                ended.extend(
+                    connection
+                        .take_end(&mut self.events)
+                        .map(|event| (id, event)),
+                );
+                connection.needs_polls()
+            })
+        });
+        for (id, event) in ended {
+            self.disconnect(id);
+            on_event(id, event);
+            total += 1;
+        }
+        Ok(total)
+    }
+
+    fn poll_shared_completions(
+        &mut self,
+        on_event: &mut impl FnMut(ConnectionId, Event<'_>),
+    ) -> Result<usize> {
+        let (Scratch { batch, message }, mut all) = (&mut *self.scratch, 0);
+        for (queue, drain) in &mut self.completions {
+            let mut total = 0;
+            loop {
+                let count = drain.poll(queue, batch)?;
+                for run in batch[..count].chunk_by(|one, next| one.qp_num == next.qp_num) {
+                    let Some(&id) = self.ids.get(&run[0].qp_num) else {
+                        continue;
+                    };
+                    let connection = self.by_id[id].as_mut().expect("it has a number");
+                    connection.deliver(run, message, |event| on_event(id, event));
+                    self.busy.add(id);
+                }
+                total += count;
+                if drain.is_through(count, total) {
+                    break;
+                }
+            }
+            all += total;
+        }
+        Ok(all)
+    }
+
+    /// `on_other` gets what is ready of the listener's own.
+    pub fn wait(&mut self, sleep: Duration, mut on_other: impl FnMut(Source)) -> Result<()> {
+        self.descriptors.wait(sleep)?;
+        // A spinning server never takes a queue's event, so the card raises no further interrupts.
+        let takes_events = !sleep.is_zero();
+        while let Some(source) = self.descriptors.next_ready() {
+            match source {
+                Source::Card => self.read_card(),
+                Source::SharedReceives => self
+                    .receives
+                    .iter_mut()
+                    .for_each(|it| it.drain.is_notified |= takes_events),
+                Source::SharedCompletions(index) => {
+                    self.completions[index].1.is_notified |= takes_events
+                }
+                Source::Completions(id) => {
+                    self.touch(id, |it| it.queue.drain.is_notified |= takes_events)
+                }
+                Source::Events(id) => self.touch(id, Connection::take_event),
+                Source::Endpoint | Source::Rejected(_) => on_other(source),
+            }
+        }
+        let news = self.events.take_news();
+        self.closing.take_events(&self.events, news.is_some());
+        if let Some(news) = news {
+            let stopped = match news.all {
+                true => Vec::from_iter(self.ids.values().copied()),
+                false => Vec::from_iter(
+                    news.queue_pairs
+                        .iter()
+                        .filter_map(|it| self.ids.get(it).copied()),
+                ),
+            };
+            // The next poll may find a failed completion, which says more.
+            stopped
+                .into_iter()
+                .for_each(|id| self.touch(id, |it| it.end.note(None)));
+        }
+        Ok(())
+    }
+
+    fn read_card(&mut self) {
+        self.events.read();
+        // That of a device which is gone stays readable.
+        if self.events.descriptor().is_none() {
+            self.descriptors.remove(&self.card_descriptor);
+        }
+    }
+
+    fn touch(&mut self, id: ConnectionId, change: impl FnOnce(&mut Connection<B>)) {
+        if let Some(connection) = &mut self.by_id[id] {
+            change(connection);
+        }
+        self.busy.add(id);
+    }
+
+    pub fn disconnect(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.by_id[id].take() {
+            self.ids.remove(&connection.queue.raw.number());
+            self.close(connection);
+        }
+    }
+
+    /// Disconnects one that has started, and deletes it once that loses nothing.
+    pub fn close(&mut self, connection: Connection<B>) {
+        self.descriptors.remove(&connection.events());
+        (connection.queue.descriptor().iter()).for_each(|it| self.descriptors.remove(it));
+        connection.queue.raw.disconnect();
+        self.closing
+            .add(connection, self.receives.is_some(), &self.events);
+    }
+}

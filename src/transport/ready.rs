@@ -1,0 +1,40 @@
+//! The connections that have something to do.
+
+use super::ConnectionId;
+
+/// Each is listed at most once, and listing one allocates nothing.
+pub struct Ready {
+    ids: Vec<ConnectionId>,
+    is_listed: Vec<bool>,
+}
+
+impl Ready {
+    pub fn new(connections: usize) -> Self {
+        Self {
+            ids: Vec::with_capacity(connections),
+            is_listed: vec![false; connections],
+        }
+    }
+
+    pub fn add(&mut self, id: ConnectionId) {
+        if !std::mem::replace(&mut self.is_listed[id], true) {
+            self.ids.push(id);
+        }
+    }
+
+    pub fn contains(&self, id: ConnectionId) -> bool {
+        self.is_listed[id]
+    }
+
+    pub fn ids(&self) -> &[ConnectionId] {
+        &self.ids
+    }
+
+    /// Visits each in the order of their listing.
+    pub fn retain(&mut self, mut stays: impl FnMut(ConnectionId) -> bool) {
+        self.ids.retain(|&id| {
+            self.is_listed[id] = stays(id);
+            self.is_listed[id]
+        });
+    }
+}
