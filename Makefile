@@ -60,7 +60,7 @@ test-host: need-run-memcheck plugin
 	cargo test --workspace -- $(HOST_FLAGS) $(T)
 
 test-guest: need-run-guest plugin
-	tests/lab/guests default -- $(or $(T),--skip at_length)
+	tests/lab/guests default -- $(T)
 
 # The other back end, software iWARP, newer kernels and other Debians: the whole suite on each, or a short pass.
 # GUESTS='NAME...' picks some of tests/lab/guests.

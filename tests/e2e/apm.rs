@@ -57,7 +57,7 @@ fn one_server_serves_either_method_on_rdma() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn apm_on_pmem_needs_direct_write_to_pmem_on_rdma_at_length() {
+fn apm_on_pmem_needs_direct_write_to_pmem_on_rdma() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     let server = server.set("filename", guest::device_dax().display());

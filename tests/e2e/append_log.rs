@@ -58,7 +58,7 @@ fn the_server_moves_the_tail_in_one_round_trip_in_every_guest() {
 }
 
 #[test]
-fn on_the_classic_wire_the_client_writes_the_tail_after_the_answer_at_length() {
+fn on_the_classic_wire_the_client_writes_the_tail_after_the_answer() {
     let lab = Lab::new();
     let run = append_to_files(&lab, "wire=classic", "after_answer");
     run.assert_said("lone", &["append_log=1 in 2 round trips"]);
@@ -71,7 +71,7 @@ fn on_the_classic_wire_the_client_writes_the_tail_after_the_answer_at_length() {
 }
 
 #[test]
-fn clones_append_mixed_records_to_their_own_slices_and_verify_them_at_length() {
+fn clones_append_mixed_records_to_their_own_slices_and_verify_them() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let file = stale_file(&lab, "log", 3);
@@ -215,7 +215,7 @@ fn the_server_moves_the_tail_in_a_device_dax_on_rdma() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn apm_writes_the_tail_after_its_read_on_rdma_at_length() {
+fn apm_writes_the_tail_after_its_read_on_rdma() {
     let lab = Lab::alone();
     let run = append_to_the_nvdimm(&lab, "apm", "after_answer");
     run.assert_said("lone", &["method=apm", "2 round trips"]);

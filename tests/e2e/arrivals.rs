@@ -11,7 +11,7 @@ fn a_stalled_server_shows_in_fios_own_percentiles_on_shm() {
 }
 
 #[test]
-fn every_kind_of_job_issues_each_arrival_once_and_none_early_at_length() {
+fn every_kind_of_job_issues_each_arrival_once_and_none_early() {
     let lab = Lab::alone();
     let (port, replica) = (lab.port(), lab.port());
     let host = if harness::guest::inside() {

@@ -93,7 +93,7 @@ fn both_ends_notice_a_dead_link_within_io_timeout_on_soft_roce() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_server_notices_that_an_idle_clients_link_is_down_on_soft_roce_at_length() {
+fn a_server_notices_that_an_idle_clients_link_is_down_on_soft_roce() {
     let lab = Lab::alone();
     let _cable = Cable::new(&lab);
     let fleet = Fleet::every_way(&lab);
@@ -106,7 +106,7 @@ fn a_server_notices_that_an_idle_clients_link_is_down_on_soft_roce_at_length() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_client_waits_for_its_route_and_loses_nothing_to_loss_and_delay_on_soft_roce_at_length() {
+fn a_client_waits_for_its_route_and_loses_nothing_to_loss_and_delay_on_soft_roce() {
     let lab = Lab::alone();
     let cable = Cable::new(&lab);
     cable.impair("delay 20ms loss 3%");

@@ -13,7 +13,7 @@ fn lingering(lab: &Lab, client: &Job) -> Process {
 }
 
 #[test]
-fn a_lasting_server_outlives_a_killed_client_and_keeps_its_data_at_length() {
+fn a_lasting_server_outlives_a_killed_client_and_keeps_its_data() {
     let lab = Lab::new();
     lab.in_both_modes(|mode| {
         let (server, client) = lab.pair();
@@ -76,7 +76,7 @@ fn each_connection_writes_to_a_slice_of_its_own() {
 }
 
 #[test]
-fn many_connections_on_a_blocking_server_always_finish_at_length() {
+fn many_connections_on_a_blocking_server_always_finish() {
     let lab = Lab::new();
     let connections = if lab.transport() == "shm" { 64 } else { 16 };
     for (round, slots) in [connections, 128, connections + 1].into_iter().enumerate() {
@@ -169,7 +169,7 @@ fn a_client_that_cannot_start_uses_up_no_slice_and_one_that_wrote_unseen_does() 
 }
 
 #[test]
-fn a_server_for_one_client_ends_when_that_one_cannot_start_at_length() {
+fn a_server_for_one_client_ends_when_that_one_cannot_start() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let server = lab.fio([server]).start();

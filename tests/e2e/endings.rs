@@ -96,7 +96,7 @@ fn a_job_that_fio_fails_still_persists_what_it_wrote_on_shm() {
 }
 
 #[test]
-fn a_server_outlasts_the_clients_that_are_stopped_with_it_at_length() {
+fn a_server_outlasts_the_clients_that_are_stopped_with_it() {
     a_server_outlasts_its_clients(&Lab::new(), |fio| fio);
 }
 

@@ -187,7 +187,7 @@ fn clones_pair_up_on_consecutive_ports_on_shm() {
 }
 
 #[test]
-fn the_client_may_start_first_at_length() {
+fn the_client_may_start_first() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let mut client = lab.fio([client]).start();

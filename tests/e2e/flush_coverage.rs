@@ -93,7 +93,7 @@ fn no_write_completes_before_its_fence() {
 
 /// Past 1 GiB an immediate cannot express an odd offset. iWARP has no immediates at all.
 #[test]
-fn a_lone_write_falls_back_from_the_immediate_in_a_large_region_at_length() {
+fn a_lone_write_falls_back_from_the_immediate_in_a_large_region() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     let client = client.traced().with("offset=1g bs=4097 size=16388");

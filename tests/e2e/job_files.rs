@@ -33,7 +33,7 @@ fn no_job_file_goes_untested_on_shm() {
 }
 
 #[test]
-fn the_gpspm_pairs_persist_what_they_write_at_length() {
+fn the_gpspm_pairs_persist_what_they_write() {
     gpspm_pairs_persist_what_they_write(&Lab::alone(), &folder());
 }
 
@@ -51,7 +51,7 @@ fn the_sweep_leaves_a_report_for_each_point_on_shm() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn the_apm_pair_leaves_the_server_idle_on_rdma_at_length() {
+fn the_apm_pair_leaves_the_server_idle_on_rdma() {
     assert_eq!(run_pair(&Lab::alone(), &folder(), APM).0, 0);
 }
 
@@ -86,6 +86,6 @@ fn three_servers_persist_what_the_replicas_client_writes_on_shm() {
 }
 
 #[test]
-fn the_power_cut_test_checks_just_the_completed_writes_at_length() {
+fn the_power_cut_test_checks_just_the_completed_writes() {
     power_cut::checks_just_the_completed_writes(&Lab::new(), |fio| fio);
 }

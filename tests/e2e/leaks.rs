@@ -77,7 +77,7 @@ const OWN_RECEIVES: &str = "busy_wait_polling=0";
 const SHARED_RECEIVES: &str = "busy_wait_polling=0 connections=4";
 
 #[test]
-fn a_thousand_clients_leave_nothing_behind_at_length() {
+fn a_thousand_clients_leave_nothing_behind() {
     stays_level(1000, OWN_RECEIVES);
     stays_level(1000, SHARED_RECEIVES);
 }

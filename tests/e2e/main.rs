@@ -2,7 +2,7 @@
 //!
 //! A test named `..._on_shm` runs on the host alone. One named `..._on_rdma` or `..._in_the_guest`
 //! is `#[ignore]`d, and runs in the guest alone. `tests/lab/guests` has the words for tests that
-//! need a particular guest. One named `..._at_length` is slow there, and waits for `make test-guests`.
+//! need a particular guest.
 
 mod apm;
 mod append_log;

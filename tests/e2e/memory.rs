@@ -50,7 +50,7 @@ fn both_ends_say_that_the_server_skips_flushes_even_on_the_classic_wire_on_shm()
 
 #[test]
 #[ignore = "needs the guest"]
-fn eadr_skips_the_flushes_of_dram_in_the_guest_at_length() {
+fn eadr_skips_the_flushes_of_dram_in_the_guest() {
     let lab = Lab::new();
     guest::require();
     lab.shell("mkdir nd r; ln -s $PWD/r nd/region0; echo cpu_cache > r/persistence_domain");
@@ -175,7 +175,7 @@ fn both_ends_give_one_verdict_on_the_nvdimm_on_rdma() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_forced_file_must_be_on_tmpfs_from_linux_6_5_on_rdma_at_length() {
+fn a_forced_file_must_be_on_tmpfs_from_linux_6_5_on_rdma() {
     let lab = Lab::new();
     guest::require();
     lab.shell("mkfs.ext4 -qF -O^has_journal image 4m");
@@ -205,7 +205,7 @@ fn a_forced_file_must_be_on_tmpfs_from_linux_6_5_on_rdma_at_length() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn dram_that_does_not_fit_in_total_is_refused_in_the_guest_at_length() {
+fn dram_that_does_not_fit_in_total_is_refused_in_the_guest() {
     let lab = Lab::alone();
     guest::require();
     lab.shell(

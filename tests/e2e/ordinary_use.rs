@@ -62,7 +62,7 @@ fn run_clones(lab: &Lab, clones: u16, options: &str, server_options: &str) {
 }
 
 #[test]
-fn sixteen_jobs_end_cleanly_forked_and_threaded_at_length() {
+fn sixteen_jobs_end_cleanly_forked_and_threaded() {
     let lab = Lab::new();
     run_clones(&lab, 8, "busy_wait_polling=0 thread=0", "");
     run_clones(&lab, 8, "busy_wait_polling=0 thread=1", "");
@@ -70,7 +70,7 @@ fn sixteen_jobs_end_cleanly_forked_and_threaded_at_length() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn four_clones_share_a_device_dax_on_rdma_at_length() {
+fn four_clones_share_a_device_dax_on_rdma() {
     let lab = Lab::alone();
     let device = format!("filename={}", guest::device_dax().display());
     run_clones(&lab, 4, "busy_wait_polling=0", &device);
@@ -118,7 +118,7 @@ fn host_names_and_ipv6_work_on_rdma() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_card_that_cannot_prefetch_gets_a_note_on_rdma_at_length() {
+fn a_card_that_cannot_prefetch_gets_a_note_on_rdma() {
     guest::require();
     let lab = Lab::new();
     let (server, client) = lab.pair();

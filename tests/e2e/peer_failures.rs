@@ -67,7 +67,7 @@ fn clients_notice_a_killed_server_and_count_only_what_it_flushed() {
 }
 
 #[test]
-fn every_kind_of_client_notices_a_killed_server_at_length() {
+fn every_kind_of_client_notices_a_killed_server() {
     let lab = Lab::alone();
     let fleet = Fleet::new(&lab, &WORKLOADS);
     let clients = fleet.clients(&format!("{ENDLESS} busy_wait_polling=0"));
@@ -90,7 +90,7 @@ fn clients_give_a_stopped_server_up_after_io_timeout() {
 }
 
 #[test]
-fn a_client_that_is_stopped_beyond_io_timeout_goes_on_at_length() {
+fn a_client_that_is_stopped_beyond_io_timeout_goes_on() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let clients = fleet.clients(&format!("{ENDLESS} {IO_TIMEOUT} iodepth=4"));
@@ -115,7 +115,7 @@ fn a_client_that_is_stopped_beyond_io_timeout_goes_on_at_length() {
 }
 
 #[test]
-fn clients_give_up_on_a_server_that_is_stopped_while_they_connect_at_length() {
+fn clients_give_up_on_a_server_that_is_stopped_while_they_connect() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
@@ -133,7 +133,7 @@ fn clients_give_up_on_a_server_that_is_stopped_while_they_connect_at_length() {
 }
 
 #[test]
-fn an_end_that_is_killed_while_connecting_can_be_replaced_at_length() {
+fn an_end_that_is_killed_while_connecting_can_be_replaced() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let servers = fleet.listening(fleet.servers(""));
@@ -158,7 +158,7 @@ fn an_end_that_is_killed_while_connecting_can_be_replaced_at_length() {
 }
 
 #[test]
-fn a_client_that_starts_first_connects_within_a_second_of_the_server_at_length() {
+fn a_client_that_starts_first_connects_within_a_second_of_the_server() {
     let lab = Lab::alone();
     let fleet = Fleet::every_way(&lab);
     let mut clients = fleet.clients("size=4k").start();
@@ -170,7 +170,7 @@ fn a_client_that_starts_first_connects_within_a_second_of_the_server_at_length()
 }
 
 #[test]
-fn a_closing_client_fails_if_its_last_flush_is_never_answered_at_length() {
+fn a_closing_client_fails_if_its_last_flush_is_never_answered() {
     let lab = Lab::alone();
     for (signal, limit) in [
         (Signal::KILL, TO_NOTICE),
@@ -189,7 +189,7 @@ fn a_closing_client_fails_if_its_last_flush_is_never_answered_at_length() {
 }
 
 #[test]
-fn a_server_outlasts_a_client_that_is_killed_or_stopped_while_closing_at_length() {
+fn a_server_outlasts_a_client_that_is_killed_or_stopped_while_closing() {
     let lab = Lab::alone();
     let fence = Duration::from_secs(2);
     let fleet = Fleet::every_way(&lab);

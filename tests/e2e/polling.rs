@@ -6,7 +6,7 @@ use std::time::Duration;
 const LONG_SPIN: &str = "busy_wait_polling=0 spin_time=1000000";
 
 #[test]
-fn a_client_sleeps_only_once_it_has_spun_for_spin_time_at_length() {
+fn a_client_sleeps_only_once_it_has_spun_for_spin_time() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     let clients = client.with("size=32k").variants(&[

@@ -39,7 +39,7 @@ fn reads_and_mixes_verify() {
 }
 
 #[test]
-fn a_later_run_verifies_what_an_earlier_one_wrote_at_length() {
+fn a_later_run_verifies_what_an_earlier_one_wrote() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let _server = lab.fio([server.with("keep_serving=1")]).start();
@@ -60,7 +60,7 @@ fn a_later_run_verifies_what_an_earlier_one_wrote_at_length() {
 }
 
 #[test]
-fn a_read_does_not_wait_for_the_answers_to_earlier_writes_at_length() {
+fn a_read_does_not_wait_for_the_answers_to_earlier_writes() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     // fio does not wait for the last I/Os of a trace, so a spare write follows the two that count.

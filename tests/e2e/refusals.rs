@@ -143,7 +143,7 @@ fn a_port_in_use_is_refused_and_its_server_is_not_disturbed() {
 }
 
 #[test]
-fn an_end_that_cannot_start_releases_the_other_end_in_the_same_fio_at_length() {
+fn an_end_that_cannot_start_releases_the_other_end_in_the_same_fio() {
     let lab = Lab::new();
     let ((server, client), (lone_server, lone_client)) = (lab.pair(), lab.pair());
     let bad_client = lab.fio([lone_server, client.with("rw=trim")]).start();

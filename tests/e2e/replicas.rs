@@ -238,7 +238,7 @@ fn an_interrupted_job_warns_of_writes_that_a_stopped_server_has_not_flushed_on_s
 const STOP: Duration = Duration::from_secs(1);
 
 #[test]
-fn a_stopped_server_holds_up_just_the_writes_that_need_it_at_length() {
+fn a_stopped_server_holds_up_just_the_writes_that_need_it() {
     let lab = Lab::alone();
     for (options, must_wait) in [
         ("quorum=3", true),
@@ -279,7 +279,7 @@ fn a_stopped_server_holds_up_just_the_writes_that_need_it_at_length() {
 }
 
 #[test]
-fn a_job_outlives_a_killed_server_while_it_has_a_quorum_at_length() {
+fn a_job_outlives_a_killed_server_while_it_has_a_quorum() {
     let lab = Lab::alone();
     let trio = Trio::new(&lab);
     let [others, third, mut client] = trio.running("quorum=2 iodepth=4 rate_iops=200 io_size=600k");

@@ -40,7 +40,7 @@ fn assert_ran_or_named_the_limit(run: &Outcome, limit: u32) {
 }
 
 #[test]
-fn any_limit_on_open_files_is_enough_or_is_named_at_length() {
+fn any_limit_on_open_files_is_enough_or_is_named() {
     let lab = Lab::new();
     // fio itself needs 6. Starting it is slow in the guest.
     let (forked, threaded): (Vec<u32>, Vec<u32>) = match guest::inside() {
@@ -90,7 +90,7 @@ fn leave_room(lab: &Lab, process: &Process, room: usize) {
 }
 
 #[test]
-fn a_server_that_is_out_of_descriptors_says_so_and_loses_no_slice_at_length() {
+fn a_server_that_is_out_of_descriptors_says_so_and_loses_no_slice() {
     let lab = Lab::new();
     let test = |room| {
         let (server, client) = lab.pair();

@@ -43,7 +43,7 @@ fn without_error(fleet: &Fleet, run: Outcome) -> Outcome {
 }
 
 #[test]
-fn an_end_that_waits_or_connects_stops_at_length() {
+fn an_end_that_waits_or_connects_stops() {
     let lab = Lab::alone();
     for signal in [Signal::INT, Signal::TERM] {
         let fleet = Fleet::every_way(&lab);
@@ -79,7 +79,7 @@ fn a_running_client_stops_with_every_write_flushed_and_says_goodbye() {
 }
 
 #[test]
-fn a_server_stops_whether_its_client_is_busy_or_idle_at_length() {
+fn a_server_stops_whether_its_client_is_busy_or_idle() {
     let lab = Lab::alone();
     for (signal, is_idle) in [(Signal::INT, false), (Signal::TERM, true)] {
         let fleet = Fleet::every_way(&lab);
@@ -105,7 +105,7 @@ fn a_server_stops_whether_its_client_is_busy_or_idle_at_length() {
 }
 
 #[test]
-fn a_client_stops_while_its_server_does_not_answer_at_length() {
+fn a_client_stops_while_its_server_does_not_answer() {
     let lab = Lab::alone();
     let (fleet, never) = (Fleet::every_way(&lab), Duration::from_secs(600));
     let clients = fleet.clients("io_timeout=1h iodepth=4");

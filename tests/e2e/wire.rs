@@ -65,7 +65,7 @@ fn a_classic_server_gets_the_classic_wire() {
 }
 
 #[test]
-fn writes_share_requests_and_answers_while_the_server_is_busy_at_length() {
+fn writes_share_requests_and_answers_while_the_server_is_busy() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     let clients = client
@@ -88,7 +88,7 @@ fn writes_share_requests_and_answers_while_the_server_is_busy_at_length() {
 
 /// The server ends a connection that sends more than its slots, so success shows that credits held.
 #[test]
-fn a_client_deeper_than_the_servers_slots_stays_within_them_at_length() {
+fn a_client_deeper_than_the_servers_slots_stays_within_them() {
     let lab = Lab::new();
     lab.in_both_modes(|mode| {
         let slots = by_mode(mode, 2, 1);

@@ -128,7 +128,7 @@ fn clones_lie_one_after_another_in_a_file_unless_fio_spreads_them_on_shm() {
 }
 
 #[test]
-fn what_would_never_reach_an_ordinary_file_is_refused_at_length() {
+fn what_would_never_reach_an_ordinary_file_is_refused() {
     let lab = Lab::new();
     let file = lab.file("workspace", vec![OLD; MIB as usize]);
     let (server, client) = lab.pair();

@@ -5,7 +5,7 @@ use harness::{Lab, guest};
 use crate::common::*;
 
 #[test]
-fn a_write_is_set_beside_no_flush_local_memory_and_perftest_at_length() {
+fn a_write_is_set_beside_no_flush_local_memory_and_perftest() {
     let lab = Lab::alone();
     let axes = "persist = ['write', 'never']\nbaseline = ['local', 'perftest']";
     let run = sweep(&lab, lab.ports(2), &plan(1, briefly(), axes))
@@ -74,7 +74,7 @@ fn a_dry_run_on_shm_hosts_gives_perftest_the_batch_that_fio_gets() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn perftest_runs_its_server_under_a_fio_server_on_rdma_at_length() {
+fn perftest_runs_its_server_under_a_fio_server_on_rdma() {
     let lab = Lab::alone();
     let target = [FioServer::start(&lab, lab.program("fio"))];
     let axes = "read_percent = [0, 100]\ndepth = 8\nbatch = 4\nbaseline = 'perftest'";

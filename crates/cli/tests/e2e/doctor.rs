@@ -122,7 +122,7 @@ fn low_limits_are_found_on_shm() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_missing_node_or_provider_is_found_at_length() {
+fn a_missing_node_or_provider_is_found() {
     let lab = Lab::new();
     for (change, [cause, remedy]) in guest::BROKEN_RDMA {
         // Without fio the other checks are quick.

@@ -61,7 +61,7 @@ fn the_doctor_quotes_the_engine_on_a_card_that_fails() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn the_doctor_finds_data_that_does_not_come_back_at_length() {
+fn the_doctor_finds_data_that_does_not_come_back() {
     let lab = Lab::new();
     let never_writes = r#"[[ $jobs != *role=client* ]] || jobs+=$'\nverify_only=1'"#;
     let command = with_plugin(doctor(&lab)).arg("--fio");
@@ -90,7 +90,7 @@ fn ctrl_c_ends_the_doctors_job() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn the_thorough_doctor_tries_all_that_the_card_can_do_at_length() {
+fn the_thorough_doctor_tries_all_that_the_card_can_do() {
     let lab = Lab::alone();
     let command = with_plugin(fiorpma(&lab).args(["doctor", "--thorough"]));
     let run = command

@@ -24,7 +24,7 @@ fn a_sweep_measures_the_flush_operation_on_the_nvdimm() {
 }
 
 #[test]
-fn a_sweep_runs_flush_just_where_the_hosts_have_it_at_length() {
+fn a_sweep_runs_flush_just_where_the_hosts_have_it() {
     let lab = Lab::new();
     let plan = plan(1, briefly(), "method = ['gpspm', 'flush']");
     let run = sweep(&lab, lab.ports(2), &plan)
@@ -66,7 +66,7 @@ fn the_doctor_finds_flush_just_where_the_host_has_it() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep_at_length() {
+fn the_fabrics_flags_reach_the_engine_the_report_and_a_resumed_sweep() {
     let lab = Lab::new();
     let (port, plan) = (
         lab.ports(2),
@@ -224,7 +224,7 @@ fn a_dry_run_on_shm_hosts_runs_flush_onto_pmem_only_with_the_declaration() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_block_or_a_depth_beyond_the_card_is_left_out_before_the_first_run_at_length() {
+fn a_block_or_a_depth_beyond_the_card_is_left_out_before_the_first_run() {
     let lab = Lab::alone();
     let largest = lab.shell("ibv_devinfo -v | awk '/max_msg_sz/ { print $2 }'");
     let largest = u64::from_str_radix(largest.trim().trim_start_matches("0x"), 16).unwrap();

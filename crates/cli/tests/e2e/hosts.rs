@@ -9,7 +9,7 @@ fn servers<const N: usize>(lab: &Lab) -> [FioServer; N] {
 }
 
 #[test]
-fn several_client_hosts_are_reported_each_and_in_total_at_length() {
+fn several_client_hosts_are_reported_each_and_in_total() {
     let lab = Lab::alone();
     let servers = servers::<3>(&lab);
     across(sweep(&lab, lab.ports(3), &plan(1, "400ms", "")), &servers)

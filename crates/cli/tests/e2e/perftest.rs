@@ -103,7 +103,7 @@ fn sweep_at(lab: &Lab, address: &str, plan: &str) -> Fio {
 
 #[test]
 #[ignore = "needs the guest"]
-fn perftest_takes_the_points_card_of_two_on_soft_roce_at_length() {
+fn perftest_takes_the_points_card_of_two_on_soft_roce() {
     let lab = Lab::alone();
     let _card = SecondCard::add(&lab);
     let plan = baseline("block_size = 64\ndepth = 8\nbatch = 4");
@@ -131,7 +131,7 @@ fn perftest_takes_the_points_card_of_two_on_soft_roce_at_length() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn perftest_has_ipv6_and_the_ack_timeout_just_where_its_release_does_at_length() {
+fn perftest_has_ipv6_and_the_ack_timeout_just_where_its_release_does() {
     let lab = Lab::alone();
     let is_new = lab
         .program("ib_read_lat")
@@ -171,7 +171,7 @@ fn perftest_has_ipv6_and_the_ack_timeout_just_where_its_release_does_at_length()
 
 #[test]
 #[ignore = "needs the guest"]
-fn an_error_of_perftest_on_the_target_is_shown_at_length() {
+fn an_error_of_perftest_on_the_target_is_shown() {
     let lab = Lab::alone();
     let complaint = "echo 'No such card; $sorry' >&2; echo 'Giving up' >&2; exit 1";
     script(&lab, "ib_read_lat", complaint);

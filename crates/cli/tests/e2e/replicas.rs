@@ -35,7 +35,7 @@ fn local_servers_keep_equal_logs_side_by_side_in_the_workspace_on_shm() {
 }
 
 #[test]
-fn each_target_is_a_server_and_a_point_that_needs_more_is_left_out_at_length() {
+fn each_target_is_a_server_and_a_point_that_needs_more_is_left_out() {
     let lab = Lab::alone();
     let servers = [(); 2].map(|()| FioServer::start(&lab, lab.program("fio")));
     let command = sweep(&lab, lab.ports(3), &plan(1, briefly(), "replicas = [2, 3]"));
