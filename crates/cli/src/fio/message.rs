@@ -10,6 +10,8 @@ pub enum Message {
     Connected,
     /// fio is starting its jobs.
     Starting,
+    /// fio's `exec` engine is starting its program.
+    ProgramStarted,
     /// A fio server names its release.
     ServerRelease(String),
     /// A job's `description`, in fio's normal format.
@@ -47,6 +49,8 @@ impl Message {
                 Self::Listening
             } else if line.contains(": connected to ") {
                 Self::Connected
+            } else if line.contains(" : Running /") {
+                Self::ProgramStarted
             } else if line.contains("Starting ") {
                 Self::Starting
             } else if line.starts_with("hostname=") {

@@ -176,8 +176,13 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// Waits for work that cleans up, which a Ctrl-C must not cut short.
-    pub fn let_finish(&mut self) {
+    /// Waits for work that cleans up, which gets a moment even after a Ctrl-C.
+    pub fn let_finish(&mut self, limit: Duration) {
+        if self.wait_until(limit, |all| all.values().all(Process::ended))
+            != Err(WaitError::Interrupted)
+        {
+            return;
+        }
         let start = Instant::now();
         while !self.all.values().all(Process::ended) && start.elapsed() < STOP_TIMEOUT {
             self.take_events();

@@ -85,10 +85,11 @@ fn perftest_runs_its_server_under_a_fio_server_on_rdma() {
     .run()
     .succeeded();
     let rows = report_rows(&lab);
-    assert_eq!(column(&rows, "status"), ["ok"; 4]);
+    assert_eq!(column(&rows, "status"), ["ok"; 4], "{rows:?}");
     for (row, program) in rows[2..].iter().zip(["$ ib_write_bw ", "$ ib_read_bw "]) {
         assert!(saved(&lab, row, 1, "client-1.log").starts_with(program));
         assert!(number(row, "bandwidth_mb_s") > 0.0 && row["mean_us"].is_empty());
+        assert!(saved(&lab, row, 1, "target.log").contains(" : Running /bin/sh"));
     }
     harness::wait_until("perftest to end", || {
         (target[0].process.pids().len() == 1).then_some(())

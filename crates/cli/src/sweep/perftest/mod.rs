@@ -11,9 +11,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::{options::CpuList, request::Sweep};
+use super::{jobs::CONNECT_TIMEOUT, options::CpuList, request::Sweep};
 use crate::{
-    fio::{Host, Output, Processes, WaitError},
+    fio::{Host, Message, Output, Processes, WaitError},
     interrupt::{self, Interrupted},
     plan::Point,
     results::{End, Site, perftest::Perftest, run::Transcript},
@@ -41,6 +41,10 @@ impl Sweep<'_> {
             let jobs = errors.job(&command, cpus, self.longest_run())?;
             all.start(SERVER, target, &jobs)?;
             job_file = jobs.text().into();
+            // A busy fio server may take longer to get there than the client is tried for.
+            _ = all.wait_until(CONNECT_TIMEOUT, |all| {
+                all[&SERVER].ended() || all[&SERVER].arrivals(Message::ProgramStarted).count() > 0
+            });
         } else if let Err(error) = spawn(&mut all, SERVER, &pinned(cpus, &command)) {
             return Ok((Some(format!("{error:#}")), Vec::new()));
         }

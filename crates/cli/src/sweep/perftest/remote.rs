@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     fio::{Fio, Host, JobFile, Message, Processes, random_word},
-    sweep::options::CpuList,
+    sweep::{jobs::CONNECT_TIMEOUT, options::CpuList},
 };
 
 /// Names nothing but this run's file.
@@ -67,7 +67,7 @@ impl ErrorFile {
     pub fn take(self, fio: &Fio, host: &Host) -> Result<String> {
         let mut reader = Processes::new(fio, "normal");
         reader.start_remote_file(0, host, &self.0)?;
-        reader.let_finish();
+        reader.let_finish(CONNECT_TIMEOUT);
         let mut messages = reader.all[&0].messages.iter();
         let said = messages.find_map(|(message, _)| match message {
             Message::Description(text) => Some(text.trim_start_matches(':').trim().into()),
