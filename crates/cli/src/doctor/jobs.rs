@@ -11,7 +11,7 @@ use super::{
     finding::{Finding, Level},
     libraries,
     rdma::Card,
-    trial::{Options, Outcome, Trial},
+    trial::{Options, Outcome, SMALLEST_BLOCK, Trial},
 };
 use crate::{
     console::tell,
@@ -144,10 +144,10 @@ impl Series {
 /// `link` is what the default job was granted.
 fn further_trials(link: &Link) -> Vec<Trial> {
     let mtu = link.mtu.unwrap_or(1024).into();
-    let inline = link.inline_size.filter(|&it| it > 0).unwrap_or(64).into();
+    let inline = SMALLEST_BLOCK.max(link.inline_size.unwrap_or(0).into());
     let large = link.max_message.unwrap_or(u64::MAX).min(1 << 20);
     let sizes = [
-        ("tiny", 8, 64),
+        ("tiny", SMALLEST_BLOCK, 64),
         ("inline", inline, 64),
         ("one MTU", mtu, 64),
         ("many MTUs", 16 * mtu + 8, 16),

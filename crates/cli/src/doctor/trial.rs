@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const PORTS_TO_TRY: usize = 8;
 const PAGE: u64 = 4096;
 /// fio's checksum comes in a header, for which a smaller block has no room.
-const SMALLEST_WITH_CHECKSUM: u64 = 64;
+pub const SMALLEST_BLOCK: u64 = 48;
 const SERVER: usize = 0;
 const CLIENT: usize = 1;
 
@@ -162,12 +162,9 @@ impl Trial {
             .set("bs", self.block)
             .set("size", size)
             .set("iodepth", self.depth)
+            .set("verify", "crc32c")
             .set("verify_fatal", 1)
             .set("verify_state_save", 0);
-        match self.block {
-            SMALLEST_WITH_CHECKSUM.. => client.set("verify", "crc32c"),
-            _ => client.set("verify", "pattern").set("verify_pattern", "%o"),
-        };
         if self.is_quiet {
             client
                 .set("thinktime", "10s")

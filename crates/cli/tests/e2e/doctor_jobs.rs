@@ -133,3 +133,13 @@ fn the_thorough_doctor_tries_all_that_the_card_can_do() {
     let warns = |line: &str| line.starts_with("warning") && line.contains("rdma job");
     assert!(!run.stdout.lines().any(warns), "{run}");
 }
+
+#[test]
+#[ignore = "needs the guest"]
+fn the_doctors_job_passes_on_each_family_of_cards_on_soft_roce_at_length() {
+    let lab = Lab::new();
+    for family in ["mlx5", "bnxt_re", "irdma", "cxgb4"] {
+        let run = with_plugin(doctor(&lab)).on_stand_in(family).run();
+        assert_found(&run, "ok", "rdma job", guest::ADDRESS);
+    }
+}
