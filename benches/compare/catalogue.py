@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import counts
+from crowd import CONNECTIONS, AmongIdle
 from engines import (
     BLOCKING,
     Classic,
     ClientCpu,
     Connections,
     Cost,
-    FirstRelease,
+    LastRelease,
     Libpmem,
     Null,
     Ours,
@@ -26,7 +27,9 @@ LONE = Work(4096, depth=1)
 BATCH = Work(4096, depth=32, batch=16)
 SMALL_BATCH = Work(256, depth=32, batch=16)
 UNBATCHED = Work(4096, depth=32)
-RELEASE = "32d4b3d"
+RELEASE = "8e24a82"
+# For the geometric mean of a transport's ratios to the release. Single rows may fall either way.
+RELEASE_GOAL = 0.95
 LIBRPMA = Variant(options=("rdma_api=librpma",))
 
 
@@ -121,6 +124,21 @@ def connections(transport: str) -> Row:
     return Row(f"{transport}-connections", "added", title, runs, checks)
 
 
+def idle_connections() -> Row:
+    """Each build is set beside itself, so this row is not in the mean of the ratios to the release."""
+    work, idle = Work(256, depth=1), CONNECTIONS - 1
+    runs: dict[str, Run] = {}
+    for name, count in (("alone", 0), ("among idle", idle)):
+        run = runs[f"{OURS} {name}"] = Cost(AmongIdle(work, count))
+        runs[f"{RELEASE} {name}"] = LastRelease(run)
+    checks = [
+        Check(f"{name} among idle", f"{name} alone", limit, relation="≤")
+        for name, limit in ((OURS, 1.2), (RELEASE, None))
+    ]
+    title = f"256 B, depth 1, with {idle} idle connections on the server's thread"
+    return Row("shm-idle-connections", "shm", title, runs, checks, "ns")
+
+
 def shm_batch() -> Row:
     runs: dict[str, Run] = {
         "ours": Ours(SMALL_BATCH),
@@ -178,19 +196,19 @@ def log(transport: str, name: str, work: Work) -> Row:
     work = replace(work, size=256, is_random=False)
     runs: dict[str, Run] = {
         "ours": Ours(work),
-        "log": Ours(work, client={"append_log": 1}),
+        "ours log": Ours(work, client={"append_log": 1}),
     }
     title = f"A log beside plain sequential writes, 256 B, {name}"
-    checks = [Check("log", "ours", 0.85)]
+    checks = [Check("ours log", "ours", 0.85)]
     return Row(f"{transport}-log-{name.replace(' ', '')}", "log", title, runs, checks)
 
 
 def replicas(transport: str, name: str, work: Work, wrap: Callable[[Ours], Run]) -> Row:
     """Every end blocks: the CPU time of one that spins is only the time that has passed."""
     one = Ours(replace(work, size=256), both=BLOCKING)
-    runs = {"ours": wrap(one), "three-servers": wrap(replace(one, servers=3))}
+    runs = {"ours": wrap(one), "ours three servers": wrap(replace(one, servers=3))}
     title = f"The client's CPU time with three servers and with one, 256 B, {name}"
-    checks = [Check("three-servers", "ours", 3, relation="≤")]
+    checks = [Check("ours three servers", "ours", 3, relation="≤")]
     name = f"{transport}-replicas-{name.replace(' ', '')}"
     return Row(name, "log", title, runs, checks, "ns")
 
@@ -209,18 +227,17 @@ def with_librpma(row: Row) -> Row:
 
 
 def with_release(row: Row) -> Row:
-    """Run the release wherever ours runs, and ask for no loss."""
+    """Run the release wherever ours runs, for the ratios that go into the transport's mean."""
 
     def twin(label: str) -> str:
         return RELEASE + label.removeprefix(OURS)
 
     # The classic wire has rows of its own for this.
     labels = [label for label in row.runs if label.split()[0] == OURS]
-    runs = {twin(label): FirstRelease(row.runs[label]) for label in labels}
+    runs = {twin(label): LastRelease(row.runs[label]) for label in labels}
     if row.unit == "KiB":
         labels = [f"{OURS} {end}, long run" for end in counts.ENDS]
-    relation = "≥" if row.unit == "IOPS" else "≤"
-    checks = [Check(label, twin(label), 1.0, relation=relation) for label in labels]
+    checks = [Check(label, twin(label)) for label in labels]
     return replace(row, runs={**row.runs, **runs}, checks=row.checks + checks)
 
 
@@ -229,7 +246,7 @@ def counted(row: Row) -> Row:
     runs: dict[str, Run] = {
         label: counts.Counted(run) for label, run in row.runs.items()
     }
-    runs[RELEASE] = counts.Counted(FirstRelease(row.runs[OURS]))
+    runs[RELEASE] = counts.Counted(LastRelease(row.runs[OURS]))
     ours = row.runs[OURS]
     is_batch = isinstance(ours, Ours) and ours.work in (BATCH, SMALL_BATCH)
     checks = (
@@ -292,4 +309,4 @@ def all_rows(rdma_in_guest: bool) -> list[Row]:
         *log_rows("rdma"),
     ]
     untimed = [*workloads, *log_rows("rdma", lambda run: run)]
-    return [*map(with_release, timed), *map(counted, untimed)]
+    return [*map(with_release, timed), idle_connections(), *map(counted, untimed)]

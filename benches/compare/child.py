@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -87,10 +87,21 @@ class Child:
 
     def finish(self) -> str:
         """Wait for a successful end, and return the output."""
-        while not self._ends_within(self._deadline - time.monotonic()):
-            self._check_deadline()
+        self._wait_for_end()
         if status := self._status():
             raise self.failure(f"ended with status {status}")
+        return self.output()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._signal(signal.SIGSTOP)
+        yield
+        self._signal(signal.SIGCONT)
+
+    def interrupt(self) -> str:
+        """Ask it to stop, wait until it has, and return the output."""
+        self._signal(signal.SIGINT)
+        self._wait_for_end()
         return self.output()
 
     def lines(self) -> Iterator[str]:
@@ -103,6 +114,10 @@ class Child:
             yield from whole_lines[seen:]
             seen = len(whole_lines)
         self.finish()
+
+    def _wait_for_end(self) -> None:
+        while not self._ends_within(self._deadline - time.monotonic()):
+            self._check_deadline()
 
     def _ends_within(self, seconds: float) -> bool:
         return bool(select.select([self._exit], [], [], max(seconds, 0))[0])

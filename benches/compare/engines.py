@@ -32,8 +32,8 @@ class Ours:
     servers: int = 1  # more are replicas, as clones in the server's fio
 
     @contextmanager
-    def pair(self, rig: Rig, seconds: float) -> Iterator[tuple[Child, Child]]:
-        """A server, and a client that has connected to it."""
+    def listening(self, rig: Rig, seconds: float) -> Iterator[tuple[Child, Options]]:
+        """A server, and the options of its client."""
         port, *others = rig.consecutive_ports(self.servers)
         both: Options = {"ioengine": f"external:{rig.plugin}", "port": port}
         both |= {"serverip": rig.address} if rig.address else {"transport": "shm"}
@@ -49,6 +49,12 @@ class Ours:
             work |= {"replicas": ",".join(f"{host}:{other}" for other in others)}
         with start_job(rig, "server", serve, seconds) as server:
             server.wait_for_text(": listening on ")
+            yield server, work
+
+    @contextmanager
+    def pair(self, rig: Rig, seconds: float) -> Iterator[tuple[Child, Child]]:
+        """A server, and a client that has connected to it."""
+        with self.listening(rig, seconds) as (server, work):
             with start_job(rig, "client", work, seconds) as client:
                 # A counted run can be over before the first look at it.
                 if not rig.counting:
@@ -150,8 +156,8 @@ class Libpmem:
 
 
 @dataclass(frozen=True)
-class FirstRelease:
-    """Another run, with release 32d4b3d at both ends."""
+class LastRelease:
+    """Another run, with the last release at both ends."""
 
     run: Run
 

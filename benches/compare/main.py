@@ -8,9 +8,11 @@ import sys
 from collections.abc import Iterator
 
 import counts
+from catalogue import all_rows
 from child import RunFailed, output_of
 from footprint import LONG_RUN
 from guest import measure_in_guest, send_records
+from overall import overall
 from rig import RAMP_SECONDS, describe_machine
 from rounds import measure_here, progress
 from settings import KERNELS, Settings, parse
@@ -72,9 +74,12 @@ def sections(settings: Settings) -> Iterator[tuple[str, str, Results]]:
 def report(settings: Settings) -> None:
     print(introduction(settings), flush=True)
     failed = []
+    everything: Results = []
     for title, about, results in sections(settings):
         print(section(title, about, results), flush=True)
         failed += [f"{row.name} ({title})" for row, samples in results if not samples]
+        everything += results
+    print(overall(everything, all_rows(not settings.serverip)), end="", flush=True)
     if failed:
         raise RunFailed(f"a run failed in {', '.join(failed)}; the cause is above")
 

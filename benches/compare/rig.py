@@ -34,7 +34,7 @@ class Rig:
     seconds: float
     scratch: Path
     ports: Iterator[int]
-    release: Path | None = None  # the plugin of release 32d4b3d
+    release: Path | None = None  # the plugin of the last release
     counter: Path | None = None  # counter.c, built
     counting: Counting | None = None
     options: tuple[str, ...] = ()  # a variant's

@@ -136,12 +136,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def classic_fio() -> Path:
     # It may have to build fio and ask for a password, so it keeps the terminal.
-    done = subprocess.run(
-        [ROOT / "tests/lab/fio-builds"],
-        env=os.environ | {"LAB_SLOW_CLASSIC": ""},
-        stdout=subprocess.PIPE,
-        text=True,
-    )
+    script = ROOT / "tests/lab/fio-builds"
+    done = subprocess.run([script], stdout=subprocess.PIPE, text=True)
     if done.returncode:
         raise RunFailed(
             "tests/lab/fio-builds failed; name a fio of your own with --fio"
@@ -149,14 +145,14 @@ def classic_fio() -> Path:
     return Path(done.stdout.strip()) / "fio-classic"
 
 
-def first_release() -> Path | None:
+def last_release() -> Path | None:
     """None in a checkout with no history."""
-    script = ROOT / "tests/lab/first-release"
+    script = ROOT / "tests/lab/last-release"
     if subprocess.run([script, "--check"]).returncode:
         return None
     done = subprocess.run([script], stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        raise RunFailed("tests/lab/first-release failed; name a build with --release")
+        raise RunFailed("tests/lab/last-release failed; name a build with --release")
     return Path(done.stdout.strip()) / "target/release/libfiorpma.so"
 
 
@@ -189,7 +185,7 @@ def parse(arguments: list[str]) -> Settings:
         parser.error("--groups, --rows and --contenders together leave nothing to run")
     release = given.release
     needs_release = any(RELEASE in row.contenders() for row in rows)
-    if needs_release and not release and not (release := first_release()):
+    if needs_release and not release and not (release := last_release()):
         lack = f"release {RELEASE} needs git's history, or --release"
         if not (rows := [row for row in map(without_release, rows) if row.runs]):
             parser.error(lack)

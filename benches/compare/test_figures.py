@@ -5,11 +5,13 @@ import unittest
 
 import fio
 import perftest
+from catalogue import RELEASE
 from child import RunFailed
+from overall import mean_lines
 from rig import has_listener
-from row import Check
+from row import Check, Row
 from stats import Summary, evaluate
-from tables import verdict
+from tables import Results, verdict
 
 WORK = fio.Work(size=4096, depth=1)
 
@@ -84,3 +86,35 @@ class Statistics(unittest.TestCase):
         self.assertEqual(verdict(1.299, "≥", 1.3), "≥ 1.3: **missed**")
         self.assertEqual(verdict(0, "≤", 0), "≤ 0: met")
         self.assertEqual(verdict(2, "<", 2), "< 2: **missed**")
+
+
+def measured(name: str, unit: str, *ratios: float) -> Results:
+    """A row in which ours has these ratios to the release. A variant's must not count."""
+    checks, samples = [Check("b", f"{RELEASE} 0")], {"b": [1000.0]}
+    for index, ratio in enumerate(ratios):
+        checks.append(Check(f"ours {index}", f"{RELEASE} {index}"))
+        samples |= {f"ours {index}": [10 * ratio], f"{RELEASE} {index}": [10.0]}
+    return [(Row(name, "", "", {}, checks, unit), samples)]
+
+
+class Overall(unittest.TestCase):
+    def test_each_row_counts_once_and_a_lower_cost_is_a_gain(self) -> None:
+        results = measured("shm-a", "IOPS", 2, 8) + measured("shm-b", "ns", 1 / 16)
+        results += measured("rdma-a", "IOPS", 0.9)
+        self.assertEqual(
+            list(mean_lines(results, [row for row, _ in results])),
+            [
+                ["shm", "2 of 2", "8.000 ×", "≥ 0.95: met"],
+                ["rdma", "1 of 1", "0.900 ×", "≥ 0.95: **missed**"],
+            ],
+        )
+
+    def test_no_verdict_without_every_row(self) -> None:
+        good, other = measured("shm-a", "IOPS", 2), measured("shm-b", "KiB", 1, -1)
+        rows = [row for row, _ in good + other]
+        failed: Results = [(rows[1], None)]
+        for results in (good, good + failed, good + other):
+            self.assertEqual(
+                list(mean_lines(results, rows)),
+                [["shm", "1 of 2", "2.000 ×", "≥ 0.95: no verdict"]],
+            )

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
+from catalogue import RELEASE
 from child import Child, RunFailed
 from guest import TAG, take_records
+from overall import release_checks
 from rig import Figures, Rig, Run
 from rounds import measure_row
 from row import Check, Row
-from settings import Settings, classic_fio, parse
+from settings import Settings, parse
 from stats import Samples
 from variant import Variant, Varied
 
@@ -90,14 +90,10 @@ class Choosing(unittest.TestCase):
     def test_the_release_is_a_peer_in_every_row(self) -> None:
         host = settings_for()
         for row in host.rows:
-            self.assertIn("32d4b3d", row.contenders())
-            limits = {
-                (it.relation, it.target)
-                for it in row.checks
-                if (it.base or "").startswith("32d4b3d")
-            }
-            no_loss = {("≥" if row.unit == "IOPS" else "≤", 1.0)}
-            self.assertEqual(limits, set() if row.group == "counts" else no_loss)
+            self.assertIn(RELEASE, row.contenders())
+            has_own_goal = row.group == "counts" or row.name == "shm-idle-connections"
+            limits = {it.target for it in release_checks(row)}
+            self.assertEqual(limits, set() if has_own_goal else {None})
         self.assertIn(f"--release={host.release}", host.arguments_for(host.rows))
 
     def test_two_sets_of_options_stay_apart(self) -> None:
@@ -107,7 +103,7 @@ class Choosing(unittest.TestCase):
         run = plain.runs["ours"]
         self.assertEqual(row.runs["ours"], Varied(run, Variant(None, ("x=1",))))
         self.assertEqual(row.runs["b"], Varied(run, Variant(None, ("server.y=2",))))
-        self.assertEqual(row.runs["32d4b3d"], plain.runs["32d4b3d"])
+        self.assertEqual(row.runs[RELEASE], plain.runs[RELEASE])
 
     def test_an_option_reaches_only_its_end(self) -> None:
         options = ("a=1", "client.b=2.5", "server.c=x=y")
@@ -121,15 +117,6 @@ class Choosing(unittest.TestCase):
         self.assertEqual(
             goals, [("6.12", 0.5, 0.8), ("6.12", 0.65, 0.8), ("6.1", 1.0, None)]
         )
-
-    def test_the_classic_peer_is_never_the_slow_build(self) -> None:
-        root = Path(self.enterContext(TemporaryDirectory()))
-        script = root / "tests/lab/fio-builds"
-        script.parent.mkdir(parents=True)
-        script.write_text('#!/bin/sh\necho "/${LAB_SLOW_CLASSIC:+un}optimised"')
-        script.chmod(0o755)
-        with patch("settings.ROOT", root), patch.dict(os.environ, LAB_SLOW_CLASSIC="1"):
-            self.assertEqual(classic_fio(), Path("/optimised/fio-classic"))
 
     def test_bad_arguments_are_named(self) -> None:
         for argument, text in (
