@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::words::{Against, Method, Pattern, Persist, Process, Wait, Wire};
 use crate::units::Size;
 
-/// Release 32d4b3d had only this many axes.
+/// Version 1 of the results folder has only this many axes.
 pub const FIRST_AXES: usize = 11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

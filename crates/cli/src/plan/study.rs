@@ -1,6 +1,6 @@
 //! A plan with every combination spelled out, and the limits that it must keep.
 
-use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, iproduct};
@@ -46,19 +46,6 @@ impl Plan {
     /// Each point once, however many studies show it.
     pub fn points(&self) -> impl Iterator<Item = Point> {
         self.studies.iter().flat_map(Study::all_points).unique()
-    }
-
-    /// Whether this plan only adds to `older`, as each release's built-in plan does.
-    pub fn extends(&self, older: &Self) -> bool {
-        let runs = |it: &Self| (it.repeats, it.runtime_ms, it.ramp_time_ms, it.size);
-        let has = |old: &Study| {
-            let mut same = self.studies.iter().filter(|it| it.title == old.title);
-            same.any(|study| {
-                let points: HashSet<_> = study.all_points().collect();
-                study.objective == old.objective && old.all_points().all(|it| points.contains(&it))
-            })
-        };
-        runs(self) == runs(older) && older.studies.iter().all(has)
     }
 
     /// Gives it to every study against throughput. False if there is none.

@@ -30,7 +30,7 @@ pub const P99: Metric = Metric::Tail(Io::All, 100);
 pub const P99_9: Metric = Metric::Tail(Io::All, 1000);
 pub const P99_99: Metric = Metric::Tail(Io::All, 10_000);
 
-/// Release 32d4b3d had only this many.
+/// So many have the places in the CSV that they had beside version 1 of the results folder.
 pub const FIRST_METRICS: usize = 12;
 
 /// Every metric, under the name of its column in the CSV.

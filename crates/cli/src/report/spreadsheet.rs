@@ -49,7 +49,7 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// The columns of release 32d4b3d keep their places, and later ones follow.
+/// Scripts may count columns, so each keeps its place, and a new one goes at the end.
 fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>) -> Result<Row> {
     let (sweep, not_run) = (&comparison.sweeps[index], Figures::default());
     let (site, measured) = (&sweep.manifest.site, &sweep.points[point]);

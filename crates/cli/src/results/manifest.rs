@@ -184,7 +184,7 @@ impl Machine {
 }
 
 impl Manifest {
-    /// A folder keeps the ids of its version for good, so the release that began it still reads it.
+    /// The name of the point's folder, which depends on the format's version.
     pub fn id(&self, point: &Point) -> String {
         point.id(if self.version < 2 { FIRST_AXES } else { 0 })
     }

@@ -38,7 +38,7 @@ use crate::{
 };
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut sweep = Sweep::new(options)?;
+    let sweep = Sweep::new(options)?;
     let Some(folder) = options.out.as_deref().filter(|_| !options.dry_run) else {
         return Ok(print(&sweep.dry_run()?)?);
     };
@@ -46,10 +46,6 @@ pub fn run(options: &Options) -> Result<()> {
     let lock = Lock::take(folder)?;
     let earlier = lock.earlier_sweep()?;
     if let Some(Results { manifest, .. }) = &earlier {
-        // The built-in plan grows, and that does not make an earlier sweep of it another sweep.
-        if options.has_built_in_plan() && sweep.plan.extends(&manifest.plan) {
-            sweep.plan = manifest.plan.clone();
-        }
         resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
         resume::ensure_same(folder, "setup", &manifest.setup, &sweep.setup)?;
         if options.label.is_some() {

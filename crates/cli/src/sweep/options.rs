@@ -132,10 +132,6 @@ impl Options {
         (!self.local).then_some(self.targets.len())
     }
 
-    pub fn has_built_in_plan(&self) -> bool {
-        self.plan.is_none()
-    }
-
     pub fn setup(&self) -> Result<Setup> {
         let (addresses, targets) = (self.addresses.len(), self.targets.len().max(1));
         ensure!(

@@ -24,12 +24,8 @@ impl Sweep<'_> {
                 .iter()
                 .find(|(it, _)| self.host(*it) == self.host(end));
             let (_, record) = same_host.expect("every host was asked");
-            machine(record, &records).with_context(|| {
-                format!(
-                    "{} does not tell its CPUs: install this release of the plugin there",
-                    self.describe(end)
-                )
-            })
+            machine(record, &records)
+                .with_context(|| format!("{} did not count its CPUs", self.describe(end)))
         };
         let server = |index: usize| {
             let (end, record) = &answers[index];
