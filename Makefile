@@ -91,19 +91,24 @@ test-random: need-run-guest plugin
 
 # The tests whose peer this machine cannot get. The runner counts them as ignored; under CI=true they run, and fail.
 UNAVAILABLE = $(strip $(if $(filter true,$(CI)),,\
-	$(shell command -v micromamba > /dev/null || echo fio_3_41) $(shell tests/lab/first-release --check || echo first_release)))
+	$(shell command -v micromamba > /dev/null || echo fio_3_41) $(shell tests/lab/last-release --check || echo last_release)))
 COMPAT_TEST := cargo test --workspace --test compat --test releases --
 FLUSH_GUEST := LAB_KERNEL=linux-image-6.12-amd64 LAB_DEBIAN=trixie
+LAST_RELEASE = $(if $(filter last_release,$(UNAVAILABLE)),,$$(tests/lab/last-release))
 COMPAT_PICK = $(addprefix --skip ,$(UNAVAILABLE)) $(T)
 
-.PHONY: compat compat-peers compat-builds
-compat: compat-peers compat-builds
+.PHONY: compat compat-formats compat-peers compat-builds
+compat: compat-formats compat-peers compat-builds
 
-# Packaged fio releases, the classic engines, and release 32d4b3d.
+# The stored samples of every released format.
+compat-formats: need-run
+	cargo test --workspace --tests -- $(or $(T),the_sample_of_version a_stored_)
+
+# Packaged fio releases, the classic engines, and the last release.
 compat-peers: need-run-guest-compat all
 	LAB_FIO_BUILDS=$$(tests/lab/fio-builds) && \
-	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && \
-	export LAB_FIO_BUILDS LAB_FIRST_RELEASE && \
+	LAB_LAST_RELEASE=$(LAST_RELEASE) && \
+	export LAB_FIO_BUILDS LAB_LAST_RELEASE && \
 	$(COMPAT_TEST) --ignored --skip on_rdma $(HOST_FLAGS) $(COMPAT_PICK) && \
 	tests/lab/guest-tests --workspace --test compat -- --skip flush_operation $(COMPAT_PICK)
 	$(if $(UNAVAILABLE),$(COMPAT_TEST) $(UNAVAILABLE))
@@ -113,11 +118,11 @@ compat-peers: need-run-guest-compat all
 check-oldest-rust: need-build
 	tests/lab/oldest-rust cargo check --locked --workspace --exclude fiorpma-fuzz --all-targets
 
-# Other builds: the oldest Rust, arm64, and release 32d4b3d where the device has FLUSH.
+# Other builds: the oldest Rust, arm64, and the last release where the device has FLUSH.
 compat-builds: need-run-guest-compat-arm64 all check-oldest-rust
 	LAB_ARM64=$$(tests/lab/arm64) && export LAB_ARM64 && \
 	cargo test --workspace --test builds -- --ignored --skip changed:: --skip layout_files:: $(HOST_FLAGS) $(T)
-	LAB_FIRST_RELEASE=$(if $(filter first_release,$(UNAVAILABLE)),,$$(tests/lab/first-release)) && export LAB_FIRST_RELEASE && \
+	LAB_LAST_RELEASE=$(LAST_RELEASE) && export LAB_LAST_RELEASE && \
 	$(FLUSH_GUEST) tests/lab/guest-tests --workspace --test compat -- flush_operation $(addprefix --skip ,$(UNAVAILABLE))
 
 # BENCH='--help' lists the comparison's flags. SERVERIP=ADDRESS uses this host's card in place of the guest.

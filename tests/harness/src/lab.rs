@@ -44,7 +44,6 @@ pub struct Lab {
     first_port: u16,
     ports_used: Mutex<u16>,
     runs: AtomicU32,
-    is_alone: bool,
     _ports: UnixDatagram,
     _turn: Box<dyn Any + Sync>,
 }
@@ -58,10 +57,7 @@ impl Lab {
     /// For a test that depends on time, spins for long, needs much memory or changes the guest.
     /// No other `Lab` of this process exists while this one does.
     pub fn alone() -> Self {
-        Self {
-            is_alone: true,
-            ..Self::holding(MACHINE.write().unwrap_or_else(PoisonError::into_inner))
-        }
+        Self::holding(MACHINE.write().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn holding(turn: impl Any + Sync) -> Self {
@@ -71,7 +67,6 @@ impl Lab {
             first_port,
             ports_used: Mutex::new(0),
             runs: AtomicU32::new(0),
-            is_alone: false,
             _ports: ports,
             _turn: Box::new(turn),
         }
@@ -141,9 +136,7 @@ impl Lab {
     /// One fio with these jobs in its job file, and JSON output.
     pub fn fio(&self, jobs: impl IntoIterator<Item = Job>) -> Fio {
         let job_file: String = jobs.into_iter().map(|job| job.to_string()).collect();
-        // Trying out the CPU's clock is a third of what a short run costs. The tests of time keep it.
-        let clock = (!self.is_alone).then_some("--clocksource=clock_gettime");
-        self.bare_fio().args(clock).job_file(job_file)
+        self.bare_fio().job_file(job_file)
     }
 
     /// One fio with JSON output and no jobs yet.

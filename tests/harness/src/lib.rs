@@ -30,7 +30,8 @@ pub use json::Json;
 pub use lab::{ENDLESS, KIB, Lab, MIB, POLLING_MODES, by_mode};
 pub use outcome::Outcome;
 pub use paths::{
-    arm64, changed_fio, checkout, fio_builds, fio_release, first_release, library, release_folder,
+    LAST_VERSION, arm64, changed_fio, checkout, fio_builds, fio_release, last_release, library,
+    release_folder,
 };
 pub use process::{Process, output_of, wait_until};
 pub use rustix::process::Signal;

@@ -51,10 +51,13 @@ pub fn fio_release(release: &str) -> PathBuf {
     program
 }
 
-/// A path in the source tree of release 32d4b3d, in which `make` has run.
-pub fn first_release(path: &str) -> PathBuf {
+/// What the last release calls itself.
+pub const LAST_VERSION: &str = "0.1.0";
+
+/// A path in the source tree of the last release, in which `make` has run.
+pub fn last_release(path: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> =
-        LazyLock::new(|| built_by("first-release", "LAB_FIRST_RELEASE"));
+        LazyLock::new(|| built_by("last-release", "LAB_LAST_RELEASE"));
     FOLDER.join(path)
 }
 

@@ -2,10 +2,12 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod figures;
 mod fio;
 
-/// What was written against release 32d4b3d, or stored by it, still works.
-mod first_release {
+/// What was written against the last release, or stored by it, still works.
+mod last_release {
     mod interface;
+    mod reports;
     mod sweeps;
 }

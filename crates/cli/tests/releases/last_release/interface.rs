@@ -1,15 +1,15 @@
-//! Every name that the first release offered is still there.
+//! Every name that the last release offered is still there.
 
 use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
-use harness::{Lab, checkout, first_release, output_of, release_folder};
+use harness::{Lab, checkout, last_release, output_of, release_folder};
 
 type Names = BTreeSet<String>;
 
 /// `list` gives the names of a release, from its `target/release`. `known` shows that it finds them.
 #[track_caller]
 fn assert_kept(known: &str, list: impl Fn(&Path) -> Names) {
-    let old = list(&first_release("target/release"));
+    let old = list(&last_release("target/release"));
     assert_all_kept(known, &old, &list(release_folder()));
 }
 
@@ -25,7 +25,7 @@ fn first_words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-#[ignore = "make compat, with git's history for release 32d4b3d"]
+#[ignore = "make compat, with git's history for the last release"]
 fn exported_symbols() {
     assert_kept("librpma_apm_server", |release| {
         let mut nm = Command::new("nm");
@@ -36,7 +36,7 @@ fn exported_symbols() {
 }
 
 #[test]
-#[ignore = "make compat, with git's history for release 32d4b3d"]
+#[ignore = "make compat, with git's history for the last release"]
 fn engine_options() {
     let lab = Lab::new();
     assert_kept("keep_serving", |release| {
@@ -47,7 +47,7 @@ fn engine_options() {
 }
 
 #[test]
-#[ignore = "make compat, with git's history for release 32d4b3d"]
+#[ignore = "make compat, with git's history for the last release"]
 fn commands_and_flags() {
     assert_kept("sweep --remote-plugin", |release| {
         let help = |words: &[&str]| output_of(Command::new(release.join("fiorpma")).args(words));
@@ -69,7 +69,7 @@ fn commands_and_flags() {
 }
 
 #[test]
-#[ignore = "make compat, with git's history for release 32d4b3d"]
+#[ignore = "make compat, with git's history for the last release"]
 fn files_in_target_release() {
     assert_kept("librpma_gpspm_client", |release| {
         let paths = fs::read_dir(release).unwrap().map(|it| it.unwrap().path());
@@ -79,9 +79,9 @@ fn files_in_target_release() {
 }
 
 #[test]
-#[ignore = "make compat, with git's history for release 32d4b3d"]
+#[ignore = "make compat, with git's history for the last release"]
 fn make_targets() {
-    let makefile = fs::read_to_string(first_release("Makefile")).unwrap();
+    let makefile = fs::read_to_string(last_release("Makefile")).unwrap();
     let phony = (makefile.lines()).filter_map(|line| line.strip_prefix(".PHONY:"));
     let old = Names::from_iter(phony.flat_map(str::split_whitespace).map(String::from));
     let does_something = |target: &&String| {
@@ -96,7 +96,7 @@ fn make_targets() {
 }
 
 #[test]
-#[ignore = "make compat, with git's history for release 32d4b3d"]
+#[ignore = "make compat, with git's history for the last release"]
 fn installed_paths() {
     let lab = Lab::new();
     let installed = |name: &str, source: &Path, release: &Path| {
@@ -107,7 +107,7 @@ fn installed_paths() {
         let paths = lab.shell(&format!("find {name} -printf '%P\\n'"));
         paths.lines().map(String::from).collect()
     };
-    let old = installed("old", &first_release(""), &first_release("target/release"));
+    let old = installed("old", &last_release(""), &last_release("target/release"));
     let new = installed("new", checkout(), release_folder());
     assert_all_kept("usr/local/bin/fiorpma", &old, &new);
 }
