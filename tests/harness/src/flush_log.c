@@ -81,6 +81,11 @@ ssize_t pwrite64(int file, const void *bytes, size_t length, off64_t offset)
 	return written;
 }
 
+ssize_t pwrite(int file, const void *bytes, size_t length, off_t offset)
+{
+	return pwrite64(file, bytes, length, offset);
+}
+
 int fdatasync(int file)
 {
 	log_fence();
