@@ -24,8 +24,7 @@ const USAGE_PERSISTENT: u8 = 0x20;
 
 const WELCOME: u8 = 0;
 const FULL: u8 = 1;
-const HELLO_NEEDED: u8 = 5;
-const RESERVED: u8 = 0;
+const FAST_WIRE_NEEDED: u8 = 5;
 
 // A value's code is its place in one of these lists, so a new one goes last.
 const KINDS: [BackingKind; 7] = {
@@ -225,21 +224,24 @@ impl Greeting {
     #[must_use]
     pub fn long_if_needed(self) -> Self {
         let backing = self.backing;
-        let method = if self.direct_write_to_pmem {
-            Method::Apm
-        } else {
-            Method::Gpspm
-        };
         let is_needed = backing.kind.is_staged()
             || self.proof.is_some()
             || backing.own_verdict().caveat.is_some()
             || backing.flushes_skipped == Some(true)
-            || backing.persistent
-                != backing
-                    .verdict(method, self.direct_write_to_pmem)
-                    .persistent;
+            || backing.persistent != self.is_persistent_by_every_method();
         let agreed = self.agreed.or(is_needed.then_some(Features::empty()));
         Self { agreed, ..self }
+    }
+
+    /// Without `direct_write_to_pmem`, a client refuses APM itself.
+    fn is_persistent_by_every_method(&self) -> bool {
+        let method = match self.direct_write_to_pmem {
+            true => Method::Apm,
+            false => Method::Gpspm,
+        };
+        self.backing
+            .verdict(method, self.direct_write_to_pmem)
+            .persistent
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -256,7 +258,7 @@ impl Greeting {
             bytes.extend([
                 WELCOME,
                 kind.map_or(u8::MAX, |code| code as u8),
-                RESERVED,
+                self.is_persistent_by_every_method().into(),
                 encode_fact(&FLAGS, Some(backing.persistent)),
                 encode_fact(&MEDIA, backing.medium),
                 encode_fact(&FLAGS, backing.flushes_skipped),
@@ -276,8 +278,8 @@ impl Greeting {
     }
 
     /// For a classic client of a workspace that takes only whole pages.
-    pub fn encode_hello_needed() -> Vec<u8> {
-        Self::encode_refusal(HELLO_NEEDED)
+    pub fn encode_fast_wire_needed() -> Vec<u8> {
+        Self::encode_refusal(FAST_WIRE_NEEDED)
     }
 
     pub fn encode_mismatch(mismatch: Mismatch) -> Vec<u8> {
@@ -323,7 +325,7 @@ impl Greeting {
                 mismatch.cause()
             ));
         }
-        if verdict == HELLO_NEEDED {
+        if verdict == FAST_WIRE_NEEDED {
             return Err(Conflict::ClassicOnFaultyPaging.into());
         }
         ensure!(
@@ -333,7 +335,7 @@ impl Greeting {
         );
 
         let mut greeting = Self::decode_classic(classic).ok_or_else(malformed)?;
-        let [kind, _reserved] = extension
+        let [kind, _by_every_method] = extension
             .try_get_u16()
             .map_err(|_| malformed())?
             .to_be_bytes();

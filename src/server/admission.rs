@@ -220,9 +220,10 @@ fn refusal(settings: &Settings, hello: &[u8]) -> Option<Vec<u8>> {
         log::warn!("turned a client away: {}", mismatch.cause());
         return Some(Greeting::encode_mismatch(mismatch));
     }
+    let is_classic = hello.is_none_or(|hello| hello.features.wire() == Wire::Classic);
     let conflict = rules::check_classic_client(settings.backing)
         .err()
-        .filter(|_| hello.is_none())?;
+        .filter(|_| is_classic)?;
     log::warn!("turned a client away: {}", conflict.refusal());
-    Some(Greeting::encode_hello_needed())
+    Some(Greeting::encode_fast_wire_needed())
 }

@@ -60,7 +60,14 @@ fn server_refuses(offer: Option<Features>, event: Input, reason: &str) {
         Act::Fenced,
         Act::Sent(1, Encoder::default().answer(1, bytes).to_vec()),
     ];
-    assert_eq!(acts, [&for_the_other[..], &[Act::Disconnected(0)]].concat());
+    // The two connections have no order between them.
+    let (ends, others): (Vec<_>, Vec<_>) = acts
+        .into_iter()
+        .partition(|act| matches!(act, Act::Disconnected(_)));
+    assert_eq!(
+        (ends, others),
+        (vec![Act::Disconnected(0)], for_the_other.into())
+    );
     let failure = server.take_failure().unwrap().to_string();
     let is_named = failure.starts_with("slice 0: the client broke the protocol");
     assert!(is_named && failure.contains(reason), "{failure}");

@@ -65,7 +65,7 @@ impl Waitable for All<'_> {
     fn arm(&mut self, set: &mut PollSet, sleep: Duration) -> bool {
         self.0
             .iter_mut()
-            .fold(true, |all, it| it.arm(set, sleep) && all)
+            .fold(true, |all, it| all & it.arm(set, sleep))
     }
 
     fn take_events(&mut self, set: &PollSet, sleep: Duration) -> Result<()> {

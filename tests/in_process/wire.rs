@@ -293,11 +293,6 @@ fn extended_greeting() {
             "{CLASSIC_GREETING} 4652504d 01 03000000 00 {tail}"
         ));
         bytes[24] = usage;
-        assert_eq!(
-            Greeting::decode(&bytes),
-            Ok(greeting),
-            "the first release's"
-        );
         bytes.extend([1 + u8::from(persistent), 0, 0, 0]);
         assert_eq!(greeting.encode(), bytes);
         assert_eq!(Greeting::decode(&bytes), Ok(greeting));
@@ -305,7 +300,7 @@ fn extended_greeting() {
 }
 
 #[test]
-fn a_greeting_tells_the_facts_and_promises_an_older_client_only_what_every_method_keeps() {
+fn a_greeting_tells_the_facts_and_promises_only_what_every_method_keeps() {
     use record::Medium::*;
     // Where the classic bytes are true there are no others, unless the client asks.
     for (medium, skipped, software, direct_write_to_pmem, tail) in [

@@ -144,7 +144,7 @@ pub fn check_direct_writes(
     ])
 }
 
-/// Whether a server can take a client that sends no hello.
+/// Whether a server can take a client on the classic wire.
 pub fn check_classic_client(backing: Backing) -> Result<(), Conflict> {
     first([(backing.needs_whole_pages(), Conflict::ClassicOnFaultyPaging)])
 }
