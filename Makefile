@@ -11,7 +11,7 @@ HOST_FLAGS := --test-threads=4
 all: plugin
 
 # The command is named so that both builds give their shared dependencies the same features. platform has run's helper.
-BUILD := cargo build --release --package fiorpma --package platform --package fiorpma-cli
+BUILD := cargo build --release --package plugin --package platform --package fiorpma-cli
 plugin:
 	$(BUILD) --lib --bin rdma-address || { tests/lab/install-packages --check build; exit 1; }
 	@for name in $(CLASSIC_NAMES); do [ -L "$(RELEASE)/$$name" ] || ln -s libfiorpma.so "$(RELEASE)/$$name"; done

@@ -33,6 +33,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -151,6 +152,34 @@ int ppoll(struct pollfd *watched, nfds_t count, const struct timespec *limit, co
 	}
 	next = next ?: dlsym(RTLD_NEXT, "ppoll");
 	return ready ?: next(watched, count, limit, mask);
+}
+
+/* What this thread's epoll sets hold, by descriptor. */
+static __thread struct { int set; struct epoll_event event; } members[1024];
+
+int epoll_ctl(int set, int operation, int descriptor, struct epoll_event *event)
+{
+	static __typeof__(epoll_ctl) *next;
+
+	if ((size_t)descriptor < sizeof(members) / sizeof(*members)) {
+		members[descriptor].set = operation == EPOLL_CTL_DEL ? 0 : set;
+		if (operation != EPOLL_CTL_DEL)
+			members[descriptor].event = *event;
+	}
+	next = next ?: dlsym(RTLD_NEXT, "epoll_ctl");
+	return next(set, operation, descriptor, event);
+}
+
+int epoll_wait(int set, struct epoll_event *found, int room, int limit)
+{
+	static __typeof__(epoll_wait) *next;
+	int ready = 0;
+
+	EACH(it, members)
+		if (it->set == set && ready < room && find_event(it - members, NULL))
+			found[ready++] = (struct epoll_event){ .events = EPOLLIN, .data = it->event.data };
+	next = next ?: dlsym(RTLD_NEXT, "epoll_wait");
+	return ready ?: next(set, found, room, limit);
 }
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
