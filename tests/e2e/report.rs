@@ -139,10 +139,24 @@ fn an_earlier_runs_record_never_outlasts_a_job_that_is_refused_killed_or_local_o
     }
 
     let killed = on(server().with(ENDLESS).with("thread"), "killed", &earlier);
-    let fio = lab.fio([killed]).listening();
+    let waiting = on(server().with("stonewall"), "waiting", &earlier);
+    let mut fio = lab.fio([killed, waiting]).start();
+    fio.wait_for("listening on");
     fio.signal(Signal::KILL);
     assert_eq!(fio.finish().code(), None);
-    assert_eq!(read("killed"), "");
+    assert_eq!([read("killed"), read("waiting")], ["", ""]);
+}
+
+#[test]
+fn the_line_shows_the_times_and_counts_that_took_effect_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let client = client.with("busy_wait_polling=0 spin_time=20 cq_mod=3 io_timeout=55");
+    let run = lab.fio([server, client]).run().succeeded();
+    run.assert_said(
+        "client",
+        &["connected to", "; cq_mod=3 spin_time=20us io_timeout=55s"],
+    );
 }
 
 #[test]
