@@ -543,3 +543,5 @@ void *mmap(void *address, size_t length, int access, int flags, int file, off_t 
 		flags &= ~MAP_SYNC;
 	return (void *)syscall(SYS_mmap, address, length, access, flags, file, offset);
 }
+
+void *mmap64(void *, size_t, int, int, int, off64_t) __attribute__((alias("mmap")));

@@ -136,7 +136,7 @@ fn the_thorough_doctor_tries_all_that_the_card_can_do() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn the_doctors_job_passes_on_each_family_of_cards_on_soft_roce_at_length() {
+fn the_doctors_job_passes_on_each_family_of_cards_on_soft_roce() {
     let lab = Lab::new();
     for family in ["mlx5", "bnxt_re", "irdma", "cxgb4"] {
         let run = with_plugin(doctor(&lab)).on_stand_in(family).run();

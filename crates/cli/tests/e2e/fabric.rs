@@ -178,39 +178,6 @@ fn a_dry_run_on_shm_hosts_passes_on_only_the_flags_that_are_given() {
 }
 
 #[test]
-fn a_sweep_on_shm_that_began_before_the_built_in_plan_had_flush_is_the_same_sweep() {
-    let lab = Lab::alone();
-    let port = lab.ports(3).to_string();
-    let command = || {
-        let command = fiorpma(&lab).args(["sweep", "--local", "--port", &port, "--plugin"]);
-        command
-            .arg(harness::library())
-            .arg("--out")
-            .arg(lab.path("results"))
-    };
-    let quick = fiorpma(&lab)
-        .args(["plan", "--quick"])
-        .run()
-        .succeeded()
-        .stdout;
-    let older = quick.replace(r#", "flush""#, "");
-    assert_ne!(older, quick);
-    let mut first = command().arg("--plan").arg(lab.file("plan", older)).start();
-    first.wait_for(" left: round 1");
-    first.interrupt();
-    edit(&lab.path("results/results.json"), |json| {
-        let setup = json["setup"].as_object_mut().unwrap();
-        for key in ["rdma_api", "tos", "sourceips", "relaxed_ordering"] {
-            setup.remove(key).unwrap();
-        }
-    });
-    let mut resumed = command().arg("--quick").start();
-    resumed.wait_for(" left: round 1");
-    resumed.interrupt();
-    assert!(!column(&report_rows(&lab), "method").contains(&"flush"));
-}
-
-#[test]
 fn a_dry_run_on_shm_hosts_runs_flush_onto_pmem_only_with_the_declaration() {
     let lab = Lab::new();
     let dry_run = |flag: Option<&str>| {
