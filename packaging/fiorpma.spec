@@ -6,7 +6,7 @@
 Name: fiorpma
 Version: %{built_version}
 Release: 1
-Summary: fio engine that benchmarks persistent memory over RDMA
+Summary: fio engine that benchmarks durable writes over RDMA
 License: GPL-2.0-only
 Requires: fio >= 3.19
 Recommends: libibverbs-utils

@@ -173,6 +173,9 @@ impl From<Conflict> for Error {
         let errno = match conflict {
             Conflict::FlushAtClassicServer
             | Conflict::FlushNotOffered
+            | Conflict::CopyNotOffered
+            | Conflict::DiskUnstaged
+            | Conflict::CopyOnly
             | Conflict::ClassicOnFaultyPaging => libc::EOPNOTSUPP,
             _ => libc::EINVAL,
         };

@@ -1,4 +1,4 @@
-//! An fio ioengine that benchmarks persistent memory over RDMA. `docs/architecture.md` is the map.
+//! An fio ioengine that benchmarks durable writes over RDMA. `docs/architecture.md` is the map.
 //!
 //! This is no public interface: it serves `crates/plugin`, and the project's tests and benchmarks.
 

@@ -1,6 +1,6 @@
 //! What the engine refuses at once. A device may allow less.
 
-pub use record::limits::{MAX_BLOCK, MAX_DEPTH, MAX_RATE, MAX_SERVERS};
+pub use record::limits::{MAX_BLOCK, MAX_DEPTH, MAX_RATE, MAX_SERVERS, MAX_TRANSFERS};
 
 /// Each costs up to three descriptors, and `ulimit -n` is commonly 1024.
 pub const MAX_CONNECTIONS: u32 = 256;
@@ -23,5 +23,8 @@ pub const MAX_MERGED_FLUSH: u64 = 1 << 30;
 /// A server knows a lagging I/O by 32 bits of its number.
 pub const MAX_REPLICA_LAG: u64 = 64 << 30;
 
-/// A server flushes about so many bytes before it looks for other clients' requests.
+/// A server flushes or copies about so many bytes before it looks for other clients' requests.
 pub const FLUSH_PIECE: u64 = 256 << 10;
+
+/// A piece of an I/O may be this long, and goes in one work request.
+pub const MAX_STAGING_SIZE: u64 = MAX_BLOCK;

@@ -31,6 +31,10 @@ impl Range {
         Self::new(offset, self.end().next_multiple_of(alignment) - offset)
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.offset < other.end() && other.offset < self.end()
+    }
+
     pub fn fits_in(self, size: u64) -> bool {
         self.offset <= size && self.length <= size - self.offset
     }

@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .header_contents("bindings.h", "#include <libpmem.h>")
         .clang_args(includes.map(|path| format!("-I{}", path.display())))
         .allowlist_function("pmem_.*")
+        .allowlist_var("PMEM_F_MEM_.*")
         .generate()?
         .write_to_file(PathBuf::from(env::var("OUT_DIR")?).join("bindings.rs"))?;
     Ok(())

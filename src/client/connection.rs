@@ -8,7 +8,7 @@ use super::{Farewell, Settings, stall::Stall};
 use crate::{
     error::{Error, Result, ensure, failure},
     polling::{Clock, PollTimer, Polling, Wait},
-    protocol::{Answer, Encoder, Greeting, WITHDRAWAL, Wire},
+    protocol::{Answer, Encoder, Greeting, Tags, WITHDRAWAL, Wire},
     transport::{
         Event, SERVER, Transport, Work,
         poll_set::{PollSet, Waitable},
@@ -25,13 +25,14 @@ enum Phase {
     Closed,
 }
 
-pub enum Heard {
+pub enum Heard<'a> {
     /// The work request with this ticket is finished, and so are all before it.
     Completion(u64),
     Answer {
         context: u64,
         bytes: Option<u64>,
     },
+    Transferred(Tags<'a>),
 }
 
 /// What a client expects of its server: how many answers have come, and whether more are owed.
@@ -101,22 +102,17 @@ impl<T: Transport> Connection<T> {
     }
 
     /// Takes every completion that is there, and returns how many there were.
-    pub fn collect(&mut self, mut hear: impl FnMut(Heard) -> Result<()>) -> Result<usize> {
+    pub fn collect(&mut self, mut hear: impl FnMut(Heard<'_>) -> Result<()>) -> Result<usize> {
         let mut on_event = |event: Event<'_>| match event {
             Event::Finished(ticket) => {
                 self.send_queue.finish(ticket)?;
                 hear(Heard::Completion(ticket))
             }
-            Event::Message(message) => match Answer::decode(message).map_err(from_server)? {
-                Answer::Failure(reason) => {
-                    Err(failure!(Kind::ServerFailed, "the server failed: {reason}"))
-                }
-                Answer::Persisted { context, bytes } => {
-                    hear(Heard::Answer { context, bytes }).map_err(from_server)?;
-                    self.answers += 1;
-                    Ok(())
-                }
-            },
+            Event::Message(message) => {
+                hear(understand(message)?).map_err(from_server)?;
+                self.answers += 1;
+                Ok(())
+            }
             Event::Immediate { .. } => Err(from_server(failure!(Kind::Protocol, "a write came"))),
             Event::Ended(_) if self.phase == Phase::Leaving => {
                 self.phase = Phase::Closed;
@@ -236,6 +232,22 @@ impl<T: Waitable> Waitable for Connection<T> {
     fn relax(&self) {
         self.transport.relax();
     }
+}
+
+/// A server's own failure is an error here too.
+fn understand(message: &[u8]) -> Result<Heard<'_>> {
+    if let Some(tags) = Tags::decode(message) {
+        return Ok(Heard::Transferred(tags));
+    }
+    match Answer::decode(message).map_err(from_server)? {
+        Answer::Persisted { context, bytes } => Ok(Heard::Answer { context, bytes }),
+        Answer::Failure(reason) => Err(failure!(Kind::ServerFailed, "the server failed: {reason}")),
+    }
+}
+
+#[cold]
+pub fn unasked() -> Error {
+    failure!(Kind::Protocol, "an answer came that was never asked for")
 }
 
 fn from_server(violation: Error) -> Error {

@@ -2,8 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::{IoId, connection::Awaited};
-use crate::error::{Result, ensure, failure};
+use super::{
+    IoId,
+    connection::{Awaited, unasked},
+};
+use crate::error::{Result, ensure};
 
 /// What shows that a flush is done.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,10 +100,7 @@ impl Ledger {
         let count = number.wrapping_sub(self.answered) as usize;
         let asked = self.flushes.get(count.wrapping_sub(1));
         let Some(asked) = asked.filter(|flush| flush.mark == Mark::Answer(number)) else {
-            return Err(failure!(
-                Kind::Protocol,
-                "an answer came that was never asked for"
-            ));
+            return Err(unasked());
         };
         let flushed = bytes.unwrap_or(asked.bytes);
         ensure!(

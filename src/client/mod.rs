@@ -11,6 +11,7 @@ mod ranges;
 mod replicas;
 mod schedule;
 mod settings;
+mod staged;
 mod stall;
 
 use std::{collections::VecDeque, time::Duration};
@@ -31,7 +32,7 @@ use self::{
     method::Terms,
 };
 use crate::{
-    error::{Result, ensure},
+    error::Result,
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Wait},
     protocol::{Greeting, Range, TAIL_CONTEXT, Tail, tail_of},
@@ -44,7 +45,7 @@ use crate::{
 /// Making the tail 0 counts as a log's first write.
 const RESET: u64 = 1;
 
-/// Keeps the books of one connection, and has its method post the flushes.
+/// Keeps the books of a connection on which I/Os go straight to the workspace, and has its method post the flushes.
 struct Client<M, T> {
     connection: Connection<T>,
     method: M,
@@ -299,6 +300,7 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
                 self.ledger.take_completion(ticket);
                 Ok(())
             }
+            Heard::Transferred(_) => Err(connection::unasked()),
             Heard::Answer { context, bytes } => {
                 let number = self.log.map_or(context, |_| context & !TAIL_CONTEXT);
                 self.ledger.take_answer(number, bytes)
@@ -326,20 +328,7 @@ impl<M: method::Method, T: Transport + Waitable> IoQueue for Client<M, T> {
 
     fn check(&self, action: Action) -> Result<()> {
         let size = self.log.map_or(self.slice_size, |tail| tail.offset);
-        match action {
-            Action::Write { range, .. } | Action::Read { range, .. } => ensure!(
-                range.length > 0 && range.fits_in(size),
-                ERANGE,
-                "an I/O of {range} does not fit in the workspace of {size} bytes; keep the job \
-                 within it, or raise size on the server"
-            ),
-            Action::Sync => ensure!(
-                self.settings.persist != Persist::Never,
-                EINVAL,
-                "a sync cannot be honoured under persist=never; use persist=fsync"
-            ),
-        }
-        Ok(())
+        self.settings.check_action(action, size)
     }
 
     fn queue(&mut self, io: IoId, action: Action) -> Result<()> {

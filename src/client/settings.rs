@@ -5,8 +5,9 @@ use std::time::Duration;
 use record::rules::Demand;
 pub use record::{Method, Persist};
 
+use super::Action;
 use crate::{
-    error::{Result, failure},
+    error::{Result, ensure, failure},
     polling::Polling,
     protocol::{Greeting, tail_of},
     transport::{Queues, send_queue::SendQueue},
@@ -63,13 +64,36 @@ impl Settings {
         self.capacity_of(server).map(drop)
     }
 
+    /// `size` is how many bytes the job's I/Os may use.
+    pub(super) fn check_action(&self, action: Action, size: u64) -> Result<()> {
+        match action {
+            Action::Write { range, .. } | Action::Read { range, .. } => ensure!(
+                range.length > 0 && range.fits_in(size),
+                ERANGE,
+                "an I/O of {range} does not fit in the workspace of {size} bytes; keep the job \
+                 within it, or raise size on the server"
+            ),
+            Action::Sync => ensure!(
+                self.persist != Persist::Never,
+                EINVAL,
+                "a sync cannot be honoured under persist=never; use persist=fsync"
+            ),
+        }
+        Ok(())
+    }
+
     /// How many bytes of the server's slice the job's I/Os may use.
     pub fn capacity_of(&self, server: &Greeting) -> Result<u64> {
-        let size = server.region.length;
+        let size = server.slice_size();
         if !self.is_log {
             return Ok(size);
         }
-        check_tail_alignment(server.region.address)?;
+        ensure!(
+            server.staging.is_none() || server.features().has_log() || tail_of(size).is_none(),
+            Kind::Protocol,
+            "append_log=1 cannot work: the server stages writes, and does not offer to move a tail"
+        );
+        check_tail_alignment(server.slice_start())?;
         tail_of(size).map(|tail| tail.offset).ok_or_else(|| {
             failure!(
                 ERANGE,

@@ -14,8 +14,8 @@ use std::{
 
 pub use record::TransportKind;
 use record::{
-    WireChoice, Word,
-    rules::{self, Demand, Means},
+    DiskFlush, WireChoice, Word,
+    rules::{self, Caller, Demand, Means},
 };
 
 pub use self::local::LocalConfig;
@@ -27,13 +27,14 @@ use self::{
 use crate::{
     client::{Arrivals, Method, Persist, Process},
     error::{Result, ensure, failure},
-    limits::{MAX_CONNECTIONS, MAX_CQ_MOD, MAX_RATE},
+    limits::{MAX_CONNECTIONS, MAX_CQ_MOD, MAX_RATE, MAX_STAGING_SIZE},
     polling::Polling,
-    protocol::{Features, Hello, Token},
+    protocol::{Features, Hello, PAGE, Token, Wish},
     transport::{Device, send_queue::SendQueue},
 };
 
 const CLIENT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const STAGING_SIZE: u64 = 16 << 20;
 const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a classic engine name implies.
@@ -91,6 +92,9 @@ pub struct ServerConfig {
     pub direct_write_to_pmem: bool,
     pub connections: u16,
     pub keep_serving: bool,
+    pub staging_size: u64,
+    /// `None` unless the job has set it.
+    pub disk_flush: Option<DiskFlush>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,12 +239,18 @@ impl Config {
             }) => (
                 method == Method::Flush,
                 append_log,
-                append_log && method == Method::Gpspm,
+                append_log && !method.flushes_by_card(),
             ),
             // Whether it offers a log depends on its slices.
             Role::Server(_) => (device.has_flush, true, false),
         };
+        let caller = match self.role {
+            Role::Client(client) => Caller::of(client.method, self.wire),
+            Role::Server(_) => Caller::default(),
+        };
         let features = Features::offered(device.has_immediates)
+            .with(Features::STAGED, caller.can_stage)
+            .with(Features::COPY, caller.copies)
             .with(Features::FLUSH, flush)
             .with(
                 Features::ATOMIC_WRITE,
@@ -251,17 +261,22 @@ impl Config {
     }
 
     /// `None` for a client that is to pass for a classic one.
-    pub fn hello(&self, device: &Device) -> Option<Hello> {
+    pub fn hello(&self, device: &Device, wish: Wish) -> Option<Hello> {
         let proof = self.token.map(|token| token.of_client);
         let features = self.offer(device).or(proof.and(Some(Features::empty())))?;
-        Some(Hello { features, proof })
+        let wish = features.has_staging().then_some(wish);
+        Some(Hello {
+            features,
+            proof,
+            wish,
+        })
     }
 
     /// The times and counts that are not at their defaults. fio's parser can garble any of them.
     pub fn unusual_numbers(&self) -> Vec<String> {
-        let (connections, connect_timeout) = match self.role {
-            Role::Client(_) => (1, Some(CLIENT_CONNECT_TIMEOUT)),
-            Role::Server(server) => (server.connections, None),
+        let (connections, staging_size, connect_timeout) = match self.role {
+            Role::Client(_) => (1, STAGING_SIZE, Some(CLIENT_CONNECT_TIMEOUT)),
+            Role::Server(server) => (server.connections, server.staging_size, None),
         };
         let spin_time = match self.polling {
             Polling::Block { spin_time } => Some(spin_time).filter(|time| !time.is_zero()),
@@ -284,7 +299,14 @@ impl Config {
         });
         let cq_mod = self.cq_mod.map(|every| format!("cq_mod={every}"));
         let connections = (connections > 1).then(|| format!("connections={connections}"));
-        connections.into_iter().chain(cq_mod).chain(times).collect()
+        let staging =
+            (staging_size != STAGING_SIZE).then(|| format!("staging_size={staging_size}"));
+        connections
+            .into_iter()
+            .chain(staging)
+            .chain(cq_mod)
+            .chain(times)
+            .collect()
     }
 
     /// That of `serverip` and `port`.
@@ -355,7 +377,19 @@ fn parse_token(values: Values<'_>) -> Result<Option<Token>> {
 }
 
 fn parse_server(values: Values<'_>) -> Result<ServerConfig> {
+    let staging_size = values
+        .size("staging_size", MAX_STAGING_SIZE)?
+        .unwrap_or(STAGING_SIZE);
+    if staging_size < PAGE {
+        return Err(invalid(
+            "staging_size",
+            &staging_size.to_string(),
+            "at least 4k",
+        ));
+    }
     Ok(ServerConfig {
+        staging_size,
+        disk_flush: values.choice("disk_flush")?,
         direct_write_to_pmem: values.switch("direct_write_to_pmem")?.unwrap_or(false),
         connections: values
             .number("connections", 1..=MAX_CONNECTIONS)?

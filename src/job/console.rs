@@ -10,7 +10,7 @@ use std::{
 };
 
 use fio_abi::Job;
-use record::Backing;
+use record::{Backing, Disk, DiskFlush};
 
 use crate::{
     config::{Config, ReportTarget},
@@ -65,8 +65,14 @@ pub fn announce(job: &Job, config: &Config, servers: &[Conditions]) {
     }
 }
 
-pub fn announce_local(job: &Job, backing: Backing, size: u64) {
-    write(ROUTINE.get(), job, report::describe_local(backing, size));
+pub fn announce_local(job: &Job, backing: Backing, size: u64, disk: Option<(&Disk, DiskFlush)>) {
+    write(
+        ROUTINE.get(),
+        job,
+        report::describe_local(backing, size, disk),
+    );
+    let doubts = disk.iter().flat_map(|(disk, _)| disk.access.doubts());
+    doubts.for_each(|doubt| note(job, doubt));
 }
 
 pub fn note(job: &Job, text: impl Display) {

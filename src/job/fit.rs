@@ -1,13 +1,15 @@
 //! Whether a client's job fits one of its servers.
 
 use fio_abi::Job;
+use record::Disk;
 
 use super::workload::ClientWorkload;
 use crate::{
     client::{Persist, Replication, Settings},
     config::{ClientConfig, replicas::Address},
     error::{Result, ensure},
-    protocol::{Greeting, MAX_REQUEST, Range},
+    limits::MAX_TRANSFERS,
+    protocol::{Greeting, MAX_REQUEST, Range, Staging},
     report::Conditions,
     transport::Device,
 };
@@ -26,9 +28,14 @@ impl ClientPlan {
             address: address.clone(),
             // A classic server does not say what its device is, and it is most likely like ours.
             backing: server.backing.or_behind(device.software),
+            disk: (server.staging.and_then(|it| it.disk)).map(|access| Disk {
+                access,
+                ..Disk::default()
+            }),
+            staging: server.staging.map(|_| server.region.length),
             direct_write_to_pmem: server.direct_write_to_pmem,
             device,
-            workspace: Range::new(0, server.region.length),
+            workspace: Range::new(0, server.slice_size()),
             path: None,
             wire: Some(server.features().wire().name()),
             tail_update: None,
@@ -54,7 +61,11 @@ impl ClientPlan {
             return Ok(());
         };
         let block = self.workload.largest_block;
-        let longest_message = match self.settings.demand().sends_requests() {
+        let longest_message = match self
+            .settings
+            .demand()
+            .sends_requests(server.staging.is_some())
+        {
             true => block.max(MAX_REQUEST as u64),
             false => block,
         };
@@ -124,18 +135,59 @@ impl ClientPlan {
     pub fn notes(&self, server: &Greeting, device: &Device) -> Vec<String> {
         let (workload, settings, mut notes) = (&self.workload, self.settings, Vec::new());
         let (depth, slots) = (workload.depth, server.slots);
-        if workload.writes && settings.demand().sends_requests() && depth > slots.into() {
+        if let Some(staging) = server.staging {
+            return self.notes_on_staging(server, staging);
+        }
+        let sends_requests = settings.demand().sends_requests(false);
+        if workload.writes && sends_requests && depth > slots.into() {
             notes.push(format!(
                 "iodepth={depth} is above the {slots} request slots that the server gives this \
                  client, so requests wait for a slot; raise iodepth on the server"
             ));
         }
-        let pushes = settings.persist != Persist::Never && !settings.demand().sends_requests();
+        let pushes = settings.persist != Persist::Never && !sends_requests;
         let is_capped = workload.reads || workload.writes && pushes;
         if let Some(limit) = device.reads_in_flight.filter(|&it| depth > it && is_capped) {
             notes.push(format!(
                 "iodepth={depth} is above the {limit} reads and flushes that the cards allow in \
                  flight, so on the wire those run at a depth of {limit}"
+            ));
+        }
+        notes
+    }
+
+    fn notes_on_staging(&self, server: &Greeting, staging: Staging) -> Vec<String> {
+        let ClientWorkload {
+            depth,
+            largest_block: block,
+            smallest_write,
+            writes,
+            ..
+        } = self.workload;
+        let (slots, size, mut notes) = (server.slots, server.region.length, Vec::new());
+        if depth > slots.into() {
+            notes.push(format!(
+                "iodepth={depth} is above the {slots} request slots that the server gives this \
+                 client, so I/Os run at a depth of {slots}; raise iodepth on the server, which \
+                 gives a client up to {MAX_TRANSFERS}"
+            ));
+        }
+        let at_a_time = u64::from(depth.min(slots.into()));
+        if size < at_a_time * staging.room_for(Range::new(0, block)) {
+            notes.push(format!(
+                "the server gives this client {size} bytes of staging memory, less than \
+                 {at_a_time} I/Os of bs={block} need, so I/Os wait for room or go in pieces; raise \
+                 staging_size on the server"
+            ));
+        }
+        let (sector, is_direct) = (
+            u64::from(staging.unit),
+            staging.disk.is_some_and(|it| it.direct),
+        );
+        if writes && is_direct && (smallest_write | u64::from(staging.skew)) % sector != 0 {
+            notes.push(format!(
+                "writes that are not whole sectors of {sector} bytes go through the server's page \
+                 cache; make bs, and both ends' offset, multiples of that"
             ));
         }
         notes

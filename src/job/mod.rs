@@ -15,6 +15,7 @@ mod server;
 mod servers;
 mod setup;
 mod siblings;
+mod storage;
 mod workload;
 
 use std::time::SystemTime;
@@ -80,7 +81,7 @@ impl Plugin for Fiorpma {
             console::configure(local.announce, None);
             local.notes.iter().for_each(|note| console::note(job, note));
             join_group(job, None);
-            return Ok(Box::new(LocalJob::new(job)?));
+            return Ok(Box::new(LocalJob::new(job, local)?));
         }
         let config = self.config.insert(Config::parse(values, place)?);
         console::configure(config.announce, config.report.as_ref());

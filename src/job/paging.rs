@@ -15,7 +15,9 @@ const CAUSE: &str = "the server has fsdax on Soft-RoCE, which misplaces any pack
                      whole page of 4 KiB";
 
 pub fn needs_whole_pages(conditions: &Conditions) -> bool {
-    conditions.device.link != LinkKind::Shm && conditions.backing.needs_whole_pages()
+    conditions.device.link != LinkKind::Shm
+        && conditions.backing.needs_whole_pages()
+        && conditions.staging.is_none()
 }
 
 pub fn check_link(server: &Greeting, conditions: &Conditions) -> Result<()> {
@@ -24,7 +26,7 @@ pub fn check_link(server: &Greeting, conditions: &Conditions) -> Result<()> {
         is_whole || !needs_whole_pages(conditions),
         EOPNOTSUPP,
         "this job cannot work: {CAUSE}; give this host's link an MTU of 4200 or more, and the \
-         server an offset that is a multiple of 4k, or serve a device DAX"
+         server an offset that is a multiple of 4k, or use method=copy, or serve a device DAX"
     );
     Ok(())
 }
@@ -34,8 +36,8 @@ pub fn check_io(range: Range) -> Result<()> {
     ensure!(
         range.offset % PAGE == 0 && range.length % PAGE == 0,
         EINVAL,
-        "an I/O of {range} cannot work: {CAUSE}; make bs and offset multiples of 4k, or serve a \
-         device DAX"
+        "an I/O of {range} cannot work: {CAUSE}; make bs and offset multiples of 4k, use \
+         method=copy, or serve a device DAX"
     );
     Ok(())
 }

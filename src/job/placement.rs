@@ -10,10 +10,21 @@ use crate::{
     config::ClassicName,
     error::{Error, Result, ensure, failure},
     protocol::{BackingKind, Range},
-    workspace::{Claim, CloneGroup, Sharing, Source, Workspace},
+    workspace::{Claim, CloneGroup, DiskFile, Sharing, Source, Workspace},
 };
 
 const DEFAULT_DRAM: u64 = 64 << 20;
+
+pub enum Opened {
+    Memory(Workspace),
+    Disk(DiskFile),
+}
+
+/// fio's own default of 0 does not hold here. Ask before the job's options are changed.
+pub fn wants_direct(job: &Job) -> bool {
+    let direct = job.option(c"direct");
+    !direct.is_given() || direct.get() != 0
+}
 
 /// What `filename` names, or `None` for DRAM, and the size from which fio is to pick a part.
 pub fn find_source(job: &Job, file: &File) -> Result<(Option<Source>, u64)> {
@@ -84,7 +95,8 @@ pub fn open_workspace(
     file: &File,
     source: Option<Source>,
     sharing: Sharing,
-) -> Result<(Workspace, Range)> {
+    wants_direct: bool,
+) -> Result<(Opened, Range)> {
     let Range { offset, length } = match job.option(c"read_iolog").text() {
         Some(_) => replayed_window(job, source.as_ref())?,
         None => end::window(file),
@@ -98,9 +110,9 @@ pub fn open_workspace(
     let does_not_fit = |error: Error| error.within(format_args!("size={length} does not fit"));
     let claim = claim_dram(job, dram).map_err(does_not_fit)?;
     let check_cancel = || end::check_stop(job).and_then(|()| claim.check().map_err(does_not_fit));
-    let (mut workspace, window) = match source {
+    let (mut opened, window) = match source {
         None => (
-            Workspace::in_dram(length, sharing, &check_cancel)?,
+            Opened::Memory(Workspace::in_dram(length, sharing, &check_cancel)?),
             Range::new(0, length),
         ),
         Some(source) => {
@@ -111,12 +123,21 @@ pub fn open_workspace(
             }
             let ahead = length.saturating_mul(workspaces_ahead(job, &source)?.into());
             let window = Range::new(offset.saturating_add(ahead), length);
-            let workspace = Workspace::in_source(source, window, sharing, &check_cancel);
-            (workspace.map_err(|error| error.within(name))?, window)
+            let opened =
+                match source.backing.kind.is_disk() {
+                    true => DiskFile::open(source, window, wants_direct, &check_cancel)
+                        .map(Opened::Disk),
+                    false => Workspace::in_source(source, window, sharing, &check_cancel)
+                        .map(Opened::Memory),
+                };
+            (opened.map_err(|error| error.within(name))?, window)
         }
     };
-    workspace.claim = Some(claim);
-    Ok((workspace, window))
+    match &mut opened {
+        Opened::Memory(workspace) => workspace.claim = Some(claim),
+        Opened::Disk(file) => file.claim = Some(claim),
+    }
+    Ok((opened, window))
 }
 
 fn claim_dram(job: &Job, dram: u64) -> Result<Claim> {

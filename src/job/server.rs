@@ -3,25 +3,24 @@
 use std::{rc::Rc, slice, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Prepared, Queued};
-use record::rules;
+use record::{BackingKind, DiskFlush, rules};
 
 use super::{
     console,
     end::{End, TIME_TO_STOP},
-    placement,
+    placement::{self, Opened},
     siblings::{self, siblings},
+    storage::{self, AnyStorage},
     workload::{self, ServerWorkload},
 };
 use crate::{
     config::{Config, ServerConfig, options::Side},
     error::{Error, Result, ensure, failure},
-    limits::FLUSH_PIECE,
     polling::LONGEST_PAUSE,
     report::{Conditions, Outcome, Served},
     server::{Batch, Notice, Server, Settings},
-    storage::InPlace,
     transport::{Device, Listener},
-    workspace::{Memory, Sharing, Source, Workspace},
+    workspace::{Drive, Memory, Sharing, Source},
 };
 
 /// Reading the clock in every turn would slow a spinning server's polls.
@@ -31,16 +30,19 @@ const TURNS_PER_CLOCK_READING: u32 = 1024;
 pub struct Endpoint<L> {
     pub device: Device,
     pub sharing: Sharing,
+    /// Why the device cannot use fsdax.
+    pub obstacle_to_paging: Option<String>,
     pub listen: Listen<L>,
 }
 
-type Listen<L> = Box<dyn FnOnce(&Job, Rc<Memory>, &Settings) -> Result<L>>;
+/// It gets the memory that clients may write in place.
+type Listen<L> = Box<dyn FnOnce(&Job, Option<Rc<Memory>>, &Settings) -> Result<L>>;
 
 pub struct ServerJob<L> {
     /// Until `open`.
     endpoint: Option<Endpoint<L>>,
     /// From `open` on.
-    server: Option<Server<L, InPlace<Workspace>>>,
+    server: Option<Server<L, AnyStorage>>,
     config: Config,
     options: ServerConfig,
     workload: ServerWorkload,
@@ -81,7 +83,7 @@ impl<L: Listener> ServerJob<L> {
         }
     }
 
-    fn server(&mut self) -> &mut Server<L, InPlace<Workspace>> {
+    fn server(&mut self) -> &mut Server<L, AnyStorage> {
         self.server
             .as_mut()
             .expect("fio opens a file before it queues")
@@ -233,15 +235,20 @@ impl<L: Listener> Engine for ServerJob<L> {
     fn file_size(&mut self, job: &Job, file: &File) -> Result<u64> {
         let size;
         (self.source, size) = placement::find_source(job, file)?;
-        if let Some(source) = self
-            .source
-            .as_ref()
-            .filter(|_| self.options.direct_write_to_pmem)
-        {
-            let within = |conflict| {
-                Error::from(conflict).within(format_args!("filename={}", source.path.display()))
-            };
-            rules::check_direct_writes(Some(source.backing), false).map_err(within)?;
+        if let (Some(source), Some(endpoint)) = (&mut self.source, &self.endpoint) {
+            let name = format!("filename={}", source.path.display());
+            let is_fsdax = source.backing.kind == BackingKind::Fsdax;
+            if let Some(obstacle) = endpoint.obstacle_to_paging.as_ref().filter(|_| is_fsdax) {
+                console::note(
+                    job,
+                    format!("{name} is served only to clients with method=copy: {obstacle}"),
+                );
+                source.backing.copy_only = true;
+            }
+            let declared = Some(source.backing).filter(|_| self.options.direct_write_to_pmem);
+            rules::check_direct_writes(declared, false)
+                .and(rules::check_server_wire(source.backing, self.config.wire))
+                .map_err(|conflict| Error::from(conflict).within(name))?;
         }
         Ok(size)
     }
@@ -249,25 +256,33 @@ impl<L: Listener> Engine for ServerJob<L> {
     fn open(&mut self, job: &Job, file: &File) -> Result<()> {
         let endpoint = self.endpoint.take().expect("a job opens once");
         let path = self.source.as_ref().map(|source| source.path.clone());
-        let (workspace, window) =
-            placement::open_workspace(job, file, self.source.take(), endpoint.sharing)?;
+        let (source, wants_direct) = (self.source.take(), placement::wants_direct(job));
+        let (opened, window) =
+            placement::open_workspace(job, file, source, endpoint.sharing, wants_direct)?;
         workload::make_endless(job, file);
+        let (backing, memory, memory_node, disk) = match &opened {
+            Opened::Memory(it) => (it.memory().backing, Some(it.memory()), it.numa_node(), None),
+            Opened::Disk(it) => (it.backing, None, None, Some(&it.facts)),
+        };
 
         let ServerConfig {
             direct_write_to_pmem,
             connections,
             keep_serving,
+            staging_size,
+            disk_flush,
         } = self.options;
         let slots = self.workload.slots;
         let is_software_rdma = endpoint.device.software && endpoint.device.name.is_some();
         let mut settings = Settings {
             workspace_size: window.length,
-            backing: workspace.memory().backing.or_behind(is_software_rdma),
+            backing: backing.or_behind(is_software_rdma),
             direct_write_to_pmem,
             slots,
             connections,
             keep_serving,
             features: None,
+            staging: storage::staging_terms(staging_size, window.offset, disk)?,
             token: self.config.token,
             mtu: endpoint.device.mtu,
             cq_mod: self.config.cq_mod_at((slots / connections).into()),
@@ -280,10 +295,15 @@ impl<L: Listener> Engine for ServerJob<L> {
             "size={} leaves less than a page for each of connections={connections}; raise size",
             window.length
         );
-        let listener = (endpoint.listen)(job, workspace.memory(), &settings)?;
-        let mut device = listener.device();
-        // A FLUSH would reach only the DRAM in front of an ordinary file.
-        device.has_flush &= !settings.backing.kind.is_staged();
+        let storage = AnyStorage::new(opened, &settings, disk_flush.unwrap_or(DiskFlush::Auto))?;
+        let disk = storage.drive().map(|drive| drive.facts().clone());
+        settings.staging.disk = disk.as_ref().map(|disk| disk.access);
+        let mut listener =
+            (endpoint.listen)(job, memory.filter(|_| !backing.copy_only), &settings)?;
+        if let Some(descriptor) = storage.drive().and_then(Drive::descriptor) {
+            listener.watch(descriptor)?;
+        }
+        let device = listener.device();
         settings.features = self.config.offer(&device);
 
         let conditions = Conditions {
@@ -291,24 +311,19 @@ impl<L: Listener> Engine for ServerJob<L> {
             tail_update: None,
             device,
             backing: settings.backing,
+            disk,
+            staging: None,
             direct_write_to_pmem,
             workspace: window,
             path,
             wire: None,
             depth: slots.into(),
             cq_mod: settings.cq_mod,
-            memory_node: workspace.numa_node(),
+            memory_node,
             cpu_node: platform::cpu_numa_node(),
         };
         console::announce(job, &self.config, slice::from_ref(&conditions));
         self.conditions = Some(conditions);
-        // Each fence of a file waits for the disk, so it is shared as widely as can be.
-        let piece = if settings.backing.kind.is_staged() {
-            u64::MAX
-        } else {
-            FLUSH_PIECE
-        };
-        let storage = InPlace::new(workspace, connections.into(), slots.into(), piece);
         self.server = Some(Server::new(listener, storage, settings));
         self.running_since = siblings::now();
         Ok(())

@@ -19,7 +19,7 @@ use crate::{
         ClientConfig, Config, Role, ServerConfig, TransportKind, options::Side, replicas::Address,
     },
     error::{CancelCheck, Error, Result, ensure, failure},
-    protocol::{Greeting, Hello, Proof, Token},
+    protocol::{Greeting, Hello, Proof, Token, Wish},
     retry,
     transport::{
         Device, Link,
@@ -68,7 +68,15 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         polling: config.polling,
         io_timeout: config.io_timeout,
     };
-    let hello = |device: &Device| config.hello(device).map_or_else(Vec::new, Hello::encode);
+    let wish = Wish {
+        depth: settings.depth,
+        largest_block: workload.largest_block as u32,
+    };
+    let hello = |device: &Device| {
+        config
+            .hello(device, wish)
+            .map_or_else(Vec::new, Hello::encode)
+    };
     let plan = ClientPlan {
         options,
         workload,
@@ -199,9 +207,10 @@ fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Resu
             let endpoint = Endpoint {
                 device: address.device(),
                 sharing: Sharing::Private,
+                obstacle_to_paging: address.obstacle_to_paging(),
                 listen: Box::new(move |job, memory, settings| {
                     let (slices, queues) = (settings.slices(), settings.queues());
-                    RdmaListener::listen(address, &memory, &slices, queues, &|| {
+                    RdmaListener::listen(address, memory.as_ref(), &slices, queues, &|| {
                         end::check_stop(job)
                     })
                 }),
@@ -212,6 +221,7 @@ fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Resu
             let endpoint = Endpoint {
                 device: shm::device(),
                 sharing: Sharing::Shared,
+                obstacle_to_paging: None,
                 listen: Box::new(move |_, memory, settings| {
                     let (slices, queues) = (settings.slices(), settings.queues());
                     ShmListener::listen(port, memory, slices, queues, settings.polling.sleeps())

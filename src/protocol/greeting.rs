@@ -3,11 +3,12 @@
 use bytes::Buf;
 use record::{
     Backing, BackingKind, Medium, Method,
-    rules::{Conflict, Supply},
+    rules::{Caller, Conflict, Supply},
 };
 
 use super::{
     message::Wire,
+    staging::{Staging, Wish},
     token::{Mismatch, Proof, decode_proof},
 };
 use crate::error::{Result, ensure, failure};
@@ -24,12 +25,17 @@ const USAGE_PERSISTENT: u8 = 0x20;
 
 const WELCOME: u8 = 0;
 const FULL: u8 = 1;
-const FAST_WIRE_NEEDED: u8 = 5;
+/// What a client is turned away for, where its way of writing does not suit the workspace.
+const CONFLICTS: [(u8, Conflict); 3] = [
+    (5, Conflict::ClassicOnFaultyPaging),
+    (6, Conflict::DiskUnstaged),
+    (7, Conflict::CopyOnly),
+];
 
 // A value's code is its place in one of these lists, so a new one goes last.
-const KINDS: [BackingKind; 7] = {
+const KINDS: [BackingKind; 8] = {
     use BackingKind::*;
-    [Dram, Pmem, DeviceDax, Fsdax, File, Tmpfs, Forced]
+    [Dram, Pmem, DeviceDax, Fsdax, File, Tmpfs, Forced, Block]
 };
 const MEDIA: [Medium; 15] = {
     use Medium::*;
@@ -79,6 +85,10 @@ bitflags::bitflags! {
         const LOG = 8;
         /// The client may move a log's tail with ATOMIC WRITE.
         const ATOMIC_WRITE = 16;
+        /// I/Os go through staging memory. From a client: they can.
+        const STAGED = 32;
+        /// From a client: they must, even if the workspace is memory.
+        const COPY = 64;
     }
 }
 
@@ -114,6 +124,19 @@ impl Features {
         self.contains(Self::FAST | Self::LOG)
     }
 
+    pub fn has_staging(self) -> bool {
+        self.contains(Self::FAST | Self::STAGED)
+    }
+
+    /// What a client that offers these can do.
+    pub fn caller(self) -> Caller {
+        Caller {
+            has_fast_wire: self.wire() == Wire::Fast,
+            can_stage: self.has_staging(),
+            copies: self.contains(Self::COPY),
+        }
+    }
+
     pub fn has_atomic_write(self) -> bool {
         self.has_flush() && self.contains(Self::ATOMIC_WRITE)
     }
@@ -124,25 +147,45 @@ impl Features {
 pub struct Hello {
     pub features: Features,
     pub proof: Option<Proof>,
+    /// Only with [`Features::STAGED`].
+    pub wish: Option<Wish>,
 }
 
 impl Hello {
     pub fn offering(features: Features) -> Self {
-        let proof = None;
-        Self { features, proof }
+        Self {
+            features,
+            proof: None,
+            wish: None,
+        }
     }
 
     pub fn encode(self) -> Vec<u8> {
         let mut bytes = [&MAGIC[..], &[VERSION], &self.features.bits().to_le_bytes()].concat();
-        bytes.extend(self.proof.iter().flatten());
+        append(&mut bytes, self.proof, self.wish.map(Wish::encode));
         bytes
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let features = take_features(&mut bytes)?;
-        let proof = decode_proof(bytes);
-        Some(Self { features, proof })
+        let wish = past_proof(bytes).filter(|_| features.has_staging());
+        Some(Self {
+            features,
+            proof: decode_proof(bytes),
+            wish: wish.and_then(Wish::decode),
+        })
     }
+}
+
+/// Zeros stand for a missing proof if more is to follow.
+fn append(bytes: &mut Vec<u8>, proof: Option<Proof>, more: Option<Vec<u8>>) {
+    let padding = more.as_ref().map(|_| Proof::default());
+    bytes.extend(proof.or(padding).iter().flatten());
+    bytes.extend(more.iter().flatten());
+}
+
+fn past_proof(fields: &[u8]) -> Option<&[u8]> {
+    fields.get(size_of::<Proof>()..)
 }
 
 /// The start of a hello. A later version only appends fields and sets more feature bits.
@@ -187,6 +230,7 @@ pub struct Greeting {
     /// How many requests may be unanswered.
     pub slots: u16,
     pub direct_write_to_pmem: bool,
+    /// The slice or, with `staging`, the staging memory.
     pub region: Region,
     pub backing: Backing,
     /// What both ends will use. `None` in a greeting that is only the classic 28 bytes.
@@ -194,9 +238,21 @@ pub struct Greeting {
     /// Of the server's port.
     pub mtu: Option<u32>,
     pub proof: Option<Proof>,
+    /// Exactly if [`Features::STAGED`] is agreed.
+    pub staging: Option<Staging>,
 }
 
 impl Greeting {
+    pub fn slice_size(&self) -> u64 {
+        self.staging.map_or(self.region.length, |it| it.slice_size)
+    }
+
+    /// Where the slice starts, as far as its alignment goes.
+    pub fn slice_start(&self) -> u64 {
+        self.staging
+            .map_or(self.region.address, |it| it.skew.into())
+    }
+
     pub fn features(&self) -> Features {
         self.agreed.unwrap_or(Features::empty())
     }
@@ -208,6 +264,7 @@ impl Greeting {
             has_fast_wire: self.features().wire() == Wire::Fast,
             has_flush: self.features().has_flush(),
             takes_requests: self.slots > 0,
+            stages: self.staging.is_some(),
         }
     }
 
@@ -217,15 +274,21 @@ impl Greeting {
         let agreed = self
             .agreed
             .map(|agreed| agreed & offered.unwrap_or(Features::empty()));
-        Self { agreed, ..self }
+        let staging = self
+            .staging
+            .filter(|_| agreed.is_some_and(Features::has_staging));
+        Self {
+            agreed,
+            staging,
+            ..self
+        }
     }
 
     /// Where the classic bytes would mislead, even a client that sent no hello gets the rest.
     #[must_use]
     pub fn long_if_needed(self) -> Self {
         let backing = self.backing;
-        let is_needed = backing.kind.is_staged()
-            || self.proof.is_some()
+        let is_needed = self.proof.is_some()
             || backing.own_verdict().caveat.is_some()
             || backing.flushes_skipped == Some(true)
             || backing.persistent != self.is_persistent_by_every_method();
@@ -245,11 +308,9 @@ impl Greeting {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        // Calling a staged workspace persistent makes a classic APM client refuse it.
-        let persistent = self.backing.persistent || self.backing.kind.is_staged();
         let mut bytes = self.slots.to_le_bytes().to_vec();
         bytes.extend([self.direct_write_to_pmem.into(), DESCRIPTOR_LENGTH]);
-        bytes.extend(self.region.descriptor(persistent));
+        bytes.extend(self.region.descriptor(self.backing.persistent));
         bytes.resize(CLASSIC_LENGTH, 0);
         if let Some(features) = self.agreed {
             bytes.extend(Hello::offering(features).encode());
@@ -264,9 +325,9 @@ impl Greeting {
                 encode_fact(&FLAGS, backing.flushes_skipped),
                 encode_fact(&FLAGS, backing.software_device),
             ]);
-            if self.mtu.is_some() || self.proof.is_some() {
+            if self.mtu.is_some() || self.proof.is_some() || self.staging.is_some() {
                 bytes.push(encode_fact(&MTUS, self.mtu));
-                bytes.extend(self.proof.iter().flatten());
+                append(&mut bytes, self.proof, self.staging.map(Staging::encode));
             }
         }
         bytes
@@ -277,9 +338,10 @@ impl Greeting {
         [Self::encode_refusal(FULL), connections.to_le_bytes().into()].concat()
     }
 
-    /// For a classic client of a workspace that takes only whole pages.
-    pub fn encode_fast_wire_needed() -> Vec<u8> {
-        Self::encode_refusal(FAST_WIRE_NEEDED)
+    /// For what [`Caller::check`] has found.
+    pub fn encode_conflict(conflict: Conflict) -> Vec<u8> {
+        let known = CONFLICTS.iter().find(|&&(_, known)| known == conflict);
+        Self::encode_refusal(known.expect("each of a caller's conflicts has a code").0)
     }
 
     pub fn encode_mismatch(mismatch: Mismatch) -> Vec<u8> {
@@ -325,8 +387,8 @@ impl Greeting {
                 mismatch.cause()
             ));
         }
-        if verdict == FAST_WIRE_NEEDED {
-            return Err(Conflict::ClassicOnFaultyPaging.into());
+        if let Some(&(_, conflict)) = CONFLICTS.iter().find(|&&(code, _)| code == verdict) {
+            return Err(conflict.into());
         }
         ensure!(
             verdict == WELCOME,
@@ -352,6 +414,10 @@ impl Greeting {
         greeting.agreed = Some(features);
         greeting.mtu = decode_fact(&MTUS, &mut extension);
         greeting.proof = decode_proof(extension);
+        if features.has_staging() {
+            let staging = past_proof(extension).and_then(|it| Staging::decode(it, greeting.region));
+            greeting.staging = Some(staging.ok_or_else(malformed)?);
+        }
         Ok(greeting)
     }
 
@@ -378,6 +444,7 @@ impl Greeting {
             agreed: None,
             mtu: None,
             proof: None,
+            staging: None,
         })
     }
 }

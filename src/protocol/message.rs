@@ -3,6 +3,7 @@
 use bytes::Buf;
 use prost::Message;
 
+use super::Tags;
 use crate::{
     error::{Error, Result, ensure, failure},
     range::Range,
@@ -141,7 +142,7 @@ impl Answer {
 }
 
 #[cold]
-fn malformed(what: &str, bytes: &[u8]) -> Error {
+pub(super) fn malformed(what: &str, bytes: &[u8]) -> Error {
     failure!(
         Kind::Protocol,
         "a malformed {what} of {} bytes came",
@@ -197,6 +198,12 @@ impl Encoder {
     pub fn answer(&mut self, context: u64, bytes: Option<u64>) -> &[u8] {
         let context = Some(context);
         self.protobuf(&AnswerFields { context, bytes })
+    }
+
+    pub fn tags(&mut self, tags: impl Iterator<Item = u16>) -> &[u8] {
+        self.0.clear();
+        Tags::encode(tags, &mut self.0);
+        &self.0
     }
 
     pub fn failure(&mut self, text: &str) -> &[u8] {

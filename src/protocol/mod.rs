@@ -3,7 +3,9 @@
 
 mod greeting;
 mod message;
+mod staging;
 mod token;
+mod transfer;
 
 pub use greeting::{Features, Greeting, Hello, Region};
 pub use message::{
@@ -11,7 +13,11 @@ pub use message::{
     range_of_immediate,
 };
 pub use record::{Backing, BackingKind};
+pub use staging::{Staging, Wish};
 pub use token::{Mismatch, Proof, Token};
+pub use transfer::{
+    Direction, MAX_TAGS, MAX_TRANSFERS_IN_REQUEST, Tags, Transfer, TransferList, decode_transfers,
+};
 
 pub use crate::range::Range;
 

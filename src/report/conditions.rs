@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use record::Word;
-use record::{Caveat, LinkKind, Method, TailUpdate, Verdict};
+use record::{Caveat, Disk, DiskFlush, LinkKind, Method, TailUpdate, Verdict};
+use record::{WireChoice, Word};
 
 use crate::{
     client::Persist,
@@ -19,6 +19,9 @@ pub struct Conditions {
     pub address: Address,
     pub device: Device,
     pub backing: Backing,
+    pub disk: Option<Disk>,
+    /// On a client of the staged path: the staging memory that it has got.
+    pub staging: Option<u64>,
     /// The server's.
     pub direct_write_to_pmem: bool,
     /// Within `path`, on a server that has one.
@@ -72,10 +75,35 @@ pub fn describe(config: &Config, servers: &[Conditions]) -> Vec<String> {
     [line].into_iter().chain(each).collect()
 }
 
-pub fn describe_local(backing: Backing, size: u64) -> String {
+pub fn describe_local(backing: Backing, size: u64, disk: Option<(&Disk, DiskFlush)>) -> String {
     let (kind, verdict) = (backing.kind.name(), backing.own_verdict());
     let skipped = skipped_flushes(backing);
-    format!("role=local backing={kind} ({verdict}) size={size}; no network{skipped}")
+    let disk = disk.map_or_else(String::new, |(disk, flush)| {
+        describe_disk(disk, Some(flush))
+    });
+    format!("role=local backing={kind} ({verdict}) size={size}; no network{skipped}{disk}")
+}
+
+fn describe_disk(disk: &Disk, flush: Option<DiskFlush>) -> String {
+    let switch = |value: Option<bool>| value.map(|it| u8::from(it).to_string());
+    let facts = [
+        ("disk", disk.device.clone()),
+        (
+            "model",
+            disk.model.as_ref().map(|model| format!("{model:?}")),
+        ),
+        ("write_cache", switch(disk.write_cache)),
+        ("fua", switch(disk.fua)),
+        ("file_system", disk.file_system.clone()),
+        ("sector_size", disk.sector_size.map(|size| size.to_string())),
+        ("disk_flush", flush.map(|flush| flush.to_string())),
+    ];
+    let known = facts
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+    let known = Vec::from_iter(known).join(" ");
+    let gap = if known.is_empty() { "" } else { ", " };
+    format!("; {}{gap}{known}", disk.access)
 }
 
 fn skipped_flushes(backing: Backing) -> &'static str {
@@ -107,7 +135,11 @@ impl Conditions {
             Some(Caveat::ApmOnFile | Caveat::ApmWithoutDirectWrites)
         );
         let is_server = matches!(config.role, Role::Server(_));
-        (is_server && config.transport != TransportKind::Shm && !is_refused).then_some(verdict)
+        (is_server
+            && config.transport != TransportKind::Shm
+            && !is_refused
+            && !self.backing.copy_only)
+            .then_some(verdict)
     }
 
     /// `None` unless this is a server that agrees to `method=flush`.
@@ -116,6 +148,14 @@ impl Conditions {
         let agrees = config.offer(&self.device).is_some_and(Features::has_flush);
         let verdict = (self.backing).verdict(Method::Flush, self.direct_write_to_pmem);
         (is_server && agrees).then_some(verdict)
+    }
+
+    /// `None` unless this is a server of a disk.
+    pub fn disk_flush(&self, role: Role) -> Option<DiskFlush> {
+        match (role, &self.disk) {
+            (Role::Server(server), Some(_)) => Some(server.disk_flush.unwrap_or(DiskFlush::Auto)),
+            _ => None,
+        }
     }
 
     fn describe(&self, config: &Config, verdict: Verdict) -> String {
@@ -138,9 +178,10 @@ impl Conditions {
             }
             Role::Server(_) => {
                 let methods = [
-                    Some("gpspm"),
+                    (!self.backing.copy_only).then_some("gpspm"),
                     apm.and(Some("apm")),
                     flush.and(Some("flush")),
+                    (config.wire == WireChoice::Auto).then_some("copy"),
                 ];
                 let methods = Vec::from_iter(methods.into_iter().flatten()).join(",");
                 let wire = config.wire.word();
@@ -166,6 +207,12 @@ impl Conditions {
             _ => {}
         }
         line += skipped_flushes(self.backing);
+        if let Some(disk) = &self.disk {
+            line += &describe_disk(disk, self.disk_flush(config.role));
+        }
+        if let Some(bytes) = self.staging {
+            line += &format!("; staged through {bytes} bytes");
+        }
         if let Some(update) = self.tail_update {
             line += &format!("; append_log=1 in {update}");
         }
@@ -206,7 +253,8 @@ impl Conditions {
 
     /// What makes the figures less than they seem.
     pub fn warnings(&self, role: Role) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let doubts = self.disk.iter().flat_map(|disk| disk.access.doubts());
+        let mut warnings = Vec::from_iter(doubts.map(String::from));
         let nodes = self.device.numa_node.zip(self.memory_node);
         if let Some((card, memory)) = nodes.filter(|(card, memory)| card != memory) {
             warnings.push(format!(
@@ -221,8 +269,13 @@ impl Conditions {
                 "direct_write_to_pmem=1 is not true of a software device, which writes through \
                  the CPU's cache: APM runs, and its writes are NOT persistent"
             }
+            Role::Server(server) if server.disk_flush.is_some() && self.disk.is_none() => {
+                "disk_flush does nothing on a workspace that is memory"
+            }
             Role::Client(client)
-                if client.persist != Persist::Write && self.device.link == LinkKind::Iwarp =>
+                if client.persist != Persist::Write
+                    && self.device.link == LinkKind::Iwarp
+                    && self.staging.is_none() =>
             {
                 "iWARP completes a write once it is sent, so without persist=write its latency \
                  holds no round trip"
@@ -255,6 +308,8 @@ mod tests {
                 ..Device::default()
             },
             backing: Backing::default(),
+            disk: None,
+            staging: None,
             direct_write_to_pmem: false,
             workspace: Range::default(),
             path: None,

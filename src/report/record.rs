@@ -167,6 +167,9 @@ fn workspace(config: &Config, conditions: &Conditions, verdict: Verdict) -> Work
             .verdict_on_flush_clients(config)
             .map(|flush| flush.persistent),
         huge_pages: backing.huge_pages,
+        disk: conditions.disk.clone(),
+        staging_bytes: conditions.staging,
+        copy_only: backing.copy_only,
     }
 }
 
@@ -223,5 +226,7 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         ack_timeout: (config.rdma.tuning.ack_timeout)
             .map(|time| humantime::format_duration(time).to_string()),
         comp_vector: config.rdma.tuning.comp_vector,
+        staging_size: server.map(|server| server.staging_size),
+        disk_flush: conditions.and_then(|conditions| conditions.disk_flush(config.role)),
     }
 }

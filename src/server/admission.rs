@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use record::{Counters, rules};
+use record::Counters;
 
 use super::{
     Settings,
@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     error::Error,
-    protocol::{Greeting, Hello, Mismatch, Wire},
+    protocol::{Features, Greeting, Hello, Mismatch, Wire},
+    storage::Storage,
     transport::{Admission, ConnectionId, Listener, Reply},
 };
 
@@ -69,13 +70,14 @@ impl Roll {
         }
     }
 
-    /// Answers the listener's request. Returns the slice if the client has got one.
+    /// Answers the listener's request.
     pub fn admit(
         &mut self,
         sessions: &mut [Option<Session>],
         listener: &mut impl Listener,
+        storage: &mut impl Storage,
         now: Duration,
-    ) -> Option<ConnectionId> {
+    ) {
         let settings = self.settings;
         let Some(&id) = self.free.first() else {
             listener.reject(|hello| {
@@ -86,9 +88,9 @@ impl Roll {
                     Greeting::encode_full(all)
                 })
             });
-            return None;
+            return;
         };
-        self.close(id, &mut sessions[id], listener);
+        self.close(id, &mut sessions[id], listener, storage);
 
         let mut session = None;
         let admission = listener.accept(id, |hello, region| {
@@ -97,12 +99,13 @@ impl Roll {
                 return Reply::Refusal(greeting);
             }
             let hello = Hello::decode(hello);
-            let greeting = settings.greeting(hello, region);
+            let greeting = settings.greeting(id, hello, region);
             session = Some(Session::new(id, &settings, &greeting, hello.is_some(), now));
-            Reply::Welcome(greeting.encode())
+            Reply::Welcome(greeting)
         });
         match admission {
-            Ok(Admission::Connected) => {
+            Ok(Admission::Connected(staging)) => {
+                storage.connect(id, staging);
                 let session = sessions[id].insert(session.expect("it was welcomed"));
                 log::info!(
                     "client {id} connected, with the {} wire",
@@ -112,7 +115,6 @@ impl Roll {
                 self.give_out(id);
                 self.is_serving[id] = true;
                 (self.serving, self.connected) = (self.serving + 1, self.connected + 1);
-                return Some(id);
             }
             Ok(Admission::Gone) => {}
             // A server for one client fails. Any other may have room later.
@@ -131,7 +133,6 @@ impl Roll {
                 self.note_failure(id, cause);
             }
         }
-        None
     }
 
     fn give_out(&mut self, id: ConnectionId) {
@@ -146,6 +147,7 @@ impl Roll {
         id: ConnectionId,
         place: &mut Option<Session>,
         listener: &mut impl Listener,
+        storage: &mut impl Storage,
     ) {
         let Some(session) = place.as_ref().filter(|it| !it.is_serving()) else {
             return;
@@ -159,7 +161,7 @@ impl Roll {
             self.free.insert(id);
         }
         if session.is_over() {
-            self.close(id, place, listener);
+            self.close(id, place, listener, storage);
         }
     }
 
@@ -168,11 +170,13 @@ impl Roll {
         id: ConnectionId,
         place: &mut Option<Session>,
         listener: &mut impl Listener,
+        storage: &mut impl Storage,
     ) {
         let Some(session) = place.take() else {
             return;
         };
         listener.disconnect(id);
+        storage.disconnect(id);
         self.connected -= 1;
         session.add_to(&mut self.counters);
         match session.into_departure() {
@@ -220,10 +224,8 @@ fn refusal(settings: &Settings, hello: &[u8]) -> Option<Vec<u8>> {
         log::warn!("turned a client away: {}", mismatch.cause());
         return Some(Greeting::encode_mismatch(mismatch));
     }
-    let is_classic = hello.is_none_or(|hello| hello.features.wire() == Wire::Classic);
-    let conflict = rules::check_classic_client(settings.backing)
-        .err()
-        .filter(|_| is_classic)?;
+    let offered = hello.map_or(Features::empty(), |hello| hello.features);
+    let conflict = offered.caller().check(settings.backing).err()?;
     log::warn!("turned a client away: {}", conflict.refusal());
-    Some(Greeting::encode_fast_wire_needed())
+    Some(Greeting::encode_conflict(conflict))
 }

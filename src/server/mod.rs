@@ -3,20 +3,27 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod flushes;
+mod intake;
 mod session;
 mod settings;
+mod transfers;
 
 use std::time::Duration;
 
 pub use admission::Notice;
 use record::Counters;
-pub use settings::Settings;
+pub use settings::{Settings, StagingTerms};
 
-use self::{admission::Roll, session::Session};
+use self::{
+    admission::Roll,
+    intake::{Intake, Scratch},
+    session::Session,
+};
 use crate::{
     error::Result,
     polling::{Clock, PollTimer, Polling, Wait},
-    protocol::{Encoder, MAX_RANGES, Range, Wire},
+    protocol::{Encoder, Wire},
     storage::Storage,
     transport::{ConnectionId, Listener, Ready},
 };
@@ -44,7 +51,7 @@ pub struct Server<L, S> {
     unwatched: std::ops::Range<ConnectionId>,
     next_watch: Duration,
     counters: Counters,
-    ranges: Vec<Range>,
+    scratch: Scratch,
     encoder: Encoder,
     timer: PollTimer,
 }
@@ -62,7 +69,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
             unwatched: 0..0,
             next_watch: Duration::ZERO,
             counters: Counters::default(),
-            ranges: Vec::with_capacity(MAX_RANGES),
+            scratch: Scratch::default(),
             encoder: Encoder::default(),
             timer: PollTimer::new(settings.io_timeout),
         }
@@ -75,7 +82,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
         if events == 0 && !self.storage.has_work() && !self.listener.has_request() {
             return Ok((None, self.idle(clock)));
         }
-        let (bytes, taken) = self.take_done();
+        let (bytes, taken) = self.take_done()?;
         let now = clock.now();
         self.ready.retain(|id| {
             if let Some(session) = &mut self.sessions[id] {
@@ -86,16 +93,23 @@ impl<L: Listener, S: Storage> Server<L, S> {
                     now,
                 );
             }
-            self.roll
-                .follow(id, &mut self.sessions[id], &mut self.listener);
+            self.roll.follow(
+                id,
+                &mut self.sessions[id],
+                &mut self.listener,
+                &mut self.storage,
+            );
             false
         });
         self.timer.found_work();
         self.watch(now);
         if self.listener.has_request() {
-            if let Some(id) = self.roll.admit(&mut self.sessions, &mut self.listener, now) {
-                self.storage.connect(id);
-            }
+            self.roll.admit(
+                &mut self.sessions,
+                &mut self.listener,
+                &mut self.storage,
+                now,
+            );
             self.timer.check_events_soon();
         }
         self.counters.bytes += bytes;
@@ -109,31 +123,33 @@ impl<L: Listener, S: Storage> Server<L, S> {
 
     /// Takes every event that is there, and returns how many there were.
     fn take_requests(&mut self, clock: &impl Clock) -> Result<usize> {
-        let mut taken = None;
+        let mut intake = Intake {
+            storage: &mut self.storage,
+            scratch: &mut self.scratch,
+            counters: &mut self.counters,
+            clock,
+            taken: None,
+        };
         self.listener.poll(|id, event| {
-            let Some(session) = &mut self.sessions[id] else {
-                return;
-            };
-            self.ready.add(id);
-            let now = || *taken.get_or_insert_with(|| clock.now());
-            if let Some(task) = session.take(event, &mut self.ranges, &mut self.counters, now) {
-                self.storage.start(task, &self.ranges);
+            if let Some(session) = &mut self.sessions[id] {
+                self.ready.add(id);
+                session.take(event, &mut intake);
             }
         })
     }
 
     /// Returns the bytes that have become persistent, and when the first of them were asked for.
-    fn take_done(&mut self) -> (u64, Duration) {
+    fn take_done(&mut self) -> Result<(u64, Duration)> {
         let (mut bytes, mut taken) = (0, Duration::MAX);
         self.storage.progress(|task, outcome| {
-            if outcome.is_ok() {
+            if outcome.is_ok() && task.bytes > 0 {
                 (bytes, taken) = (bytes + task.bytes, taken.min(task.taken));
             }
             let session = self.sessions[task.connection].as_mut();
             (session.expect("a session outlasts its tasks")).settle(task.number, outcome);
             self.ready.add(task.connection);
-        });
-        (bytes, taken)
+        })?;
+        Ok((bytes, taken))
     }
 
     /// Probes quiet clients, and closes the connections of those that have gone.
@@ -144,8 +160,12 @@ impl<L: Listener, S: Storage> Server<L, S> {
         for id in self.unwatched.by_ref().take(WATCHED_IN_A_STEP) {
             if let Some(session) = &mut self.sessions[id] {
                 session.watch(&mut self.listener, self.settings.io_timeout, now);
-                self.roll
-                    .follow(id, &mut self.sessions[id], &mut self.listener);
+                self.roll.follow(
+                    id,
+                    &mut self.sessions[id],
+                    &mut self.listener,
+                    &mut self.storage,
+                );
             }
         }
     }
@@ -175,6 +195,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
             Wait::Nothing => return Ok(()),
             Wait::Spin => {
                 self.listener.relax();
+                self.storage.relax();
                 return Ok(());
             }
             Wait::CheckEvents => Duration::ZERO,

@@ -1,26 +1,27 @@
-//! One client's connection: its requests checked, its answers owed, and whether it is alive.
+//! One client's connection: what it asks for, what it is sent, and whether it is alive.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use record::Counters;
 
-use super::settings::Settings;
+use super::{
+    flushes::Flushes,
+    intake::{Intake, Slice, Taken},
+    settings::Settings,
+    transfers::Transfers,
+};
 use crate::{
-    error::{Error, Result, ensure, failure},
-    protocol::{
-        Encoder, Features, Greeting, Range, Request, TAIL_CONTEXT, TAIL_SIZE, Tail, WITHDRAWAL,
-        Wire, range_of_immediate, tail_of,
-    },
-    storage::Task,
-    transport::{ConnectionId, Event, Transport, Work, send_queue::SendQueue},
+    error::{Error, Result, failure},
+    protocol::{Encoder, Features, Greeting, WITHDRAWAL, Wire},
+    storage::Storage,
+    transport::{ConnectionId, Event, Listener, Transport, Work, send_queue::SendQueue},
 };
 
 /// How long a client has to disconnect, after its goodbye or our failure message.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    #[default]
     Serving,
     /// The client is owed the reason for a failure.
     Explaining,
@@ -28,45 +29,32 @@ enum State {
     Over,
 }
 
-#[derive(Default)]
 pub enum Departure {
-    #[default]
     Left,
     /// With the reason, if the transport knows one.
     Withdrew(Option<String>),
     Failed(Error),
 }
 
-/// A request that is not answered yet.
-#[derive(Clone, Copy)]
-struct Owed {
-    context: u64,
-    /// Of all the connection's requests up to this one.
-    bytes: u64,
-    is_done: bool,
+enum Books {
+    InPlace(Flushes),
+    Staged(Transfers),
+    /// Nothing more is acknowledged.
+    Closed,
 }
 
-#[derive(Default)]
 pub struct Session {
     id: ConnectionId,
-    /// In a log, without the page of its tail.
-    slice: Range,
-    /// Within the workspace, if this server moves the tail of this client's log.
-    tail: Option<Range>,
     features: Features,
-    credits: usize,
+    books: Books,
     takes_explanations: bool,
     /// A classic APM client sends nothing at all, and just disconnects.
     owes_goodbye: bool,
-    /// A server for one client ends with that client, whatever it has done.
+    /// Until its first request. A server for one client ends with that client, whatever it has done.
     takes_withdrawals: bool,
     state: State,
     departure: Departure,
-    requests: u64,
-    bytes: u64,
-    /// The newest requests, of which only those ahead of any unfinished one can be answered.
-    unanswered: VecDeque<Owed>,
-    /// How many of its requests the storage has.
+    /// How many tasks of its requests the storage has.
     tasks: usize,
     send_queue: SendQueue,
     quiet_since: Duration,
@@ -83,180 +71,127 @@ impl Session {
         said_hello: bool,
         now: Duration,
     ) -> Self {
-        let slice = settings.slice(id);
-        let tail = tail_of(slice.length).filter(|_| greeting.features().has_log());
+        let (features, credits) = (greeting.features(), greeting.slots.into());
+        let slice = Slice::new(id, settings.slice(id), features.has_log());
         Self {
             id,
-            slice: Range::new(slice.offset, tail.map_or(slice.length, |tail| tail.offset)),
-            tail: tail.map(|tail| tail.inside(slice)),
-            features: greeting.features(),
-            credits: greeting.slots.into(),
+            features,
+            books: match greeting.staging {
+                Some(staging) => Books::Staged(Transfers::new(
+                    slice,
+                    staging,
+                    greeting.region.length,
+                    credits,
+                )),
+                None => Books::InPlace(Flushes::new(slice, features, credits)),
+            },
             takes_explanations: greeting.agreed.is_some(),
             owes_goodbye: said_hello,
             takes_withdrawals: settings.connections > 1,
-            unanswered: VecDeque::with_capacity(greeting.slots.into()),
+            state: State::Serving,
+            departure: Departure::Left,
+            tasks: 0,
             send_queue: SendQueue::new(id, settings.queues().sends, settings.cq_mod),
             quiet_since: now,
+            probed_at: None,
             watched_at: now,
-            ..Self::default()
+            leave_by: None,
         }
     }
 
-    /// If the event was a sound request, gives its task. Its ranges, as ranges of the whole
-    /// workspace, are then in `ranges`.
-    pub fn take(
-        &mut self,
-        event: Event<'_>,
-        ranges: &mut Vec<Range>,
-        counters: &mut Counters,
-        now: impl FnOnce() -> Duration,
-    ) -> Option<Task> {
-        let request = match event {
+    /// If the event is a sound request, starts its tasks.
+    pub fn take(&mut self, event: Event<'_>, intake: &mut Intake<'_, impl Storage>) {
+        match event {
             Event::Finished(ticket) => {
-                self.send_queue
-                    .finish(ticket)
-                    .unwrap_or_else(|cause| self.lose(cause));
-                return None;
+                (self.send_queue.finish(ticket)).unwrap_or_else(|cause| self.lose(cause))
             }
             Event::Withdrawn(reason) if self.may_withdraw() => {
-                (self.state, self.departure) = (State::Over, Departure::Withdrew(reason));
-                return None;
+                (self.state, self.departure) = (State::Over, Departure::Withdrew(reason))
             }
             Event::Message(WITHDRAWAL) if self.may_withdraw() => {
-                (self.state, self.departure) = (State::Leaving, Departure::Withdrew(None));
-                return None;
+                (self.state, self.departure) = (State::Leaving, Departure::Withdrew(None))
             }
-            Event::Withdrawn(_) => {
-                self.end(None);
-                return None;
-            }
-            Event::Ended(cause) => {
-                self.end(cause);
-                return None;
-            }
-            _ if self.state != State::Serving => return None,
-            Event::Message(bytes) => Request::decode(self.wire(), bytes, ranges),
-            Event::Immediate { value, length } => {
-                counters.immediates += 1;
-                self.decode_immediate(value, length, ranges)
-            }
-        };
-        match request.and_then(|request| self.accept(request, ranges)) {
-            Ok(Request::Goodbye) => self.state = State::Leaving,
-            Ok(Request::Flush { context }) => {
-                counters.requests += 1;
-                counters.ranges += ranges.len() as u64;
-                let bytes = ranges.iter().map(|range| range.length).sum();
-                let is_tail = bytes == TAIL_SIZE && context >= Some(TAIL_CONTEXT);
-                counters.tail_updates += u64::from(is_tail);
-                self.tasks += 1;
-                return Some(Task {
-                    connection: self.id,
-                    number: self.requests,
-                    bytes: if is_tail { 0 } else { bytes },
-                    taken: now(),
-                    tail: self.tail.map(|place| Tail {
-                        place,
-                        value: self.bytes,
-                    }),
-                });
-            }
-            Err(violation) => self.fail(
-                violation
-                    .within("the client broke the protocol")
-                    .advise("nothing of that request was flushed or answered"),
-            ),
+            Event::Withdrawn(_) => self.end(None),
+            Event::Ended(cause) => self.end(cause),
+            _ if self.state != State::Serving => {}
+            request => match self.take_request(request, intake) {
+                Ok(Taken::Goodbye) => self.state = State::Leaving,
+                Ok(Taken::Tasks(count)) => {
+                    self.tasks += count;
+                    (self.owes_goodbye, self.takes_withdrawals) = (true, false);
+                }
+                Err(violation) => self.fail(
+                    violation
+                        .within("the client broke the protocol")
+                        .advise("nothing of that request was flushed or answered"),
+                ),
+            },
         }
-        None
     }
 
-    /// The storage is done with the request of that number.
+    fn take_request(
+        &mut self,
+        request: Event<'_>,
+        intake: &mut Intake<'_, impl Storage>,
+    ) -> Result<Taken> {
+        intake.counters.immediates += u64::from(matches!(request, Event::Immediate { .. }));
+        match (&mut self.books, request) {
+            (Books::InPlace(books), Event::Message(bytes)) => books.take_message(bytes, intake),
+            (Books::Staged(books), Event::Message(bytes)) => books.take_message(bytes, intake),
+            (Books::InPlace(books), Event::Immediate { value, length })
+                if self.features.has_immediates() =>
+            {
+                books.take_immediate(value, length, intake)
+            }
+            _ => Err(failure!(
+                Kind::Protocol,
+                "an immediate came, which was not agreed"
+            )),
+        }
+    }
+
+    /// The storage is done with the task of that number.
     pub fn settle(&mut self, number: u64, outcome: Result<()>) {
         self.tasks -= 1;
-        let newer = (self.requests - number) as usize;
-        match (outcome, self.unanswered.iter_mut().nth_back(newer)) {
-            (Ok(()), Some(owed)) => owed.is_done = true,
-            (Ok(()), None) => {}
+        match (outcome, &mut self.books) {
+            (Ok(()), Books::InPlace(books)) => books.settle(number),
+            (Ok(()), Books::Staged(books)) => books.settle(number),
+            (Ok(()), Books::Closed) => {}
             (Err(cause), _) => self.fail(cause),
         }
     }
 
     fn may_withdraw(&self) -> bool {
-        self.takes_withdrawals && self.requests == 0 && matches!(self.departure, Departure::Left)
+        self.takes_withdrawals && matches!(self.departure, Departure::Left)
     }
 
     pub fn has_withdrawn(&self) -> bool {
         matches!(self.departure, Departure::Withdrew(_))
     }
 
-    fn decode_immediate(
-        &self,
-        value: u32,
-        length: u32,
-        ranges: &mut Vec<Range>,
-    ) -> Result<Request> {
-        ensure!(
-            self.features.has_immediates(),
-            Kind::Protocol,
-            "an immediate came, which was not agreed"
-        );
-        ranges.clear();
-        ranges.push(range_of_immediate(value, length)?);
-        Ok(Request::Flush { context: None })
-    }
-
-    fn accept(&mut self, request: Request, ranges: &mut [Range]) -> Result<Request> {
-        let Request::Flush { context } = request else {
-            return Ok(request);
-        };
-        ensure!(
-            self.unanswered.len() < self.credits,
-            Kind::Protocol,
-            "more requests came than its {} slots allow",
-            self.credits
-        );
-        for range in ranges {
-            ensure!(
-                range.fits_in(self.slice.length),
-                Kind::Protocol,
-                "it asked for a flush of {range}, outside its workspace of {} bytes",
-                self.slice.length
-            );
-            range.offset += self.slice.offset;
-            self.bytes = self.bytes.wrapping_add(range.length);
-        }
-        self.requests += 1;
-        self.owes_goodbye = true;
-        self.unanswered.push_back(Owed {
-            context: context.unwrap_or(self.requests),
-            bytes: self.bytes,
-            is_done: false,
-        });
-        Ok(request)
-    }
-
     /// Follows any event or task: posts and submits what is owed, as far as there is room.
     pub fn answer(
         &mut self,
-        transport: &mut impl Transport,
+        transport: &mut impl Listener,
         encoder: &mut Encoder,
         counters: &mut Counters,
         now: Duration,
     ) {
         (self.quiet_since, self.probed_at) = (now, None);
+        if let Books::Staged(Transfers { new_sinks, .. }) = &mut self.books {
+            let aimed = new_sinks.take().map(|sinks| transport.aim(self.id, sinks));
+            aimed
+                .unwrap_or(Ok(()))
+                .unwrap_or_else(|cause| self.fail(cause));
+        }
         while self.send_queue.has_room() {
-            let done = self.unanswered.iter().take_while(|owed| owed.is_done);
-            let (covered, counts_bytes) = match self.wire() {
-                Wire::Classic => (done.take(1).count(), false),
-                Wire::Fast => (done.count(), true),
+            let work = match &mut self.books {
+                Books::InPlace(books) => books.next_answer(encoder, counters).map(Work::Send),
+                Books::Staged(books) => books.next_work(encoder, counters),
+                Books::Closed => None,
             };
-            let Some(Owed { context, bytes, .. }) = self.unanswered.drain(..covered).next_back()
-            else {
-                break;
-            };
-            let answer = encoder.answer(context, counts_bytes.then_some(bytes));
-            self.post(transport, Work::Send(answer), false);
-            counters.answers += 1;
+            let Some(work) = work else { break };
+            self.post(transport, work, false);
         }
         if let (State::Explaining, Departure::Failed(cause), true) =
             (self.state, &self.departure, self.send_queue.has_room())
@@ -323,7 +258,7 @@ impl Session {
         if let Departure::Left = self.departure {
             self.departure = Departure::Failed(cause);
         }
-        self.unanswered.clear();
+        self.books = Books::Closed;
         self.state = State::Over;
     }
 
@@ -338,7 +273,7 @@ impl Session {
                  messages"
             )),
             _ => {
-                self.unanswered.clear();
+                self.books = Books::Closed;
                 self.state = State::Over;
             }
         }

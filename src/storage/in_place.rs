@@ -1,20 +1,28 @@
-//! Storage for memory that clients write into: flush each range, and fence once for all.
+//! Storage for memory: flush or copy each range, and fence once for all.
 
 use std::collections::VecDeque;
 
 use record::Counters;
 
-use super::{Storage, Task};
+use super::{Order, Staged, Storage, Task};
 use crate::{
     error::{Error, Result},
-    protocol::{Range, Tail},
-    transport::ConnectionId,
+    protocol::{MAX_RANGES, Range, Tail},
+    transport::{Buffers, ConnectionId},
 };
 
 /// How the bytes in a workspace become persistent.
 pub trait Flusher {
+    /// Gives it an area of staging memory, or takes that away.
+    fn attach(&mut self, area: usize, memory: Option<Buffers>);
+
     /// Starts to write `range` back. The range lies within the workspace.
     fn flush(&mut self, range: Range) -> Result<()>;
+
+    /// Copies from staging memory into the workspace, past the caches.
+    fn store(&mut self, staged: Staged);
+
+    fn load(&mut self, staged: Staged);
 
     /// Stores a log's tail all at once, and starts to write it back.
     fn move_tail(&mut self, tail: Tail) -> Result<()>;
@@ -28,10 +36,31 @@ pub trait Flusher {
     }
 }
 
+/// What is to be done with a range. A copy has its place in the connection's staging memory.
+#[derive(Clone, Copy)]
+enum Step {
+    Flush,
+    Store(u32),
+    Load(u32),
+    /// Nothing: the oldest waiting task is through.
+    Finish,
+}
+
+impl Step {
+    fn after(self, bytes: u32) -> Self {
+        match self {
+            Self::Store(place) => Self::Store(place + bytes),
+            Self::Load(place) => Self::Load(place + bytes),
+            other => other,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Connection {
-    /// The ranges that wait for their turn. A task follows the last of its own.
-    backlog: VecDeque<(Range, Option<Task>)>,
+    /// The steps that wait for their turn, and their tasks.
+    backlog: VecDeque<(Range, Step)>,
+    waiting: VecDeque<Task>,
     /// Where its tail goes with the next fence.
     tail: Option<Tail>,
     failure: Option<Error>,
@@ -39,10 +68,13 @@ struct Connection {
 
 pub struct InPlace<F> {
     flusher: F,
-    /// About so many bytes are flushed for new requests, and as many for waiting ones, before the
+    /// About so many bytes are flushed or copied for new requests, and as many for waiting ones, before the
     /// server polls again. Small writes thereby pass large ones.
     piece: u64,
+    /// On new requests, since the last progress.
     spent: u64,
+    /// How many tasks a connection can have.
+    credits: usize,
     connections: Vec<Connection>,
     /// The connections that have a backlog.
     turns: VecDeque<ConnectionId>,
@@ -59,6 +91,7 @@ impl<F: Flusher> InPlace<F> {
             flusher,
             piece,
             spent: 0,
+            credits: slots / connections,
             connections: (0..connections).map(|_| Connection::default()).collect(),
             turns: VecDeque::with_capacity(connections),
             flushed: Vec::with_capacity(slots),
@@ -67,44 +100,76 @@ impl<F: Flusher> InPlace<F> {
         }
     }
 
-    fn flush(&mut self, id: ConnectionId, range: Range) {
-        self.spent = self.spent.saturating_add(range.length);
-        let failure = &mut self.connections[id].failure;
-        if failure.is_none() {
-            *failure = self.flusher.flush(range).err();
+    fn take_step(&mut self, id: ConnectionId, range: Range, step: Step) {
+        let staged = |place: u32| Staged {
+            range,
+            area: id,
+            place: place.into(),
+        };
+        let connection = &mut self.connections[id];
+        match step {
+            Step::Finish => {
+                let task = connection.waiting.pop_front();
+                self.finish(task.expect("each has its step"));
+            }
+            _ if connection.failure.is_some() => {}
+            Step::Flush => connection.failure = self.flusher.flush(range).err(),
+            Step::Store(place) => self.flusher.store(staged(place)),
+            Step::Load(place) => self.flusher.load(staged(place)),
         }
     }
 
     fn finish(&mut self, task: Task) {
-        self.connections[task.connection].tail = task.tail;
+        let tail = &mut self.connections[task.connection].tail;
+        *tail = task.tail.or(*tail);
         self.flushed.push(task);
+    }
+
+    /// Takes that step for each of the task's ranges: now if they are small and next, else in turn.
+    fn take_or_defer(&mut self, task: Task, ranges: &[Range], step: Step) {
+        let (id, bytes) = (task.connection, ranges.iter().map(|it| it.length).sum());
+        let Connection {
+            backlog, waiting, ..
+        } = &mut self.connections[id];
+        if backlog.is_empty() && self.spent < self.piece && self.piece >= bytes {
+            self.spent = self.spent.saturating_add(bytes);
+            (ranges.iter()).for_each(|&range| self.take_step(id, range, step));
+            return self.finish(task);
+        }
+        if backlog.is_empty() {
+            self.turns.push_back(id);
+        }
+        backlog.extend(ranges.iter().map(|&range| (range, step)));
+        backlog.push_back((Range::default(), Step::Finish));
+        waiting.push_back(task);
     }
 
     /// Gives each connection that waits its turn, until a piece is spent.
     fn work_off_backlog(&mut self) {
-        self.spent = 0;
-        while let Some(id) = (self.spent < self.piece)
+        let mut spent = 0;
+        while let Some(id) = (spent < self.piece)
             .then(|| self.turns.pop_front())
             .flatten()
         {
-            while let Some((rest, task)) = self.connections[id].backlog.front_mut() {
-                let part = Range::new(rest.offset, rest.length.min(self.piece));
-                *rest = Range::new(part.end(), rest.length - part.length);
-                let (is_whole, task) = (rest.length == 0, *task);
-                self.flush(id, part);
-                if is_whole {
-                    self.connections[id].backlog.pop_front();
-                    task.into_iter().for_each(|task| self.finish(task));
-                }
-                if self.spent >= self.piece {
+            while let Some((rest, step)) = self.connections[id].backlog.front_mut() {
+                if spent >= self.piece && rest.length > 0 {
                     break;
                 }
+                let (part, now) = (Range::new(rest.offset, rest.length.min(self.piece)), *step);
+                *rest = Range::new(part.end(), rest.length - part.length);
+                match rest.length {
+                    0 => _ = self.connections[id].backlog.pop_front(),
+                    _ => *step = now.after(part.length as u32),
+                }
+                self.take_step(id, part, now);
+                spent = part.length.saturating_add(spent);
             }
-            if !self.connections[id].backlog.is_empty() {
-                self.turns.push_back(id);
+            match &mut self.connections[id].backlog {
+                // Starting at the front again leaves most of its memory untouched.
+                backlog if backlog.is_empty() => backlog.clear(),
+                _ => self.turns.push_back(id),
             }
         }
-        self.spent = 0;
     }
 
     fn fence(&mut self, kind: fn(&mut F) -> Result<()>) {
@@ -137,43 +202,46 @@ impl<F: Flusher> InPlace<F> {
 }
 
 impl<F: Flusher> Storage for InPlace<F> {
-    fn connect(&mut self, connection: ConnectionId) {
-        self.connections[connection] = Connection::default();
+    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
+        self.flusher.attach(connection, staging);
+        self.connections[connection] = Connection {
+            backlog: VecDeque::with_capacity(self.credits * (MAX_RANGES + 1)),
+            waiting: VecDeque::with_capacity(self.credits),
+            ..Connection::default()
+        };
     }
 
-    fn start(&mut self, task: Task, ranges: &[Range]) {
-        let (id, backlog) = (
-            task.connection,
-            &mut self.connections[task.connection].backlog,
-        );
-        if backlog.is_empty() && self.spent < self.piece && task.bytes <= self.piece {
-            ranges.iter().for_each(|&range| self.flush(id, range));
-            return self.finish(task);
-        }
-        if backlog.is_empty() {
-            self.turns.push_back(id);
-        }
-        backlog.extend(ranges.iter().map(|&range| (range, None)));
-        backlog.back_mut().expect("a request has a range").1 = Some(task);
+    fn disconnect(&mut self, connection: ConnectionId) {
+        self.flusher.attach(connection, None);
     }
 
-    fn has_work(&self) -> bool {
+    fn start(&mut self, task: Task, order: Order<'_>) {
+        match order {
+            Order::Flush(ranges) => self.take_or_defer(task, ranges, Step::Flush),
+            Order::Write(it) => self.take_or_defer(task, &[it.range], Step::Store(it.place as u32)),
+            Order::Read(it) => self.take_or_defer(task, &[it.range], Step::Load(it.place as u32)),
+        }
+    }
+
+    fn has_work(&mut self) -> bool {
         !self.flushed.is_empty() || !self.turns.is_empty()
     }
 
-    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) {
+    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
+        self.spent = 0;
         self.work_off_backlog();
         if self.has_sound(|task| task.tail.is_some()) {
             self.fence(F::order);
             self.move_tails();
         }
-        if self.has_sound(|_| true) {
+        if self.has_sound(|task| task.is_durable) {
             self.fence(F::fence);
         }
         for task in self.flushed.drain(..) {
             let failure = self.connections[task.connection].failure.clone();
             on_done(task, failure.map_or(Ok(()), Err));
         }
+        Ok(())
     }
 
     fn add_to(&self, counters: &mut Counters) {

@@ -3,44 +3,75 @@
 #![forbid(unsafe_code)]
 
 mod in_place;
+mod on_disk;
 
 use std::time::Duration;
 
 pub use in_place::{Flusher, InPlace};
+pub use on_disk::{Command, Disk, Geometry, OnDisk, Ticket};
 use record::Counters;
 
 use crate::{
     error::Result,
     protocol::{Range, Tail},
-    transport::ConnectionId,
+    transport::{Buffers, ConnectionId},
 };
 
-/// One request, which the storage hands back when it is done.
+/// One request or transfer, which the storage hands back when it is done.
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
     pub connection: ConnectionId,
-    /// Among the connection's requests, from 1.
+    /// Tells it from the connection's other tasks.
     pub number: u64,
-    /// Those of its bytes that count as data.
+    /// The bytes of data that it makes persistent.
     pub bytes: u64,
     pub taken: Duration,
+    /// Whether it is done only when it is persistent.
+    pub is_durable: bool,
     /// To be moved once this task's data is persistent, and that of the connection's earlier ones.
     pub tail: Option<Tail>,
 }
 
-/// Tasks may be done in any order. After one has failed, no tail of its connection moves.
-pub trait Storage {
-    /// A new client has this connection, and every task of the one before it has been reported.
-    fn connect(&mut self, connection: ConnectionId);
+/// What a task is to do. Its ranges lie in its connection's slice, and count from the workspace's
+/// start.
+#[derive(Clone, Copy, Debug)]
+pub enum Order<'a> {
+    /// Persist these ranges, which the client has written in place, and every earlier write.
+    Flush(&'a [Range]),
+    Write(Staged),
+    Read(Staged),
+}
 
-    /// Starts to persist `ranges`, which lie in the workspace.
-    fn start(&mut self, task: Task, ranges: &[Range]);
+/// A range of the workspace, and its counterpart in staging memory. There it has whole units to
+/// itself, and lies in them as it does on the medium.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Staged {
+    pub range: Range,
+    /// Which staging memory. On a server, each connection has the area of its own number.
+    pub area: usize,
+    /// Of the range's first byte, in that area.
+    pub place: u64,
+}
+
+/// Tasks may be done in any order, but those of one connection that touch the same bytes take
+/// effect in theirs. After one has failed, no tail of its connection moves.
+pub trait Storage {
+    /// A new client has this connection, and that staging memory.
+    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>);
+
+    /// Every task of that connection has been reported.
+    fn disconnect(&mut self, connection: ConnectionId);
+
+    fn start(&mut self, task: Task, order: Order<'_>);
 
     /// Whether [`Self::progress`] has something to do.
-    fn has_work(&self) -> bool;
+    fn has_work(&mut self) -> bool;
 
-    /// Does a bounded amount of work, and reports each task once.
-    fn progress(&mut self, on_done: impl FnMut(Task, Result<()>));
+    /// Does a bounded amount of work, and reports each task once. An error is the whole server's.
+    fn progress(&mut self, on_done: impl FnMut(Task, Result<()>)) -> Result<()>;
+
+    /// What a spinning server does between empty polls.
+    fn relax(&self) {}
 
     fn add_to(&self, counters: &mut Counters);
 }

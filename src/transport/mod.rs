@@ -7,7 +7,7 @@ mod ready;
 pub mod send_queue;
 pub mod shm;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, os::fd::BorrowedFd, time::Duration};
 
 use record::{LinkKind, RdmaApi};
 
@@ -16,7 +16,7 @@ pub use self::ready::Ready;
 pub use crate::workspace::Buffers;
 use crate::{
     error::{CancelCheck, Error, Result},
-    protocol::{Range, Region},
+    protocol::{Greeting, Range, Region},
 };
 
 /// Which of a server's connections. A client has only [`SERVER`].
@@ -26,6 +26,7 @@ pub const SERVER: ConnectionId = 0;
 /// One work request. `buffer` is an offset into the client's sources or sinks.
 #[derive(Clone, Copy, Debug)]
 pub enum Work<'a> {
+    /// A server's goes from the connection's staging memory to the client's sinks.
     Write {
         buffer: usize,
         range: Range,
@@ -101,6 +102,11 @@ pub trait Transport {
     /// A hint that a write to `range` will soon be posted.
     fn expect_write(&self, _range: Range) {}
 
+    /// On a client of the staged path: the memory that reads go to, as its server is to name it.
+    fn sinks(&self) -> Region {
+        Region::default()
+    }
+
     /// Ends the connection, which has no further events.
     fn disconnect(&mut self, id: ConnectionId);
 }
@@ -112,6 +118,9 @@ pub trait Listener: Transport {
     /// Looks for connection events, which the next poll hands over. With a `sleep` above zero, it
     /// waits that long for one of those, or for what arrives after a poll that found nothing.
     fn wait(&mut self, sleep: Duration) -> Result<()>;
+
+    /// From now on a sleep also ends when `descriptor` is readable. It outlives the listener.
+    fn watch(&mut self, descriptor: BorrowedFd<'_>) -> Result<()>;
 
     /// What a spinning server does between empty polls.
     fn relax(&self) {
@@ -129,14 +138,17 @@ pub trait Listener: Transport {
         greet: impl FnOnce(&[u8], Region) -> Reply,
     ) -> Result<Admission>;
 
+    /// Says, once and ahead of any write on that connection, where the client's sinks are.
+    fn aim(&mut self, id: ConnectionId, sinks: Region) -> Result<()>;
+
     /// Sends that client the greeting that `greet` makes of its hello, and disconnects it.
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>);
 }
 
 /// Unless a client is connected, the listener is as good as before.
-#[derive(Debug, PartialEq, Eq)]
 pub enum Admission {
-    Connected,
+    /// With its staging memory.
+    Connected(Option<Buffers>),
     /// It was turned away, or has left meanwhile.
     Gone,
     /// The server lacks something for it.
@@ -145,7 +157,8 @@ pub enum Admission {
 
 /// A greeting, and whether the connection is to outlast it.
 pub enum Reply {
-    Welcome(Vec<u8>),
+    /// If it has `staging`, the listener gets as much memory as its region says, and fills that in.
+    Welcome(Greeting),
     Refusal(Vec<u8>),
 }
 

@@ -22,6 +22,11 @@ impl Ready {
         }
     }
 
+    /// The one that was listed last.
+    pub fn pop(&mut self) -> Option<ConnectionId> {
+        self.ids.pop().inspect(|&id| self.is_listed[id] = false)
+    }
+
     pub fn contains(&self, id: ConnectionId) -> bool {
         self.is_listed[id]
     }

@@ -1,11 +1,11 @@
-//! The memory that a client's reads and writes use.
+//! The memory that reads and writes use, at either end.
 
 use std::{any::Any, ptr::NonNull, rc::Rc};
 
 use super::Mapping;
-use crate::range::Range;
+use crate::{range::Range, storage::Staged};
 
-/// A client's I/O buffers. A part that is under I/O must be left alone until that I/O is done.
+/// A client's I/O buffers, or staging memory. A part that is under I/O must be left alone until that I/O is done.
 #[derive(Clone)]
 pub struct Buffers {
     start: NonNull<u8>,
@@ -68,5 +68,28 @@ impl Buffers {
     pub fn holds(&self, offset: usize, length: u64) -> bool {
         let offset = offset as u64;
         Range { offset, length }.fits_in(self.length as u64)
+    }
+}
+
+/// Staging memory, by the number of its area.
+#[derive(Default)]
+pub(super) struct Areas(Vec<Option<Buffers>>);
+
+impl Areas {
+    pub fn set(&mut self, area: usize, memory: Option<Buffers>) {
+        self.0.resize(self.0.len().max(area + 1), None);
+        self.0[area] = memory;
+    }
+
+    pub fn get(&self, area: usize) -> &Buffers {
+        self.0[area]
+            .as_ref()
+            .expect("staging memory is attached before any I/O")
+    }
+
+    /// Panics unless all the bytes lie in the area.
+    pub fn at(&self, staged: Staged) -> NonNull<u8> {
+        self.get(staged.area)
+            .at(staged.place as usize, staged.range.length)
     }
 }

@@ -1,34 +1,34 @@
-//! The memory that a server offers, and how each kind of it is made persistent.
+//! The memory or the disk that a server offers, and how each kind is made persistent.
 
 mod budget;
 mod buffers;
 pub mod cache;
+mod disk;
+mod lock;
 mod mapping;
 mod source;
 
 use std::{
     fs::File,
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::fs::FileExt,
-    },
+    os::fd::{AsFd, OwnedFd},
     ptr::NonNull,
     rc::Rc,
-    slice,
 };
 
 pub use budget::{Budget, Claim, CloneGroup};
 pub use buffers::Buffers;
+pub use disk::{DiskFile, Drive};
 pub use mapping::{Mapping, Words, check_tail_alignment, chunks};
 pub use source::Source;
 
 use platform::System;
 use record::{Backing, BackingKind};
 
+use self::buffers::Areas;
 use crate::{
     error::{CancelCheck, Context, Error, Result},
     protocol::{Range, Tail},
-    storage::Flusher,
+    storage::{Flusher, Staged},
 };
 
 /// Whether another process has to map the workspace too. Otherwise a card registers it.
@@ -95,17 +95,9 @@ impl Memory {
         sharing: Sharing,
         check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
-        let (mapping, file) = match sharing {
-            Sharing::Private => Mapping::private(size).map(|mapping| (mapping, None)),
-            Sharing::Shared => Mapping::sealed(size).map(|(mapping, file)| (mapping, Some(file))),
-        }
-        .context(format_args!("size={size}: cannot get that much DRAM"))
-        .map_err(|error| error.advise("lower size"))?;
-        let file = file.map(|descriptor| MappedFile {
-            descriptor,
-            offset: 0,
-            alignment: platform::page_size(),
-        });
+        let (mapping, file) = fresh(size, sharing)
+            .context(format_args!("size={size}: cannot get that much DRAM"))
+            .map_err(|error| error.advise("lower size"))?;
         let window = mapping.whole();
         mapping.ask_for_huge_pages(check_cancel)?;
         mapping.fault_in(window, check_cancel)?;
@@ -129,15 +121,37 @@ impl Memory {
     }
 }
 
-/// An ordinary file behind DRAM. DMA into the file's own pages would not mark them dirty.
-struct StagedFile {
-    source: Source,
-    offset: u64,
+fn fresh(size: u64, sharing: Sharing) -> std::io::Result<(Mapping, Option<MappedFile>)> {
+    if sharing == Sharing::Private {
+        return Ok((Mapping::private(size)?, None));
+    }
+    let (mapping, descriptor) = Mapping::sealed(size)?;
+    let file = MappedFile {
+        descriptor,
+        offset: 0,
+        alignment: platform::page_size(),
+    };
+    Ok((mapping, Some(file)))
 }
 
+/// One connection's staging memory, faulted in.
+pub fn staging(size: u64, sharing: Sharing) -> Result<(Buffers, Option<MappedFile>)> {
+    let make = || {
+        let (mapping, file) = fresh(size, sharing).context("cannot map it")?;
+        mapping.ask_for_huge_pages(&|| Ok(()))?;
+        mapping.fault_in(mapping.whole(), &|| Ok(()))?;
+        Ok((mapping.into(), file))
+    };
+    make().map_err(|error: Error| {
+        let error = error.within(format_args!("cannot get {size} bytes of staging memory"));
+        error.advise("lower staging_size")
+    })
+}
+
+/// A workspace that is memory.
 pub struct Workspace {
     memory: Rc<Memory>,
-    staged: Option<StagedFile>,
+    staging: Areas,
     numa_node: Option<u32>,
     _lock: Option<File>,
     /// Kept for as long as the memory.
@@ -150,7 +164,7 @@ impl Workspace {
         let memory = Memory::dram(size, backing, sharing, check_cancel)?.settled();
         Ok(Self {
             memory,
-            staged: None,
+            staging: Areas::default(),
             numa_node: None,
             _lock: None,
             claim: None,
@@ -168,32 +182,12 @@ impl Workspace {
             source.check_registrable(&System::real())?;
         }
         let lock = source.lock(window)?;
-        let (backing, numa_node, offset) = (source.backing, source.numa_node, window.offset);
-
-        let (memory, staged) = if backing.kind.is_staged() {
-            let memory = Memory::dram(window.length, backing, sharing, check_cancel)?;
-            for chunk in chunks(memory.window) {
-                check_cancel()?;
-                // SAFETY: `at` has checked the range, and nobody else knows this memory yet.
-                let bytes = unsafe {
-                    slice::from_raw_parts_mut(memory.at(chunk).as_ptr(), chunk.length as usize)
-                };
-                let read = source.file.read_exact_at(bytes, offset + chunk.offset);
-                read.context("cannot read it")?;
-            }
-            // SAFETY: ignoring a signal installs no code. `ulimit -f` then gives an error, not
-            // death.
-            unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-            (memory, Some(StagedFile { source, offset }))
-        } else {
-            let memory = Memory::mapped(source.file, window, source.alignment, backing)?;
-            memory.mapping.fault_in(memory.window, check_cancel)?;
-            (memory, None)
-        };
+        let memory = Memory::mapped(source.file, window, source.alignment, source.backing)?;
+        memory.mapping.fault_in(memory.window, check_cancel)?;
         Ok(Self {
             memory: memory.settled(),
-            staged,
-            numa_node,
+            staging: Areas::default(),
+            numa_node: source.numa_node,
             _lock: Some(lock),
             claim: None,
         })
@@ -204,22 +198,19 @@ impl Workspace {
     }
 
     /// Writes `range` from the buffers as a local program would, and starts to write it back.
-    pub fn store(&mut self, range: Range, buffers: &Buffers, offset: usize) -> Result<()> {
-        let (from, to) = (buffers.at(offset, range.length), self.memory.at(range));
-        let length = range.length as usize;
-        if self.staged.is_some() {
-            // SAFETY: `at` has checked both.
-            unsafe { from.copy_to(to, length) };
-            return self.flush(range);
-        }
-        // SAFETY: as above, and the buffers are no part of the workspace.
-        unsafe {
-            libpmem_sys::pmem_memcpy_nodrain(to.as_ptr().cast(), from.as_ptr().cast(), length)
-        };
-        Ok(())
+    pub fn write(&mut self, range: Range, buffers: &Buffers, offset: usize) {
+        self.copy_in(range, buffers.at(offset, range.length), 0);
     }
 
-    pub fn load(&self, range: Range, buffers: &Buffers, offset: usize) {
+    /// `from` has the range's length, and is no part of the workspace.
+    fn copy_in(&self, range: Range, from: NonNull<u8>, flags: u32) {
+        let (to, length) = (self.memory.at(range).as_ptr(), range.length as usize);
+        let flags = flags | libpmem_sys::PMEM_F_MEM_NODRAIN;
+        // SAFETY: `at` has checked both ends.
+        unsafe { libpmem_sys::pmem_memcpy(to.cast(), from.as_ptr().cast(), length, flags) };
+    }
+
+    pub fn read(&self, range: Range, buffers: &Buffers, offset: usize) {
         let (from, to) = (self.memory.at(range), buffers.at(offset, range.length));
         // SAFETY: `at` has checked both, and any bytes may be written to buffers.
         unsafe { from.copy_to(to, range.length as usize) };
@@ -229,78 +220,59 @@ impl Workspace {
         self.numa_node
             .or_else(|| numa_node_of(self.memory.at(Range::default()).addr().get()))
     }
-
-    fn drain(&self) -> Result<()> {
-        let Some(staged) = &self.staged else {
-            // SAFETY: a fence touches no memory.
-            unsafe { libpmem_sys::pmem_drain() };
-            return Ok(());
-        };
-        staged.explain(staged.source.file.sync_data())
-    }
 }
 
-impl StagedFile {
-    fn save(&self, memory: &Memory, mut rest: Range) -> std::io::Result<()> {
-        while rest.length > 0 {
-            let (file, start) = (
-                self.source.file.as_raw_fd(),
-                memory.at(rest).as_ptr().cast(),
-            );
-            let offset = (self.offset + rest.offset) as i64;
-            // SAFETY: `at` has checked the range. A client may write to it meanwhile, but only the
-            // kernel reads these bytes.
-            match unsafe { libc::pwrite(file, start, rest.length as usize, offset) } {
-                ..0 => match std::io::Error::last_os_error() {
-                    cause if cause.kind() == std::io::ErrorKind::Interrupted => {}
-                    cause => return Err(cause),
-                },
-                0 => return Err(std::io::ErrorKind::WriteZero.into()),
-                done => rest = Range::new(rest.offset + done as u64, rest.length - done as u64),
-            }
-        }
-        Ok(())
-    }
-
-    fn explain(&self, outcome: std::io::Result<()>) -> Result<()> {
-        let path = self.source.path.display();
-        let remedy = "nothing unsaved was acknowledged; free some space or check the disk";
-        outcome
-            .context(format_args!("cannot save to filename={path}"))
-            .map_err(|error| error.advise(remedy))
-    }
+fn drain() {
+    // SAFETY: a fence touches no memory.
+    unsafe { libpmem_sys::pmem_drain() };
 }
 
 impl Flusher for Workspace {
+    fn attach(&mut self, area: usize, memory: Option<Buffers>) {
+        self.staging.set(area, memory);
+    }
+
     fn flush(&mut self, range: Range) -> Result<()> {
         let (start, length) = (self.memory.at(range).as_ptr(), range.length as usize);
-        let Some(staged) = &self.staged else {
-            cache::order_cleans();
-            // DRAM is flushed too, so that its figures include the cost.
-            // SAFETY: `at` has checked that the range is mapped.
-            unsafe { libpmem_sys::pmem_flush(start.cast(), length) };
-            return Ok(());
-        };
-        staged.explain(staged.save(&self.memory, range))
+        cache::order_cleans();
+        // DRAM is flushed too, so that its figures include the cost.
+        // SAFETY: `at` has checked that the range is mapped.
+        unsafe { libpmem_sys::pmem_flush(start.cast(), length) };
+        Ok(())
+    }
+
+    fn store(&mut self, staged: Staged) {
+        let from = self.staging.at(staged);
+        self.copy_in(staged.range, from, libpmem_sys::PMEM_F_MEM_NONTEMPORAL);
+    }
+
+    fn load(&mut self, staged: Staged) {
+        self.read(
+            staged.range,
+            self.staging.get(staged.area),
+            staged.place as usize,
+        );
     }
 
     fn move_tail(&mut self, Tail { place: tail, value }: Tail) -> Result<()> {
         let (mapping, place) = (&self.memory.mapping, tail.inside(self.memory.window).offset);
-        match &self.staged {
-            Some(staged) => check_tail_alignment(staged.offset + tail.offset)?,
-            None if cache::store_past_cache(mapping.tail_at(place)?, value) => return Ok(()),
-            None => {}
+        if cache::store_past_cache(mapping.tail_at(place)?, value) {
+            return Ok(());
         }
         mapping.store_tail(place, value)?;
         self.flush(tail)
     }
 
     fn fence(&mut self) -> Result<()> {
-        self.drain().map(|()| cache::await_write_backs())
+        drain();
+        cache::await_write_backs();
+        Ok(())
     }
 
     fn order(&mut self) -> Result<()> {
-        self.drain().map(|()| cache::order_cleans())
+        drain();
+        cache::order_cleans();
+        Ok(())
     }
 }
 

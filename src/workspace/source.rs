@@ -3,18 +3,18 @@
 use std::{
     env, fs,
     fs::{File, Metadata},
-    io,
+    io::{Seek, SeekFrom},
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::AsFd,
         unix::fs::{FileTypeExt, MetadataExt},
     },
     path::{Path, PathBuf},
 };
 
-use platform::{DaxDevice, Flushing, System};
+use platform::{DaxDevice, Device, Flushing, System};
 use record::{Backing, BackingKind, Medium};
 
-use super::mapping::Mapping;
+use super::{lock, mapping::Mapping};
 use crate::{
     error::{Context, Result, ensure, failure},
     range::Range,
@@ -25,7 +25,7 @@ const RAMFS_MAGIC: i64 = 0x8584_58f6;
 /// From here on, Linux lets no device pin the pages of a file that is written back to a disk.
 const FIRST_KERNEL_TO_REFUSE_PINS: (u32, u32) = (6, 5);
 
-/// An existing file or device DAX.
+/// An existing file, block device or device DAX.
 pub struct Source {
     pub path: PathBuf,
     pub size: u64,
@@ -62,8 +62,8 @@ impl Source {
         let remedy = match dax {
             Some(_) => "the kernel has this device DAX, so pass its node into this container",
             None => {
-                "the server creates nothing, so name a device DAX (`ls /dev/dax*`), a file that \
-                 you have made (`fallocate -l 1G FILE`), or malloc for DRAM"
+                "the server creates nothing, so name a device DAX (`ls /dev/dax*`), a block device \
+                 (`lsblk`), a file that you have made (`fallocate -l 1G FILE`), or malloc for DRAM"
             }
         };
         let metadata = metadata
@@ -71,6 +71,9 @@ impl Source {
             .map_err(|error| error.advise(remedy))?;
         match dax {
             Some(dax) => Self::of_device(path, &dax),
+            None if metadata.file_type().is_block_device() => {
+                Self::of_block_device(system, path, &metadata)
+            }
             None => Self::of_file(system, path, &metadata),
         }
     }
@@ -88,13 +91,46 @@ impl Source {
         })
     }
 
+    fn of_block_device(system: &System, path: &Path, metadata: &Metadata) -> Result<Self> {
+        let device = system
+            .block_device_numbered(metadata.rdev())
+            .context(CANNOT_TELL)?;
+        ensure!(
+            !device.as_ref().is_some_and(Device::is_read_only),
+            EROFS,
+            "the device is read-only; choose another, or see `blockdev --setrw`"
+        );
+        // Some kernels refuse a mounted device here already.
+        let mut file = open_for_writing(path).map_err(|error| match error.errno {
+            libc::EBUSY => lock::in_use(path),
+            _ => error,
+        })?;
+        let size = file
+            .seek(SeekFrom::End(0))
+            .context("cannot find its size")?;
+        ensure!(
+            size > 0,
+            ENOMEDIUM,
+            "the device is empty; give it a medium, or choose another"
+        );
+        let medium = system.medium_under(path).context(CANNOT_TELL)?;
+        Ok(Self {
+            path: path.to_owned(),
+            size,
+            backing: backing_of(BackingKind::Block, Some(medium))?,
+            file,
+            alignment: platform::page_size(),
+            numa_node: device.and_then(|it| it.numa_node()),
+            holes_in_dram: None,
+        })
+    }
+
     fn of_file(system: &System, path: &Path, metadata: &Metadata) -> Result<Self> {
         // Opening an unknown device or a pipe could block, or have effects of its own.
         ensure!(
             metadata.is_file(),
             EINVAL,
-            "it is neither a device DAX nor a regular file; for a /dev/pmem device, mount it with \
-             `-o dax` and name a file on it, or give it the devdax mode with ndctl"
+            "it is neither a device DAX, a block device nor a regular file; name one of those"
         );
         let (file, size) = (open_for_writing(path)?, metadata.len());
         ensure!(
@@ -152,12 +188,7 @@ impl Source {
 
     /// The DRAM that serving `length` bytes of it can take.
     pub fn dram_needed(&self, length: u64) -> u64 {
-        let copy = if self.backing.kind.is_staged() {
-            length
-        } else {
-            0
-        };
-        copy.saturating_add(length.min(self.holes_in_dram.unwrap_or(0)))
+        length.min(self.holes_in_dram.unwrap_or(0))
     }
 
     pub(super) fn check_fit(&self, window: Range) -> Result<()> {
@@ -189,25 +220,16 @@ impl Source {
     pub(super) fn lock(&self, part: Range) -> Result<File> {
         // A description of its own, which no `shm` client gets and so none can keep alive.
         let file = open_for_writing(&self.path)?;
-        let lock = libc::flock {
-            l_type: libc::F_WRLCK as i16,
-            l_whence: libc::SEEK_SET as i16,
-            l_start: part.offset as i64,
-            l_len: part.length as i64,
-            l_pid: 0,
-        };
-        // SAFETY: the descriptor is open, and `lock` outlives the call.
-        if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) } < 0 {
-            let cause = io::Error::last_os_error();
-            ensure!(
-                !matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)),
+        match lock::try_lock(&file, part) {
+            Ok(is_ours) => ensure!(
+                is_ours,
                 EBUSY,
                 "another server is using some of the {part}; give each its own offset and size"
-            );
-            log::warn!(
+            ),
+            Err(cause) => log::warn!(
                 "cannot lock {} against other servers: {cause}",
                 self.path.display()
-            );
+            ),
         }
         Ok(file)
     }
@@ -219,7 +241,7 @@ pub(super) fn backing_of(kind: BackingKind, medium: Option<Medium>) -> Result<Ba
         .context(CANNOT_TELL)
 }
 
-fn open_for_writing(path: &Path) -> Result<File> {
+pub(super) fn open_for_writing(path: &Path) -> Result<File> {
     let file = File::options().read(true).write(true).open(path);
     file.context("cannot open it for writing")
         .map_err(|error| error.advise("check its permissions"))

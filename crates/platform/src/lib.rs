@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod dax;
+mod disk;
 mod dram;
 mod huge_pages;
 mod interface;

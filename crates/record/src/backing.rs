@@ -22,6 +22,7 @@ pub enum BackingKind {
     Tmpfs,
     /// An ordinary file, mapped because `PMEM_IS_PMEM_FORCE=1`.
     Forced,
+    Block,
     /// One that a later release has recorded.
     #[serde(other)]
     Other,
@@ -38,13 +39,14 @@ impl BackingKind {
             Self::File => "ordinary file",
             Self::Tmpfs => "file on tmpfs",
             Self::Forced => "file under PMEM_IS_PMEM_FORCE",
+            Self::Block => "block device",
             Self::Other => "a kind of memory that this release does not know",
         }
     }
 
-    /// Clients write to DRAM, and only a flush request takes their data on to the file.
-    pub fn is_staged(self) -> bool {
-        matches!(self, Self::File | Self::Tmpfs)
+    /// It is not mapped, so no card can write to it.
+    pub fn is_disk(self) -> bool {
+        matches!(self, Self::File | Self::Tmpfs | Self::Block)
     }
 }
 
@@ -129,6 +131,9 @@ pub struct Backing {
     /// A client is not told. It can differ from run to run, so only a run's record has it.
     #[serde(skip)]
     pub huge_pages: Option<bool>,
+    /// Whether it is fsdax that the server's card cannot use, so that only `method=copy` can.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copy_only: bool,
 }
 
 /// A medium that only a later release knows is read as none.
@@ -142,10 +147,12 @@ impl Backing {
     /// Decides what a piece of memory is, from what its host says about it.
     pub fn new(kind: BackingKind, medium: Option<Medium>, flushes_skipped: bool) -> Self {
         // `fdatasync` reaches any medium that keeps data at all, and needs no CPU flush.
-        let medium = medium.filter(|medium| !kind.is_staged() || *medium <= Medium::Hidden);
-        let flushes_skipped = flushes_skipped && !kind.is_staged();
+        let medium = medium.filter(|medium| !kind.is_disk() || *medium <= Medium::Hidden);
+        let flushes_skipped = flushes_skipped && !kind.is_disk();
         let persistent = match (kind, medium) {
-            (BackingKind::File, medium) => !medium.is_some_and(Medium::is_volatile),
+            (BackingKind::File | BackingKind::Block, medium) => {
+                !medium.is_some_and(Medium::is_volatile)
+            }
             (BackingKind::DeviceDax | BackingKind::Fsdax, Some(medium)) => {
                 medium == Medium::Eadr || (medium >= Medium::UnnamedDomain && !flushes_skipped)
             }
@@ -168,7 +175,7 @@ impl Backing {
         };
         let is_pmem = self.medium >= Some(Medium::UnnamedDomain);
         let caveat = match method {
-            Method::Flush if self.kind.is_staged() => Caveat::FlushOnFile,
+            Method::Flush if self.kind.is_disk() => Caveat::FlushOnFile,
             Method::Flush if !self.persistent => Caveat::VisibilityOnly,
             // A card's reach ends at the bus, behind which a write may stay in the CPU's cache.
             // Soft-RoCE writes the range back with the CPU.
@@ -176,7 +183,7 @@ impl Backing {
                 Caveat::FlushWithoutDirectWrites
             }
             _ if is_pmem && !self.persistent => Caveat::NoFlush,
-            Method::Apm if self.kind.is_staged() => Caveat::ApmOnFile,
+            Method::Apm if self.kind.is_disk() => Caveat::ApmOnFile,
             Method::Apm if self.persistent && !direct_write_to_pmem => {
                 Caveat::ApmWithoutDirectWrites
             }
@@ -219,7 +226,7 @@ impl Backing {
 
     /// Soft-RoCE misplaces any other packet in memory that it pages on demand.
     pub fn needs_whole_pages(&self) -> bool {
-        self.kind == BackingKind::Fsdax && self.software_device == Some(true)
+        self.kind == BackingKind::Fsdax && self.software_device == Some(true) && !self.copy_only
     }
 
     /// Where the server has not said whether its device is software, goes by `is_software`.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
 use crate::tail::TailUpdate;
-use crate::{link::LinkKind, words::RdmaApi};
+use crate::{Disk, DiskFlush, LinkKind, RdmaApi};
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;
@@ -195,6 +195,14 @@ pub struct Workspace {
     /// On a server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub huge_pages: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Disk>,
+    /// On a client of the staged path: the staging memory that it has got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staging_bytes: Option<u64>,
+    /// On a server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copy_only: bool,
 }
 
 impl Workspace {
@@ -206,6 +214,7 @@ impl Workspace {
             eadr: self.eadr,
             medium: self.medium,
             flushes_skipped: self.flushes_skipped,
+            copy_only: self.copy_only,
             ..Backing::default()
         }
     }
@@ -287,6 +296,11 @@ pub struct Options {
     pub ack_timeout: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comp_vector: Option<u32>,
+    // A server's, and the second only on a disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staging_size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_flush: Option<DiskFlush>,
 }
 
 /// The optional ones are a server's.
@@ -309,6 +323,19 @@ pub struct Counters {
     pub refused_clients: Option<u64>,
     #[serde(skip_serializing_if = "is_zero")]
     pub tail_updates: u64,
+    // Of a disk. Neither kind of write counts a log's tails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_reads: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_writes: Option<u64>,
+    /// Those of the writes that went through the page cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub buffered_writes: Option<u64>,
+    /// Those of the writes that carried their own sync.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced_writes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_flushes: Option<u64>,
 }
 
 fn is_zero(count: &u64) -> bool {

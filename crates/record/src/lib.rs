@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod backing;
+mod disk;
 mod format;
 pub mod limits;
 mod link;
@@ -13,6 +14,7 @@ mod verdict;
 mod words;
 
 pub use backing::{Backing, BackingKind, Medium};
+pub use disk::{Disk, DiskAccess};
 pub use format::{
     Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, ParseError,
     PortCounters, Record, Server, Times, VERSION, Versions, Workspace,
@@ -20,4 +22,6 @@ pub use format::{
 pub use link::LinkKind;
 pub use tail::TailUpdate;
 pub use verdict::{Caveat, Verdict};
-pub use words::{Method, Persist, Process, RdmaApi, Side, TransportKind, WireChoice, Word};
+pub use words::{
+    DiskFlush, Method, Persist, Process, RdmaApi, Side, TransportKind, WireChoice, Word,
+};

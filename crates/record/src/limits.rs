@@ -6,6 +6,9 @@ pub const MAX_DEPTH: u32 = u16::MAX as u32;
 /// librpma cuts lengths to 32 bits, and common cards stop here.
 pub const MAX_BLOCK: u64 = 1 << 30;
 
+/// So many I/Os of one client are with a disk, or being copied, at a time.
+pub const MAX_TRANSFERS: u16 = 1024;
+
 /// A replica set keeps a bit for each, in 16.
 pub const MAX_SERVERS: u32 = 16;
 

@@ -23,7 +23,7 @@ const CLIENT: Option<Side> = Some(Side::Client);
 const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
-pub const OPTIONS: [Spec; 32] = [
+pub const OPTIONS: [Spec; 34] = [
     spec(c"role", BOTH, c"client or server (required); or local, to write this host's own workspace as a baseline"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
@@ -43,7 +43,7 @@ pub const OPTIONS: [Spec; 32] = [
     spec(c"io_timeout", BOTH, c"How long the other end may fail to answer (default 10s)"),
     spec(c"announce", BOTH, c"0: print only errors. 1: under fio --server, send routine lines to the fio client too"),
     spec(c"report_file", BOTH, c"Write the run's conditions and counters there as JSON; - for fio's log"),
-    spec(c"method", CLIENT, c"Client: gpspm (default), apm, or flush: the RDMA FLUSH operation"),
+    spec(c"method", CLIENT, c"Client: gpspm (default), apm, flush (the RDMA FLUSH operation), or copy (by the server's CPU)"),
     spec(c"persist", CLIENT, c"Client: write (default), fsync or never"),
     spec(c"sourceip", CLIENT, c"Client: the local address, and so the card, to connect from"),
     spec(c"shared_port", CLIENT, c"Client: 1 connects all clones to port (default 0)"),
@@ -56,4 +56,6 @@ pub const OPTIONS: [Spec; 32] = [
     spec(c"direct_write_to_pmem", SERVER, c"Server: 1 if it is set up so that APM is persistent (default 0)"),
     spec(c"connections", SERVER, c"Server: clients served at once, each in its own slice (default 1)"),
     spec(c"keep_serving", SERVER, c"Server: 1 waits for the next client instead of ending (default 0)"),
+    spec(c"staging_size", SERVER, c"Server: the most staging memory for one client of a disk, or of method=copy (default 16MiB)"),
+    spec(c"disk_flush", SERVER, c"Server: each write to a disk carries its own sync, a batch shares a flush, or auto (default)"),
 ];

@@ -28,6 +28,53 @@ pub struct Supply {
     pub has_fast_wire: bool,
     pub has_flush: bool,
     pub takes_requests: bool,
+    /// Whether it serves this client on the staged path.
+    pub stages: bool,
+}
+
+/// What a server knows of a client that asks to connect.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller {
+    pub has_fast_wire: bool,
+    /// It can take the staged path.
+    pub can_stage: bool,
+    /// It takes no other.
+    pub copies: bool,
+}
+
+impl Caller {
+    pub fn of(method: Method, wire: WireChoice) -> Self {
+        let has_fast_wire = wire == WireChoice::Auto;
+        Self {
+            has_fast_wire,
+            can_stage: has_fast_wire && !method.flushes_by_card(),
+            copies: has_fast_wire && method == Method::Copy,
+        }
+    }
+
+    pub fn is_staged_on(self, backing: Backing) -> bool {
+        self.can_stage && (self.copies || backing.kind.is_disk())
+    }
+
+    /// Whether a server of that workspace can take it.
+    pub fn check(self, backing: Backing) -> Result<(), Conflict> {
+        let is_staged = self.is_staged_on(backing);
+        first([
+            (backing.kind.is_disk() && !is_staged, Conflict::DiskUnstaged),
+            (backing.copy_only && !is_staged, Conflict::CopyOnly),
+            (
+                backing.needs_whole_pages() && !self.has_fast_wire,
+                Conflict::ClassicOnFaultyPaging,
+            ),
+        ])
+    }
+}
+
+impl Method {
+    /// Whether it needs no help from the server's CPU.
+    pub fn flushes_by_card(self) -> bool {
+        matches!(self, Self::Apm | Self::Flush)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +85,14 @@ pub enum Conflict {
     RelaxedApm,
     RelaxedDirectWrites,
     LogWithout(Persist),
-    OrdinaryFile(Method),
-    NeverOnFile,
-    DirectWritesToFile,
+    Disk(Method),
+    NeverOnUnstagedFile,
+    DirectWritesToDisk,
+    DiskUnstaged,
+    CopyOnly,
+    CopyOnClassicWire,
+    CopyNotOffered,
+    ClassicServerCannotStage,
     NoDirectWrites(Method),
     FlushAtClassicServer,
     FlushNotOffered,
@@ -56,8 +108,8 @@ fn first<const N: usize>(rules: [(bool, Conflict); N]) -> Result<(), Conflict> {
 
 impl Demand {
     /// Whether its writes give the server's CPU something to do.
-    pub fn sends_requests(self) -> bool {
-        self.method == Method::Gpspm && self.persist != Persist::Never
+    pub fn sends_requests(self, is_staged: bool) -> bool {
+        is_staged || self.method == Method::Gpspm && self.persist != Persist::Never
     }
 
     pub fn check_means(self, means: Means) -> Result<(), Conflict> {
@@ -69,12 +121,16 @@ impl Demand {
         let is_flush = method == Method::Flush;
         first([
             (
-                method != Method::Gpspm && means.transport == TransportKind::Shm,
+                method.flushes_by_card() && means.transport == TransportKind::Shm,
                 Conflict::NoCard(method),
             ),
             (
                 is_flush && means.wire == WireChoice::Classic,
                 Conflict::FlushOnClassicWire,
+            ),
+            (
+                method == Method::Copy && means.wire == WireChoice::Classic,
+                Conflict::CopyOnClassicWire,
             ),
             (
                 is_flush && means.api == Some(RdmaApi::Librpma),
@@ -96,7 +152,7 @@ impl Demand {
         let Self {
             method, persist, ..
         } = self;
-        let (is_flush, is_file) = (method == Method::Flush, server.backing.kind.is_staged());
+        let (is_flush, is_disk) = (method == Method::Flush, server.backing.kind.is_disk());
         let is_undeclared = matches!(
             server
                 .backing
@@ -106,8 +162,12 @@ impl Demand {
         );
         first([
             (
-                is_file && (is_flush || writes && method == Method::Apm),
-                Conflict::OrdinaryFile(method),
+                is_disk && (is_flush || writes && method == Method::Apm),
+                Conflict::Disk(method),
+            ),
+            (
+                method == Method::Copy && !server.stages,
+                Conflict::CopyNotOffered,
             ),
             (
                 is_flush && !server.has_fast_wire,
@@ -115,15 +175,15 @@ impl Demand {
             ),
             (is_flush && !server.has_flush, Conflict::FlushNotOffered),
             (
-                writes && is_file && persist == Persist::Never,
-                Conflict::NeverOnFile,
+                writes && is_disk && !server.stages && persist == Persist::Never,
+                Conflict::NeverOnUnstagedFile,
             ),
             (
                 writes && is_undeclared && persist != Persist::Never,
                 Conflict::NoDirectWrites(method),
             ),
             (
-                writes && self.sends_requests() && !server.takes_requests,
+                (server.stages || writes && self.sends_requests(false)) && !server.takes_requests,
                 Conflict::NoRequestSlots,
             ),
         ])
@@ -138,15 +198,19 @@ pub fn check_direct_writes(
     first([
         (relaxed_ordering, Conflict::RelaxedDirectWrites),
         (
-            backing.is_some_and(|it| it.kind.is_staged()),
-            Conflict::DirectWritesToFile,
+            backing.is_some_and(|it| it.kind.is_disk()),
+            Conflict::DirectWritesToDisk,
         ),
     ])
 }
 
-/// Whether a server can take a client on the classic wire.
-pub fn check_classic_client(backing: Backing) -> Result<(), Conflict> {
-    first([(backing.needs_whole_pages(), Conflict::ClassicOnFaultyPaging)])
+/// Whether a server on that wire could take any client.
+pub fn check_server_wire(backing: Backing, wire: WireChoice) -> Result<(), Conflict> {
+    let needs_staging = backing.kind.is_disk() || backing.copy_only;
+    first([(
+        needs_staging && wire == WireChoice::Classic,
+        Conflict::ClassicServerCannotStage,
+    )])
 }
 
 impl Conflict {
@@ -180,19 +244,38 @@ impl Conflict {
                 "persist={persist} cannot work with append_log=1, where a write completes once a \
                  tail that covers it is persistent; drop the option"
             ),
-            Self::OrdinaryFile(method) => format!(
-                "method={method} cannot work: the server's workspace is an ordinary file, which \
-                 only the server can save to; use method=gpspm"
+            Self::Disk(method) => format!(
+                "method={method} cannot work: the server's workspace is a disk, which only the \
+                 server can write to; use method=gpspm"
             ),
-            Self::NeverOnFile => {
-                "persist=never cannot work: the server's workspace is an ordinary \
-                 file, and no write would reach it; use persist=write or persist=fsync, or serve \
-                 filename=malloc"
-                    .into()
-            }
-            Self::DirectWritesToFile => "direct_write_to_pmem=1 cannot hold: the workspace is an \
-                 ordinary file, which no card writes to, so APM cannot work; drop the option, and \
-                 use method=gpspm"
+            Self::NeverOnUnstagedFile => "persist=never cannot work: the server is a fiorpma \
+                 before 0.2.0, where no such write would reach its file; upgrade it, or use \
+                 persist=write or persist=fsync"
+                .into(),
+            Self::DirectWritesToDisk => "direct_write_to_pmem=1 cannot hold: the workspace is a \
+                 disk, which no card writes to, so APM cannot work; drop the option, and use \
+                 method=gpspm"
+                .into(),
+            Self::DiskUnstaged => "the server's workspace is a disk (a block device or an \
+                 ordinary file), where method=apm, method=flush, the classic wire and a fiorpma \
+                 before 0.2.0 cannot work; use a client of 0.2.0 or later with wire=auto and \
+                 method=gpspm"
+                .into(),
+            Self::CopyOnly => "the server has fsdax, which its card cannot use for lack of \
+                 on-demand paging, so only method=copy can work; give the client method=copy, or \
+                 serve a device DAX (`ndctl create-namespace --mode=devdax`)"
+                .into(),
+            Self::CopyOnClassicWire => "method=copy cannot work: this client has wire=classic, \
+                 which has no staging memory; use wire=auto, or another method"
+                .into(),
+            Self::CopyNotOffered => "method=copy cannot work: the server is a classic engine or a \
+                 fiorpma before 0.2.0, or has wire=classic; start a newer server with wire=auto, \
+                 or use another method"
+                .into(),
+            Self::ClassicServerCannotStage => "no card can write to this workspace, and a server \
+                 with wire=classic or a classic name has no staging memory; give both ends \
+                 wire=auto, serve DRAM or a device DAX, or have a file mapped as memory with \
+                 PMEM_IS_PMEM_FORCE=1, which is not persistent"
                 .into(),
             Self::NoDirectWrites(method) => format!(
                 "method={method} would not be persistent: the server has persistent memory but \
@@ -235,11 +318,14 @@ impl Conflict {
                 "APM rests on the order that --relaxed-ordering gives up"
             }
             Self::LogWithout(_) => "a log takes only writes, and persists each",
-            Self::OrdinaryFile(Method::Flush) => "FLUSH cannot make an ordinary file persistent",
-            Self::OrdinaryFile(_) | Self::DirectWritesToFile => {
-                "APM cannot make an ordinary file persistent"
+            Self::Disk(Method::Flush) => "FLUSH cannot make a disk persistent",
+            Self::Disk(_) | Self::DirectWritesToDisk => "APM cannot make a disk persistent",
+            Self::NeverOnUnstagedFile => "without a flush, no write reaches this target's file",
+            Self::DiskUnstaged => "a disk takes no client with wire=classic",
+            Self::CopyOnly => "fsdax on a card without on-demand paging takes only method=copy",
+            Self::CopyOnClassicWire | Self::CopyNotOffered | Self::ClassicServerCannotStage => {
+                "wire=classic has no staging memory to copy from"
             }
-            Self::NeverOnFile => "without a flush, no write reaches an ordinary file",
             Self::NoDirectWrites(Method::Apm) => {
                 "APM is persistent only on a target set up for it (--direct-write-to-pmem)"
             }

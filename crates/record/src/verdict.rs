@@ -42,7 +42,7 @@ impl fmt::Display for Caveat {
         out.write_str(match self {
             Self::Medium(doubt) => doubt,
             Self::NoFlush => "PMEM_NO_FLUSH=1 turns the flushes off, and it has no eADR",
-            Self::ApmOnFile | Self::FlushOnFile => "only the server can save to an ordinary file",
+            Self::ApmOnFile | Self::FlushOnFile => "only the server can write to a disk",
             Self::VisibilityOnly => "FLUSH gives only visibility on this workspace",
             Self::VolatileReplica => "a quorum can include a server that is not persistent",
             Self::ApmWithoutDirectWrites => "APM needs direct_write_to_pmem=1",

@@ -40,7 +40,10 @@ words! {
     pub enum RdmaApi { Verbs, Librpma }
 
     /// `Flush` is the RDMA FLUSH operation.
-    pub enum Method { Gpspm, Apm, Flush }
+    pub enum Method { Gpspm, Apm, Flush, Copy }
+
+    /// Whether a write to a disk carries its own sync, or shares a flush. `Auto`: only a lone one does.
+    pub enum DiskFlush { Auto, Each, Batch }
 
     pub enum Persist { Write, Fsync, Never }
 

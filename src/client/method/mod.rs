@@ -1,4 +1,4 @@
-//! The ways to make writes persistent. Each is a file here, which says what to post.
+//! The ways to make writes persistent in place. Each is a file here, which says what to post.
 
 mod apm;
 mod flush;
@@ -7,7 +7,9 @@ mod gpspm;
 use record::TailUpdate;
 
 use self::{apm::Apm, flush::Flush, gpspm::Gpspm};
-use super::{Client, IoQueue, Settings, connection::Connection, ledger::Mark};
+use super::{
+    Client, IoQueue, Settings, connection::Connection, ledger::Mark, staged::StagedClient,
+};
 use crate::{
     error::Result,
     protocol::{Greeting, Range, Tail},
@@ -20,8 +22,14 @@ pub fn client<'a>(
     settings: Settings,
     server: Greeting,
 ) -> Box<dyn IoQueue + 'a> {
+    if let Some(staging) = server.staging {
+        return Box::new(StagedClient::new(transport, settings, server, staging));
+    }
     match settings.method {
-        record::Method::Gpspm => Box::new(Client::<Gpspm, _>::new(transport, settings, server)),
+        // A job with `copy` only takes leave of a server that has no staging memory for it.
+        record::Method::Gpspm | record::Method::Copy => {
+            Box::new(Client::<Gpspm, _>::new(transport, settings, server))
+        }
         record::Method::Apm => Box::new(Client::<Apm, _>::new(transport, settings, server)),
         record::Method::Flush => Box::new(Client::<Flush, _>::new(transport, settings, server)),
     }

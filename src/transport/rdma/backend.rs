@@ -20,6 +20,8 @@ pub enum Access {
     Messages,
     /// Write from it, and read into it.
     Buffers,
+    /// The same, and let the peer write to it.
+    Exposed,
     /// Let peers write, read and flush it.
     Workspace { persistent: bool },
 }

@@ -7,19 +7,19 @@ use verbs_sys::flush;
 use super::{
     address,
     backend::{
-        Backend, ConnectionEvent, Operation, QueuePair, Registration, Rejection, Shape, WorkRequest,
+        Access, Backend, ConnectionEvent, Operation, QueuePair, Rejection, Shape, WorkRequest,
     },
     completions::Scratch,
     connection::{self, Connection},
     events::Events,
     failure::Call,
-    memory::{self, Domain, MessagePool, Registered},
+    memory::{Domain, MessagePool, Registered},
     mtu,
     tuning::Tuning,
 };
 use crate::{
     error::{CancelCheck, Error, Kind, Result, ensure, failure, try_again},
-    protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range, TAIL_SIZE},
+    protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range, Region, TAIL_SIZE},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, Queues, Refused, SERVER, Transport, Work,
         poll_set::{self, PollSet, Waitable},
@@ -50,6 +50,8 @@ pub struct RdmaLink<B: Backend> {
     scratch: Box<Scratch>,
     sources: Option<Rc<Registered<B, Buffers>>>,
     sinks: Option<Rc<Registered<B, Buffers>>>,
+    /// On the staged path, where the server writes what is read. It is known once they are registered.
+    exposed_sinks: Option<Region>,
     /// Where APM's read-backs land.
     read_back_sink: MessagePool<B>,
     workspace_size: u64,
@@ -97,6 +99,7 @@ impl<B: Backend> RdmaLink<B> {
             scratch: Scratch::new(),
             sources: None,
             sinks: None,
+            exposed_sinks: greeting.staging.map(|_| Region::default()),
             read_back_sink,
             workspace_size: greeting.region.length,
             device,
@@ -238,11 +241,7 @@ impl<B: Backend> Transport for RdmaLink<B> {
         let in_buffers = |buffers: &Option<Rc<Registered<B, Buffers>>>, buffer, range: Range| {
             let buffers = buffers.as_ref();
             let buffers = buffers.expect("buffers are registered before any I/O");
-            assert!(
-                buffers.memory.holds(buffer, range.length),
-                "an I/O lies outside the buffers"
-            );
-            Some((buffers.registration.key(), buffer))
+            Some(buffers.local(buffer, range.length))
         };
         let (operation, local, remote) = match work {
             Work::Send(_) | Work::Probe => {
@@ -316,6 +315,10 @@ impl<B: Backend> Transport for RdmaLink<B> {
         Ok(count + 1)
     }
 
+    fn sinks(&self) -> Region {
+        self.exposed_sinks.unwrap_or_default()
+    }
+
     fn disconnect(&mut self, _: ConnectionId) {
         self.connection.queue.raw.disconnect();
         self.has_ended = true;
@@ -328,12 +331,20 @@ impl<B: Backend> Link for RdmaLink<B> {
     }
 
     fn register(&mut self, sources: Buffers, sinks: Buffers, _: CancelCheck<'_>) -> Result<()> {
-        let register = |buffers| memory::register_buffers(&self.domain, buffers).map(Rc::new);
+        const WHAT: &str = "fio's buffers (iodepth x bs) or replica_lag";
+        let register =
+            |buffers, access| Registered::buffers(&self.domain, buffers, access, WHAT).map(Rc::new);
         let are_one = sources.address() == sinks.address();
-        let sinks = self.sinks.insert(register(sinks)?);
+        let access = self
+            .exposed_sinks
+            .map_or(Access::Buffers, |_| Access::Exposed);
+        let sinks = self.sinks.insert(register(sinks, access)?);
+        if let Some(region) = &mut self.exposed_sinks {
+            *region = sinks.region()?;
+        }
         self.sources = Some(match are_one {
             true => Rc::clone(sinks),
-            false => register(sources)?,
+            false => register(sources, Access::Buffers)?,
         });
         Ok(())
     }

@@ -1,7 +1,10 @@
 //! Connections that have ended, until their queue pairs can be deleted.
 #![forbid(unsafe_code)]
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 use super::{backend::Backend, connection::Connection, events::Events};
 
@@ -12,16 +15,20 @@ const LONGEST_DRAIN: Duration = Duration::from_millis(500);
 /// stand for. It can also take seconds on a dead link, which should not hold up the news.
 pub struct Closing<B: Backend> {
     /// These may still complete shared receives, until the card reports their last.
-    draining: Vec<(Connection<B>, Instant)>,
+    draining: VecDeque<(Connection<B>, Instant)>,
+    /// As many as the server has connections. Before there is one more, a whole further connection
+    /// has been made, which takes a card longer than to drain one.
+    most_draining: usize,
     /// These are kept for one more poll.
     drained: Vec<Connection<B>>,
     polled: Vec<Connection<B>>,
 }
 
 impl<B: Backend> Closing<B> {
-    pub fn new() -> Self {
+    pub fn new(most_draining: usize) -> Self {
         Self {
-            draining: Vec::new(),
+            draining: VecDeque::new(),
+            most_draining,
             drained: Vec::new(),
             polled: Vec::new(),
         }
@@ -29,8 +36,12 @@ impl<B: Backend> Closing<B> {
 
     pub fn add(&mut self, connection: Connection<B>, shares_receives: bool, events: &Events) {
         match shares_receives && !connection.history(events).has_drained() {
-            true => self.draining.push((connection, Instant::now())),
+            true => self.draining.push_back((connection, Instant::now())),
             false => self.drained.push(connection),
+        }
+        if self.draining.len() > self.most_draining {
+            self.drained
+                .extend(self.draining.pop_front().map(|it| it.0));
         }
     }
 
@@ -39,7 +50,8 @@ impl<B: Backend> Closing<B> {
             let (connection, since) = &self.draining[index];
             let has_drained = has_news && connection.history(events).has_drained();
             if has_drained || since.elapsed() >= LONGEST_DRAIN {
-                self.drained.push(self.draining.swap_remove(index).0);
+                self.drained
+                    .extend(self.draining.remove(index).map(|it| it.0));
             }
         }
     }

@@ -7,12 +7,12 @@ use super::{
     completions::{Fault, Message, Queue, Scratch},
     events::{self, Events, History},
     failure::{Failure, Outcome},
-    memory::{Domain, MessagePool},
+    memory::{Domain, MessagePool, Registered},
 };
 use crate::{
     error::{Error, Result, failure},
-    protocol::Range,
-    transport::{Event, Queues, Refused, Work},
+    protocol::{Range, Region},
+    transport::{Buffers, Event, Queues, Refused, Work},
 };
 
 pub struct Connection<B: Backend> {
@@ -21,6 +21,9 @@ pub struct Connection<B: Backend> {
     /// One buffer for each place in the send queue, so that the next is always free.
     messages: MessagePool<B>,
     next_message: usize,
+    /// On a server: this client's staging memory, and how large its sinks are.
+    pub staging: Option<Registered<B, Buffers>>,
+    sinks_size: u64,
     /// Posted, and not submitted yet.
     gathered: Vec<WorkRequest<B::Key>>,
     /// Completions that were asked for and have not come.
@@ -76,6 +79,8 @@ impl<B: Backend> Connection<B> {
             )?,
             messages,
             next_message: 0,
+            staging: None,
+            sinks_size: 0,
             gathered: Vec::with_capacity(queues.sends as usize),
             awaited: 0,
             is_established: false,
@@ -140,19 +145,31 @@ impl<B: Backend> Connection<B> {
         (self.messages.key(), index * self.messages.size)
     }
 
+    pub fn aim(&mut self, sinks: Region) -> Result<()> {
+        let aimed = self.queue.raw.set_remote(sinks);
+        aimed.map_err(|failure| failure.during("cannot use the client's buffers"))?;
+        self.sinks_size = sinks.length;
+        Ok(())
+    }
+
     /// Gathers the work that needs no workspace.
     pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) {
-        let (operation, local, length) = match work {
-            Work::Send(message) => (
+        let write = Operation::Write { immediate: None };
+        let (operation, local, remote) = match (work, &self.staging) {
+            (Work::Send(message), _) => (
                 Operation::Send,
                 Some(self.stage(message)),
-                message.len() as u64,
+                Range::new(0, message.len() as u64),
             ),
-            Work::Probe => (Operation::Write { immediate: None }, None, 0),
-            _ => unreachable!("only a client reaches its peer's memory"),
+            (Work::Probe, _) => (write, None, Range::default()),
+            (Work::Write { buffer, range, .. }, Some(staging)) => {
+                assert!(range.fits_in(self.sinks_size));
+                (write, Some(staging.local(buffer, range.length)), range)
+            }
+            _ => unreachable!("only a client reaches a workspace"),
         };
-        let remote = Range::new(0, length);
-        // SAFETY: a message lies in its pool, which outlives the queue pair.
+        // SAFETY: a message lies in its pool, and a write is checked. Both memories are shorter than
+        // 4 GiB, and outlive the queue pair.
         unsafe {
             self.gather(WorkRequest {
                 operation,

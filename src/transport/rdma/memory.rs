@@ -8,7 +8,7 @@ use super::{
     tuning::Tuning,
 };
 use crate::{
-    error::{CancelCheck, Context, Result, ensure},
+    error::{CancelCheck, Context, Result},
     protocol::{BackingKind, Range, Region},
     transport::{Buffers, Device},
     workspace::{Mapping, Memory, chunks},
@@ -47,6 +47,11 @@ pub struct Registered<B: Backend, M> {
 }
 
 impl<B: Backend, M> Registered<B, M> {
+    pub fn region(&self) -> Result<Region> {
+        let region = self.registration.region();
+        region.map_err(|failure| failure.during("cannot describe registered memory"))
+    }
+
     /// # Safety
     /// `memory` must keep the `length` bytes at `start`.
     unsafe fn new(
@@ -54,16 +59,12 @@ impl<B: Backend, M> Registered<B, M> {
         memory: M,
         (start, length): (NonNull<u8>, u64),
         access: Access,
+        what: &str,
     ) -> Result<Self> {
         let bytes = NonNull::slice_from_raw_parts(start, length as usize);
         // SAFETY: the caller vouches for the memory, which is dropped after the registration.
         let registration =
             unsafe { domain.backend.register(bytes, access) }.map_err(|failure| {
-                let what = match access {
-                    Access::Messages => "message buffers",
-                    Access::Buffers => "fio's buffers (iodepth x bs) or replica_lag",
-                    Access::Workspace { .. } => "workspace (size)",
-                };
                 failure.during(format_args!(
                     "cannot register {length} bytes of {what} with {}",
                     domain.card.name()
@@ -77,38 +78,46 @@ impl<B: Backend, M> Registered<B, M> {
     }
 }
 
-pub fn register_buffers<B: Backend>(
-    domain: &Rc<Domain<B>>,
-    buffers: Buffers,
-) -> Result<Registered<B, Buffers>> {
-    let bytes = (buffers.at(0, 0), buffers.length());
-    // SAFETY: those are the buffers' own bytes.
-    unsafe { Registered::new(domain, buffers, bytes, Access::Buffers) }
+impl<B: Backend> Registered<B, Buffers> {
+    /// `what` they are goes into an error.
+    pub fn buffers(
+        domain: &Rc<Domain<B>>,
+        buffers: Buffers,
+        access: Access,
+        what: &str,
+    ) -> Result<Self> {
+        let bytes = (buffers.at(0, 0), buffers.length());
+        // SAFETY: those are the buffers' own bytes.
+        unsafe { Self::new(domain, buffers, bytes, access, what) }
+    }
+
+    /// The local end of a work request. Panics unless it all lies in the buffers.
+    pub fn local(&self, offset: usize, length: u64) -> (B::Key, usize) {
+        assert!(
+            self.memory.holds(offset, length),
+            "an I/O lies outside the buffers"
+        );
+        (self.registration.key(), offset)
+    }
 }
 
-/// Whether this card can serve a workspace on fsdax.
-pub fn check_paging(card: &Card) -> Result<()> {
-    const ADVICE: &str = "use a device DAX instead (`ndctl create-namespace --mode=devdax`)";
-    let name = card.name();
-    ensure!(
-        card.has_on_demand_paging,
-        EOPNOTSUPP,
-        "filename is on fsdax, which a card can use only with on-demand paging, and {name} has \
-         none; {ADVICE}"
+/// Why this card cannot use a workspace on fsdax, if it cannot.
+pub fn obstacle_to_paging(card: &Card) -> Option<String> {
+    let (name, has_whole_pages) = (
+        card.name(),
+        card.device.mtu.map(u64::from) == Some(platform::page_size()),
     );
-    if card.device.software {
-        let fault = format!(
-            "filename is on fsdax, where Soft-RoCE ({name}) misplaces any packet that is not a \
-             whole page"
-        );
-        ensure!(
-            card.device.mtu.map(u64::from) == Some(platform::page_size()),
-            EOPNOTSUPP,
-            "{fault}; that takes pages of 4 KiB and a link with an MTU of 4200 or more, or else \
-             {ADVICE}"
-        );
+    if !card.has_on_demand_paging {
+        return Some(format!(
+            "a card can use fsdax only with on-demand paging, and {name} has none"
+        ));
     }
-    Ok(())
+    (card.device.software && !has_whole_pages).then(|| {
+        format!(
+            "on fsdax, Soft-RoCE ({name}) misplaces any packet that is not a whole page, which \
+             takes pages of 4 KiB and a link with an MTU of 4200 or more"
+        )
+    })
 }
 
 /// One client's part of the workspace, under a key of its own.
@@ -125,15 +134,16 @@ impl<B: Backend> Slice<B> {
         check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
         let is_fsdax = memory.backing.kind == BackingKind::Fsdax;
-        let persistent = memory.backing.persistent && !memory.backing.kind.is_staged();
+        let persistent = memory.backing.persistent;
         let (bytes, access) = (
             (memory.at(range), range.length),
             Access::Workspace { persistent },
         );
         // SAFETY: `at` has checked that the range lies in the memory.
-        let registered = unsafe { Registered::new(domain, Rc::clone(memory), bytes, access) }?;
-        let region = registered.registration.region();
-        let region = region.map_err(|failure| failure.during("cannot describe the workspace"))?;
+        let registered = unsafe {
+            Registered::new(domain, Rc::clone(memory), bytes, access, "workspace (size)")
+        }?;
+        let region = registered.region()?;
         // This takes the card's page faults before any I/O is charged for them.
         for chunk in chunks(Range::new(0, range.length)).filter(|_| is_fsdax) {
             check_cancel()?;
@@ -161,7 +171,9 @@ impl<B: Backend> MessagePool<B> {
         let bytes = (mapping.at(mapping.whole()), length);
         Ok(Self {
             // SAFETY: those are the mapping's own bytes.
-            registered: unsafe { Registered::new(domain, mapping, bytes, Access::Messages) }?,
+            registered: unsafe {
+                Registered::new(domain, mapping, bytes, Access::Messages, "message buffers")
+            }?,
             count: count as usize,
             size,
         })

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     error::Result,
+    protocol::Region,
     transport::{ConnectionId, Event, Queues, Ready, Refused, Work, descriptors::Descriptors},
 };
 
@@ -22,6 +23,8 @@ const SPARE_CONNECTIONS: u32 = 2;
 #[derive(Clone, Copy)]
 pub enum Source {
     Card,
+    /// It only has to end a sleep.
+    Storage,
     SharedReceives,
     SharedCompletions(usize),
     Events(ConnectionId),
@@ -66,7 +69,7 @@ impl<B: Backend> PollGroup<B> {
         let room = (card.limits.max_cqe as u32 / entries).saturating_sub(SPARE_CONNECTIONS);
         let mut group = Self {
             by_id: (0..count).map(|_| None).collect(),
-            closing: Closing::new(),
+            closing: Closing::new(count),
             receives,
             completions: Vec::new(),
             connections_per_queue: count.min(room.max(1) as usize),
@@ -75,7 +78,7 @@ impl<B: Backend> PollGroup<B> {
             busy: Ready::new(count),
             events: Events::of(card),
             card_descriptor: card.event_descriptor(),
-            descriptors: Descriptors::new(3 * count + 2 + others)?,
+            descriptors: Descriptors::new(3 * count + 3 + others)?,
             scratch: Scratch::new(),
         };
         let entries = entries * (group.connections_per_queue as u32 + SPARE_CONNECTIONS);
@@ -134,6 +137,13 @@ impl<B: Backend> PollGroup<B> {
             self.busy.add(id);
         }
         Ok(())
+    }
+
+    pub fn aim(&mut self, id: ConnectionId, sinks: Region) -> Result<()> {
+        self.by_id[id]
+            .as_mut()
+            .ok_or_else(connection::ended)?
+            .aim(sinks)
     }
 
     pub fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
@@ -217,6 +227,7 @@ impl<B: Backend> PollGroup<B> {
         while let Some(source) = self.descriptors.next_ready() {
             match source {
                 Source::Card => self.read_card(),
+                Source::Storage => {}
                 Source::SharedReceives => self
                     .receives
                     .iter_mut()

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     net::SocketAddr,
-    os::fd::RawFd,
+    os::fd::{BorrowedFd, RawFd},
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -12,10 +12,10 @@ use rustix::event::EventfdFlags;
 
 use super::{
     address,
-    backend::{Backend, ConnectionEvent, QueuePair, Registration, Shape},
+    backend::{Access, Backend, ConnectionEvent, QueuePair, Registration, Shape},
     connection::Connection,
     failure::{Call, Failure, Outcome},
-    memory::{self, Domain, Slice},
+    memory::{self, Domain, Registered, Slice},
     mtu,
     poll_group::{PollGroup, Source},
     tuning::Tuning,
@@ -23,12 +23,12 @@ use super::{
 use crate::{
     error::{CancelCheck, Context, Result, failure},
     polling::LONGEST_PAUSE,
-    protocol::{BackingKind, MAX_ANSWER, MAX_REQUEST, Range, Region},
+    protocol::{MAX_ANSWER, MAX_REQUEST, Range, Region},
     transport::{
         Admission, ConnectionId, Device, Event, Listener, Queues, Refused, Reply, Transport, Work,
         note_untold,
     },
-    workspace::Memory,
+    workspace::{self, Memory, Sharing},
 };
 
 /// A client that is turned away keeps its connection until it has the greeting, within these
@@ -62,6 +62,11 @@ impl<B: Backend> RdmaAddress<B> {
 
     pub fn device(&self) -> Device {
         self.domain.device(true)
+    }
+
+    /// Why its card cannot use a workspace on fsdax, if it cannot.
+    pub fn obstacle_to_paging(&self) -> Option<String> {
+        memory::obstacle_to_paging(&self.domain.card)
     }
 
     /// Makes one connection's queues and drops them, since a card may refuse sizes that are within
@@ -121,6 +126,7 @@ pub struct RdmaListener<B: Backend> {
     rejected: VecDeque<(Connection<B>, Instant)>,
     group: PollGroup<B>,
     endpoint: B::Endpoint,
+    /// None at all if every client is staged.
     slices: Vec<Slice<B>>,
     place: RdmaAddress<B>,
     device: Device,
@@ -134,31 +140,34 @@ pub struct RdmaListener<B: Backend> {
 
 impl<B: Backend> RdmaListener<B> {
     /// `queues` are each connection's. With more than one slice, their receives are pooled, if
-    /// the card can do that.
+    /// the card can do that. Without `memory`, every client must be staged.
     pub fn listen(
         place: RdmaAddress<B>,
-        memory: &Rc<Memory>,
+        memory: Option<&Rc<Memory>>,
         slices: &[Range],
         queues: Queues,
         check_cancel: CancelCheck<'_>,
     ) -> Result<Self> {
         let (domain, count) = (&place.domain, slices.len());
         domain.card.check_queues(queues)?;
-        if memory.backing.kind == BackingKind::Fsdax {
-            memory::check_paging(&domain.card)?;
-        }
         let mut group = PollGroup::new(domain, count, queues, MOST_REJECTED + 1)?;
         let inline_size = place.try_queues(&group.shape(0))?;
-        let slices: Vec<_> = slices
-            .iter()
-            .map(|&slice| Slice::register(domain, memory, slice, check_cancel))
+        let register = |memory| {
+            slices
+                .iter()
+                .map(move |&slice| Slice::register(domain, memory, slice, check_cancel))
+        };
+        let slices: Vec<_> = memory
+            .into_iter()
+            .flat_map(register)
             .collect::<Result<_>>()?;
         let device = Device {
             inline_size,
             reads_in_flight: domain.card.limits.max_qp_rd_atom.try_into().ok(),
-            has_flush: slices
-                .iter()
-                .all(|slice| slice.registered.registration.takes_flush()),
+            has_flush: memory.is_some()
+                && slices
+                    .iter()
+                    .all(|slice| slice.registered.registration.takes_flush()),
             ..place.device()
         };
         let (endpoint, endpoint_fd) = place.listen()?;
@@ -214,13 +223,20 @@ impl<B: Backend> RdmaListener<B> {
         let Some((queue_pair, hello)) = self.take_request(Some(id))? else {
             return Ok(None);
         };
-        match greet(&hello, self.slices[id].region) {
-            Reply::Welcome(greeting) => {
+        let region = self.slices.get(id).map(|slice| slice.region);
+        match greet(&hello, region.unwrap_or_default()) {
+            Reply::Welcome(mut greeting) => {
                 let (domain, shape) = (&self.place.domain, self.group.shape(id));
                 let receive_size = shape.shared_receives.is_none().then_some(MAX_REQUEST);
-                let connection =
+                let mut connection =
                     Connection::new(domain, queue_pair, shape.queues, MAX_ANSWER, receive_size)?;
-                Ok(Some((connection, greeting)))
+                if greeting.staging.is_some() {
+                    let (memory, _) = workspace::staging(greeting.region.length, Sharing::Private)?;
+                    let what = "staging memory (staging_size)";
+                    let staging = Registered::buffers(domain, memory, Access::Exposed, what)?;
+                    greeting.region = connection.staging.insert(staging).region()?;
+                }
+                Ok(Some((connection, greeting.encode())))
             }
             Reply::Refusal(greeting) => {
                 self.turn_away(queue_pair, &greeting)
@@ -348,6 +364,14 @@ impl<B: Backend> Listener for RdmaListener<B> {
         Ok(())
     }
 
+    fn watch(&mut self, descriptor: BorrowedFd<'_>) -> Result<()> {
+        self.group.descriptors.add(&descriptor, Source::Storage)
+    }
+
+    fn aim(&mut self, id: ConnectionId, sinks: Region) -> Result<()> {
+        self.group.aim(id, sinks)
+    }
+
     fn relax(&self) {
         self.place.domain.card.relax();
     }
@@ -367,10 +391,8 @@ impl<B: Backend> Listener for RdmaListener<B> {
             Err(cause) => return Ok(Admission::Obstructed(cause)),
         };
         let Err(failure) = self.start(&mut connection, &greeting) else {
-            return self
-                .group
-                .add(id, connection)
-                .map(|()| Admission::Connected);
+            let staging = connection.staging.as_ref().map(|it| it.memory.clone());
+            return (self.group.add(id, connection)).map(|()| Admission::Connected(staging));
         };
         match (
             (failure.call, failure.errno),

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, failure},
-    protocol::MAX_REQUEST,
+    protocol::{MAX_REQUEST, Range},
     transport::{Device, Event, Work},
     workspace::{Mapping, Words},
 };
@@ -20,6 +20,25 @@ const _: () = assert!(MAX_REQUEST <= ring::SLOT_BYTES);
 
 const MESSAGE: u32 = 0;
 const IMMEDIATE: u32 = 1;
+const DELIVERY: u32 = 2;
+
+/// A server's write, which the client carries out as its card would.
+#[derive(Clone, Copy)]
+pub struct Delivery {
+    /// In the staging memory.
+    pub from: Range,
+    /// In the sinks.
+    pub to: u64,
+}
+
+impl Delivery {
+    fn decode(mut fields: &[u8]) -> Option<Self> {
+        Some(Self {
+            from: Range::new(fields.try_get_u64_le().ok()?, fields.try_get_u64_le().ok()?),
+            to: fields.try_get_u64_le().ok()?,
+        })
+    }
+}
 
 pub fn device() -> Device {
     Device {
@@ -47,6 +66,7 @@ pub struct Parts {
 pub struct Channel {
     /// It becomes readable only as the peer leaves.
     pub socket: OwnedFd,
+    end: End,
     parts: Parts,
     producer: Producer,
     consumer: Consumer,
@@ -77,6 +97,7 @@ impl Channel {
             producer: Producer::new(parts.ring_slots),
             consumer: Consumer::new(parts.ring_slots),
             socket,
+            end,
             parts,
             outgoing,
             incoming,
@@ -99,6 +120,14 @@ impl Channel {
     pub fn post(&mut self, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         match work {
             Work::Send(message) => self.push(MESSAGE, message)?,
+            // The answer that follows wakes the client.
+            Work::Write { buffer, range, .. } if self.end == End::Server => {
+                let fields = [buffer as u64, range.length, range.offset].map(u64::to_le_bytes);
+                let pushed = self
+                    .producer
+                    .push(&self.outgoing, DELIVERY, fields.as_flattened());
+                pushed.map_err(explain)?
+            }
             Work::Write {
                 range,
                 immediate: Some(value),
@@ -126,10 +155,12 @@ impl Channel {
         Ok(())
     }
 
-    /// Returns how many events there were, and whether the last was [`Event::Ended`].
+    /// Returns how many events there were, and whether the last was [`Event::Ended`]. A delivery that
+    /// `deliver` does not carry out comes as an empty message, which nobody takes.
     pub fn poll(
         &mut self,
         buffer: &mut [u8; ring::SLOT_BYTES],
+        mut deliver: impl FnMut(Delivery) -> bool,
         mut on_event: impl FnMut(Event<'_>),
     ) -> (usize, bool) {
         let finished = self.finished.take();
@@ -137,12 +168,12 @@ impl Channel {
         let words = &self.incoming;
         let drained = self.consumer.drain(words, buffer, |tag, message| {
             let mut fields = message;
-            on_event(
-                match (tag, fields.try_get_u32_le(), fields.try_get_u32_le()) {
-                    (IMMEDIATE, Ok(value), Ok(length)) => Event::Immediate { value, length },
-                    _ => Event::Message(message),
-                },
-            );
+            match (tag, fields.try_get_u32_le(), fields.try_get_u32_le()) {
+                (IMMEDIATE, Ok(value), Ok(length)) => on_event(Event::Immediate { value, length }),
+                (DELIVERY, ..) if Delivery::decode(message).is_some_and(&mut deliver) => {}
+                (DELIVERY, ..) => on_event(Event::Message(&[])),
+                _ => on_event(Event::Message(message)),
+            }
         });
         let ended = self.peer_has_gone || drained.is_err();
         if ended {

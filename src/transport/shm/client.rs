@@ -9,13 +9,13 @@ use std::{
 use rustix::fs::{FileType, SealFlags};
 
 use super::{
-    channel::{self, Channel, End, Parts, rings_size},
+    channel::{self, Channel, Delivery, End, Parts, rings_size},
     handshake::{ConnectRequest, Offer, WITHDRAWAL},
     ring, socket,
 };
 use crate::{
     error::{CancelCheck, Context, Error, Result, ensure, failure, try_again},
-    protocol::{Greeting, Range, TAIL_SIZE},
+    protocol::{Greeting, Range, Region, TAIL_SIZE},
     transport::{
         Buffers, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
         poll_set::{self, PollSet, Waitable},
@@ -33,8 +33,9 @@ pub struct ShmLink {
     /// The doorbell is left ringing until the next sleep, so that reading it delays no message.
     is_ringing: bool,
     workspace: Mapping,
-    /// This client's slice, within the mapping.
+    /// This client's slice, or its staging memory, within the mapping.
     slice: Range,
+    is_staged: bool,
     sources: Option<Buffers>,
     sinks: Option<Buffers>,
     cache_line: usize,
@@ -128,6 +129,7 @@ impl ShmLink {
             is_ringing: false,
             workspace,
             slice: Range::new(offer.slice.offset - mapped.offset, offer.slice.length),
+            is_staged: greeting.staging.is_some(),
             sources: None,
             sinks: None,
             cache_line: cache::line_size(),
@@ -249,7 +251,19 @@ impl Transport for ShmLink {
         let Some(channel) = &mut self.channel else {
             return Ok(0);
         };
-        let (events, has_ended) = channel.poll(&mut self.message, |event| on_event(SERVER, event));
+        let deliver = |Delivery { from, to }| {
+            let sinks = self.sinks.as_ref().filter(|_| self.is_staged);
+            let sinks = sinks.filter(|it| it.holds(to as usize, from.length));
+            let Some(sinks) = sinks.filter(|_| from.fits_in(self.slice.length)) else {
+                return false;
+            };
+            let (length, from) = (from.length, self.workspace.at(from.inside(self.slice)));
+            // SAFETY: `at` has checked both ends, which lie in different mappings.
+            unsafe { from.copy_to_nonoverlapping(sinks.at(to as usize, length), length as usize) };
+            true
+        };
+        let (events, has_ended) =
+            channel.poll(&mut self.message, deliver, |event| on_event(SERVER, event));
         self.channel.take_if(|_| has_ended);
         Ok(events)
     }
@@ -259,6 +273,13 @@ impl Transport for ShmLink {
         let start = self.in_slice(range).as_ptr();
         for offset in (0..range.length.min(PREFETCHED) as usize).step_by(self.cache_line) {
             cache::prefetch_for_write(start.wrapping_add(offset));
+        }
+    }
+
+    fn sinks(&self) -> Region {
+        Region {
+            length: self.sinks.as_ref().map_or(0, Buffers::length),
+            ..Region::default()
         }
     }
 

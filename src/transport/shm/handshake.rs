@@ -50,7 +50,7 @@ impl<'a> ConnectRequest<'a> {
 pub struct Offer<'a> {
     pub sleeps: bool,
     pub ring_slots: u32,
-    /// The client's slice, within the workspace's file.
+    /// The client's slice or staging memory, within the file that comes as the workspace.
     pub slice: Range,
     pub alignment: u32,
     pub greeting: &'a [u8],

@@ -28,6 +28,8 @@ pub enum Source {
     Doorbell(ConnectionId),
     /// The listener, or a socket whose packet has yet to come.
     Newcomer,
+    /// It only has to end a sleep.
+    Storage,
 }
 
 struct Member {
@@ -60,7 +62,7 @@ impl PollGroup {
             cursor: 0,
             owed: 0,
             sleeps,
-            descriptors: Descriptors::new(2 * connections + newcomers)?,
+            descriptors: Descriptors::new(2 * connections + 1 + newcomers)?,
             message: Box::new([0; ring::SLOT_BYTES]),
         })
     }
@@ -120,10 +122,14 @@ impl PollGroup {
                 return true;
             }
             let mut has_heard = false;
-            let (events, has_ended) = channel.poll(&mut self.message, |event| {
-                has_heard |= !matches!(event, Event::Finished(_));
-                on_event(id, event)
-            });
+            let (events, has_ended) = channel.poll(
+                &mut self.message,
+                |_| false,
+                |event| {
+                    has_heard |= !matches!(event, Event::Finished(_));
+                    on_event(id, event)
+                },
+            );
             total += events;
             ended = has_ended.then_some(id);
             *empty_polls = if has_heard { 0 } else { *empty_polls + 1 };
@@ -185,6 +191,7 @@ impl PollGroup {
         while let Some(source) = self.descriptors.next_ready() {
             match source {
                 Source::Newcomer => has_newcomer = true,
+                Source::Storage => {}
                 Source::Doorbell(id) => self.wake(id),
                 Source::Socket(id) => {
                     self.members[id]

@@ -3,7 +3,7 @@
 
 use std::{
     collections::VecDeque,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -19,12 +19,12 @@ use super::{
 use crate::{
     error::{Context, Result},
     polling::LONGEST_PAUSE,
-    protocol::{Range, Region},
+    protocol::{Greeting, Range, Region},
     transport::{
         Admission, ConnectionId, Device, Event, Listener, Queues, Reply, Transport, Work,
         note_untold,
     },
-    workspace::{Mapping, Memory},
+    workspace::{self, Mapping, Memory, Sharing},
 };
 
 /// So many may be connected and not yet have sent their packet. One more pushes out the oldest.
@@ -47,17 +47,18 @@ pub struct ShmListener {
     handshaking: VecDeque<OwnedFd>,
     /// Or why a client's request could not be taken.
     pending: Option<Result<Request>>,
-    memory: Rc<Memory>,
+    memory: Option<Rc<Memory>>,
     slices: Vec<Range>,
     ring_slots: u32,
     sleeps: bool,
 }
 
 impl ShmListener {
-    /// `memory` must be shared. `sleeps` says whether this end blocks while it has a client.
+    /// `memory` must be shared. Without it, every client must be staged. `sleeps` says whether this
+    /// end blocks while it has a client.
     pub fn listen(
         port: u16,
-        memory: Rc<Memory>,
+        memory: Option<Rc<Memory>>,
         slices: Vec<Range>,
         queues: Queues,
         sleeps: bool,
@@ -166,12 +167,29 @@ impl ShmListener {
         &mut self,
         id: ConnectionId,
         request: Request,
-        greeting: &[u8],
+        greeting: &Greeting,
     ) -> Result<Admission> {
-        let file = self.memory.file.as_ref();
-        let workspace = file.expect("an shm workspace is shared");
+        let (size, memory) = (greeting.region.length, self.memory.clone());
+        let staging = (greeting
+            .staging
+            .map(|_| workspace::staging(size, Sharing::Shared)))
+        .transpose()?;
+        // The answers of the staged path share their ring with the deliveries.
+        let (file, offset, ring_slots) = match &staging {
+            Some((_, file)) => (
+                file.as_ref(),
+                0,
+                ring_slots_for(2 * u32::from(greeting.slots)),
+            ),
+            None => (
+                memory.as_ref().and_then(|it| it.file.as_ref()),
+                self.slices[id].offset,
+                self.ring_slots,
+            ),
+        };
+        let file = file.expect("what an shm client writes to is shared");
         let (rings, rings_file) =
-            Mapping::sealed(rings_size(self.ring_slots)).context("cannot make the shm rings")?;
+            Mapping::sealed(rings_size(ring_slots)).context("cannot make the shm rings")?;
         rings.fault_in(rings.whole(), &|| Ok(()))?;
         let doorbell = || {
             rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
@@ -179,7 +197,7 @@ impl ShmListener {
         };
         let parts = Parts {
             rings: rings.into(),
-            ring_slots: self.ring_slots,
+            ring_slots,
             own_doorbell: doorbell()?,
             peer_doorbell: doorbell()?,
             peer_sleeps: request.sleeps,
@@ -187,20 +205,17 @@ impl ShmListener {
         self.group
             .add(id, Channel::new(End::Server, request.socket, parts))?;
 
-        let (channel, slice) = (
-            self.group.channel(id).expect("it was added"),
-            self.slices[id],
-        );
+        let channel = self.group.channel(id).expect("it was added");
         let offer = Offer {
             sleeps: self.sleeps,
-            ring_slots: self.ring_slots,
-            slice: Range::new(workspace.offset + slice.offset, slice.length),
-            alignment: workspace.alignment as u32,
-            greeting,
+            ring_slots,
+            slice: Range::new(file.offset + offset, size),
+            alignment: file.alignment as u32,
+            greeting: &greeting.encode(),
         };
         let descriptors = [
             rings_file.as_fd(),
-            workspace.descriptor.as_fd(),
+            file.descriptor.as_fd(),
             channel.peer_doorbell().as_fd(),
             channel.doorbell().as_fd(),
         ];
@@ -212,7 +227,7 @@ impl ShmListener {
             }
             sent => sent
                 .context("cannot send a client its memory")
-                .map(|()| Admission::Connected),
+                .map(|()| Admission::Connected(staging.map(|(memory, _)| memory))),
         }
     }
 }
@@ -249,6 +264,15 @@ impl Listener for ShmListener {
         if self.group.wait(sleep)? && self.pending.is_none() {
             self.pending = self.find_request().transpose();
         }
+        Ok(())
+    }
+
+    fn watch(&mut self, descriptor: BorrowedFd<'_>) -> Result<()> {
+        self.group.descriptors.add(&descriptor, Source::Storage)
+    }
+
+    /// The client carries the writes out itself.
+    fn aim(&mut self, _: ConnectionId, _: Region) -> Result<()> {
         Ok(())
     }
 

@@ -359,6 +359,7 @@ fn backing_name(backing: &Backing) -> &str {
         BackingKind::Dram => "DRAM",
         BackingKind::DeviceDax => "Device DAX",
         BackingKind::Fsdax => "A file on fsdax",
+        BackingKind::Block => "A block device",
         BackingKind::File => "An ordinary file",
         BackingKind::Tmpfs => "A file on tmpfs",
         BackingKind::Forced => "An ordinary file treated as PMem",

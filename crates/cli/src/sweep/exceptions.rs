@@ -3,13 +3,13 @@
 use itertools::Itertools;
 use record::{
     TransportKind,
-    rules::{self, Conflict, Demand, Means, Supply},
+    rules::{Caller, Conflict, Demand, Means, Supply},
 };
 
 use super::{options::CpuList, request::Sweep};
 use crate::{
     fio::Host,
-    plan::{Method, Persist, Point, Wait, Wire},
+    plan::{Method, Persist, Point, Wait},
     results::{End, Exception, Machine, Site},
     units::{Size, counted},
 };
@@ -67,6 +67,7 @@ impl Sweep<'_> {
             api: setup.rdma_api.as_ref().and_then(|word| word.parse().ok()),
             relaxed_ordering: setup.relaxed_ordering,
         })?;
+        let caller = Caller::of(demand.method, point.wire);
         site.backings(point).try_for_each(|backing| {
             let server = Supply {
                 backing,
@@ -74,18 +75,16 @@ impl Sweep<'_> {
                 has_fast_wire: true,
                 has_flush: true,
                 takes_requests: true,
+                stages: caller.is_staged_on(backing),
             };
             // Even a point that only reads would be listed under that method's name.
             demand.check_supply(server, true)?;
-            match point.wire {
-                Wire::Classic => rules::check_classic_client(backing),
-                Wire::Auto => Ok(()),
-            }
+            caller.check(backing)
         })
     }
 
     fn why_no_such_log(&self, point: &Point, site: &Site) -> Option<&'static str> {
-        let is_file = |index| site.server(index).2.kind.is_staged();
+        let is_file = |index| site.server(index).2.kind.is_disk();
         let log_size = (self.plan.size.0 / PAGE).saturating_sub(1) * PAGE;
         if !point.append_log {
             None
@@ -225,7 +224,7 @@ mod tests {
     use clap::{Args, FromArgMatches};
 
     use super::*;
-    use crate::sweep::options::Options;
+    use crate::{plan::Wire, sweep::options::Options};
 
     /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
     fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {

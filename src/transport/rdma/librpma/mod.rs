@@ -74,6 +74,11 @@ impl Backend for Librpma {
                     | sys::RPMA_MR_USAGE_WRITE_SRC
             }
             Access::Buffers => sys::RPMA_MR_USAGE_WRITE_SRC | sys::RPMA_MR_USAGE_READ_DST,
+            Access::Exposed => {
+                sys::RPMA_MR_USAGE_WRITE_SRC
+                    | sys::RPMA_MR_USAGE_READ_DST
+                    | sys::RPMA_MR_USAGE_WRITE_DST
+            }
             Access::Workspace { persistent: true } => {
                 served | sys::RPMA_MR_USAGE_FLUSH_TYPE_PERSISTENT
             }

@@ -62,7 +62,7 @@ impl Backend for Verbs {
     unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Outcome<Registration> {
         let mut flags = sys::IBV_ACCESS_LOCAL_WRITE;
         // iWARP delivers a read's data as a write.
-        if matches!(access, Access::Workspace { .. }) || self.card.is_iwarp() {
+        if matches!(access, Access::Workspace { .. } | Access::Exposed) || self.card.is_iwarp() {
             flags |= sys::IBV_ACCESS_REMOTE_WRITE;
         }
         if self.tuning.relaxed_ordering && access != Access::Messages {

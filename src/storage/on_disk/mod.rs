@@ -1,0 +1,346 @@
+//! Storage for a disk: keeps many I/Os in flight, and knows which flush has covered which write.
+
+mod command;
+mod queue;
+
+use record::{Counters, DiskFlush};
+
+pub use self::command::{Command, Disk, Geometry, Ticket};
+use self::{
+    command::Access,
+    queue::{Io, Kind, Queue, State},
+};
+use super::{Order, Staged, Storage, Task};
+use crate::{
+    error::{Error, Result},
+    range::Range,
+    transport::{Buffers, ConnectionId, Ready},
+};
+
+#[derive(Default)]
+struct Counts {
+    reads: u64,
+    writes: u64,
+    buffered_writes: u64,
+    synced_writes: u64,
+    tails: u64,
+}
+
+pub struct OnDisk<D> {
+    disk: D,
+    geometry: Geometry,
+    policy: DiskFlush,
+    queues: Vec<Queue>,
+    /// How many tasks a connection can have.
+    credits: usize,
+    /// Of the newest I/O of any connection.
+    sequence: u64,
+    /// The queues in which something may be able to go on.
+    ready: Ready,
+    /// Those that wait for a flush to end.
+    flushing: Ready,
+    /// Flushes are numbered from 1, and one runs at a time.
+    flushes_wanted: u64,
+    flushes_begun: u64,
+    flushes_ended: u64,
+    /// The write tasks that have not been reported.
+    writes_out: usize,
+    /// Whether direct and buffered I/O have both been seen, so that slices can get in each other's way.
+    is_mixed: bool,
+    counts: Counts,
+}
+
+impl<D: Disk> OnDisk<D> {
+    pub fn new(
+        disk: D,
+        geometry: Geometry,
+        policy: DiskFlush,
+        connections: usize,
+        credits: usize,
+    ) -> Self {
+        Self {
+            disk,
+            geometry,
+            policy,
+            queues: (0..connections).map(|_| Queue::default()).collect(),
+            credits,
+            sequence: 0,
+            ready: Ready::new(connections),
+            flushing: Ready::new(connections),
+            flushes_wanted: 0,
+            flushes_begun: 0,
+            flushes_ended: 0,
+            writes_out: 0,
+            is_mixed: false,
+            counts: Counts::default(),
+        }
+    }
+
+    pub fn disk(&self) -> &D {
+        &self.disk
+    }
+
+    /// Adds or replaces an area that is no connection's own, and that no task uses now.
+    pub fn attach(&mut self, area: usize, memory: Buffers) {
+        self.disk.attach(area, Some(memory));
+    }
+
+    fn add(&mut self, id: ConnectionId, task: Option<Task>, kind: Kind, access: Access) {
+        self.sequence += 1;
+        let is_empty = access.range.length == 0;
+        self.is_mixed |= self.geometry.sector.is_some() && !access.is_direct && !is_empty;
+        self.queues[id].ios.push(Io {
+            sequence: self.sequence,
+            task,
+            kind,
+            access,
+            state: match kind {
+                // That is how a log's tail is made 0.
+                Kind::Write(_) if is_empty => State::Saved,
+                _ => State::Waiting,
+            },
+        });
+    }
+
+    /// The connections whose I/Os may conflict with this one.
+    fn rivals(&self, id: ConnectionId, access: Access) -> std::ops::Range<ConnectionId> {
+        match self.is_mixed {
+            true => self.geometry.near(access.range, self.queues.len()),
+            false => id..id + 1,
+        }
+    }
+
+    /// Each waits only for earlier ones, so none waits for ever.
+    fn must_wait(&self, id: ConnectionId, io: &Io) -> bool {
+        self.queues[self.rivals(id, io.access)].iter().any(|queue| {
+            let mut earlier = queue.ios.iter().take_while(|it| it.sequence < io.sequence);
+            earlier.any(|it| it.is_to_move() && self.geometry.conflict(it.access, io.access))
+        })
+    }
+
+    fn wake_rivals(&mut self, id: ConnectionId, access: Access) {
+        for rival in self.rivals(id, access) {
+            if !self.queues[rival].ios.is_empty() {
+                self.ready.add(rival);
+            }
+        }
+    }
+
+    fn start_waiting(&mut self, id: ConnectionId) {
+        for index in 0..self.queues[id].ios.len() {
+            let io = &self.queues[id].ios[index];
+            if io.state != State::Waiting || !io.is_to_move() || self.must_wait(id, io) {
+                continue;
+            }
+            let (io, is_direct) = (*io, io.access.is_direct);
+            let (command, syncs) = match io.kind {
+                Kind::Read(staged) => {
+                    self.counts.reads += 1;
+                    (Command::Read { staged, is_direct }, false)
+                }
+                Kind::Write(staged) => {
+                    let syncs = io.is_durable() && self.gives_own_sync();
+                    self.counts.writes += 1;
+                    self.counts.buffered_writes += u64::from(!is_direct);
+                    self.counts.synced_writes += u64::from(syncs);
+                    (
+                        Command::Write {
+                            staged,
+                            is_direct,
+                            syncs,
+                        },
+                        syncs,
+                    )
+                }
+                Kind::Tail { value, .. } => {
+                    let (connection, range) = (id, io.access.range);
+                    (
+                        Command::Tail {
+                            connection,
+                            range,
+                            value,
+                            is_direct,
+                        },
+                        true,
+                    )
+                }
+                Kind::Sync => unreachable!("it moves no bytes"),
+            };
+            self.queues[id].ios[index].state = State::Running { syncs };
+            let (connection, sequence) = (id, io.sequence);
+            self.disk.start(
+                Ticket::Io {
+                    connection,
+                    sequence,
+                },
+                command,
+            );
+        }
+    }
+
+    fn gives_own_sync(&self) -> bool {
+        match self.policy {
+            DiskFlush::Each => true,
+            DiskFlush::Batch => false,
+            DiskFlush::Auto => self.writes_out == 1,
+        }
+    }
+
+    fn end_io(&mut self, id: ConnectionId, sequence: u64, outcome: Result<()>) {
+        // A flush that has begun already may miss this write.
+        let io = self.queues[id].end(sequence, self.flushes_begun + 1);
+        self.wake_rivals(id, io.access);
+        match outcome {
+            Ok(()) => self.counts.tails += u64::from(matches!(io.kind, Kind::Tail { .. })),
+            Err(cause) => {
+                if io.state == (State::Running { syncs: true }) {
+                    self.fail_the_unsaved(&cause);
+                }
+                self.queues[id].failure.get_or_insert(cause);
+            }
+        }
+    }
+
+    fn end_flush(&mut self, outcome: Result<()>) {
+        if let Err(cause) = outcome {
+            self.fail_the_unsaved(&cause);
+        }
+        self.flushes_ended = self.flushes_begun;
+        while let Some(id) = self.flushing.pop() {
+            self.ready.add(id);
+        }
+    }
+
+    /// A sync that fails may have dropped anything from a cache, and the next would still succeed.
+    #[cold]
+    fn fail_the_unsaved(&mut self, cause: &Error) {
+        for (id, queue) in self.queues.iter_mut().enumerate() {
+            if queue.has_unsaved(self.flushes_ended) {
+                queue.failure.get_or_insert_with(|| cause.clone());
+                self.ready.add(id);
+            }
+        }
+    }
+
+    /// Reports the tasks of a connection that has failed, once the disk has let go of its memory.
+    #[cold]
+    fn give_up(
+        &mut self,
+        id: ConnectionId,
+        cause: &Error,
+        on_done: &mut impl FnMut(Task, Result<()>),
+    ) {
+        let is_running = |io: &Io| matches!(io.state, State::Running { .. });
+        if self.queues[id].ios.iter().any(is_running) {
+            return;
+        }
+        while let Some(io) = self.queues[id].ios.pop() {
+            self.wake_rivals(id, io.access);
+            self.writes_out -= usize::from(matches!(io.kind, Kind::Write(_)));
+            (io.task.into_iter()).for_each(|task| on_done(task, Err(cause.clone())));
+        }
+    }
+
+    fn advance(&mut self, id: ConnectionId, on_done: &mut impl FnMut(Task, Result<()>)) {
+        if let Some(cause) = self.queues[id].failure.clone() {
+            return self.give_up(id, &cause, on_done);
+        }
+        let needs = self.queues[id].settle(self.flushes_ended, |io| {
+            self.writes_out -= usize::from(matches!(io.kind, Kind::Write(_)));
+            io.task.into_iter().for_each(|task| on_done(task, Ok(())));
+        });
+        if let Some(flush) = needs.flush {
+            self.flushes_wanted = self.flushes_wanted.max(flush);
+            self.flushing.add(id);
+        }
+        if let Some((covers, tail)) = needs.tail {
+            let (range, value) = (self.geometry.tail(tail.place), tail.value);
+            self.add(id, None, Kind::Tail { covers, value }, self.write_of(range));
+        }
+        self.start_waiting(id);
+    }
+
+    fn write_of(&self, range: Range) -> Access {
+        Access {
+            range,
+            writes: true,
+            is_direct: self.geometry.is_whole_sectors(range),
+        }
+    }
+
+    fn read_of(&self, id: ConnectionId, staged: Staged) -> (Kind, Access) {
+        let rounded = self.geometry.rounded(staged, id);
+        let access = Access {
+            range: staged.range,
+            writes: false,
+            is_direct: rounded.is_some(),
+        };
+        (Kind::Read(rounded.unwrap_or(staged)), access)
+    }
+}
+
+impl<D: Disk> Storage for OnDisk<D> {
+    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
+        self.disk.attach(connection, staging);
+        // One more for a tail.
+        self.queues[connection] = Queue::new(self.credits + 1);
+    }
+
+    fn disconnect(&mut self, connection: ConnectionId) {
+        self.disk.attach(connection, None);
+    }
+
+    fn start(&mut self, task: Task, order: Order<'_>) {
+        let id = task.connection;
+        let (kind, access) = match order {
+            // No client writes to a disk in place.
+            Order::Flush(_) => (Kind::Sync, Access::default()),
+            Order::Read(staged) => self.read_of(id, staged),
+            Order::Write(staged) => {
+                self.writes_out += 1;
+                (Kind::Write(staged), self.write_of(staged.range))
+            }
+        };
+        self.add(id, Some(task), kind, access);
+        self.ready.add(id);
+    }
+
+    fn has_work(&mut self) -> bool {
+        !self.ready.ids().is_empty() || self.disk.has_work()
+    }
+
+    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
+        while let Some((ticket, outcome)) = self.disk.take_done() {
+            match ticket {
+                Ticket::Io {
+                    connection,
+                    sequence,
+                } => self.end_io(connection, sequence, outcome),
+                Ticket::Flush => self.end_flush(outcome),
+            }
+        }
+        while let Some(id) = self.ready.pop() {
+            self.advance(id, &mut on_done);
+        }
+        if self.flushes_begun == self.flushes_ended && self.flushes_wanted > self.flushes_begun {
+            self.flushes_begun += 1;
+            self.disk.start(Ticket::Flush, Command::Flush);
+        }
+        self.disk.submit()
+    }
+
+    fn relax(&self) {
+        self.disk.relax();
+    }
+
+    fn add_to(&self, counters: &mut Counters) {
+        let counts = &self.counts;
+        counters.fences = Some(self.flushes_begun + counts.synced_writes + counts.tails);
+        counters.tail_updates += counts.tails;
+        counters.disk_reads = Some(counts.reads);
+        counters.disk_writes = Some(counts.writes);
+        counters.buffered_writes = Some(counts.buffered_writes);
+        counters.synced_writes = Some(counts.synced_writes);
+        counters.disk_flushes = Some(self.flushes_begun);
+    }
+}
