@@ -1,15 +1,11 @@
 //! `role=local`: a job that reads and writes a workspace itself, as a baseline for remote figures.
 
-<<<<<<< Updated upstream
 mod on_disk;
 
-=======
->>>>>>> Stashed changes
 use std::{collections::VecDeque, time::Duration};
 
 use fio_abi::{Direction, Engine, File, Io, IoId, Job, Queued};
 
-<<<<<<< Updated upstream
 use self::on_disk::LocalDisk;
 use super::{
     console,
@@ -22,13 +18,6 @@ use crate::{
     config::{ClientConfig, LocalConfig},
     error::{Error, Result, ensure, failure},
     limits::MAX_TRANSFERS,
-=======
-use super::{console, end::End, placement, workload};
-use crate::{
-    client::{Method, Persist},
-    config::ClientConfig,
-    error::{Error, Result, failure},
->>>>>>> Stashed changes
     protocol::Range,
     report::Outcome,
     storage::Flusher,
@@ -36,7 +25,6 @@ use crate::{
     workspace::{Buffers, Sharing, Source, Workspace},
 };
 
-<<<<<<< Updated upstream
 enum Medium {
     Memory(Workspace),
     Disk(Box<LocalDisk>),
@@ -59,20 +47,6 @@ pub struct LocalJob {
 
 impl LocalJob {
     pub fn new(job: &Job, config: LocalConfig) -> Result<Self> {
-=======
-pub struct LocalJob {
-    source: Option<Source>,
-    /// With its size.
-    workspace: Option<(Workspace, u64)>,
-    buffers: Option<Buffers>,
-    uncommitted: Vec<IoId>,
-    /// With the time at which each was issued.
-    done: VecDeque<(IoId, Duration)>,
-}
-
-impl LocalJob {
-    pub fn new(job: &Job) -> Result<Self> {
->>>>>>> Stashed changes
         let options = ClientConfig {
             method: Method::Gpspm,
             persist: Persist::Write,
@@ -80,7 +54,6 @@ impl LocalJob {
             append_log: false,
             arrivals: None,
         };
-<<<<<<< Updated upstream
         let wants_direct = placement::wants_direct(job);
         let workload = workload::prepare_client(job, options)?;
         let depth = workload.depth as usize;
@@ -94,19 +67,10 @@ impl LocalJob {
             buffers: None,
             uncommitted: Vec::with_capacity(depth),
             issued: vec![Duration::ZERO; depth],
-=======
-        let depth = workload::prepare_client(job, options)?.depth as usize;
-        Ok(Self {
-            source: None,
-            workspace: None,
-            buffers: None,
-            uncommitted: Vec::with_capacity(depth),
->>>>>>> Stashed changes
             done: VecDeque::with_capacity(depth),
         })
     }
 
-<<<<<<< Updated upstream
     fn action_of(&self, io: Io<'_>) -> Option<Action> {
         if io.direction() == Direction::Sync {
             return Some(Action::Sync);
@@ -144,33 +108,12 @@ impl LocalJob {
                 }
             }
             self.done.push_back(id);
-=======
-    /// The writes of one batch share a fence.
-    fn transfer(&mut self, job: &Job) -> Result<()> {
-        let opened = self.workspace.as_mut().zip(self.buffers.as_ref());
-        let ((workspace, size), buffers) = opened.expect("fio opens a file before it queues");
-        let mut has_written = false;
-        for io in self.uncommitted.iter().map(|&id| job.io(id)) {
-            match io.direction() {
-                Direction::Sync => {}
-                Direction::Read => {
-                    let (range, offset) = locate(io, *size, buffers)?;
-                    workspace.load(range, buffers, offset);
-                }
-                _ => {
-                    let (range, offset) = locate(io, *size, buffers)?;
-                    workspace.store(range, buffers, offset)?;
-                    has_written = true;
-                }
-            }
->>>>>>> Stashed changes
         }
         match has_written {
             true => workspace.fence(),
             false => Ok(()),
         }
     }
-<<<<<<< Updated upstream
 
     /// Until that many I/Os are done, or all, or shortly after a signal.
     fn wait(&mut self, job: &Job, least: usize) -> Result<()> {
@@ -201,20 +144,6 @@ impl LocalJob {
             job.stop();
         }
         outcome
-=======
-}
-
-/// The I/O's place in the workspace, and in the buffers.
-fn locate(io: Io<'_>, size: u64, buffers: &Buffers) -> Result<(Range, usize)> {
-    let range = Range::new(io.offset(), io.length());
-    let offset = buffers.offset_of(io.address(), range.length);
-    match offset.filter(|_| range.fits_in(size) && io.direction() != Direction::Other) {
-        Some(offset) => Ok((range, offset)),
-        None => Err(failure!(
-            EINVAL,
-            "role=local takes only reads and writes within size, and no longer than bs"
-        )),
->>>>>>> Stashed changes
     }
 }
 
@@ -239,7 +168,6 @@ impl Engine for LocalJob {
 
     fn open(&mut self, job: &Job, file: &File) -> Result<()> {
         // No card has to register it.
-<<<<<<< Updated upstream
         let (opened, Range { length, .. }) = placement::open_workspace(
             job,
             file,
@@ -247,15 +175,10 @@ impl Engine for LocalJob {
             Sharing::Shared,
             self.wants_direct,
         )?;
-=======
-        let (workspace, Range { length, .. }) =
-            placement::open_workspace(job, file, self.source.take(), Sharing::Shared)?;
->>>>>>> Stashed changes
         // From here on fio's file is the workspace, as it is for a client.
         file.use_whole(length);
         job.option(c"offset").set(0);
         job.option(c"offset_increment").set(0);
-<<<<<<< Updated upstream
         self.size = length;
         self.medium = Some(match opened {
             Opened::Memory(workspace) => {
@@ -287,15 +210,10 @@ impl Engine for LocalJob {
                 Medium::Disk(disk.into())
             }
         });
-=======
-        console::announce_local(job, workspace.memory().backing, length);
-        self.workspace = Some((workspace, length));
->>>>>>> Stashed changes
         Ok(())
     }
 
     fn queue(&mut self, _: &Job, io: Io<'_>) -> Result<Queued> {
-<<<<<<< Updated upstream
         let action = self.action_of(io).ok_or_else(|| {
             failure!(
                 EINVAL,
@@ -303,9 +221,6 @@ impl Engine for LocalJob {
             )
         })?;
         self.uncommitted.push((io.id(), action));
-=======
-        self.uncommitted.push(io.id());
->>>>>>> Stashed changes
         Ok(Queued::Taken)
     }
 
@@ -314,7 +229,6 @@ impl Engine for LocalJob {
             return Ok(());
         }
         let now = job.now();
-<<<<<<< Updated upstream
         let issued = self.issue(now);
         job.mark_submitted(self.uncommitted.len());
         (self.uncommitted.drain(..)).for_each(|(id, _)| job.mark_issued(id, now));
@@ -328,43 +242,17 @@ impl Engine for LocalJob {
     fn take_done(&mut self, job: &Job) -> Option<IoId> {
         let id = self.done.pop_front()?;
         job.io(id).set_issue_time(self.issued[id as usize]);
-=======
-        self.transfer(job)?;
-        job.mark_submitted(self.uncommitted.len());
-        for id in self.uncommitted.drain(..) {
-            job.mark_issued(id, now);
-            self.done.push_back((id, now));
-        }
-        Ok(())
-    }
-
-    fn reap(&mut self, _: &Job, _: usize) -> Result<usize> {
-        Ok(self.done.len())
-    }
-
-    fn take_done(&mut self, job: &Job) -> Option<IoId> {
-        let (id, issued) = self.done.pop_front()?;
-        job.io(id).set_issue_time(issued);
->>>>>>> Stashed changes
         Some(id)
     }
 
     /// fio has counted what it has queued as issued, even if it never commits it.
     fn finish(&mut self, job: &Job) -> Result<()> {
         if !self.uncommitted.is_empty() {
-<<<<<<< Updated upstream
             let issued = self.issue(job.now());
             self.uncommitted.clear();
             issued?;
         }
         self.wait(job, usize::MAX)
-=======
-            self.transfer(job)?;
-        }
-        let now = job.now();
-        (self.done).extend(self.uncommitted.drain(..).map(|id| (id, now)));
-        Ok(())
->>>>>>> Stashed changes
     }
 }
 
