@@ -2,6 +2,7 @@
 
 use crate::mock::{self, Peer, WORKSPACE};
 use fiorpma::protocol::{Answer, Encoder, Features, Greeting, MAX_RANGES, Range, Wire};
+use fiorpma::transport::Reply::{self, Refusal, Welcome};
 use harness::{KIB, Lab, POLLING_MODES};
 use std::time::Duration;
 
@@ -117,7 +118,7 @@ fn a_bad_answer_completes_nothing() {
     });
     let clients = lab.fio(clients).start();
     for (port, (_, message, _)) in ports.into_iter().zip(&answers) {
-        let mut server = mock::server(port, |greeting| greeting.encode());
+        let mut server = mock::server(port, Welcome);
         for reply in [&answer(1), message] {
             server.receive().expect("a request");
             server.send(reply);
@@ -133,23 +134,31 @@ fn a_bad_answer_completes_nothing() {
 
 #[test]
 fn a_bad_greeting_is_refused() {
-    type Spoil = fn(Greeting) -> Vec<u8>;
+    type Spoil = fn(Greeting) -> Reply;
     let unusable = "cut short or names no workspace";
     let greetings: [(&str, Spoil, &str); 5] = [
-        ("none", |_| Vec::new(), unusable),
-        ("short", |sound| sound.encode()[..12].to_vec(), unusable),
-        ("other", |_| b"HTTP/1.1 400 Bad Request".repeat(2), unusable),
+        ("none", |_| Refusal(Vec::new()), unusable),
+        (
+            "short",
+            |sound| Refusal(sound.encode()[..12].to_vec()),
+            unusable,
+        ),
+        (
+            "other",
+            |_| Refusal(b"HTTP/1.1 400 Bad Request".repeat(2)),
+            unusable,
+        ),
         (
             "wrapping",
             |mut greeting| {
                 greeting.region.address = u64::MAX;
-                greeting.encode()
+                Welcome(greeting)
             },
             unusable,
         ),
         (
             "apm-only",
-            |sound| Greeting { slots: 0, ..sound }.encode(),
+            |sound| Welcome(Greeting { slots: 0, ..sound }),
             "method=gpspm cannot work",
         ),
     ];
@@ -158,8 +167,12 @@ fn a_bad_greeting_is_refused() {
     let clients = ports.into_iter().zip(greetings);
     let clients = clients.map(|(port, (name, ..))| lab.client(port).named(name));
     let clients = lab.fio(clients).start();
+    // A server that went at once might take its greeting with it.
+    let mut servers = Vec::new();
     for (port, (_, spoil, _)) in ports.into_iter().zip(greetings) {
-        mock::server(port, spoil).receive();
+        let mut server = mock::server(port, spoil);
+        server.receive();
+        servers.push(server);
     }
     let run = clients.finish().failed_with(&[]);
     for (name, _, cause) in greetings {

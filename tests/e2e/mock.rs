@@ -2,7 +2,7 @@
 
 use fiorpma::{
     polling::Wait,
-    protocol::{Features, Greeting, Hello, Range},
+    protocol::{Features, Greeting, Hello, Range, Wish},
     transport::{
         Admission, Event, Listener, Queues, Reply, SERVER, Transport, Work,
         poll_set::{PollSet, Waitable},
@@ -22,6 +22,10 @@ pub const SLOTS: u16 = 8;
 const QUEUES: Queues = Queues {
     sends: 64,
     receives: 16,
+};
+const WISH: Wish = Wish {
+    depth: 1,
+    largest_block: 4096,
 };
 const SLEEP: Duration = Duration::from_millis(100);
 
@@ -43,7 +47,7 @@ struct Connected<T> {
 }
 
 impl<T: Transport + 'static> Connected<T> {
-    fn boxed(transport: T, sleep: fn(&mut T)) -> Box<dyn Peer> {
+    fn boxed(transport: T, sleep: fn(&mut T)) -> Box<Self> {
         Box::new(Self {
             transport,
             sleep,
@@ -98,7 +102,11 @@ fn deadline() -> impl Fn() -> fiorpma::error::Result<()> {
 
 /// Connects to a server that listens. `None` is a classic client, which has no hello.
 pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
-    let hello = features.map_or(Vec::new(), |features| Hello::offering(features).encode());
+    let hello = features.map_or(Vec::new(), |features| {
+        let mut hello = Hello::offering(features);
+        hello.wish = features.has_staging().then_some(WISH);
+        hello.encode()
+    });
     if guest::inside() {
         let route = Route {
             host: guest::ADDRESS,
@@ -120,7 +128,7 @@ pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
 }
 
 /// Waits for one client, and sends it what `greet` makes of a sound greeting.
-pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Peer> {
+pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Reply) -> Box<dyn Peer> {
     let check_cancel = deadline();
     let workspace = Workspace::in_dram(WORKSPACE, Sharing::Shared, &check_cancel).unwrap();
     let memory = workspace.memory();
@@ -136,15 +144,16 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Pee
         agreed: Some(Features::FAST),
         mtu: None,
         proof: None,
+        staging: None,
     };
     if guest::inside() {
         let address =
             RdmaAddress::<Verbs>::find(guest::ADDRESS, port, Tuning::default(), &check_cancel)
                 .unwrap();
-        let listener = RdmaListener::listen(address, &memory, &slices, QUEUES, &check_cancel);
+        let listener = RdmaListener::listen(address, Some(&memory), &slices, QUEUES, &check_cancel);
         accept(listener.unwrap(), sound, greet)
     } else {
-        let listener = ShmListener::listen(port, memory, slices, QUEUES, true);
+        let listener = ShmListener::listen(port, Some(memory), slices, QUEUES, true);
         accept(listener.unwrap(), sound, greet)
     }
 }
@@ -152,15 +161,23 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Vec<u8>) -> Box<dyn Pee
 fn accept(
     mut listener: impl Listener + 'static,
     sound: Greeting,
-    greet: impl FnOnce(Greeting) -> Vec<u8>,
+    greet: impl FnOnce(Greeting) -> Reply,
 ) -> Box<dyn Peer> {
     wait_until("a client", || {
         listener.wait(SLEEP).unwrap();
         listener.has_request().then_some(())
     });
+    let mut is_welcome = false;
     let accepted = listener.accept(0, |_, region| {
-        Reply::Welcome(greet(Greeting { region, ..sound }))
+        let reply = greet(Greeting { region, ..sound });
+        is_welcome = matches!(reply, Reply::Welcome(_));
+        reply
     });
-    assert_eq!(accepted, Ok(Admission::Connected));
-    Connected::boxed(listener, |listener| listener.wait(SLEEP).unwrap())
+    assert_eq!(
+        matches!(accepted.unwrap(), Admission::Connected(_)),
+        is_welcome
+    );
+    let mut peer = Connected::boxed(listener, |listener| listener.wait(SLEEP).unwrap());
+    peer.has_ended = !is_welcome;
+    peer
 }

@@ -64,7 +64,13 @@ impl Fio {
         self.arg(JOB_FILE)
     }
 
-    /// Records every flush and fence, for `Outcome::flushes`.
+    /// Has files served as memory, which clients write in place, and not as disks. Such a file
+    /// shows a write whether it was flushed or not.
+    pub fn mapping_files(self) -> Self {
+        self.env("PMEM_IS_PMEM_FORCE", "1")
+    }
+
+    /// Records every flush and fence of memory, for `Outcome::flushes`. A disk's are not seen.
     pub fn recording_flushes(self) -> Self {
         let log = self.folder.join(flushes::LOG_FILE);
         fs::write(&log, "").unwrap();
