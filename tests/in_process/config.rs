@@ -70,6 +70,8 @@ fn defaults() {
             direct_write_to_pmem: false,
             connections: 1,
             keep_serving: false,
+            staging_size: 16 << 20,
+            disk_flush: None,
         }),
         connect_timeout: None,
         ..expected

@@ -43,9 +43,9 @@ fn a_server_that_has_not_agreed_is_named_and_refused() {
         (
             Some(Features::from_bits_retain(3)),
             Tmpfs,
-            "the server's workspace is an ordinary file",
+            "the server's workspace is a disk",
         ),
-        (AGREED, File, "the server's workspace is an ordinary file"),
+        (AGREED, File, "the server's workspace is a disk"),
     ] {
         let server = Greeting {
             backing: Backing::new(kind, None, false),

@@ -48,6 +48,7 @@ fn greeting(kind: BackingKind, persistent: bool, agreed: Option<Features>) -> Gr
         agreed,
         mtu: None,
         proof: None,
+        staging: None,
     }
 }
 
@@ -237,7 +238,7 @@ fn a_log_is_agreed_by_a_bit_and_keeps_its_tail_in_the_last_whole_page() {
 
 #[test]
 fn features_are_read_bit_by_bit_whatever_else_a_later_release_offers() {
-    for unknown in [0, 8, 1 << 31, !7] {
+    for unknown in [0, 8, 1 << 31, !(7 | Features::STAGED.bits())] {
         for (known, wire, has_immediates) in [
             (0, Wire::Classic, false),
             (1, Wire::Fast, false),

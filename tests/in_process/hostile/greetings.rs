@@ -3,13 +3,13 @@
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::Action,
-    protocol::{Features, Greeting, Mismatch, Region, Request},
+    protocol::{Features, Greeting, Hello, Mismatch, Region, Request, Staging, Wish, decode_transfers},
 };
 
 use super::{
     Verdict, draw,
     mock::{Act, Mock},
-    settings::{self, OFFERS, SLICE},
+    settings::{self, COPY, OFFERS, SLICE, STAGING, UNIT},
     turn::{self, Turn},
 };
 
@@ -17,7 +17,15 @@ use super::{
 pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let mut settings = settings::server(1);
     settings.features = *input.choose(&OFFERS)?;
-    let sound = settings::hello(Some(Features::from_bits_retain(input.arbitrary()?)));
+    let wish = Wish {
+        depth: draw::number(input, 8)? as u32,
+        largest_block: draw::number(input, STAGING / 2)? as u32,
+    };
+    let sound = Hello {
+        wish: input.arbitrary::<bool>()?.then_some(wish),
+        ..Hello::offering(Features::from_bits_retain(input.arbitrary()?))
+    }
+    .encode();
     let hello = draw::damaged(input, sound)?;
 
     let mock = Mock::default();
@@ -39,9 +47,18 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     }
     // The slice is large enough for a log.
     let agreed = offered.zip(settings.features.map(|it| it.with(Features::LOG, true)));
-    let expected = settings::greeting(
-        agreed.map(|(theirs, ours)| Features::from_bits_retain(theirs & ours.bits())),
-    );
+    let expected = match agreed {
+        Some((theirs, _)) if theirs & COPY.bits() == COPY.bits() => {
+            let field = |at| Some(u32::from_le_bytes(*hello.get(at..)?.first_chunk()?).into());
+            let (depth, block): (u64, u64) = field(25).zip(field(29)).unwrap_or_default();
+            let each = (block.div_ceil(UNIT.into()) + 1) * u64::from(UNIT);
+            let is_log = theirs & Features::LOG.bits() != 0;
+            settings::staged_greeting((each * depth.clamp(1, 4)).min(STAGING), is_log)
+        }
+        _ => settings::greeting(
+            agreed.map(|(theirs, ours)| Features::from_bits_retain(theirs & ours.bits())),
+        ),
+    };
     assert_eq!(Greeting::decode(greeting), Ok(expected));
     Ok(Verdict::Server {
         refused: offered.is_none(),
@@ -66,17 +83,18 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
 
     let (settings, offer) = (
         settings::client(draw::persist(input)?),
-        *input.choose(&OFFERS)?,
+        *input.choose(&[OFFERS[0], OFFERS[1], OFFERS[2], Some(COPY), Some(COPY)])?,
     );
+    let greeting = greeting.within(offer);
     if settings.check_server(&greeting, true).is_err() {
         return Ok(Verdict::Client { refused: true });
     }
     let mock = Mock::default();
-    let mut client = fiorpma::client::client(mock.clone(), settings, greeting.within(offer));
+    let mut client = fiorpma::client::client(mock.clone(), settings, greeting);
     for io in 0..settings.depth {
         let range = settings::range(draw::number(input, SLICE)?, input.arbitrary::<u8>()?.into());
         let queued = client.queue(io, Action::Write { buffer: 0, range });
-        let is_sound = range.length > 0 && draw::lies_in(range, length);
+        let is_sound = range.length > 0 && draw::lies_in(range, greeting.slice_size());
         assert_eq!(queued.is_ok(), is_sound, "{range}");
         turn::commit(&mut client, &mock).unwrap();
     }
@@ -95,6 +113,15 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
                 assert!(immediate.is_none() || features.has_immediates());
                 receives_used += immediate.iter().len();
             }
+            Act::Sent(_, bytes) if greeting.staging.is_some() && bytes.len() > 4 => {
+                let mut transfers = Vec::new();
+                decode_transfers(&bytes, &mut transfers).unwrap();
+                for transfer in &transfers {
+                    assert!(draw::lies_in(transfer.range, greeting.slice_size()));
+                    assert!(transfer.tag < greeting.slots);
+                }
+                receives_used += transfers.len();
+            }
             Act::Sent(_, bytes) => {
                 Request::decode(features.wire(), &bytes, &mut Vec::new()).unwrap();
                 receives_used += 1;
@@ -109,6 +136,21 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
 fn greeting(input: &mut Unstructured<'_>) -> Result<Vec<u8>> {
     let sound = match draw::one_in(input, 16)? {
         true => Greeting::encode_full(input.arbitrary()?),
+        false if draw::one_in(input, 3)? => {
+            let unit = UNIT.rotate_left(draw::number(input, 2)? as u32);
+            let size = draw::number(input, 8)?.wrapping_mul(unit.into());
+            Greeting {
+                slots: draw::number(input, 8)? as u16,
+                staging: Some(Staging {
+                    slice_size: draw::number(input, 2 * SLICE)?,
+                    unit,
+                    skew: draw::number(input, UNIT.into())? as u32,
+                    disk: None,
+                }),
+                ..settings::staged_greeting(size, false)
+            }
+            .encode()
+        }
         false => Greeting {
             slots: draw::number(input, 8)? as u16,
             region: Region {

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
+    os::fd::BorrowedFd,
     rc::Rc,
     time::Duration,
 };
@@ -12,9 +13,9 @@ use fiorpma::{
     polling::Clock,
     protocol::{Range, Region, Tail},
     server::{self, Server},
-    storage::{Flusher, InPlace},
+    storage::{Flusher, InPlace, Staged},
     transport::{
-        Admission, ConnectionId, Device, Event, Listener, Reply, Transport, Work,
+        Admission, Buffers, ConnectionId, Device, Event, Listener, Reply, Transport, Work,
         poll_set::{PollSet, Waitable},
     },
 };
@@ -42,6 +43,10 @@ pub enum Act {
     /// By either end: where, and the value.
     MovedTail(u64, u64),
     Flushed(Range),
+    /// Copies: the range of the workspace, and the area and place in staging memory.
+    Stored(Range, usize, u64),
+    Loaded(Range, usize, u64),
+    Aimed(ConnectionId, Region),
     Fenced,
     Disconnected(ConnectionId),
 }
@@ -168,6 +173,15 @@ impl Listener for Mock {
         Ok(())
     }
 
+    fn watch(&mut self, _: BorrowedFd<'_>) -> Result<()> {
+        unreachable!("its storage is memory")
+    }
+
+    fn aim(&mut self, id: ConnectionId, sinks: Region) -> Result<()> {
+        self.record(Act::Aimed(id, sinks));
+        Ok(())
+    }
+
     fn has_request(&self) -> bool {
         self.0.pending.borrow().is_some()
     }
@@ -183,7 +197,7 @@ impl Listener for Mock {
         };
         let hello = self.0.pending.take().expect("a client asks to connect");
         let (greeting, admission) = match greet(&hello, region) {
-            Reply::Welcome(greeting) => (greeting, Admission::Connected),
+            Reply::Welcome(greeting) => (greeting.encode(), Admission::Connected(None)),
             Reply::Refusal(greeting) => (greeting, Admission::Gone),
         };
         self.record(Act::Greeted(id, greeting));
@@ -196,6 +210,16 @@ impl Listener for Mock {
 }
 
 impl Flusher for Mock {
+    fn attach(&mut self, _: usize, _: Option<Buffers>) {}
+
+    fn store(&mut self, Staged { range, area, place }: Staged) {
+        self.record(Act::Stored(range, area, place));
+    }
+
+    fn load(&mut self, Staged { range, area, place }: Staged) {
+        self.record(Act::Loaded(range, area, place));
+    }
+
     fn flush(&mut self, range: Range) -> Result<()> {
         self.record(Act::Flushed(range));
         Ok(())

@@ -5,12 +5,16 @@ use std::time::Duration;
 use fiorpma::{
     client::{self, Method, Persist},
     polling::Polling,
-    protocol::{Backing, Features, Greeting, Hello, Range, Region},
+    protocol::{Backing, Features, Greeting, Hello, Range, Region, Staging, Wish},
     server,
 };
 
 /// What each client gets of the workspace.
 pub const SLICE: u64 = 16 << 10;
+
+/// The most staging memory that a client gets, and its unit.
+pub const STAGING: u64 = 2048;
+pub const UNIT: u32 = 64;
 
 /// What an end can offer: the classic wire, lists, and lists and immediates.
 pub const OFFERS: [Option<Features>; 3] = [
@@ -19,12 +23,22 @@ pub const OFFERS: [Option<Features>; 3] = [
     Some(Features::from_bits_retain(3)),
 ];
 
+/// What a client with `method=copy` offers.
+pub const COPY: Features = Features::FAST.union(Features::STAGED).union(Features::COPY);
+
 pub const fn range(offset: u64, length: u64) -> Range {
     Range { offset, length }
 }
 
 pub fn hello(offer: Option<Features>) -> Vec<u8> {
-    offer.map_or(Vec::new(), |features| Hello::offering(features).encode())
+    let wish = Wish {
+        depth: u32::MAX,
+        largest_block: u32::MAX,
+    };
+    offer.map_or(Vec::new(), |features| {
+        let wish = features.has_staging().then_some(wish);
+        Hello { wish, ..Hello::offering(features) }.encode()
+    })
 }
 
 pub fn server(connections: u16) -> server::Settings {
@@ -36,6 +50,12 @@ pub fn server(connections: u16) -> server::Settings {
         connections,
         keep_serving: false,
         features: Some(Features::offered(true)),
+        staging: server::StagingTerms {
+            most: STAGING,
+            unit: UNIT,
+            origin: 0,
+            disk: None,
+        },
         token: None,
         mtu: None,
         cq_mod: 4,
@@ -68,5 +88,24 @@ pub fn greeting(agreed: Option<Features>) -> Greeting {
         agreed,
         mtu: None,
         proof: None,
+        staging: None,
+    }
+}
+
+/// With so many bytes of staging memory.
+pub fn staged_greeting(length: u64, is_log: bool) -> Greeting {
+    let agreed = (Features::FAST | Features::STAGED).with(Features::LOG, is_log);
+    Greeting {
+        region: Region {
+            length,
+            ..Region::default()
+        },
+        staging: Some(Staging {
+            slice_size: SLICE,
+            unit: UNIT,
+            skew: 0,
+            disk: None,
+        }),
+        ..greeting(Some(agreed))
     }
 }

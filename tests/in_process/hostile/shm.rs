@@ -64,7 +64,7 @@ pub fn server<M: Flusher>(
     let (port, listener) = on_free_port(|port| {
         let (memory, slices) = (workspace.memory(), settings.slices());
         let sleeps = settings.polling.sleeps();
-        ShmListener::listen(port, memory, slices, settings.queues(), sleeps)
+        ShmListener::listen(port, Some(memory), slices, settings.queues(), sleeps)
     });
     (
         port,

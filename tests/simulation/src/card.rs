@@ -110,7 +110,7 @@ impl World {
                     source.all(|buffer| buffer.stamp == request.stamp),
                     "a write's buffer was used again before the card had read it"
                 );
-                let needs_flush = self.plan.jobs[job].settings.demand().sends_requests();
+                let needs_flush = self.plan.jobs[job].settings.demand().sends_requests(false);
                 self.memory.write(cells.clone(), request.stamp, needs_flush);
                 connection.unpushed.push((cells.clone(), request.stamp));
                 immediate.map(|(value, length)| Completion::Immediate { value, length })

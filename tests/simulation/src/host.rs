@@ -1,6 +1,6 @@
 //! What an end is given in place of librpma, libpmem and a clock.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, os::fd::BorrowedFd, time::Duration};
 
 use fiorpma::{
     error::{Error, Result},
@@ -451,6 +451,14 @@ impl Listener for Host<'_> {
         Ok(())
     }
 
+    fn watch(&mut self, _: BorrowedFd<'_>) -> Result<()> {
+        unreachable!("a simulated end has no descriptors")
+    }
+
+    fn aim(&mut self, _: ConnectionId, _: Region) -> Result<()> {
+        unreachable!("no client is staged")
+    }
+
     fn has_request(&self) -> bool {
         self.world.borrow().request_was_seen
     }
@@ -496,12 +504,12 @@ impl Listener for Host<'_> {
         let Reply::Welcome(greeting) = greet(&hello, region) else {
             panic!("no simulated end has a token")
         };
-        let greeting = Greeting::decode(&greeting).unwrap();
+        let greeting = Greeting::decode(&greeting.encode()).unwrap();
         let connection = &mut world.connections[job];
         connection.greeting = Some(Ok(greeting.within(offer)));
         (connection.slice, connection.accepted_at) = (slice, world.now);
         connection.ends[SERVER] = QueuePair::open(world.plan.server.queues());
-        Ok(Admission::Connected)
+        Ok(Admission::Connected(None))
     }
 
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {

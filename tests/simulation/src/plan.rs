@@ -148,6 +148,7 @@ impl Plan {
         let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
         let persistent = !rng.one_in(8);
         let server = server::Settings {
+            staging: server::StagingTerms { most: PAGE, unit: 64, origin: 0, disk: None },
             token: None,
             mtu: None,
             workspace_size: slice_size * u64::from(connections),

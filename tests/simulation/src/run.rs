@@ -308,7 +308,7 @@ impl<'a> Run<'a> {
             let requesting = self
                 .jobs
                 .iter()
-                .filter(|job| job.plan.settings.demand().sends_requests());
+                .filter(|job| job.plan.settings.demand().sends_requests(false));
             let written: u64 = requesting.map(|job| job.bytes_written).sum();
             assert_eq!(
                 counters.bytes,

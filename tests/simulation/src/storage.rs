@@ -4,8 +4,8 @@ use fiorpma::{
     error::{Error, Result},
     protocol::{Range, Tail},
     server::Server,
-    storage::{Flusher, InPlace, Storage, Task},
-    transport::ConnectionId,
+    storage::{Flusher, InPlace, Order, Staged, Storage, Task},
+    transport::{Buffers, ConnectionId},
 };
 use record::Counters;
 
@@ -82,20 +82,25 @@ impl Late<'_> {
 }
 
 impl Storage for Late<'_> {
-    fn connect(&mut self, connection: ConnectionId) {
-        self.inner.connect(connection);
+    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
+        self.inner.connect(connection, staging);
     }
 
-    fn start(&mut self, task: Task, ranges: &[Range]) {
+    fn disconnect(&mut self, connection: ConnectionId) {
+        self.inner.disconnect(connection);
+    }
+
+    fn start(&mut self, task: Task, order: Order<'_>) {
+        let Order::Flush(ranges) = order else { unreachable!("no client is staged") };
         self.host.world.borrow_mut().storage.tasks[task.connection] += 1;
         self.unstarted.push((task, ranges.to_vec()));
     }
 
-    fn has_work(&self) -> bool {
+    fn has_work(&mut self) -> bool {
         self.inner.has_work() || !self.unstarted.is_empty() || !self.unreported.is_empty()
     }
 
-    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) {
+    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
         while let Some(mut index) = self.pick(self.unstarted.len()) {
             let picked = self.unstarted[index].0;
             if picked.tail.is_some() {
@@ -106,10 +111,10 @@ impl Storage for Late<'_> {
                     .unwrap();
             }
             let (task, ranges) = self.unstarted.remove(index);
-            self.inner.start(task, &ranges);
+            self.inner.start(task, Order::Flush(&ranges));
         }
         self.inner
-            .progress(|task, outcome| self.unreported.push((task, outcome)));
+            .progress(|task, outcome| self.unreported.push((task, outcome)))?;
         let is_cut = self.inner.has_work();
         self.host
             .world
@@ -129,6 +134,7 @@ impl Storage for Late<'_> {
             drop(world);
             on_done(task, outcome);
         }
+        Ok(())
     }
 
     fn add_to(&self, counters: &mut Counters) {
@@ -137,6 +143,16 @@ impl Storage for Late<'_> {
 }
 
 impl Flusher for Host<'_> {
+    fn attach(&mut self, _: usize, _: Option<Buffers>) {}
+
+    fn store(&mut self, _: Staged) {
+        unreachable!("no client is staged")
+    }
+
+    fn load(&mut self, _: Staged) {
+        unreachable!("no client is staged")
+    }
+
     fn flush(&mut self, range: Range) -> Result<()> {
         let world = &mut *self.world.borrow_mut();
         if !world.enter(self.who) {
