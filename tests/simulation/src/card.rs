@@ -18,8 +18,9 @@ impl World {
         self.pass_a_moment();
     }
 
+    /// The disk counts as one.
     pub fn cards_are_busy(&self) -> bool {
-        self.connections.iter().any(|connection| {
+        self.disk_is_busy() || self.connections.iter().any(|connection| {
             let can_move = |end| connection.next_move(end, self.has_power, true).is_some();
             can_move(CLIENT) || can_move(SERVER)
         })
@@ -27,6 +28,9 @@ impl World {
 
     /// One card does one thing, if any can.
     pub fn move_a_card(&mut self) {
+        if self.disk_is_busy() && self.plan.disk.is_some_and(|it| self.rng.one_in(it.odds)) {
+            return self.move_the_disk();
+        }
         let cards = 2 * self.connections.len();
         let (first, acknowledges) = (self.rng.usize(..cards), self.rng.one_in(2));
         for card in (first..cards).chain(0..first) {
@@ -99,17 +103,28 @@ impl World {
             _ => {}
         }
         let connection = &mut self.connections[job];
+        if let Operation::Write { source, .. } | Operation::Stage { source, .. } = &request.operation {
+            let mut source = connection.buffers[source.clone()].iter();
+            assert!(
+                source.all(|buffer| buffer.stamp == request.stamp),
+                "a write's buffer was used again before the card had read it"
+            );
+        }
         let arrival = match &mut request.operation {
-            Operation::Write {
-                source,
-                cells,
-                immediate,
-            } => {
-                let mut source = connection.buffers[source.clone()].iter();
+            Operation::Stage { places, .. } => {
+                connection.staging[places.clone()].fill(request.stamp);
+                None
+            }
+            Operation::Unstage { places, buffer, first } => {
+                let buffer = &mut connection.buffers[*buffer];
                 assert!(
-                    source.all(|buffer| buffer.stamp == request.stamp),
-                    "a write's buffer was used again before the card had read it"
+                    buffer.stamp == request.stamp && buffer.stamp != 0,
+                    "a read was done before the card had filled its buffer"
                 );
+                buffer.read[*first..][..places.len()].copy_from_slice(&connection.staging[places.clone()]);
+                None
+            }
+            Operation::Write { cells, immediate, .. } => {
                 let needs_flush = self.plan.jobs[job].settings.demand().sends_requests(false);
                 self.memory.write(cells.clone(), request.stamp, needs_flush);
                 connection.unpushed.push((cells.clone(), request.stamp));

@@ -6,8 +6,8 @@ use fiorpma::{
     error::{Error, Result},
     polling::{Clock, Wait},
     protocol::{
-        Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request,
-        WITHDRAWAL, Wire,
+        Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request,
+        WITHDRAWAL, Wire, Wish,
     },
     transport::{
         Admission, ConnectionId, Device, Event, Listener, Refused, Reply, Transport, Work,
@@ -16,8 +16,10 @@ use fiorpma::{
 };
 
 use crate::{
+    plan::JobPlan,
     queue_pair::{CLIENT, Completion, CompletionQueue, Operation, QueuePair, SERVER, WorkRequest},
     situation::Situation::*,
+    staging::RUBBISH,
     world::{Process, World, trace},
 };
 
@@ -90,7 +92,7 @@ impl World {
     pub fn has_reason_to_wake(&self, who: Who) -> bool {
         self.any_queue(who, |queue| queue.has_event)
             || self.queue_pairs(who).any(|own| own.hang_up_has_come)
-            || who == Who::Server && !self.backlog.is_empty()
+            || who == Who::Server && (!self.backlog.is_empty() || self.drive.has_done())
     }
 
     /// The second half of a wait. Only a sleep takes a queue's event, which arms the queue again.
@@ -130,8 +132,16 @@ impl World {
             _ => false,
         };
         let connection = &mut self.connections[job];
+        let is_staged = connection.is_staged();
+        assert!(
+            !is_staged || matches!(work, Work::Write { immediate: None, .. } | Work::Send(_) | Work::Probe),
+            "{work:?} on the staged path"
+        );
+        let in_buffers = |buffer: usize| self.memory.in_buffers(buffer as u64).0;
         let cells = |range| self.memory.cells(connection.slice, range);
         match work {
+            Work::Write { buffer, range, .. } if end == SERVER => self.unstage(job, buffer, range),
+            Work::Write { buffer, range, .. } if is_staged => self.stage(job, buffer, range),
             Work::Write {
                 buffer,
                 range,
@@ -140,7 +150,7 @@ impl World {
                 let cells = cells(range);
                 let source = match connection.ring {
                     Some(ring) => ring + buffer..ring + buffer + cells.len(),
-                    None => buffer..buffer + 1,
+                    None => in_buffers(buffer)..in_buffers(buffer) + 1,
                 };
                 let expected = &connection.writes[connection.writes_posted as usize];
                 assert_eq!(
@@ -181,7 +191,7 @@ impl World {
                 Operation::Tail(value)
             }
             Work::Read { buffer, range } => Operation::Read {
-                buffer,
+                buffer: in_buffers(buffer),
                 cells: cells(range),
             },
             Work::ReadBack(range) => {
@@ -226,6 +236,9 @@ impl World {
             unreachable!("only a client that was accepted posts");
         };
         let (wire, mut ranges) = (greeting.features().wire(), Vec::new());
+        if greeting.staging.is_some() && ![WITHDRAWAL, Encoder::goodbye(wire)].contains(&bytes) {
+            return self.note_transfers(bytes);
+        }
         if bytes != WITHDRAWAL {
             Request::decode(wire, bytes, &mut ranges).unwrap();
         }
@@ -258,6 +271,7 @@ impl Host<'_> {
                 );
             }
         }
+        assert!(!world.drive.has_unsubmitted(), "a command was left unsubmitted");
         for (job, connection) in world.connections.iter_mut().enumerate() {
             if [Who::Server, Who::Client(job)].contains(&self.who) {
                 connection.ends[self.who.end()].has_submitted = false;
@@ -343,8 +357,8 @@ impl Transport for Host<'_> {
         let operation = world.operation(job, end, work);
         let connection = &mut world.connections[job];
         let stamp = match &operation {
-            Operation::Write { source, .. } => connection.buffers[source.start].stamp,
-            Operation::Read { buffer, .. } => connection.buffers[*buffer].stamp,
+            Operation::Write { source, .. } | Operation::Stage { source, .. } => connection.buffers[source.start].stamp,
+            Operation::Read { buffer, .. } | Operation::Unstage { buffer, .. } => connection.buffers[*buffer].stamp,
             _ => 0,
         };
 
@@ -427,6 +441,15 @@ impl Transport for Host<'_> {
         Ok(total)
     }
 
+    fn sinks(&self) -> Region {
+        let world = self.world.borrow();
+        let connection = &world.connections[world.job_at(self.who, 0).unwrap_or(0)];
+        Region {
+            length: world.memory.buffer(connection.ring.unwrap_or(connection.buffers.len())) as u64,
+            ..Region::default()
+        }
+    }
+
     fn disconnect(&mut self, slice: ConnectionId) {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
         let is_alive = world.has_power || who != Who::Server;
@@ -455,8 +478,11 @@ impl Listener for Host<'_> {
         unreachable!("a simulated end has no descriptors")
     }
 
-    fn aim(&mut self, _: ConnectionId, _: Region) -> Result<()> {
-        unreachable!("no client is staged")
+    fn aim(&mut self, slice: ConnectionId, _: Region) -> Result<()> {
+        let world = &mut *self.world.borrow_mut();
+        let is_aimed = &mut world.connections[world.storage.owners[slice]].is_aimed;
+        assert!(!std::mem::replace(is_aimed, true), "it was aimed twice");
+        Ok(())
     }
 
     fn has_request(&self) -> bool {
@@ -495,8 +521,14 @@ impl Listener for Host<'_> {
         world.storage.owners[slice] = job;
         world.memory.hand_over(slice);
 
-        let offer = world.plan.jobs[job].offer;
-        let hello = offer.map_or(Vec::new(), |features| Hello::offering(features).encode());
+        let JobPlan { offer, settings, longest, .. } = world.plan.jobs[job];
+        let hello = offer.map_or(Vec::new(), |features| {
+            let wish = features.has_staging().then(|| Wish {
+                depth: settings.depth,
+                largest_block: longest * world.plan.cell_size as u32,
+            });
+            Hello { wish, ..Hello::offering(features) }.encode()
+        });
         let region = Region {
             length: world.plan.server.slice_size(),
             ..Region::default()
@@ -505,7 +537,14 @@ impl Listener for Host<'_> {
             panic!("no simulated end has a token")
         };
         let greeting = Greeting::decode(&greeting.encode()).unwrap();
+        let mut others = world.slices.iter().flatten().filter(|&&other| other != job);
+        let is_mixed = others.any(|&it| world.connections[it].is_staged() != greeting.staging.is_some());
+        world.situations.note_if(is_mixed, StagedBesideInPlace);
         let connection = &mut world.connections[job];
+        if let Some(staging) = greeting.staging {
+            connection.staging = vec![RUBBISH; (greeting.region.length / world.plan.cell_size) as usize];
+            world.situations.note_if(staging.skew > 0, SkewedSlice);
+        }
         connection.greeting = Some(Ok(greeting.within(offer)));
         (connection.slice, connection.accepted_at) = (slice, world.now);
         connection.ends[SERVER] = QueuePair::open(world.plan.server.queues());

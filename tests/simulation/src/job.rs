@@ -11,10 +11,11 @@ use fiorpma::{
 
 use crate::{
     host::Host,
-    memory::{CELLS, Cells, Stamp},
+    memory::{Cells, Stamp},
     open_loop::Timetable,
-    plan::{Ending, JobPlan, LONGEST_IO},
+    plan::{Ending, JobPlan},
     queue_pair::{Buffer, CLIENT, QueuePair, SERVER},
+    reads::{Expected, History},
     rng::Draw,
     situation::Situation::*,
     world::{World, trace},
@@ -45,8 +46,7 @@ pub enum State {
 enum Io {
     /// Its place among the job's writes.
     Write(usize),
-    /// The oldest data that it may find in each cell.
-    Read([Stamp; LONGEST_IO]),
+    Read(Expected),
     /// How many writes came before it.
     Sync(usize),
 }
@@ -66,8 +66,7 @@ pub struct Job<'a> {
     writes: Vec<(Cells, Stamp)>,
     /// So many of the first writes have been reported persistent.
     persistent: usize,
-    /// The newest completed write to each cell of the slice.
-    completed: [Stamp; CELLS],
+    history: History,
     pub bytes_written: u64,
     pub waiting_since: Duration,
     timetable: Option<Timetable>,
@@ -89,7 +88,7 @@ impl<'a> Job<'a> {
             cursor: 0,
             writes: Vec::new(),
             persistent: 0,
-            completed: [0; CELLS],
+            history: History::new(),
             bytes_written: 0,
             waiting_since: Duration::ZERO,
             timetable: plan.open_loop.map(Timetable::new),
@@ -170,6 +169,8 @@ impl<'a> Job<'a> {
         } else {
             self.plan.settings.check_server(&greeting, true).unwrap();
         }
+        let is_paced = greeting.staging.is_some() && self.plan.open_loop.is_some();
+        (self.host.world.borrow_mut().situations).note_if(is_paced, StagedOpenLoop);
         let client = client::client(self.host, self.plan.settings, greeting);
         self.client = Some(match self.plan.open_loop {
             Some(plan) => Box::new(Paced::new(client, plan)),
@@ -321,22 +322,22 @@ impl<'a> Job<'a> {
 
     fn draw_io(&mut self, io: IoId) -> Action {
         let world = &mut *self.host.world.borrow_mut();
-        let (buffer, stamp) = (io as usize, world.next_stamp());
-        world.connections[self.index].buffers[buffer] = Buffer {
+        let (unit, stamp) = (io as usize, world.next_stamp());
+        let buffer = world.memory.buffer(unit);
+        world.connections[self.index].buffers[unit] = Buffer {
             stamp,
             ..Buffer::default()
         };
         if world.rng.u32(1..=100) <= self.plan.sync_percent {
-            self.units[buffer] = Some(Io::Sync(self.writes.len()));
+            self.units[unit] = Some(Io::Sync(self.writes.len()));
             return Action::Sync;
         }
 
         let cells = self.plan.draw_cells(&mut world.rng, &mut self.cursor);
         let range = world.memory.range(&cells);
         if world.rng.u32(1..=100) <= self.plan.read_percent {
-            let mut oldest = [0; LONGEST_IO];
-            oldest[..cells.len()].copy_from_slice(&self.completed[cells]);
-            self.units[buffer] = Some(Io::Read(oldest));
+            let is_staged = world.connections[self.index].is_staged();
+            self.units[unit] = Some(Io::Read(self.history.expect(cells, stamp, is_staged)));
             return Action::Read { buffer, range };
         }
         let cells = world
@@ -345,7 +346,8 @@ impl<'a> Job<'a> {
         let last_unreported = self.writes[self.persistent..].last();
         let overlaps = last_unreported.is_some_and(|(last, _)| last.contains(&cells.start));
         world.situations.note_if(overlaps, OverlappingWrites);
-        self.units[buffer] = Some(Io::Write(self.writes.len()));
+        self.history.queue(cells.clone(), stamp);
+        self.units[unit] = Some(Io::Write(self.writes.len()));
         world.expect_write(self.index, cells.clone(), stamp);
         self.writes.push((cells, stamp));
         self.bytes_written += range.length;
@@ -377,19 +379,27 @@ impl<'a> Job<'a> {
             match unit.expect("an I/O completed twice") {
                 Io::Write(number) => {
                     let (cells, stamp) = self.writes[number].clone();
-                    cells.for_each(|cell| self.completed[cell % CELLS] = stamp);
+                    let is_staged = world.connections[self.index].is_staged();
+                    assert!(
+                        world.memory.is_visible(cells.clone(), stamp),
+                        "write {number} is done, and has not arrived"
+                    );
+                    self.history.complete(cells, stamp);
+                    let overtakes = |it: &Io| matches!(*it, Io::Write(other) if other < number);
+                    let has_overtaken = self.units.iter().flatten().any(overtakes);
+                    world.situations.note_if(is_staged && has_overtaken, StagedOutOfOrder);
                     match self.plan.settings.persist {
+                        // It says nothing of those that it has overtaken.
+                        Persist::Write if is_staged && has_overtaken => assert!(
+                            world.keeps(self.index, number..number + 1),
+                            "write {number} was reported persistent, and would be lost"
+                        ),
                         Persist::Write => self.check_persistent(world, number + 1),
                         Persist::Fsync => {}
                         Persist::Never => world.situations.note(WriteNeverPersisted),
                     }
                 }
-                Io::Read(oldest) => {
-                    let mut both = buffer.read.iter().zip(oldest);
-                    let is_fresh = both.all(|(&found, oldest)| found >= oldest);
-                    assert!(is_fresh, "a read missed a write that was complete");
-                    world.situations.note_if(oldest[0] > 0, ReadOfWrittenBytes);
-                }
+                Io::Read(expected) => world.situations.note_if(expected.check(&buffer), ReadOfWrittenBytes),
                 Io::Sync(writes) => {
                     world
                         .situations
@@ -486,7 +496,12 @@ impl<'a> Job<'a> {
         if self.plan.settings.persist != Persist::Never {
             let posted = world.connections[self.index].writes_posted;
             let persisted = posted.saturating_sub(self.summary().unpersisted_writes);
-            self.check_persistent(world, persisted as usize);
+            if world.connections[self.index].is_staged() {
+                let kept = (0..self.writes.len()).filter(|&it| world.keeps(self.index, it..it + 1));
+                assert!(kept.count() as u64 >= persisted, "it counts a lost write as persistent");
+            } else {
+                self.check_persistent(world, persisted as usize);
+            }
         }
     }
 

@@ -1,7 +1,8 @@
-//! Runs the real client and server on a simulated link, clock and memory. See `docs/simulation.md`.
+//! Runs the real client and server on a simulated link, clock, memory and disk. See `docs/simulation.md`.
 #![forbid(unsafe_code)]
 
 mod card;
+mod disk;
 mod host;
 mod job;
 mod log;
@@ -9,10 +10,12 @@ mod memory;
 mod open_loop;
 mod plan;
 mod queue_pair;
+mod reads;
 mod replicas;
 mod rng;
 mod run;
 mod situation;
+mod staging;
 mod storage;
 mod world;
 

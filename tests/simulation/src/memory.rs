@@ -4,6 +4,8 @@ use std::ops;
 
 use fiorpma::{protocol::Range, server, transport::ConnectionId};
 
+use crate::plan::LONGEST_IO;
+
 /// In each slice. Every I/O covers whole cells.
 pub const CELLS: usize = 128;
 
@@ -15,6 +17,8 @@ pub type Cells = ops::Range<usize>;
 struct Cell {
     arrived: Stamp,
     durable: Stamp,
+    /// A cache has lost what had arrived.
+    is_dropped: bool,
     /// Writes that have arrived here and have yet to be named by a flush.
     flushes_owed: u32,
 }
@@ -24,6 +28,8 @@ pub struct Memory {
     cell_size: u64,
     /// What each cell held when it was flushed.
     unfenced: Vec<(usize, Stamp)>,
+    /// The server's own copies, which need no flush.
+    copied: Vec<(Cells, Stamp)>,
     pub fenced_bytes: u64,
 }
 
@@ -33,6 +39,7 @@ impl Memory {
             cells: vec![Cell::default(); CELLS * usize::from(server.connections)],
             cell_size,
             unfenced: Vec::new(),
+            copied: Vec::new(),
             fenced_bytes: 0,
         }
     }
@@ -47,13 +54,45 @@ impl Memory {
 
     /// The cells of the workspace that stand for `range` of that slice's slice.
     pub fn cells(&self, slice: ConnectionId, range: Range) -> Cells {
+        let cells = self.cells_for(range);
+        assert!(cells.end <= CELLS, "no I/O reaches {range}");
+        slice * CELLS + cells.start..slice * CELLS + cells.end
+    }
+
+    /// Of a slice, or of staging memory.
+    pub fn cells_for(&self, range: Range) -> Cells {
         let cells =
             (range.offset / self.cell_size) as usize..(range.end() / self.cell_size) as usize;
-        assert!(
-            self.range(&cells) == range && cells.end <= CELLS,
-            "no I/O has the bounds of {range}"
-        );
-        slice * CELLS + cells.start..slice * CELLS + cells.end
+        assert!(self.range(&cells) == range, "no I/O has the bounds of {range}");
+        cells
+    }
+
+    /// Where a job's buffer of that index starts.
+    pub fn buffer(&self, index: usize) -> usize {
+        index * LONGEST_IO * self.cell_size as usize
+    }
+
+    /// Which of a job's buffers has that byte, and which cell of it.
+    pub fn in_buffers(&self, offset: u64) -> (usize, usize) {
+        let cell = self.cells_for(Range::new(offset, 0)).start;
+        (cell / LONGEST_IO, cell % LONGEST_IO)
+    }
+
+    /// A write of the staged path.
+    pub fn write_in_order(&mut self, cells: Cells, stamp: Stamp) {
+        for cell in &mut self.cells[cells] {
+            assert!(cell.arrived < stamp, "a write has overtaken an earlier one, or is done twice");
+            (cell.arrived, cell.is_dropped) = (stamp, false);
+        }
+    }
+
+    pub fn copy(&mut self, cells: Cells, stamp: Stamp) {
+        self.write_in_order(cells.clone(), stamp);
+        self.copied.push((cells, stamp));
+    }
+
+    pub fn drop_unsaved(&mut self, cells: Cells) {
+        (self.cells[cells].iter_mut()).for_each(|cell| cell.is_dropped = true);
     }
 
     pub fn write(&mut self, cells: Cells, stamp: Stamp, needs_flush: bool) {
@@ -64,7 +103,8 @@ impl Memory {
     }
 
     pub fn read(&self, cells: Cells) -> impl Iterator<Item = Stamp> {
-        self.cells[cells].iter().map(|cell| cell.arrived)
+        let found = |cell: &Cell| if cell.is_dropped { cell.durable } else { cell.arrived };
+        self.cells[cells].iter().map(found)
     }
 
     pub fn flush(&mut self, cells: Cells) {
@@ -85,11 +125,15 @@ impl Memory {
             let durable = &mut self.cells[index].durable;
             *durable = stamp.max(*durable);
         }
+        while let Some((cells, stamp)) = self.copied.pop() {
+            self.push_out(cells, stamp);
+        }
     }
 
     /// A failed fence saves nothing, and a later one does not make up for it.
     pub fn lose_unfenced(&mut self) {
         self.unfenced.clear();
+        self.copied.clear();
     }
 
     pub fn has_unfenced(&self) -> bool {
@@ -110,7 +154,7 @@ impl Memory {
 
     /// Whether this write, or one that came after it, has arrived in all of its cells.
     pub fn is_visible(&self, cells: Cells, stamp: Stamp) -> bool {
-        self.read(cells).all(|arrived| arrived >= stamp)
+        self.cells[cells].iter().all(|cell| cell.arrived >= stamp)
     }
 
     pub fn has_volatile_data(&self) -> bool {

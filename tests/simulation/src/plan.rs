@@ -6,11 +6,13 @@ use fiorpma::{
     client::{self, Arrivals, Method, OpenLoop, Persist, Process},
     limits::MAX_UNSYNCED_RANGES,
     polling::Polling,
-    protocol::{Backing, BackingKind, Features, PAGE},
+    protocol::{Backing, BackingKind, Features, PAGE, TAIL_SIZE},
     server,
 };
+use record::{DiskAccess, DiskFlush};
 
 use crate::{
+    disk::FOLIO,
     memory::{CELLS, Cells},
     rng::{Draw, Rng},
 };
@@ -35,8 +37,18 @@ pub struct Plan {
     pub acknowledge_odds: u32,
     pub wakes_spuriously: bool,
     pub storage_is_late: bool,
-    /// About eight times so many cells are flushed before the server polls again.
+    /// About so many cells are flushed or copied before the server polls again.
     pub piece_cells: u64,
+    pub disk: Option<DiskPlan>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DiskPlan {
+    /// Without one, all I/O goes through the page cache.
+    pub sector: Option<u64>,
+    pub flush: DiskFlush,
+    /// Against its moving in place of a card.
+    pub odds: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +103,9 @@ pub enum Fault {
     },
     PauseServer(Duration),
     StopServer,
+    /// On a disk: the next command.
     FailFlush,
+    /// On a disk: the next command that syncs.
     FailFence,
     /// The card at one end takes only a part of the next list of work, or none of it.
     RefuseWork {
@@ -110,17 +124,23 @@ impl Plan {
             true => rng.pick(&[0, 1, 1, 2]),
             false => usize::from(rng.one_in(4)),
         };
-        let mut jobs = Vec::new();
+        let (mut jobs, all_stage) = (Vec::new(), rng.one_in(3));
         for index in 0..usize::from(connections) + extra_jobs {
             let waits = index >= connections.into() && !rng.one_in(4);
             let follows = waits.then(|| rng.usize(..index));
-            let mut job = JobPlan::draw(rng, follows, io_timeout);
+            let stages = all_stage || rng.one_in(10);
+            let mut job = JobPlan::draw(rng, follows, io_timeout, stages);
             job.open_loop = rng.one_in(6).then(|| open_loop(rng, job.settings));
             jobs.push(job);
         }
 
-        // The largest has offsets that no immediate expresses, and runs that outgrow 32 bits.
-        let cell_size = rng.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]);
+        let has_log = jobs.iter().any(|job| job.settings.is_log);
+        let cell_size = match jobs.iter().any(JobPlan::can_stage) {
+            // Pieces and sectors must be whole cells, in the slices behind a log's tail too.
+            true => rng.pick(&[1, 256, 4096, if has_log { 64 } else { 1 << 16 }]),
+            // The largest has offsets that no immediate expresses, and runs that outgrow 32 bits.
+            false => rng.pick(&[1, 256, 4096, 1 << 16, (1 << 27) - 1]),
+        };
         Self::around(rng, jobs, cell_size, connections, keep_serving)
     }
 
@@ -129,7 +149,7 @@ impl Plan {
         let mut plan = Self::around(rng, vec![job], 1, 1, false);
         plan.faults
             .retain(|(_, fault)| !matches!(fault, Fault::Kill(_)));
-        if job.settings.method == Method::Flush {
+        if matches!(job.settings.method, Method::Flush | Method::Copy) {
             plan.server.features = Some(flush_offer(rng));
         }
         plan
@@ -147,24 +167,33 @@ impl Plan {
         let slice_size = (cell_size * CELLS as u64).next_multiple_of(PAGE) + tail_pages * PAGE;
         let has_apm = jobs.iter().any(|job| job.settings.method == Method::Apm);
         let persistent = !rng.one_in(8);
+        let is_disk = jobs.iter().all(JobPlan::can_stage) && !rng.one_in(3);
+        let staging = staging_terms(rng, cell_size, is_disk, tail_pages > 0);
+        let disk = staging.disk.map(|access| DiskPlan {
+            sector: access.direct.then_some(staging.unit.into()),
+            flush: rng.pick(&[DiskFlush::Auto, DiskFlush::Each, DiskFlush::Batch]),
+            odds: rng.pick(&[2, 2, 4, 16]),
+        });
+        let features = offer(rng).or(is_disk.then_some(Features::FAST));
         let server = server::Settings {
-            staging: server::StagingTerms { most: PAGE, unit: 64, origin: 0, disk: None },
+            staging,
             token: None,
             mtu: None,
             workspace_size: slice_size * u64::from(connections),
             backing: Backing {
                 kind: match persistent {
+                    _ if is_disk => BackingKind::Block,
                     true => BackingKind::DeviceDax,
                     false => BackingKind::Dram,
                 },
                 persistent,
                 ..Backing::default()
             },
-            direct_write_to_pmem: has_apm || rng.one_in(2),
-            slots: connections * rng.pick(&[1, 2, 3, 8, 32]) + rng.pick(&[0, connections - 1]),
+            direct_write_to_pmem: has_apm || !is_disk && rng.one_in(2),
+            slots: connections * rng.pick(&[1, 2, 3, 8, 32, 64]) + rng.pick(&[0, connections - 1]),
             connections,
             keep_serving,
-            features: offer(rng).map(|offer| {
+            features: features.map(|offer| {
                 offer
                     .with(Features::FLUSH, !rng.one_in(8))
                     .with(Features::ATOMIC_WRITE, !rng.one_in(4))
@@ -188,15 +217,22 @@ impl Plan {
             card_speed: 2 * speed(rng),
             overlap_odds: rng.pick(&[2, 4, 32]),
             acknowledge_odds: rng.pick(&[1, 1, 8]),
-            storage_is_late: rng.bool(),
-            piece_cells: rng.pick(&[1, 4, u64::MAX]),
+            // A disk is late by itself.
+            storage_is_late: rng.bool() && !is_disk,
+            piece_cells: rng.pick(&[3, 8, 32, u64::MAX]),
+            disk,
             wakes_spuriously: rng.one_in(3),
         }
     }
 }
 
 impl JobPlan {
-    pub fn draw(rng: &mut Rng, follows: Option<usize>, io_timeout: Duration) -> Self {
+    fn can_stage(&self) -> bool {
+        self.offer.is_some_and(Features::has_staging)
+    }
+
+    /// One that `stages` offers the staged path.
+    pub fn draw(rng: &mut Rng, follows: Option<usize>, io_timeout: Duration, stages: bool) -> Self {
         let is_deep = rng.one_in(60);
         let depth = match is_deep {
             true => rng.u32(86..=200),
@@ -213,6 +249,7 @@ impl JobPlan {
         let (gap, cells) = (rng.pick(&[0, 0, 1, 5]), rng.pick(&[12, CELLS]));
         let (submit_batch, reap_batch) = (rng.u32(1..=depth), rng.u32(1..=depth));
         let method = match rng.usize(..5) {
+            _ if stages => rng.pick(&[Method::Gpspm, Method::Copy]),
             0 => Method::Apm,
             1 => Method::Flush,
             _ => Method::Gpspm,
@@ -229,6 +266,11 @@ impl JobPlan {
                 io_timeout,
             },
             offer: match method {
+                _ if stages => Some(
+                    (Features::offered(rng.bool()) | Features::STAGED)
+                        .with(Features::COPY, method == Method::Copy)
+                        .with(Features::LOG, is_log),
+                ),
                 Method::Flush => Some(flush_offer(rng)),
                 // Without the feature, the server acts as an older one does.
                 Method::Gpspm if is_log => {
@@ -273,7 +315,7 @@ impl JobPlan {
                 ..plan
             };
         }
-        if persist != Persist::Fsync || !rng.one_in(250) {
+        if stages || persist != Persist::Fsync || !rng.one_in(150) {
             return plan;
         }
         // Enough separate ranges, and no sync, to fill the record of what is unsynced.
@@ -302,6 +344,25 @@ impl JobPlan {
             Pattern::Random { cells } => rng.usize(..cells - length + 1),
         };
         start..start + length
+    }
+}
+
+/// From a single unit to more than any job needs, for a workspace that may start at any cell, and
+/// often has the edge of a folio in it.
+fn staging_terms(rng: &mut Rng, cell_size: u64, is_disk: bool, has_log: bool) -> server::StagingTerms {
+    // A sector holds a tail.
+    let least = if is_disk { TAIL_SIZE } else { 1 };
+    let unit = (cell_size.next_power_of_two() * rng.pick(&[1, 1, 2, 4])).max(least);
+    let step = cell_size.max(if has_log { TAIL_SIZE } else { 1 });
+    let shift = rng.u64(..CELLS as u64) * rng.pick(&[0, unit, step]);
+    server::StagingTerms {
+        most: unit * rng.pick(&[1, 2, 5, 12, 1024, 1024]),
+        unit: unit as u32,
+        origin: (1 << 20) * FOLIO - shift,
+        disk: is_disk.then(|| DiskAccess {
+            direct: !rng.one_in(6),
+            ..DiskAccess::default()
+        }),
     }
 }
 

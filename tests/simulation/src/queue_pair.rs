@@ -41,6 +41,17 @@ pub enum Operation {
         buffer: usize,
         cells: Cells,
     },
+    /// A client's write into its staging memory.
+    Stage {
+        source: ops::Range<usize>,
+        places: Cells,
+    },
+    /// A server's write from there, to the `first` cell of a buffer and those after it.
+    Unstage {
+        places: Cells,
+        buffer: usize,
+        first: usize,
+    },
     ReadBack,
     Flush {
         cells: Cells,
@@ -153,6 +164,11 @@ pub struct Connection {
     /// All that the job has queued, in order.
     pub writes: Vec<Write>,
     pub writes_posted: u64,
+    /// Of the last of those, if more of it are to follow.
+    pub cells_staged: usize,
+    /// Empty unless it takes the staged path.
+    pub staging: Vec<Stamp>,
+    pub is_aimed: bool,
     pub tail: Tail,
     /// Arrived, and not yet followed by APM's read-back, or by a FLUSH of their cells.
     pub unpushed: Vec<(Cells, Stamp)>,
@@ -182,6 +198,10 @@ pub enum Move {
 impl Connection {
     pub fn was_accepted(&self) -> bool {
         matches!(self.greeting, Some(Ok(_)))
+    }
+
+    pub fn is_staged(&self) -> bool {
+        !self.staging.is_empty()
     }
 
     /// Whether its slice may hold its data, and so must go to no other client.

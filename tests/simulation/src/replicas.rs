@@ -15,9 +15,10 @@ use fiorpma::{
 
 use crate::{
     host::{Host, Who},
-    memory::{CELLS, Stamp},
+    memory::Stamp,
     plan::{Ending, JobPlan, LONGEST_IO, Plan},
     queue_pair::{Buffer, CLIENT, QueuePair},
+    reads::{Expected, History},
     rng::{Draw, Rng},
     run::{MOST_TURNS, can_move, wake},
     situation::{Situation::*, Situations},
@@ -38,7 +39,8 @@ const AMPLE: Lag = Lag {
 pub fn run(seed: u64, is_traced: bool) -> Situations {
     let mut rng = Rng::with_seed(seed);
     let io_timeout = Duration::from_millis(160);
-    let mut job = JobPlan::draw(&mut rng, None, io_timeout);
+    let stages = rng.bool();
+    let mut job = JobPlan::draw(&mut rng, None, io_timeout, stages);
     let (servers, ios, bytes) = (rng.usize(2..=4), rng.u64(0..40), rng.u64(0..80));
     let replication = Replication {
         servers,
@@ -87,8 +89,7 @@ enum State {
 enum Io {
     /// Its place among the job's writes.
     Write(usize),
-    /// The oldest data that it may find in each cell.
-    Read(Vec<Stamp>),
+    Read(Expected),
     /// How many writes came before it.
     Sync(usize),
 }
@@ -105,8 +106,7 @@ struct Run<'a> {
     issued: u32,
     writes: usize,
     cursor: usize,
-    /// The newest completed write to each cell.
-    completed: [Stamp; CELLS],
+    history: History,
     losses: usize,
     situations: Situations,
 }
@@ -124,7 +124,7 @@ impl<'a> Run<'a> {
                 world
                     .situations
                     .note_if(place == 0 && connection.writes.len() > 1, RingWrapped);
-                let bytes = connection.buffers[buffer];
+                let bytes = connection.buffers[buffer / LONGEST_IO];
                 connection.buffers[replication.depth as usize + place..][..length as usize]
                     .fill(bytes);
             }
@@ -145,7 +145,7 @@ impl<'a> Run<'a> {
             issued: 0,
             writes: 0,
             cursor: 0,
-            completed: [0; CELLS],
+            history: History::new(),
             losses: 0,
             situations: Situations::default(),
         }
@@ -301,21 +301,23 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn draw_io(&mut self, buffer: usize) -> Action {
-        let stamp = self.issued;
-        self.fill(buffer, stamp);
+    fn draw_io(&mut self, unit: usize) -> Action {
+        let (buffer, stamp) = (unit * LONGEST_IO, self.issued);
+        self.fill(unit, stamp);
         if self.rng.u32(1..=100) <= self.job.sync_percent {
-            self.units[buffer] = Some(Io::Sync(self.writes));
+            self.units[unit] = Some(Io::Sync(self.writes));
             return Action::Sync;
         }
         let cells = self.job.draw_cells(&mut self.rng, &mut self.cursor);
         let range = Range::new(cells.start as u64, cells.len() as u64);
         if self.rng.u32(1..=100) <= self.job.read_percent {
-            self.units[buffer] = Some(Io::Read(self.completed[cells].to_vec()));
+            let is_staged = self.worlds[0].borrow().connections[JOB].is_staged();
+            self.units[unit] = Some(Io::Read(self.history.expect(cells, stamp, is_staged)));
             return Action::Read { buffer, range };
         }
         (self.worlds.iter()).for_each(|it| it.borrow_mut().expect_write(JOB, cells.clone(), stamp));
-        self.units[buffer] = Some(Io::Write(self.writes));
+        self.history.queue(cells, stamp);
+        self.units[unit] = Some(Io::Write(self.writes));
         self.writes += 1;
         Action::Write { buffer, range }
     }
@@ -362,21 +364,18 @@ impl<'a> Run<'a> {
             {
                 Io::Write(number) => {
                     let write = &first.connections[JOB].writes[number];
-                    let completed = self.completed[write.cells.clone()].iter_mut();
-                    completed.for_each(|newest| *newest = write.stamp.max(*newest));
+                    self.history.complete(write.cells.clone(), write.stamp);
+                    let overtakes = |it: &Io| matches!(*it, Io::Write(other) if other < number);
+                    let has_overtaken = self.units.iter().flatten().any(overtakes);
+                    self.situations.note_if(has_overtaken, ReplicaOutOfOrder);
                     self.count(|world| match self.job.settings.persist {
                         Persist::Write => world.keeps(JOB, number..number + 1),
                         _ => world.memory.is_visible(write.cells.clone(), write.stamp),
                     })
                 }
                 Io::Sync(writes) => self.count(|world| world.keeps(JOB, 0..writes)),
-                Io::Read(oldest) => {
-                    let found = first.connections[JOB].buffers[io as usize].read;
-                    let is_fresh = found
-                        .iter()
-                        .zip(oldest)
-                        .all(|(&found, oldest)| found >= oldest);
-                    assert!(is_fresh, "a read missed a write that was complete");
+                Io::Read(expected) => {
+                    expected.check(&first.connections[JOB].buffers[io as usize]);
                     self.worlds.len()
                 }
             };
@@ -427,7 +426,15 @@ impl<'a> Run<'a> {
                 has_all || member.failure.is_some(),
                 "a server has ended without all writes"
             );
+            let Replication { servers, quorum, lag, .. } = self.replication;
+            assert!(
+                member.greatest_lag <= if quorum < servers { lag.bytes } else { 0 },
+                "a server is said to have lagged by {}",
+                member.greatest_lag
+            );
         }
+        let staged = self.count(|world| world.connections[JOB].is_staged());
+        (self.situations).note_if((1..self.worlds.len()).contains(&staged), MixedReplicas);
         self.situations
             .note_if(self.job.settings.is_log && self.writes > 0, ReplicatedLog);
         self.state = State::Over;

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use fiorpma::{error::Kind, polling::Polling, server::Notice};
+use fiorpma::{client::Persist, error::Kind, polling::Polling, server::Notice};
 
 use crate::{
     host::{Host, Who},
@@ -298,17 +298,17 @@ impl<'a> Run<'a> {
             .iter()
             .map(|it| it.tail.counted_bytes)
             .sum();
-        let fenced = world.memory.fenced_bytes + tails;
+        let fenced = world.memory.fenced_bytes + tails + world.storage.staged_bytes;
         // A request whose flush failed half-way counts for nothing.
         assert!(
             counters.bytes == fenced || counters.bytes < fenced && world.storage_has_failed,
             "the server's bytes are not those that it fenced"
         );
         if may_fail == 0 {
-            let requesting = self
-                .jobs
-                .iter()
-                .filter(|job| job.plan.settings.demand().sends_requests(false));
+            let requesting = self.jobs.iter().filter(|job| {
+                let settings = job.plan.settings;
+                settings.persist != Persist::Never && !settings.method.flushes_by_card()
+            });
             let written: u64 = requesting.map(|job| job.bytes_written).sum();
             assert_eq!(
                 counters.bytes,
@@ -328,9 +328,13 @@ pub fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
     }
     // Enough for a spinning end to read the clock, and to find its `spin_time` spent.
     let most_polls = if polling == Polling::Spin { 40 } else { 160 };
+    let storage_has_work = match world.plan.disk {
+        Some(_) => world.drive.has_done(),
+        None => world.storage.has_tasks(),
+    };
     process.empty_polls < most_polls
         || world.has_something_to_poll(who)
-        || who == Who::Server && (world.request_was_seen || world.storage.has_tasks())
+        || who == Who::Server && (world.request_was_seen || storage_has_work)
 }
 
 pub fn wake(world: &mut World, who: Who) {

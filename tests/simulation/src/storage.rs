@@ -4,7 +4,7 @@ use fiorpma::{
     error::{Error, Result},
     protocol::{Range, Tail},
     server::Server,
-    storage::{Flusher, InPlace, Order, Staged, Storage, Task},
+    storage::{Flusher, Geometry, InPlace, OnDisk, Order, Staged, Storage, Task},
     transport::{Buffers, ConnectionId},
 };
 use record::Counters;
@@ -21,8 +21,11 @@ pub struct StorageBooks {
     pub owners: Vec<usize>,
     /// How many tasks of each slice are yet to be reported.
     pub tasks: Vec<u32>,
-    /// The slices that have had a flush since the last fence, as bits.
-    flushed_slices: u32,
+    /// As bits: the slices that have had a flush or a copy since the last fence or, on a disk, whose
+    /// client has had a write with no sync of its own.
+    pub flushed_slices: u32,
+    /// What the tasks of the staged path have reported as persistent.
+    pub staged_bytes: u64,
 }
 
 impl StorageBooks {
@@ -31,11 +34,17 @@ impl StorageBooks {
             owners: vec![0; slices],
             tasks: vec![0; slices],
             flushed_slices: 0,
+            staged_bytes: 0,
         }
     }
 
     pub fn has_tasks(&self) -> bool {
-        self.tasks.iter().any(|&tasks| tasks > 0)
+        self.slices_with_tasks() != 0
+    }
+
+    /// As bits.
+    pub fn slices_with_tasks(&self) -> u32 {
+        (self.tasks.iter().rev()).fold(0, |slices, &tasks| slices << 1 | u32::from(tasks > 0))
     }
 }
 
@@ -45,31 +54,63 @@ pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
     let plan = &host.world.borrow().plan;
     let (settings, piece) = (
         plan.server,
-        plan.piece_cells.saturating_mul(8 * plan.cell_size),
+        plan.piece_cells.saturating_mul(plan.cell_size),
     );
+    let connections = settings.connections.into();
     let storage = Late {
         host,
-        inner: InPlace::new(
-            host,
-            settings.connections.into(),
-            settings.slots.into(),
-            piece,
-        ),
+        inner: match plan.disk {
+            None => Real::Memory(InPlace::new(host, connections, settings.slots.into(), piece)),
+            Some(disk) => {
+                let geometry = Geometry {
+                    sector: disk.sector,
+                    origin: settings.staging.origin,
+                    slice_size: settings.slice_size(),
+                };
+                let credits = settings.staged_credits().into();
+                Real::Disk(OnDisk::new(host, geometry, disk.flush, connections, credits))
+            }
+        },
         unstarted: Vec::new(),
         unreported: Vec::new(),
     };
     Server::new(host, storage, settings)
 }
 
+enum Real<'a> {
+    Memory(InPlace<Host<'a>>),
+    Disk(OnDisk<Host<'a>>),
+}
+
+macro_rules! either {
+    ($real:expr, $storage:ident => $call:expr) => {
+        match $real {
+            Real::Memory($storage) => $call,
+            Real::Disk($storage) => $call,
+        }
+    };
+}
+
+/// An [`Order`] that owns its ranges.
+enum Held {
+    Flush(Vec<Range>),
+    Copy(Order<'static>),
+}
+
 /// Holds each task back for some steps, both before the real storage and after it.
 pub struct Late<'a> {
     host: Host<'a>,
-    inner: InPlace<Host<'a>>,
-    unstarted: Vec<(Task, Vec<Range>)>,
+    inner: Real<'a>,
+    unstarted: Vec<(Task, Held)>,
     unreported: Vec<(Task, Result<()>)>,
 }
 
 impl Late<'_> {
+    fn is_staged(&self, task: &Task) -> bool {
+        let world = self.host.world.borrow();
+        world.connections[world.storage.owners[task.connection]].is_staged()
+    }
+
     /// Which of so many tasks is next, if any is.
     fn pick(&self, count: usize) -> Option<usize> {
         let world = &mut *self.host.world.borrow_mut();
@@ -83,39 +124,50 @@ impl Late<'_> {
 
 impl Storage for Late<'_> {
     fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
-        self.inner.connect(connection, staging);
+        either!(&mut self.inner, it => it.connect(connection, staging));
     }
 
     fn disconnect(&mut self, connection: ConnectionId) {
-        self.inner.disconnect(connection);
+        either!(&mut self.inner, it => it.disconnect(connection));
     }
 
     fn start(&mut self, task: Task, order: Order<'_>) {
-        let Order::Flush(ranges) = order else { unreachable!("no client is staged") };
+        let held = match order {
+            Order::Flush(ranges) => Held::Flush(ranges.to_vec()),
+            Order::Write(staged) => Held::Copy(Order::Write(staged)),
+            Order::Read(staged) => Held::Copy(Order::Read(staged)),
+        };
         self.host.world.borrow_mut().storage.tasks[task.connection] += 1;
-        self.unstarted.push((task, ranges.to_vec()));
+        self.unstarted.push((task, held));
     }
 
     fn has_work(&mut self) -> bool {
-        self.inner.has_work() || !self.unstarted.is_empty() || !self.unreported.is_empty()
+        either!(&mut self.inner, it => it.has_work()) || !self.unstarted.is_empty() || !self.unreported.is_empty()
     }
 
     fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
         while let Some(mut index) = self.pick(self.unstarted.len()) {
             let picked = self.unstarted[index].0;
-            if picked.tail.is_some() {
-                // A tail covers the tasks before it.
+            if picked.tail.is_some() || self.is_staged(&picked) {
+                // A tail covers the tasks before it, and transfers take effect in order.
                 let mut tasks = self.unstarted.iter();
                 index = tasks
                     .position(|(task, _)| task.connection == picked.connection)
                     .unwrap();
             }
-            let (task, ranges) = self.unstarted.remove(index);
-            self.inner.start(task, Order::Flush(&ranges));
+            let (task, held) = self.unstarted.remove(index);
+            let order = match &held {
+                Held::Flush(ranges) => Order::Flush(ranges),
+                Held::Copy(order) => *order,
+            };
+            either!(&mut self.inner, it => it.start(task, order));
         }
-        self.inner
-            .progress(|task, outcome| self.unreported.push((task, outcome)))?;
-        let is_cut = self.inner.has_work();
+        let hold = |task, outcome| self.unreported.push((task, outcome));
+        either!(&mut self.inner, it => it.progress(hold))?;
+        let is_cut = match &mut self.inner {
+            Real::Memory(storage) => storage.has_work(),
+            Real::Disk(_) => false,
+        };
         self.host
             .world
             .borrow_mut()
@@ -123,12 +175,14 @@ impl Storage for Late<'_> {
             .note_if(is_cut, FlushInPieces);
         while let Some(index) = self.pick(self.unreported.len()) {
             let (task, outcome) = self.unreported.remove(index);
+            let is_staged = self.is_staged(&task);
             let mut world = self.host.world.borrow_mut();
             world.storage.tasks[task.connection] -= 1;
+            world.storage.staged_bytes += task.bytes * u64::from(is_staged && outcome.is_ok());
             let mut others = self.unreported.iter().map(|(other, _)| other);
             let overtakes =
                 others.any(|it| it.connection == task.connection && it.number < task.number);
-            world.situations.note_if(overtakes, DoneOutOfOrder);
+            world.situations.note_if(overtakes && !is_staged, DoneOutOfOrder);
             let is_orphan = world.slices[task.connection].is_none();
             world.situations.note_if(is_orphan, DoneAfterClientLeft);
             drop(world);
@@ -138,19 +192,32 @@ impl Storage for Late<'_> {
     }
 
     fn add_to(&self, counters: &mut Counters) {
-        self.inner.add_to(counters);
+        either!(&self.inner, it => it.add_to(counters));
     }
 }
 
 impl Flusher for Host<'_> {
     fn attach(&mut self, _: usize, _: Option<Buffers>) {}
 
-    fn store(&mut self, _: Staged) {
-        unreachable!("no client is staged")
+    fn store(&mut self, staged: Staged) {
+        let world = &mut *self.world.borrow_mut();
+        world.storage.flushed_slices |= 1 << staged.area;
+        if world.enter(self.who) && staged.range.length > 0 {
+            trace!(world, "store of {staged:?}");
+            let passage = world.passage(staged);
+            let stamp = world.staged_write(&passage);
+            world.memory.copy(passage.cells, stamp);
+            world.situations.note(CopyIn);
+        }
     }
 
-    fn load(&mut self, _: Staged) {
-        unreachable!("no client is staged")
+    fn load(&mut self, staged: Staged) {
+        let world = &mut *self.world.borrow_mut();
+        if world.enter(self.who) {
+            let passage = world.passage(staged);
+            world.load(&passage, 0..passage.places.len());
+            world.situations.note(CopyOut);
+        }
     }
 
     fn flush(&mut self, range: Range) -> Result<()> {
@@ -193,11 +260,7 @@ impl Flusher for Host<'_> {
         if std::mem::take(&mut world.next_fence_fails) {
             world.situations.note(FenceFailed);
             world.memory.lose_unfenced();
-            let tasks = world.storage.tasks.iter().enumerate();
-            let slices = tasks.fold(slices, |slices, (slice, &tasks)| {
-                slices | u32::from(tasks > 0) << slice
-            });
-            return Err(world.fail_slices(slices));
+            return Err(world.fail_slices(slices | world.storage.slices_with_tasks()));
         }
         world
             .situations
@@ -222,7 +285,7 @@ impl World {
     }
 
     /// `slices` are bits.
-    fn fail_slices(&mut self, slices: u32) -> Error {
+    pub fn fail_slices(&mut self, slices: u32) -> Error {
         self.storage_has_failed = true;
         for slice in (0..self.slices.len()).filter(|slice| slices >> slice & 1 == 1) {
             self.mark_faulted(self.storage.owners[slice]);

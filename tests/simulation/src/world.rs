@@ -5,6 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use fiorpma::client::Method;
 
 use crate::{
+    disk::Drive,
     memory::{Memory, Stamp},
     plan::{Fault, Plan},
     queue_pair::{CLIENT, CompletionQueue, Connection, SERVER},
@@ -36,7 +37,9 @@ pub struct World {
     pub now: Duration,
     moment: u32,
     last_stamp: Stamp,
+    /// On a disk too: what a read would find, and what a cut would leave.
     pub memory: Memory,
+    pub drive: Drive,
     pub connections: Vec<Connection>,
     /// The server's receives, if it has several connections.
     pub shared: Option<CompletionQueue>,
@@ -67,6 +70,7 @@ impl World {
             moment: 0,
             last_stamp: 0,
             memory: Memory::new(&plan.server, plan.cell_size),
+            drive: Drive::default(),
             connections: plan.jobs.iter().map(|_| Connection::default()).collect(),
             shared: (slices > 1).then(|| CompletionQueue {
                 receives: plan.server.queues().receives * u32::from(slices),
@@ -141,6 +145,8 @@ impl World {
                     .note_if(awaits_flush, CutBetweenWriteAndFlush);
                 let is_behind = (0..self.connections.len()).any(|job| self.tail_is_behind(job));
                 self.situations.note_if(is_behind, CutBetweenDataAndTail);
+                self.situations.note_if(self.drive.has_cached(), CutLostDiskCache);
+                self.situations.note_if(self.drive.has_torn_write(), CutToreWrite);
                 self.has_power = false;
                 self.stop_server();
                 self.situations
