@@ -1,4 +1,4 @@
-//! No I/O allocates, on either end, over the real `shm` transport and a real DRAM workspace.
+//! No I/O allocates, on either end, over the real `shm` transport and real DRAM or a real file.
 
 use std::{
     sync::mpsc,
@@ -11,19 +11,28 @@ use fiorpma::{
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Polling},
     protocol::{Features, PAGE},
-    server,
-    transport::{poll_set::PollSet, send_queue::SendQueue, shm::ShmLink},
+    server::{self, Server},
+    storage::{InPlace, OnDisk, Storage},
+    transport::{
+        Listener,
+        poll_set::PollSet,
+        send_queue::SendQueue,
+        shm::{ShmLink, ShmListener},
+    },
+    workspace::{DiskFile, Drive, Sharing, Source, Workspace},
 };
-use record::Counters;
+use record::{Counters, DiskFlush};
 
 use crate::hostile::{
     allocations::{self, Allocated},
-    settings::{self, OFFERS, SLICE},
+    settings::{self, COPY, OFFERS, SLICE, STAGING},
     shm,
     turn::{self, Turn},
 };
 
 const BLOCK: u64 = 64;
+/// The server takes a few blocks at once, and defers a longer list or a larger block.
+const PIECE: u64 = 4 * BLOCK;
 /// Enough to go round the log, and the ring of the replica set.
 const RECORDS: u64 = 500;
 /// Between steps, so that two spinning ends are quick on a machine with no CPU to spare.
@@ -38,7 +47,15 @@ impl Clock for RealClock {
 }
 
 #[derive(Clone, Copy, Debug)]
+enum Medium {
+    Dram,
+    File,
+}
+
+#[derive(Clone, Copy, Debug)]
 struct Case {
+    medium: Medium,
+    block: u64,
     offer: Option<Features>,
     persist: Persist,
     polling: Polling,
@@ -57,6 +74,8 @@ fn no_io_allocates() {
         for persist in [Persist::Write, Persist::Fsync, Persist::Never] {
             for (depth, batch) in [(1, 1), (8, 7), (32, 1), (320, 320)] {
                 let counters = run(Case {
+                    medium: Medium::Dram,
+                    block: BLOCK,
                     offer,
                     persist,
                     polling,
@@ -75,9 +94,56 @@ fn no_io_allocates() {
 }
 
 #[test]
+fn no_staged_io_allocates() {
+    for medium in [Medium::Dram, Medium::File] {
+        for persist in [Persist::Write, Persist::Fsync, Persist::Never] {
+            // On a disk a block of 4 KiB is direct, and the others go through the page cache.
+            for (block, depth, batch, polling) in [
+                (BLOCK, 1, 1, Polling::Spin),
+                (BLOCK, 200, 200, Polling::BLOCK_AT_ONCE),
+                (PAGE, 8, 7, Polling::BLOCK_AT_ONCE),
+                (3 * PAGE + 1, 2, 1, Polling::Spin),
+            ] {
+                let (offer, ios, syncs) =
+                    (Some(COPY), 14 + depth * 3 / 2, persist != Persist::Never);
+                let counters = run(Case {
+                    medium,
+                    block,
+                    offer,
+                    persist,
+                    polling,
+                    depth,
+                    batch,
+                    ios,
+                    syncs,
+                });
+                assert_eq!(
+                    counters.ranges > ios.into(),
+                    block > staging_size(medium),
+                    "pieces"
+                );
+                assert_eq!(
+                    counters.disk_writes > Some(0),
+                    matches!(medium, Medium::File)
+                );
+            }
+        }
+    }
+}
+
+fn staging_size(medium: Medium) -> u64 {
+    match medium {
+        Medium::Dram => STAGING,
+        Medium::File => 3 * PAGE,
+    }
+}
+
+#[test]
 fn a_full_record_of_unsynced_writes_does_not_grow() {
     for offer in OFFERS {
         let counters = run(Case {
+            medium: Medium::Dram,
+            block: BLOCK,
             offer,
             persist: Persist::Fsync,
             polling: Polling::Spin,
@@ -99,11 +165,15 @@ fn the_allocator_counts() {
 #[test]
 fn a_replicated_log_allocates_nothing() {
     let log = Features::offered(true).with(Features::LOG, true);
-    let offers = [Some(log), Some(log), None];
-    for (quorum, polling) in [(3, Polling::Spin), (2, Polling::BLOCK_AT_ONCE)] {
+    let offers = [Some(log), Some(COPY | Features::LOG), None];
+    for (quorum, polling, second) in [
+        (3, Polling::Spin, Medium::Dram),
+        (2, Polling::BLOCK_AT_ONCE, Medium::File),
+    ] {
         let clock = RealClock(Instant::now());
         thread::scope(|scope| {
-            let servers = offers.map(|_| serve(scope, polling, &clock));
+            let servers =
+                [Medium::Dram, second, Medium::Dram].map(|it| serve(scope, it, polling, &clock));
             let replication = Replication {
                 servers: 3,
                 quorum,
@@ -166,7 +236,7 @@ fn append(mut set: ReplicaSet<'_>, clock: &RealClock) {
 fn run(case: Case) -> Counters {
     let clock = RealClock(Instant::now());
     thread::scope(|scope| {
-        let (port, server) = serve(scope, case.polling, &clock);
+        let (port, server) = serve(scope, case.medium, case.polling, &clock);
         drive(port, case, &clock);
         server.join().unwrap()
     })
@@ -175,32 +245,66 @@ fn run(case: Case) -> Counters {
 /// A server's port and thread. It counts from the very first I/O.
 fn serve<'a>(
     scope: &'a Scope<'a, '_>,
+    medium: Medium,
     polling: Polling,
     clock: &'a RealClock,
 ) -> (u16, ScopedJoinHandle<'a, Counters>) {
     let (tell_port, port) = mpsc::channel();
     let server = scope.spawn(move || {
-        let settings = server::Settings {
+        let mut settings = server::Settings {
             slots: 128,
             polling,
             ..settings::server(1)
         };
-        let (port, mut server) = shm::server(settings, |workspace| workspace);
-        tell_port.send(port).unwrap();
-        while !server.has_clients() {
-            server.turn(clock).unwrap();
-        }
-        let ((), allocated) = allocations::during(|| {
-            while !server.is_finished() {
-                thread::sleep(BREATHER);
-                server.turn(clock).unwrap();
+        settings.staging.most = staging_size(medium);
+        match medium {
+            Medium::Dram => {
+                let workspace = Workspace::in_dram(SLICE, Sharing::Shared, &|| Ok(())).unwrap();
+                let (port, listener) = shm::listen(&settings, Some(workspace.memory()));
+                let storage = InPlace::new(workspace, 1, settings.slots.into(), PIECE);
+                tell_port.send(port).unwrap();
+                serve_one(Server::new(listener, storage, settings), clock)
             }
-        });
-        assert_eq!(server.take_notice(), None);
-        assert_eq!(allocated, Allocated::NOTHING, "a server with {polling:?}");
-        server.counters()
+            Medium::File => {
+                let drive = drive_on_new_file(&mut settings);
+                let (port, mut listener) = shm::listen(&settings, None);
+                drive
+                    .descriptor()
+                    .inspect(|&it| listener.watch(it).unwrap());
+                let (geometry, credits) = (drive.geometry(SLICE), settings.staged_credits().into());
+                let storage = OnDisk::new(drive, geometry, DiskFlush::Auto, 1, credits);
+                tell_port.send(port).unwrap();
+                serve_one(Server::new(listener, storage, settings), clock)
+            }
+        }
     });
     (port.recv().unwrap(), server)
+}
+
+fn drive_on_new_file(settings: &mut server::Settings) -> Drive {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    std::fs::write(&file, [0; SLICE as usize]).unwrap();
+    let source = Source::open(&platform::System::real(), file.path()).unwrap();
+    let disk = DiskFile::open(source, settings::range(0, SLICE), true, &|| Ok(())).unwrap();
+    settings.backing = disk.backing;
+    settings.staging.unit = disk.facts.sector_size.unwrap_or(settings.staging.unit);
+    settings.staging.disk = Some(disk.facts.access);
+    Drive::new(disk, 1, settings.staged_credits().into()).unwrap()
+}
+
+fn serve_one(mut server: Server<ShmListener, impl Storage>, clock: &RealClock) -> Counters {
+    while !server.has_clients() {
+        server.turn(clock).unwrap();
+    }
+    let ((), allocated) = allocations::during(|| {
+        while !server.is_finished() {
+            thread::sleep(BREATHER);
+            server.turn(clock).unwrap();
+        }
+    });
+    assert_eq!(server.take_notice(), None);
+    assert_eq!(allocated, Allocated::NOTHING, "the server");
+    server.counters()
 }
 
 fn connect(
@@ -222,7 +326,12 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
         polling: case.polling,
         ..settings::client(case.persist)
     };
-    let mut client = connect(port, case.offer, settings, u64::from(case.depth) * BLOCK);
+    let mut client = connect(
+        port,
+        case.offer,
+        settings,
+        u64::from(case.depth) * case.block,
+    );
     turn::prepare();
     let mut free: Vec<_> = (0..case.depth).collect();
 
@@ -253,8 +362,8 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
 }
 
 fn action(case: Case, number: u32, io: u32) -> Action {
-    let buffer = io as usize * BLOCK as usize;
-    let range = settings::range(u64::from(number) * 2 * BLOCK % SLICE, BLOCK);
+    let (block, buffer) = (case.block, io as usize * case.block as usize);
+    let range = settings::range(u64::from(number) * 2 * block % (SLICE - block), block);
     match number % 7 {
         3 => Action::Read { buffer, range },
         6 if case.syncs => Action::Sync,

@@ -12,7 +12,9 @@ use fiorpma::{
     },
     error::Result,
     polling::Polling,
+    protocol::{Features, Wish},
 };
+use record::DiskFlush;
 
 const CLIENT: &str = "role=client|transport=shm";
 
@@ -87,6 +89,7 @@ fn case_blanks_and_carriage_returns_change_nothing() {
         "transport=rdma",
         "serverip=192.0.2.7",
         "method=apm",
+        "method=copy",
         "persist=fsync",
         "wire=classic",
         "port=9",
@@ -362,5 +365,77 @@ fn sizes_count_in_1024s_and_rates_in_1000s() {
             unreachable!()
         };
         assert_eq!(options.arrivals.unwrap().rate, 2500);
+    }
+}
+
+#[test]
+fn the_options_of_the_staged_path() {
+    let server = |option: &str| client(&format!("role=server|{option}"));
+    let options = |option: &str| match server(option).unwrap().role {
+        Role::Server(options) => options,
+        Role::Client(_) => unreachable!(),
+    };
+    for (text, size) in [
+        ("4k", 4096),
+        ("5000", 5000),
+        (" 2 MiB", 2 << 20),
+        ("1g", 1 << 30),
+    ] {
+        assert_eq!(options(&format!("staging_size={text}")).staging_size, size);
+    }
+    for text in ["0", "4095", "1025m", "-1", "lots"] {
+        let option = format!("staging_size={text}");
+        assert_refused(server(&option), &format!("{option} is not valid"));
+    }
+    for (text, flush) in [
+        ("auto", DiskFlush::Auto),
+        ("Each", DiskFlush::Each),
+        (" batch\r", DiskFlush::Batch),
+    ] {
+        assert_eq!(
+            options(&format!("disk_flush={text}")).disk_flush,
+            Some(flush)
+        );
+    }
+    assert_refused(
+        server("disk_flush=fua"),
+        "disk_flush=fua is not valid; give auto or each or batch",
+    );
+    for option in ["staging_size=1m", "disk_flush=each"] {
+        let notes = client(option).unwrap().notes;
+        assert!(
+            matches!(&notes[..], [note] if note.contains("does nothing on a client")),
+            "{notes:?}"
+        );
+    }
+    assert_refused(
+        client("method=copy|wire=classic"),
+        "this client has wire=classic",
+    );
+}
+
+#[test]
+fn a_client_that_can_stage_says_so_with_its_wish() {
+    let wish = Wish {
+        depth: 8,
+        largest_block: 512,
+    };
+    for (options, expected) in [
+        ("method=gpspm", Features::STAGED),
+        ("method=copy", Features::STAGED | Features::COPY),
+        (
+            "method=copy|append_log=1",
+            Features::STAGED | Features::COPY | Features::LOG,
+        ),
+        ("method=apm", Features::empty()),
+        ("method=flush", Features::FLUSH),
+    ] {
+        let config = client(&format!("transport=rdma|serverip=h|{options}")).unwrap();
+        let hello = config.hello(&Default::default(), wish).unwrap();
+        assert_eq!(hello.features, Features::FAST | expected, "{options}");
+        assert_eq!(
+            hello.wish,
+            expected.contains(Features::STAGED).then_some(wish)
+        );
     }
 }

@@ -31,6 +31,11 @@ fn any_requests_or_answers() {
 }
 
 #[test]
+fn any_staged_requests_or_answers() {
+    holds(hostile::transfers, 3000, 400);
+}
+
+#[test]
 fn any_shm_handshake_or_ring_contents() {
     holds(hostile::shm, 1000, 200);
 }

@@ -3,8 +3,9 @@
 
 use fiorpma::{
     protocol::{
-        Answer, Backing, BackingKind, Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES,
-        MAX_REQUEST, Range, Region, Request, Wire, immediate_for, range_of_immediate,
+        Answer, Backing, BackingKind, Direction, Encoder, Features, Greeting, Hello, MAX_ANSWER,
+        MAX_RANGES, MAX_REQUEST, MAX_TAGS, Range, Region, Request, Staging, Tags, Transfer,
+        TransferList, Wire, Wish, decode_transfers, immediate_for, range_of_immediate,
     },
     transport::shm::handshake::{ConnectRequest, Offer},
 };
@@ -418,4 +419,158 @@ fn shm_handshake() {
 fn a_classic_server_takes_a_withdrawal_for_a_goodbye() {
     let decoded = decode(Wire::Classic, fiorpma::protocol::WITHDRAWAL);
     assert_eq!(decoded, Some((Request::Goodbye, vec![])));
+}
+
+#[test]
+fn a_hello_has_its_wish_behind_the_place_of_its_proof() {
+    let hello = Hello {
+        wish: Some(Wish {
+            depth: 32,
+            largest_block: 4096,
+        }),
+        ..Hello::offering(Features::offered(true) | Features::STAGED | Features::COPY)
+    };
+    let bytes = |proof: &str| {
+        hex(&format!(
+            "4652504d 01 63000000 {} 20000000 00100000",
+            proof.repeat(16)
+        ))
+    };
+    let with_proof = Hello {
+        proof: Some([0xaa; 16]),
+        ..hello
+    };
+    for (hello, bytes) in [(hello, bytes("00")), (with_proof, bytes("aa"))] {
+        assert_eq!(hello.encode(), bytes);
+        assert_eq!(Hello::decode(&bytes), Some(hello));
+    }
+}
+
+#[test]
+fn a_greeting_ends_with_the_staging() {
+    let access = |direct, io_uring, holes| {
+        Some(record::DiskAccess {
+            direct,
+            io_uring,
+            holes,
+        })
+    };
+    for (disk, flags) in [
+        (None, "00"),
+        (access(false, false, false), "01"),
+        (access(true, false, false), "03"),
+        (access(false, true, false), "05"),
+        (access(false, false, true), "09"),
+    ] {
+        let (slice_size, unit, skew) = (1 << 40, 4096, 512);
+        let greeting = Greeting {
+            staging: Some(Staging {
+                slice_size,
+                unit,
+                skew,
+                disk,
+            }),
+            ..greeting(
+                BackingKind::Block,
+                true,
+                Some(Features::FAST | Features::STAGED),
+            )
+        };
+        let bytes = hex(&format!(
+            "8000 00 15 0807060504030201 0000000400000000 0d0c0b0a 2f 000000 \
+             4652504d 01 21000000 00 07 01 02 00 00 00 00 {} \
+             0000000000010000 00100000 00020000 {flags}",
+            "00".repeat(16)
+        ));
+        assert_eq!(greeting.encode(), bytes);
+        assert_eq!(Greeting::decode(&bytes), Ok(greeting));
+        assert!((37..bytes.len()).all(|length| Greeting::decode(&bytes[..length]).is_err()));
+    }
+}
+
+#[test]
+fn a_client_that_cannot_use_the_workspace_is_told_why() {
+    use record::rules::Conflict::*;
+    for (conflict, code) in [
+        (ClassicOnFaultyPaging, "05"),
+        (DiskUnstaged, "06"),
+        (CopyOnly, "07"),
+    ] {
+        let bytes = [vec![0; 28], hex("4652504d 01 00000000"), hex(code)].concat();
+        assert_eq!(Greeting::encode_conflict(conflict), bytes);
+        assert_eq!(Greeting::decode(&bytes), Err(conflict.into()));
+    }
+}
+
+#[test]
+fn staged_request() {
+    let write = |is_durable, is_last| Direction::Write {
+        is_durable,
+        is_last,
+    };
+    let fields = "0201 00100000 00020000 0807060504030201";
+    let mut decoded = Vec::new();
+    for (direction, entry) in [
+        (write(false, false), format!("04 {fields}")),
+        (write(true, false), format!("05 {fields}")),
+        (write(false, true), format!("06 {fields}")),
+        (write(true, true), format!("07 {fields}")),
+        (
+            Direction::Read { sink: 0x3000 },
+            format!("02 {fields} 0030000000000000"),
+        ),
+        (Direction::Sync, format!("01 0201 {}", "00".repeat(16))),
+    ] {
+        let (range, room) = match direction {
+            Direction::Sync => Default::default(),
+            _ => (range(0x0102_0304_0506_0708, 512), 4096),
+        };
+        let transfer = Transfer {
+            tag: 0x0102,
+            direction,
+            range,
+            room,
+        };
+        let (mut list, bytes) = (TransferList::default(), hex(&format!("f6 {entry}")));
+        list.add(transfer);
+        assert_eq!(list.bytes(), bytes);
+        assert_eq!(decode_transfers(&bytes, &mut decoded), Ok(None));
+        assert_eq!(decoded, [transfer]);
+        assert!((0..bytes.len()).all(|it| decode_transfers(&bytes[..it], &mut decoded).is_err()));
+    }
+
+    let sinks = greeting(BackingKind::Dram, false, None).region;
+    let entry = "00 0807060504030201 0000000400000000 0d0c0b0a";
+    let mut list = TransferList::default();
+    list.add_sinks(sinks);
+    assert_eq!(list.bytes(), hex(&format!("f6 {entry}")));
+    let mut decode = |text: &str| decode_transfers(&hex(text), &mut decoded).ok();
+    assert_eq!(
+        decode(&format!("f6 {entry} 04 {fields}")),
+        Some(Some(sinks))
+    );
+    for malformed in [
+        format!("f6 {entry}"),
+        format!("f6 {entry} {entry} 04 {fields}"),
+        format!("f6 00 ffffffffffffffff 0100000000000000 00000000 04 {fields}"),
+        format!("f6 01 {fields}"),
+        format!("f6 03 {fields}"),
+        format!("f6 08 {fields}"),
+        format!("f6 {}", format!("04 {fields}").repeat(54)),
+    ] {
+        assert_eq!(decode(&malformed), None, "{malformed}");
+    }
+}
+
+#[test]
+fn staged_answer() {
+    let (tags, bytes) = ([0x0102, 0, 7], hex("f7 0201 0000 0700"));
+    assert_eq!(Encoder::default().tags(tags.into_iter()), bytes);
+    assert_eq!(Vec::from_iter(Tags::decode(&bytes).unwrap().iter()), tags);
+    assert!(
+        [0, 1, 2, 4]
+            .iter()
+            .all(|&length| Tags::decode(&bytes[..length]).is_none())
+    );
+    assert_eq!(MAX_TAGS, 255);
 }

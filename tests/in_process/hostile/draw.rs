@@ -4,10 +4,12 @@ use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::Persist,
     error::Error,
-    protocol::{Encoder, MAX_RANGES, MAX_REQUEST, Range, Wire},
+    protocol::{
+        Direction, Encoder, MAX_RANGES, MAX_REQUEST, Range, Region, Transfer, TransferList, Wire,
+    },
 };
 
-use super::settings::SLICE;
+use super::settings::{SLICE, STAGING, UNIT};
 
 /// False once the input has run out.
 pub fn one_in(input: &mut Unstructured<'_>, odds: u8) -> Result<bool> {
@@ -83,6 +85,60 @@ pub fn answer(input: &mut Unstructured<'_>, next: u64) -> Result<Vec<u8>> {
         _ => encoder.answer(next, None),
     };
     damaged(input, sound.to_vec())
+}
+
+/// A request of the staged path, from a client that has `sent` so many transfers.
+pub fn transfers(input: &mut Unstructured<'_>, sent: &mut u16) -> Result<Vec<u8>> {
+    let mut list = TransferList::default();
+    if (*sent == 0) != one_in(input, 24)? {
+        list.add_sinks(Region {
+            address: number(input, 0)?,
+            length: SLICE.wrapping_sub(number(input, 0)?),
+            key: 0,
+        });
+    }
+    for _ in 0..input.int_in_range(1..=2)? {
+        let mut transfer = Transfer {
+            tag: (*sent % 4).wrapping_add(number(input, 0)? as u16),
+            direction: match input.int_in_range(0..=15)? {
+                0..=9 => Direction::Write {
+                    is_durable: !one_in(input, 6)?,
+                    is_last: !one_in(input, 3)?,
+                },
+                10..=14 => Direction::Read {
+                    sink: number(input, SLICE - 256)?,
+                },
+                _ => Direction::Sync,
+            },
+            range: range(input)?,
+            room: input.int_in_range(0..=STAGING as u32 / UNIT - 2)? * UNIT,
+        };
+        transfer.room = transfer.room.wrapping_add(number(input, 0)? as u32);
+        if transfer.direction == Direction::Sync && !one_in(input, 8)? {
+            (transfer.range, transfer.room) = Default::default();
+        }
+        list.add(transfer);
+        *sent += 1;
+    }
+    damaged(input, list.bytes().to_vec())
+}
+
+/// Usually an answer to some of the tags that are `out`, in any order.
+pub fn tags(input: &mut Unstructured<'_>, mut out: Vec<u16>) -> Result<Vec<u8>> {
+    let mut tags = Vec::new();
+    for _ in 0..input.int_in_range(1..=out.len())? {
+        tags.push(out.swap_remove(input.choose_index(out.len())?));
+    }
+    let is_hostile = one_in(input, 8)?;
+    if is_hostile && input.arbitrary()? {
+        tags.push(number(input, 4)? as u16);
+    }
+    let sound = Encoder::default().tags(tags.into_iter()).to_vec();
+    if is_hostile {
+        damaged(input, sound)
+    } else {
+        Ok(sound)
+    }
 }
 
 /// Checked without the engine's own arithmetic.

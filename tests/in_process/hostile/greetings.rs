@@ -3,7 +3,9 @@
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::Action,
-    protocol::{Features, Greeting, Hello, Mismatch, Region, Request, Staging, Wish, decode_transfers},
+    protocol::{
+        Features, Greeting, Hello, Mismatch, Region, Request, Staging, Wish, decode_transfers,
+    },
 };
 
 use super::{

@@ -146,7 +146,9 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
                 }
             }
             Act::Disconnected(id) => accounts[id].has_left = true,
-            Act::Stored(..) | Act::Loaded(..) | Act::Aimed(..) => panic!("no client is staged"),
+            Act::Stored(..) | Act::Loaded(..) | Act::Aimed(..) | Act::Delivered(..) => {
+                panic!("no client is staged")
+            }
             Act::Greeted(..) | Act::Wrote(..) | Act::Read(_) | Act::PostedFlush(..) => {}
         }
     }

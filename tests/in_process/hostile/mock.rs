@@ -47,6 +47,8 @@ pub enum Act {
     Stored(Range, usize, u64),
     Loaded(Range, usize, u64),
     Aimed(ConnectionId, Region),
+    /// A server's write: from that place in staging memory, to that range of the sinks.
+    Delivered(ConnectionId, u64, Range),
     Fenced,
     Disconnected(ConnectionId),
 }
@@ -59,6 +61,7 @@ pub struct State {
     /// Of signalled work, in order.
     tickets: RefCell<Vec<(ConnectionId, u64)>>,
     now: Cell<Duration>,
+    is_server: Cell<bool>,
 }
 
 #[derive(Clone, Default)]
@@ -80,6 +83,7 @@ impl Mock {
     /// A server that has accepted a client for each of `hellos`.
     pub fn server(&self, settings: server::Settings, hellos: &[Vec<u8>]) -> MockServer {
         let mut server = Server::new(self.clone(), storage(self.clone(), &settings), settings);
+        self.0.is_server.set(true);
         for hello in hellos {
             self.0.pending.replace(Some(hello.clone()));
             server.turn(self).unwrap();
@@ -131,6 +135,9 @@ impl Transport for Mock {
         match work {
             Work::Tail { offset, value, .. } => self.record(Act::MovedTail(offset, value)),
             Work::Send(bytes) => self.record(Act::Sent(id, bytes.to_vec())),
+            Work::Write { buffer, range, .. } if self.0.is_server.get() => {
+                self.record(Act::Delivered(id, buffer as u64, range))
+            }
             Work::Write {
                 range, immediate, ..
             } => self.record(Act::Wrote(range, immediate)),

@@ -8,6 +8,7 @@ mod messages;
 pub mod mock;
 pub mod settings;
 pub mod shm;
+mod transfers;
 pub mod turn;
 
 use arbitrary::Unstructured;
@@ -30,6 +31,10 @@ pub fn greetings(data: &[u8]) -> Verdict {
 
 pub fn messages(data: &[u8]) -> Verdict {
     run(data, [messages::to_server, messages::to_client])
+}
+
+pub fn transfers(data: &[u8]) -> Verdict {
+    run(data, [transfers::to_server, transfers::to_client])
 }
 
 pub fn shm(data: &[u8]) -> Verdict {

@@ -37,7 +37,11 @@ pub fn hello(offer: Option<Features>) -> Vec<u8> {
     };
     offer.map_or(Vec::new(), |features| {
         let wish = features.has_staging().then_some(wish);
-        Hello { wish, ..Hello::offering(features) }.encode()
+        Hello {
+            wish,
+            ..Hello::offering(features)
+        }
+        .encode()
     })
 }
 

@@ -17,7 +17,7 @@ use fiorpma::{
     client::{Action, Persist},
     error,
     error::Kind,
-    protocol::{Greeting, PAGE, Range},
+    protocol::{Features, Greeting, PAGE, Range},
     server::{self, Server},
     storage::{Flusher, InPlace},
     transport::{
@@ -29,7 +29,7 @@ use fiorpma::{
             socket,
         },
     },
-    workspace::{Mapping, Sharing, Words, Workspace},
+    workspace::{Mapping, Memory, Sharing, Words, Workspace},
 };
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags},
@@ -39,11 +39,14 @@ use rustix::{
 use super::{
     Verdict, draw,
     mock::{self, Act, Mock},
-    settings::{self, OFFERS, SLICE},
+    settings::{self, COPY, OFFERS, SLICE, STAGING},
     turn::{self, Failures, Turn},
 };
 
 const MOST_MOVES: usize = 16;
+const ANY_OFFER: [Option<Features>; 5] = [OFFERS[0], OFFERS[1], OFFERS[2], Some(COPY), Some(COPY)];
+/// The tag of a server's write in a ring.
+const DELIVERY: u32 = 2;
 
 /// Listens on the first port that is free, so a test only ever connects to its own listener.
 pub fn on_free_port<T>(mut listen: impl FnMut(u16) -> error::Result<T>) -> (u16, T) {
@@ -54,6 +57,13 @@ pub fn on_free_port<T>(mut listen: impl FnMut(u16) -> error::Result<T>) -> (u16,
     attempts.next().expect("a port is free")
 }
 
+pub fn listen(settings: &server::Settings, memory: Option<Rc<Memory>>) -> (u16, ShmListener) {
+    let (queues, sleeps) = (settings.queues(), settings.polling.sleeps());
+    on_free_port(|port| {
+        ShmListener::listen(port, memory.clone(), settings.slices(), queues, sleeps)
+    })
+}
+
 /// A server on `shm` and DRAM, and its port.
 pub fn server<M: Flusher>(
     settings: server::Settings,
@@ -61,11 +71,7 @@ pub fn server<M: Flusher>(
 ) -> (u16, Server<ShmListener, InPlace<M>>) {
     let size = settings.workspace_size;
     let workspace = Workspace::in_dram(size, Sharing::Shared, &|| Ok(())).unwrap();
-    let (port, listener) = on_free_port(|port| {
-        let (memory, slices) = (workspace.memory(), settings.slices());
-        let sleeps = settings.polling.sleeps();
-        ShmListener::listen(port, Some(memory), slices, settings.queues(), sleeps)
-    });
+    let (port, listener) = listen(&settings, Some(workspace.memory()));
     (
         port,
         Server::new(
@@ -86,7 +92,7 @@ pub fn register(link: &mut ShmLink, length: u64) {
     link.register(buffers.clone(), buffers, &|| Ok(())).unwrap();
 }
 
-/// The server flushes nothing outside the client's slice, and its memory cannot be resized.
+/// The server touches nothing outside the client's slice and staging memory, and its memory cannot be resized.
 pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let mock = Mock::default();
     let settings = server::Settings {
@@ -95,7 +101,7 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
         ..settings::server(2)
     };
     let (port, mut server) = server(settings, |_| mock.clone());
-    let hello = &settings::hello(*input.choose(&OFFERS)?);
+    let hello = &settings::hello(*input.choose(&ANY_OFFER)?);
     let sleeps = input.arbitrary()?;
     let request = draw::damaged(input, ConnectRequest { sleeps, hello }.encode())?;
     let peer = socket::connect(port).unwrap();
@@ -122,12 +128,20 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     }
     let rings = settings::range(0, rings_size(offer.ring_slots));
     let rings = Rings::new(Mapping::shared(descriptors[0].as_fd(), rings).unwrap());
-    let mut producer = Producer::new(offer.ring_slots);
+    let (mut producer, mut sent) = (Producer::new(offer.ring_slots), 0);
     for _ in 0..input.int_in_range(0..=MOST_MOVES)? {
         match input.int_in_range(0..=3)? {
             0 | 1 => {
-                let request = draw::request(input, wire)?;
-                _ = producer.push(&rings.requests, draw::number(input, 0)? as u32, &request);
+                let (tag, request) = match greeting.staging {
+                    _ if draw::one_in(input, 12)? => (DELIVERY, delivery(draw::range(input)?, 0)),
+                    Some(_) => (0, draw::transfers(input, &mut sent)?),
+                    None => (0, draw::request(input, wire)?),
+                };
+                _ = producer.push(
+                    &rings.requests,
+                    tag ^ draw::number(input, 0)? as u32,
+                    &request,
+                );
             }
             2 => rings.scribble(input)?,
             _ => server.turn(&mock).unwrap(),
@@ -143,7 +157,17 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     }
 
     for act in mock.acts() {
-        assert!(!matches!(act, Act::Flushed(range) if !draw::lies_in(range, SLICE)));
+        match act {
+            Act::Flushed(range) => assert!(draw::lies_in(range, SLICE)),
+            Act::Stored(range, area, place) | Act::Loaded(range, area, place) => {
+                assert!(draw::lies_in(range, SLICE) && area == 0 && greeting.staging.is_some());
+                assert!(draw::lies_in(
+                    settings::range(place, range.length),
+                    offer.slice.length
+                ));
+            }
+            _ => {}
+        }
     }
     let failure = server.take_failure().inspect(draw::assert_printable);
     Ok(Verdict::Server {
@@ -152,12 +176,15 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
 }
 
 /// The client writes nothing outside the slice that it was offered, and maps no memory that is
-/// too short or can be made so.
+/// too short or can be made so. It carries out only a delivery from its staging memory to its buffers.
 pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     const FILE_SIZE: u64 = 2 * SLICE;
-    let offered = *input.choose(&OFFERS)?;
+    let offered = *input.choose(&ANY_OFFER)?;
     let mut greeting = settings::greeting(offered);
     greeting.region.length = draw::number(input, SLICE)?;
+    if offered == Some(COPY) {
+        greeting = settings::staged_greeting(STAGING ^ draw::number(input, 0)?, false);
+    }
     let sound = Offer {
         sleeps: input.arbitrary()?,
         ring_slots: 8u32.rotate_left(draw::number(input, 0)? as u32),
@@ -220,6 +247,18 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let mut producer = Producer::new(offer.ring_slots);
     let (clock, mut injected) = (Mock::default(), 0);
     let mut outcome = Ok(());
+    if draw::one_in(input, 2)? {
+        let from = settings::range(draw::number(input, STAGING)?, draw::number(input, 256)?);
+        let to = draw::number(input, FILE_SIZE + STAGING)?;
+        producer
+            .push(&answers, DELIVERY, &delivery(from, to))
+            .unwrap();
+        outcome = client.turn(&clock);
+        let is_sound = greeting.staging.is_some()
+            && draw::lies_in(from, offer.slice.length)
+            && draw::lies_in(settings::range(to, from.length), FILE_SIZE);
+        assert_eq!(outcome.is_ok(), is_sound, "a delivery of {from} to {to}");
+    }
     for io in 0..input.int_in_range(0..=settings.depth)? {
         let range = match draw::one_in(input, 4)? {
             true => settings::range(0, offer.slice.length),
@@ -232,7 +271,11 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
         } else if injected < client.summary().servers[0].counters.requests {
             injected += 1;
             let tag = draw::number(input, 0)? as u32;
-            _ = producer.push(&answers, tag, &draw::answer(input, injected)?);
+            let answer = match greeting.staging {
+                Some(_) => draw::tags(input, vec![0, 1])?,
+                None => draw::answer(input, injected)?,
+            };
+            _ = producer.push(&answers, tag, &answer);
         }
         outcome = outcome.and_then(|()| client.turn(&clock));
     }
@@ -245,6 +288,12 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     Ok(Verdict::Client {
         refused: outcome.inspect_err(draw::assert_printable).is_err(),
     })
+}
+
+fn delivery(from: Range, to: u64) -> Vec<u8> {
+    [from.offset, from.length, to]
+        .map(u64::to_le_bytes)
+        .concat()
 }
 
 fn rings_size(slots: u32) -> u64 {

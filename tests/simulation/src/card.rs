@@ -20,10 +20,11 @@ impl World {
 
     /// The disk counts as one.
     pub fn cards_are_busy(&self) -> bool {
-        self.disk_is_busy() || self.connections.iter().any(|connection| {
-            let can_move = |end| connection.next_move(end, self.has_power, true).is_some();
-            can_move(CLIENT) || can_move(SERVER)
-        })
+        self.disk_is_busy()
+            || self.connections.iter().any(|connection| {
+                let can_move = |end| connection.next_move(end, self.has_power, true).is_some();
+                can_move(CLIENT) || can_move(SERVER)
+            })
     }
 
     /// One card does one thing, if any can.
@@ -103,7 +104,9 @@ impl World {
             _ => {}
         }
         let connection = &mut self.connections[job];
-        if let Operation::Write { source, .. } | Operation::Stage { source, .. } = &request.operation {
+        if let Operation::Write { source, .. } | Operation::Stage { source, .. } =
+            &request.operation
+        {
             let mut source = connection.buffers[source.clone()].iter();
             assert!(
                 source.all(|buffer| buffer.stamp == request.stamp),
@@ -115,16 +118,23 @@ impl World {
                 connection.staging[places.clone()].fill(request.stamp);
                 None
             }
-            Operation::Unstage { places, buffer, first } => {
+            Operation::Unstage {
+                places,
+                buffer,
+                first,
+            } => {
                 let buffer = &mut connection.buffers[*buffer];
                 assert!(
                     buffer.stamp == request.stamp && buffer.stamp != 0,
                     "a read was done before the card had filled its buffer"
                 );
-                buffer.read[*first..][..places.len()].copy_from_slice(&connection.staging[places.clone()]);
+                buffer.read[*first..][..places.len()]
+                    .copy_from_slice(&connection.staging[places.clone()]);
                 None
             }
-            Operation::Write { cells, immediate, .. } => {
+            Operation::Write {
+                cells, immediate, ..
+            } => {
                 let needs_flush = self.plan.jobs[job].settings.demand().sends_requests(false);
                 self.memory.write(cells.clone(), request.stamp, needs_flush);
                 connection.unpushed.push((cells.clone(), request.stamp));

@@ -22,7 +22,10 @@ pub const FOLIO: u64 = 2 << 20;
 enum Work {
     Read(Passage),
     Write(Passage, Stamp),
-    Tail { job: usize, value: u64 },
+    Tail {
+        job: usize,
+        value: u64,
+    },
     /// With the writes that were done when it was started.
     Flush(Vec<(Cells, Stamp)>),
 }
@@ -132,21 +135,30 @@ impl World {
         if end < cells && !has_failed {
             return self.drive.running.insert(index, command);
         }
-        trace!(self, "disk: {:?} has ended; failed: {has_failed}", command.ticket);
+        trace!(
+            self,
+            "disk: {:?} has ended; failed: {has_failed}", command.ticket
+        );
         self.situations.note_if(index > 0, CommandsOutOfOrder);
         let (ticket, syncs) = (command.ticket, command.syncs);
         match has_failed {
             true => self.fail_command(command),
             false => self.end_command(command),
         }
-        self.drive.done.push_back(Done { ticket, syncs, has_failed });
+        self.drive.done.push_back(Done {
+            ticket,
+            syncs,
+            has_failed,
+        });
     }
 
     fn end_command(&mut self, command: Running) {
         match command.work {
             _ if command.is_dropped => {}
             Work::Read(_) => {}
-            Work::Write(passage, stamp) if command.syncs => self.memory.push_out(passage.cells, stamp),
+            Work::Write(passage, stamp) if command.syncs => {
+                self.memory.push_out(passage.cells, stamp)
+            }
             Work::Write(passage, stamp) => {
                 let is_missed = self.drive.commands().any(|it| it.ticket == Ticket::Flush);
                 self.situations.note_if(is_missed, WriteEndedDuringFlush);
@@ -182,35 +194,67 @@ impl World {
                 cache.append(covered);
             }
         }
-        self.situations.note_if(!cache.is_empty(), FailureDroppedCache);
+        self.situations
+            .note_if(!cache.is_empty(), FailureDroppedCache);
         (cache.drain(..)).for_each(|(cells, _)| self.memory.drop_unsaved(cells));
     }
 
     fn begin_command(&mut self, ticket: Ticket, command: Command) -> Running {
         let (work, range, is_direct, syncs, place) = match command {
             Command::Read { staged, is_direct } => {
-                self.situations.note([CachedRead, DirectRead][usize::from(is_direct)]);
-                (Work::Read(self.passage(staged)), staged.range, is_direct, false, staged.place)
+                self.situations
+                    .note([CachedRead, DirectRead][usize::from(is_direct)]);
+                (
+                    Work::Read(self.passage(staged)),
+                    staged.range,
+                    is_direct,
+                    false,
+                    staged.place,
+                )
             }
-            Command::Write { staged, is_direct, syncs } => {
-                self.situations.note([CachedWrite, DirectWrite][usize::from(is_direct)]);
+            Command::Write {
+                staged,
+                is_direct,
+                syncs,
+            } => {
+                self.situations
+                    .note([CachedWrite, DirectWrite][usize::from(is_direct)]);
                 self.situations.note_if(syncs, SyncedWrite);
                 self.storage.flushed_slices |= u32::from(!syncs) << staged.area;
                 let passage = self.passage(staged);
                 let stamp = self.staged_write(&passage);
-                (Work::Write(passage, stamp), staged.range, is_direct, syncs, staged.place)
+                (
+                    Work::Write(passage, stamp),
+                    staged.range,
+                    is_direct,
+                    syncs,
+                    staged.place,
+                )
             }
-            Command::Tail { connection, range, value, is_direct } => {
-                let (slice, job) = (self.plan.server.slice(connection), self.storage.owners[connection]);
+            Command::Tail {
+                connection,
+                range,
+                value,
+                is_direct,
+            } => {
+                let (slice, job) = (
+                    self.plan.server.slice(connection),
+                    self.storage.owners[connection],
+                );
                 assert!(
                     tail_of(slice.length).unwrap().inside(slice).offset == range.offset
                         && (TAIL_SIZE..=PAGE).contains(&range.length),
                     "a tail is in the wrong place"
                 );
-                let is_rival = |it: &Running| matches!(it.work, Work::Tail { job: other, .. } if other == job);
-                assert!(!self.drive.commands().any(is_rival), "two tails run together");
+                let is_rival =
+                    |it: &Running| matches!(it.work, Work::Tail { job: other, .. } if other == job);
+                assert!(
+                    !self.drive.commands().any(is_rival),
+                    "two tails run together"
+                );
                 self.store_tail(job, value);
-                self.situations.note([CachedTail, DirectTail][usize::from(is_direct)]);
+                self.situations
+                    .note([CachedTail, DirectTail][usize::from(is_direct)]);
                 (Work::Tail { job, value }, range, is_direct, true, 0)
             }
             Command::Flush => {
@@ -273,7 +317,11 @@ impl Disk for Host<'_> {
 
     fn take_done(&mut self) -> Option<(Ticket, Result<()>)> {
         let world = &mut *self.world.borrow_mut();
-        let Done { ticket, syncs, has_failed } = world.drive.done.pop_front()?;
+        let Done {
+            ticket,
+            syncs,
+            has_failed,
+        } = world.drive.done.pop_front()?;
         let slices = match ticket {
             _ if !has_failed => return Some((ticket, Ok(()))),
             Ticket::Io { connection, .. } if !syncs => 1 << connection,

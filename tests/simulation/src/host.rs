@@ -6,8 +6,8 @@ use fiorpma::{
     error::{Error, Result},
     polling::{Clock, Wait},
     protocol::{
-        Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request,
-        WITHDRAWAL, Wire, Wish,
+        Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region,
+        Request, WITHDRAWAL, Wire, Wish,
     },
     transport::{
         Admission, ConnectionId, Device, Event, Listener, Refused, Reply, Transport, Work,
@@ -134,7 +134,15 @@ impl World {
         let connection = &mut self.connections[job];
         let is_staged = connection.is_staged();
         assert!(
-            !is_staged || matches!(work, Work::Write { immediate: None, .. } | Work::Send(_) | Work::Probe),
+            !is_staged
+                || matches!(
+                    work,
+                    Work::Write {
+                        immediate: None,
+                        ..
+                    } | Work::Send(_)
+                        | Work::Probe
+                ),
             "{work:?} on the staged path"
         );
         let in_buffers = |buffer: usize| self.memory.in_buffers(buffer as u64).0;
@@ -271,7 +279,10 @@ impl Host<'_> {
                 );
             }
         }
-        assert!(!world.drive.has_unsubmitted(), "a command was left unsubmitted");
+        assert!(
+            !world.drive.has_unsubmitted(),
+            "a command was left unsubmitted"
+        );
         for (job, connection) in world.connections.iter_mut().enumerate() {
             if [Who::Server, Who::Client(job)].contains(&self.who) {
                 connection.ends[self.who.end()].has_submitted = false;
@@ -357,8 +368,12 @@ impl Transport for Host<'_> {
         let operation = world.operation(job, end, work);
         let connection = &mut world.connections[job];
         let stamp = match &operation {
-            Operation::Write { source, .. } | Operation::Stage { source, .. } => connection.buffers[source.start].stamp,
-            Operation::Read { buffer, .. } | Operation::Unstage { buffer, .. } => connection.buffers[*buffer].stamp,
+            Operation::Write { source, .. } | Operation::Stage { source, .. } => {
+                connection.buffers[source.start].stamp
+            }
+            Operation::Read { buffer, .. } | Operation::Unstage { buffer, .. } => {
+                connection.buffers[*buffer].stamp
+            }
             _ => 0,
         };
 
@@ -445,7 +460,10 @@ impl Transport for Host<'_> {
         let world = self.world.borrow();
         let connection = &world.connections[world.job_at(self.who, 0).unwrap_or(0)];
         Region {
-            length: world.memory.buffer(connection.ring.unwrap_or(connection.buffers.len())) as u64,
+            length: world
+                .memory
+                .buffer(connection.ring.unwrap_or(connection.buffers.len()))
+                as u64,
             ..Region::default()
         }
     }
@@ -521,13 +539,22 @@ impl Listener for Host<'_> {
         world.storage.owners[slice] = job;
         world.memory.hand_over(slice);
 
-        let JobPlan { offer, settings, longest, .. } = world.plan.jobs[job];
+        let JobPlan {
+            offer,
+            settings,
+            longest,
+            ..
+        } = world.plan.jobs[job];
         let hello = offer.map_or(Vec::new(), |features| {
             let wish = features.has_staging().then(|| Wish {
                 depth: settings.depth,
                 largest_block: longest * world.plan.cell_size as u32,
             });
-            Hello { wish, ..Hello::offering(features) }.encode()
+            Hello {
+                wish,
+                ..Hello::offering(features)
+            }
+            .encode()
         });
         let region = Region {
             length: world.plan.server.slice_size(),
@@ -538,11 +565,13 @@ impl Listener for Host<'_> {
         };
         let greeting = Greeting::decode(&greeting.encode()).unwrap();
         let mut others = world.slices.iter().flatten().filter(|&&other| other != job);
-        let is_mixed = others.any(|&it| world.connections[it].is_staged() != greeting.staging.is_some());
+        let is_mixed =
+            others.any(|&it| world.connections[it].is_staged() != greeting.staging.is_some());
         world.situations.note_if(is_mixed, StagedBesideInPlace);
         let connection = &mut world.connections[job];
         if let Some(staging) = greeting.staging {
-            connection.staging = vec![RUBBISH; (greeting.region.length / world.plan.cell_size) as usize];
+            connection.staging =
+                vec![RUBBISH; (greeting.region.length / world.plan.cell_size) as usize];
             world.situations.note_if(staging.skew > 0, SkewedSlice);
         }
         connection.greeting = Some(Ok(greeting.within(offer)));

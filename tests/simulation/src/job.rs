@@ -387,7 +387,9 @@ impl<'a> Job<'a> {
                     self.history.complete(cells, stamp);
                     let overtakes = |it: &Io| matches!(*it, Io::Write(other) if other < number);
                     let has_overtaken = self.units.iter().flatten().any(overtakes);
-                    world.situations.note_if(is_staged && has_overtaken, StagedOutOfOrder);
+                    world
+                        .situations
+                        .note_if(is_staged && has_overtaken, StagedOutOfOrder);
                     match self.plan.settings.persist {
                         // It says nothing of those that it has overtaken.
                         Persist::Write if is_staged && has_overtaken => assert!(
@@ -399,7 +401,9 @@ impl<'a> Job<'a> {
                         Persist::Never => world.situations.note(WriteNeverPersisted),
                     }
                 }
-                Io::Read(expected) => world.situations.note_if(expected.check(&buffer), ReadOfWrittenBytes),
+                Io::Read(expected) => world
+                    .situations
+                    .note_if(expected.check(&buffer), ReadOfWrittenBytes),
                 Io::Sync(writes) => {
                     world
                         .situations
@@ -498,7 +502,10 @@ impl<'a> Job<'a> {
             let persisted = posted.saturating_sub(self.summary().unpersisted_writes);
             if world.connections[self.index].is_staged() {
                 let kept = (0..self.writes.len()).filter(|&it| world.keeps(self.index, it..it + 1));
-                assert!(kept.count() as u64 >= persisted, "it counts a lost write as persistent");
+                assert!(
+                    kept.count() as u64 >= persisted,
+                    "it counts a lost write as persistent"
+                );
             } else {
                 self.check_persistent(world, persisted as usize);
             }

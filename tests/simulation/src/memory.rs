@@ -63,7 +63,10 @@ impl Memory {
     pub fn cells_for(&self, range: Range) -> Cells {
         let cells =
             (range.offset / self.cell_size) as usize..(range.end() / self.cell_size) as usize;
-        assert!(self.range(&cells) == range, "no I/O has the bounds of {range}");
+        assert!(
+            self.range(&cells) == range,
+            "no I/O has the bounds of {range}"
+        );
         cells
     }
 
@@ -81,7 +84,10 @@ impl Memory {
     /// A write of the staged path.
     pub fn write_in_order(&mut self, cells: Cells, stamp: Stamp) {
         for cell in &mut self.cells[cells] {
-            assert!(cell.arrived < stamp, "a write has overtaken an earlier one, or is done twice");
+            assert!(
+                cell.arrived < stamp,
+                "a write has overtaken an earlier one, or is done twice"
+            );
             (cell.arrived, cell.is_dropped) = (stamp, false);
         }
     }
@@ -103,7 +109,13 @@ impl Memory {
     }
 
     pub fn read(&self, cells: Cells) -> impl Iterator<Item = Stamp> {
-        let found = |cell: &Cell| if cell.is_dropped { cell.durable } else { cell.arrived };
+        let found = |cell: &Cell| {
+            if cell.is_dropped {
+                cell.durable
+            } else {
+                cell.arrived
+            }
+        };
         self.cells[cells].iter().map(found)
     }
 

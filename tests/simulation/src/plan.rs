@@ -349,7 +349,12 @@ impl JobPlan {
 
 /// From a single unit to more than any job needs, for a workspace that may start at any cell, and
 /// often has the edge of a folio in it.
-fn staging_terms(rng: &mut Rng, cell_size: u64, is_disk: bool, has_log: bool) -> server::StagingTerms {
+fn staging_terms(
+    rng: &mut Rng,
+    cell_size: u64,
+    is_disk: bool,
+    has_log: bool,
+) -> server::StagingTerms {
     // A sector holds a tail.
     let least = if is_disk { TAIL_SIZE } else { 1 };
     let unit = (cell_size.next_power_of_two() * rng.pick(&[1, 1, 2, 4])).max(least);

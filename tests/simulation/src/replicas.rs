@@ -426,7 +426,12 @@ impl<'a> Run<'a> {
                 has_all || member.failure.is_some(),
                 "a server has ended without all writes"
             );
-            let Replication { servers, quorum, lag, .. } = self.replication;
+            let Replication {
+                servers,
+                quorum,
+                lag,
+                ..
+            } = self.replication;
             assert!(
                 member.greatest_lag <= if quorum < servers { lag.bytes } else { 0 },
                 "a server is said to have lagged by {}",

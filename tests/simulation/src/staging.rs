@@ -80,11 +80,15 @@ impl World {
         connection.writes_posted += u64::from(connection.cells_staged == 0);
         let expected = &connection.writes[connection.writes_posted as usize - 1];
         let (source, first) = match connection.ring {
-            Some(ring) => (ring + buffer..ring + buffer + places.len(), connection.cells_staged),
+            Some(ring) => (
+                ring + buffer..ring + buffer + places.len(),
+                connection.cells_staged,
+            ),
             None => (index..index + 1, first),
         };
         assert!(
-            (connection.buffers[source.start].stamp, first) == (expected.stamp, connection.cells_staged)
+            (connection.buffers[source.start].stamp, first)
+                == (expected.stamp, connection.cells_staged)
                 && first + places.len() <= expected.cells.len(),
             "the server gets another write than the job has made"
         );
@@ -95,7 +99,10 @@ impl World {
 
     /// A server's write of what it has read.
     pub fn unstage(&mut self, job: usize, place: usize, sink: Range) -> Operation {
-        assert!(self.connections[job].is_aimed, "the transport knows no sinks");
+        assert!(
+            self.connections[job].is_aimed,
+            "the transport knows no sinks"
+        );
         let (buffer, first) = self.memory.in_buffers(sink.offset);
         self.situations.note_if(first > 0, ReadInPieces);
         Operation::Unstage {
@@ -110,7 +117,8 @@ impl World {
         decode_transfers(bytes, &mut transfers).unwrap();
         let has_sync = transfers.iter().any(|it| it.direction == Direction::Sync);
         self.situations.note_if(has_sync, StagedSync);
-        self.situations.note_if(transfers.len() > 1, ListOfTransfers);
+        self.situations
+            .note_if(transfers.len() > 1, ListOfTransfers);
         (self.situations).note_if(bytes.len() > MAX_REQUEST - 48, FullListOfTransfers);
     }
 }

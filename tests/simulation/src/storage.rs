@@ -52,15 +52,17 @@ pub type SimulatedServer<'a> = Server<Host<'a>, Late<'a>>;
 
 pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
     let plan = &host.world.borrow().plan;
-    let (settings, piece) = (
-        plan.server,
-        plan.piece_cells.saturating_mul(plan.cell_size),
-    );
+    let (settings, piece) = (plan.server, plan.piece_cells.saturating_mul(plan.cell_size));
     let connections = settings.connections.into();
     let storage = Late {
         host,
         inner: match plan.disk {
-            None => Real::Memory(InPlace::new(host, connections, settings.slots.into(), piece)),
+            None => Real::Memory(InPlace::new(
+                host,
+                connections,
+                settings.slots.into(),
+                piece,
+            )),
             Some(disk) => {
                 let geometry = Geometry {
                     sector: disk.sector,
@@ -68,7 +70,13 @@ pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
                     slice_size: settings.slice_size(),
                 };
                 let credits = settings.staged_credits().into();
-                Real::Disk(OnDisk::new(host, geometry, disk.flush, connections, credits))
+                Real::Disk(OnDisk::new(
+                    host,
+                    geometry,
+                    disk.flush,
+                    connections,
+                    credits,
+                ))
             }
         },
         unstarted: Vec::new(),
@@ -142,7 +150,9 @@ impl Storage for Late<'_> {
     }
 
     fn has_work(&mut self) -> bool {
-        either!(&mut self.inner, it => it.has_work()) || !self.unstarted.is_empty() || !self.unreported.is_empty()
+        either!(&mut self.inner, it => it.has_work())
+            || !self.unstarted.is_empty()
+            || !self.unreported.is_empty()
     }
 
     fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
@@ -182,7 +192,9 @@ impl Storage for Late<'_> {
             let mut others = self.unreported.iter().map(|(other, _)| other);
             let overtakes =
                 others.any(|it| it.connection == task.connection && it.number < task.number);
-            world.situations.note_if(overtakes && !is_staged, DoneOutOfOrder);
+            world
+                .situations
+                .note_if(overtakes && !is_staged, DoneOutOfOrder);
             let is_orphan = world.slices[task.connection].is_none();
             world.situations.note_if(is_orphan, DoneAfterClientLeft);
             drop(world);

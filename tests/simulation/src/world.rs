@@ -145,8 +145,10 @@ impl World {
                     .note_if(awaits_flush, CutBetweenWriteAndFlush);
                 let is_behind = (0..self.connections.len()).any(|job| self.tail_is_behind(job));
                 self.situations.note_if(is_behind, CutBetweenDataAndTail);
-                self.situations.note_if(self.drive.has_cached(), CutLostDiskCache);
-                self.situations.note_if(self.drive.has_torn_write(), CutToreWrite);
+                self.situations
+                    .note_if(self.drive.has_cached(), CutLostDiskCache);
+                self.situations
+                    .note_if(self.drive.has_torn_write(), CutToreWrite);
                 self.has_power = false;
                 self.stop_server();
                 self.situations
