@@ -63,6 +63,8 @@ struct Connection {
     waiting: VecDeque<Task>,
     /// Where its tail goes with the next fence.
     tail: Option<Tail>,
+    /// The number of the fence that its last copy needs.
+    fence: u64,
     failure: Option<Error>,
 }
 
@@ -114,7 +116,10 @@ impl<F: Flusher> InPlace<F> {
             }
             _ if connection.failure.is_some() => {}
             Step::Flush => connection.failure = self.flusher.flush(range).err(),
-            Step::Store(place) => self.flusher.store(staged(place)),
+            Step::Store(place) => {
+                connection.fence = self.fences + 1;
+                self.flusher.store(staged(place));
+            }
             Step::Load(place) => self.flusher.load(staged(place)),
         }
     }
@@ -176,9 +181,13 @@ impl<F: Flusher> InPlace<F> {
         let Err(cause) = kind(&mut self.flusher) else {
             return self.fences += 1;
         };
-        // It may have lost the first pieces of a task that is still waiting, too.
+        // It may also have lost the first pieces of a task that is still waiting, and copies that a
+        // later sync is to persist.
         let waiting = self.turns.iter().copied();
-        for id in waiting.chain(self.flushed.iter().map(|task| task.connection)) {
+        let unsynced =
+            (0..self.connections.len()).filter(|&id| self.connections[id].fence > self.fences);
+        let flushed = self.flushed.iter().map(|task| task.connection);
+        for id in Vec::from_iter(waiting.chain(unsynced).chain(flushed)) {
             self.connections[id]
                 .failure
                 .get_or_insert_with(|| cause.clone());
