@@ -92,6 +92,8 @@ pub struct Entry {
     pub pending: u16,
     /// How many more must finish it before it is done.
     pub missing: u8,
+    /// Whether the job has been told.
+    pub is_done: bool,
     /// In nanoseconds, to keep an entry small.
     committed_at: u64,
     end: u64,
@@ -167,6 +169,7 @@ impl<'a> Journal<'a> {
             action,
             pending,
             missing,
+            is_done: false,
             committed_at: 0,
             end: 0,
         };
@@ -200,6 +203,14 @@ impl<'a> Journal<'a> {
         let entry = &mut self.entries[index as usize];
         let (number, end) = (self.first.number + u64::from(index), entry.end);
         (Position { number, end }, entry)
+    }
+
+    /// Marks an I/O as done, and returns its entry if that is still there.
+    pub fn complete(&mut self, position: Position) -> Option<&Entry> {
+        let index = position.number.checked_sub(self.first.number)?;
+        let entry = &mut self.entries[index as usize];
+        entry.is_done = true;
+        Some(entry)
     }
 
     /// Expects nothing more of the servers with these bits. False if one has left a read undone.

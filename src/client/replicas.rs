@@ -22,14 +22,14 @@ struct Member<'a> {
     failure: Option<Error>,
     /// From the commit of a write until the client has seen this server finish it.
     answer_times: Times,
-    /// In bytes of completed writes.
+    /// The bytes of completed writes that it lacks: now, and at most.
+    lag: u64,
     greatest_lag: u64,
     /// How many writes this server's answer has completed the quorum of.
     last_of_quorum: u64,
     /// The number of the next entry to give it, and how many it has.
     next: u64,
     holds: u32,
-    finished_bytes: u64,
 }
 
 impl Member<'_> {
@@ -46,7 +46,7 @@ pub struct ReplicaSet<'a> {
     /// I/Os that a quorum has, and that wait for a server which is too far behind.
     ahead: VecDeque<(IoId, Position)>,
     done: VecDeque<IoId>,
-    done_bytes: u64,
+
     /// The member that is polled first, in turn, so that none is favoured in a quorum.
     turn: usize,
     farewell: Option<Farewell>,
@@ -63,11 +63,11 @@ impl<'a> ReplicaSet<'a> {
             name,
             failure: None,
             answer_times: Times::default(),
+            lag: 0,
             greatest_lag: 0,
             last_of_quorum: 0,
             next: 0,
             holds: 0,
-            finished_bytes: 0,
         };
         Self {
             live: u16::MAX >> (u16::BITS as usize - clients.len()),
@@ -75,7 +75,7 @@ impl<'a> ReplicaSet<'a> {
             journal,
             ahead: VecDeque::with_capacity(depth),
             done: VecDeque::with_capacity(depth),
-            done_bytes: 0,
+
             turn: 0,
             farewell: None,
             losses: VecDeque::new(),
@@ -145,7 +145,7 @@ impl<'a> ReplicaSet<'a> {
             entry.pending &= !(1 << index);
             entry.missing = entry.missing.saturating_sub(1);
             member.holds -= 1;
-            member.finished_bytes += written;
+            member.lag -= if entry.is_done { written } else { 0 };
             if written > 0 {
                 (member.answer_times).add(now.saturating_sub(entry.committed_at()));
                 member.last_of_quorum += u64::from(is_last);
@@ -160,19 +160,20 @@ impl<'a> ReplicaSet<'a> {
     /// Completes the I/Os that no server is too far behind.
     fn release(&mut self) {
         self.journal.trim();
-        let done = self.done.len();
+
         while let Some(&(io, position)) = self.ahead.front() {
             if !self.journal.is_within_lag(position) {
                 break;
             }
             self.ahead.pop_front();
             self.done.push_back(io);
-            self.done_bytes = self.done_bytes.max(position.end);
-        }
-        if self.done.len() > done {
-            for member in self.members.iter_mut().filter(|it| it.failure.is_none()) {
-                let lag = self.done_bytes.saturating_sub(member.finished_bytes);
-                member.greatest_lag = member.greatest_lag.max(lag);
+            // I/Os end in any order, so only the entry can tell who lacks this one.
+            let Some(entry) = self.journal.complete(position) else {
+                continue;
+            };
+            for (index, member) in self.members.iter_mut().enumerate() {
+                member.lag += u64::from(entry.pending >> index & 1) * entry.written();
+                member.greatest_lag = member.greatest_lag.max(member.lag);
             }
         }
     }
