@@ -281,13 +281,13 @@ fn classic_greeting() {
 #[test]
 fn extended_greeting() {
     use BackingKind::*;
-    // The classic part calls a file persistent, so that a classic APM client refuses it.
+
     for (kind, persistent, usage, tail) in [
         (Dram, false, 0x1f, "00 00"),
         (DeviceDax, true, 0x2f, "02 01"),
         (Fsdax, true, 0x2f, "03 01"),
         (File, true, 0x2f, "04 01"),
-        (Tmpfs, false, 0x2f, "05 00"),
+        (Tmpfs, false, 0x1f, "05 00"),
         (Forced, false, 0x1f, "06 00"),
     ] {
         let greeting = greeting(kind, persistent, Some(Features::from_bits_retain(3)));
@@ -349,9 +349,8 @@ fn a_greeting_tells_what_lies_under_an_ordinary_file() {
         let greeting = Greeting {
             backing: Backing::new(kind, Some(medium), false).or_behind(false),
             direct_write_to_pmem: false,
-            ..greeting(kind, false, None)
-        }
-        .long_if_needed();
+            ..greeting(kind, false, Some(Features::FAST))
+        };
         let bytes = greeting.encode();
         assert_eq!(bytes[39..], hex(tail), "{medium:?}");
         assert_eq!(Greeting::decode(&bytes), Ok(greeting));

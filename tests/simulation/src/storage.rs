@@ -2,7 +2,7 @@
 
 use fiorpma::{
     error::{Error, Result},
-    protocol::{Range, Tail},
+    protocol::{Range, TAIL_SIZE, Tail},
     server::Server,
     storage::{Flusher, Geometry, InPlace, OnDisk, Order, Staged, Storage, Task},
     transport::{Buffers, ConnectionId},
@@ -52,7 +52,12 @@ pub type SimulatedServer<'a> = Server<Host<'a>, Late<'a>>;
 
 pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
     let plan = &host.world.borrow().plan;
-    let (settings, piece) = (plan.server, plan.piece_cells.saturating_mul(plan.cell_size));
+    let (settings, piece) = (
+        plan.server,
+        plan.piece_cells
+            .saturating_mul(plan.cell_size)
+            .max(TAIL_SIZE),
+    );
     let connections = settings.connections.into();
     let storage = Late {
         host,
