@@ -122,7 +122,10 @@ impl<'a> Job<'a> {
         if let Err(cause) = outcome {
             self.fail(&cause);
         }
-        self.check_counters();
+        // The summary of an open loop is dear.
+        if self.timetable.is_none() || self.is_over() {
+            self.check_counters();
+        }
     }
 
     fn client(&mut self) -> &mut Box<dyn IoQueue + 'a> {

@@ -174,6 +174,11 @@ impl Plan {
             flush: rng.pick(&[DiskFlush::Auto, DiskFlush::Each, DiskFlush::Batch]),
             odds: rng.pick(&[2, 2, 4, 16]),
         });
+        let credits = match jobs.iter().any(|job| job.can_stage() && job.ios > 64) {
+            // Enough to fill a request.
+            true => rng.pick(&[2, 64, 64]),
+            false => rng.pick(&[1, 2, 2, 3, 8, 32]),
+        };
         let features = offer(rng).or(is_disk.then_some(Features::FAST));
         let server = server::Settings {
             staging,
@@ -190,7 +195,7 @@ impl Plan {
                 ..Backing::default()
             },
             direct_write_to_pmem: has_apm || !is_disk && rng.one_in(2),
-            slots: connections * rng.pick(&[1, 2, 3, 8, 32, 64]) + rng.pick(&[0, connections - 1]),
+            slots: connections * credits + rng.pick(&[0, connections - 1]),
             connections,
             keep_serving,
             features: features.map(|offer| {
@@ -207,6 +212,12 @@ impl Plan {
         let mut faults: Vec<_> = (0..rng.pick(&[0, 0, 0, 1, 1, 2]))
             .map(|_| (rng.u32(0..=length), fault(rng, jobs.len(), io_timeout)))
             .collect();
+        if is_disk && rng.one_in(4) {
+            faults.push((
+                rng.u32(0..=length),
+                rng.pick(&[Fault::FailFlush, Fault::FailFence]),
+            ));
+        }
         faults.sort_by_key(|&(moment, _)| u32::MAX - moment);
         Self {
             server,
@@ -233,7 +244,7 @@ impl JobPlan {
 
     /// One that `stages` offers the staged path.
     pub fn draw(rng: &mut Rng, follows: Option<usize>, io_timeout: Duration, stages: bool) -> Self {
-        let is_deep = rng.one_in(60);
+        let is_deep = rng.one_in(if stages { 25 } else { 60 });
         let depth = match is_deep {
             true => rng.u32(86..=200),
             false => rng.pick(&[1, 1, 2, 3, 4, 7, 8, 10, 16, 32]),
@@ -290,7 +301,7 @@ impl JobPlan {
                 ]),
             },
             longest: rng.pick(&[1, 3, LONGEST_IO as u32]),
-            read_percent: rng.pick(&[0, 0, 30]),
+            read_percent: rng.pick(&[0, if stages { 50 } else { 0 }, 30]),
             sync_percent: match persist {
                 Persist::Write => rng.pick(&[0, 0, 20]),
                 Persist::Fsync => rng.pick(&[0, 10, 40]),

@@ -255,12 +255,15 @@ impl<'a> Run<'a> {
         if self.connected().count() < connections {
             self.poll_afresh();
         }
+        let losses = self.losses;
         while let Some(cause) = self.set.take_loss() {
             trace!(self.worlds[0].borrow(), "lost {cause}");
             self.situations.note(ReplicaLost);
             self.losses += 1;
         }
-        for (member, world) in self.set.summary().servers.iter().zip(self.worlds) {
+        // A summary is dear, and a server fails only with a loss or with the job.
+        let summary = (self.losses > losses || outcome.is_err()).then(|| self.set.summary());
+        for (member, world) in summary.unwrap_or_default().servers.iter().zip(self.worlds) {
             if let Some(cause) = &member.failure {
                 assert!(
                     is_faulted(&world.borrow()) && cause.kind != Kind::Protocol,
