@@ -212,10 +212,14 @@ impl Plan {
         let mut faults: Vec<_> = (0..rng.pick(&[0, 0, 0, 1, 1, 2]))
             .map(|_| (rng.u32(0..=length), fault(rng, jobs.len(), io_timeout)))
             .collect();
-        if is_disk && rng.one_in(4) {
+        if jobs.iter().any(JobPlan::can_stage) && rng.one_in(3) {
             faults.push((
                 rng.u32(0..=length),
-                rng.pick(&[Fault::FailFlush, Fault::FailFence]),
+                if is_disk && rng.bool() {
+                    Fault::FailFlush
+                } else {
+                    Fault::FailFence
+                },
             ));
         }
         faults.sort_by_key(|&(moment, _)| u32::MAX - moment);

@@ -224,6 +224,10 @@ impl<'a> Run<'a> {
                 .down_since
                 .filter(|_| server_is_running && !world.storage_has_failed)
             {
+                // A spinning server reads the clock all the time, so it cannot miss a whole tick.
+                if connection.ends[SERVER].is_open && world.plan.server.polling == Polling::Spin {
+                    consider(world.now + tick / 8);
+                }
                 let since = since.max(connection.accepted_at);
                 assert!(
                     !connection.ends[SERVER].is_open
