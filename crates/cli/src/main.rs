@@ -23,7 +23,7 @@ use console::{print, tell};
 
 static RELEASE: LazyLock<String> = LazyLock::new(release::name);
 
-/// Benchmark persistent memory over RDMA with fio, from checking a host to a report with charts
+/// Benchmark durable writes over RDMA with fio, from checking a host to a report with charts
 #[derive(Parser)]
 #[command(name = "fiorpma", version = RELEASE.as_str())]
 enum Command {

@@ -158,13 +158,13 @@ fn engine() -> Roff {
     page.control("TH", ["fiorpma-engine", "7", " ", &source])
         .control("SH", ["NAME"])
         .text([roman(
-            "fiorpma-engine - an fio ioengine that benchmarks persistent memory over RDMA",
+            "fiorpma-engine - an fio ioengine that benchmarks durable writes over RDMA",
         )])
         .control("SH", ["SYNOPSIS"])
         .text([bold("ioengine=libfiorpma.so")])
         .control("SH", ["DESCRIPTION"])
         .text([roman(
-            "A server job offers memory, and a client job writes to it over RDMA and has each \
+            "A server job offers memory or a disk, and a client job writes to it over RDMA and has each \
              write made persistent. In a job file, the options below must come after ioengine=, \
              with no blanks round their equals signs. A job that fails makes fio exit with a code \
              other than 0.",

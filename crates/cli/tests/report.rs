@@ -124,6 +124,35 @@ fn the_sample_of_version_2_does_too() {
 }
 
 #[test]
+fn the_sample_of_version_3_has_its_disk_and_that_disks_baseline() {
+    let lab = Lab::new();
+    copy_stored(&lab, "results-v3", "results");
+    report(&lab, &["results"]).succeeded();
+    let rows = totals(&lab);
+    assert_eq!(column(&rows, "id"), ["blocking-d4-each", "local-d4-each"]);
+    assert_eq!(column(&rows, "disk_flush"), ["each"; 2]);
+    assert_eq!(column(&rows, "buffered_writes"), ["0", ""]);
+    // Read from the saved JSON, apart from this program.
+    assert_figure(&rows[0], "mean_us", 14572.0023);
+    assert_figure(&rows[0], "mean_us_of_local", 14572.0023 / 6271.8059);
+    assert_figure(&rows[0], "kiops_of_local", 264.7638 / 538.1566);
+    let disk =
+        "vda, model unknown, with a write cache, no FUA, sectors of 512 bytes, file system ext4";
+    let page = report_page(&lab);
+    assert!(page.contains(disk) && page.contains("direct I/O through io_uring"));
+    assert!(!page.contains("A file with holes."));
+
+    let record = lab.path("results/runs/blocking-d4-each/1/target.report.0.json");
+    edit(&record, |json| {
+        json["backing"]["disk"] = json!({"direct": false, "io_uring": false, "holes": true});
+    });
+    report(&lab, &["results"]).succeeded();
+    for caveat in ["A file with holes.", "Buffered I/O.", "No io_uring."] {
+        assert!(report_page(&lab).contains(caveat), "{caveat}");
+    }
+}
+
+#[test]
 fn version_2_leaves_defaults_out_and_compares_with_version_1() {
     let lab = Lab::new();
     copy_stored(&lab, "results-v1-rdma", "results");
@@ -225,9 +254,9 @@ fn a_newer_or_damaged_folder_is_refused_and_a_damaged_run_is_shown_as_failed() {
     assert!(row["remarks"].contains("the saved client-2.json is damaged"));
 
     edit(&lab.path("results/results.json"), |json| {
-        *json = json!({"format": "fiorpma-results", "version": 3})
+        *json = json!({"format": "fiorpma-results", "version": 4})
     });
-    report(&lab, &["results"]).failed_with(&["version 3", "upgrade fiorpma"]);
+    report(&lab, &["results"]).failed_with(&["version 4", "upgrade fiorpma"]);
     lab.file("results/results.json", "{");
     report(&lab, &["results"]).failed_with(&["results.json", "damaged"]);
     report(&lab, &["nowhere"]).failed_with(&["nowhere is not a results folder"]);

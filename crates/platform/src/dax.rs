@@ -183,7 +183,7 @@ impl System {
         self.device_at(format!("sys/dev/{class}/{major}:{minor}"))
     }
 
-    fn device_at(&self, path: impl AsRef<Path>) -> io::Result<Option<Device>> {
+    pub(crate) fn device_at(&self, path: impl AsRef<Path>) -> io::Result<Option<Device>> {
         if_present(self.device(path))
     }
 

@@ -11,7 +11,30 @@ use record::Disk;
 
 use crate::{Device, System};
 
+/// Those that name their devices in `/sys/fs`, whichever mount namespace has them.
+const LISTING_FILE_SYSTEMS: [&str; 3] = ["ext4", "xfs", "f2fs"];
+
 impl System {
+    /// The whole disks that have a medium. Each path to an NVMe namespace is a hidden one.
+    pub fn disks(&self) -> Vec<Device> {
+        let folder = |name| self.device_at(Path::new("sys/block").join(name)).ok()?;
+        let disks = self.list("sys/block", "").into_iter().filter_map(folder);
+        disks
+            .filter(|it| it.size() > 0 && it.attributes().number("hidden") != Some(1))
+            .collect()
+    }
+
+    /// The type of the mounted file system that has the device of this name.
+    fn file_system_on(&self, name: &str) -> Option<&'static str> {
+        let has = |folder: String| self.0.join("sys/fs").join(folder).join(name).exists();
+        let pools = self.list("sys/fs/btrfs", "");
+        let is_in_pool = pools
+            .iter()
+            .any(|pool| has(format!("btrfs/{pool}/devices")));
+        let listed = LISTING_FILE_SYSTEMS.into_iter().find(|&it| has(it.into()));
+        listed.or(is_in_pool.then_some("btrfs"))
+    }
+
     /// The block device at `path`, or the one that holds the file there.
     pub fn disk_at(&self, path: &Path) -> Disk {
         let Ok(file) = fs::metadata(path) else {
@@ -79,6 +102,8 @@ impl Device {
         if let Some(place) = mounted {
             let place = crate::mounts::unescape(place);
             Some(format!("{name} is mounted at {}", place.display()))
+        } else if let Some(file_system) = self.system.file_system_on(&name) {
+            Some(format!("{name} has a mounted {file_system}"))
         } else if swaps.lines().any(|line| line.starts_with(&node)) {
             Some(format!("{name} is swap space"))
         } else if let Some(holder) = attributes.list("holders", "").first() {
@@ -91,6 +116,14 @@ impl Device {
             let partitions = attributes.list("", &name);
             partitions.iter().find_map(|it| partition(it).holder())
         }
+    }
+
+    /// Of a block device, which the kernel counts in units of 512 bytes whatever its sectors are.
+    pub fn size(&self) -> u64 {
+        self.attributes()
+            .number("size")
+            .unwrap_or(0_u64)
+            .saturating_mul(512)
     }
 
     pub fn is_read_only(&self) -> bool {

@@ -379,6 +379,14 @@ impl fmt::Display for ParseError {
 impl std::error::Error for ParseError {}
 
 impl Record {
+    pub fn disk(&self) -> Option<&Disk> {
+        self.backing.as_ref()?.disk.as_ref()
+    }
+
+    pub fn has_holes(&self) -> bool {
+        self.disk().is_some_and(|it| it.access.holes)
+    }
+
     pub fn parse(json: &str) -> Result<Self, ParseError> {
         // A later version may have another shape, so its number is read first.
         #[derive(Deserialize)]

@@ -6,6 +6,9 @@ pub const MAX_DEPTH: u32 = u16::MAX as u32;
 /// librpma cuts lengths to 32 bits, and common cards stop here.
 pub const MAX_BLOCK: u64 = 1 << 30;
 
+/// The most staging memory of one connection.
+pub const MAX_STAGING_SIZE: u64 = MAX_BLOCK;
+
 /// So many I/Os of one client are with a disk, or being copied, at a time.
 pub const MAX_TRANSFERS: u16 = 1024;
 

@@ -6,7 +6,14 @@ use record::Link;
 
 use super::{finding::Finding, jobs::Series, libraries, rdma::Card};
 
-const SOFTWARE: [&str; 5] = ["fiorpma", "fio", "plugin", "librpma", "locked memory"];
+const SOFTWARE: [&str; 6] = [
+    "fiorpma",
+    "fio",
+    "plugin",
+    "librpma",
+    "locked memory",
+    "io_uring",
+];
 
 pub fn write(system: &System, findings: &[Finding], cards: &[Card], all: &[Series]) -> String {
     let software = findings.iter().filter(|it| SOFTWARE.contains(&it.check));

@@ -21,7 +21,7 @@ use crate::{
 
 const CHECK: &str = "rdma job";
 const BLOCKING: Options = &[("busy_wait_polling", "0")];
-const METHODS: [Method; 3] = [Method::Gpspm, Method::Apm, Method::Flush];
+const METHODS: [Method; 4] = [Method::Gpspm, Method::Apm, Method::Flush, Method::Copy];
 
 /// The trials on one address.
 pub struct Series {
@@ -194,6 +194,12 @@ fn further_trials(link: &Link) -> Vec<Trial> {
                 depth: 32,
                 client: &[("rw", "randrw")],
                 ..gpspm("reads among writes")
+            },
+            Trial {
+                blocks: 256,
+                depth: 32,
+                client: &[("rw", "randrw")],
+                ..trial(Method::Copy, "reads among writes")
             },
             Trial {
                 both_ends: BLOCKING,

@@ -24,7 +24,7 @@ pub fn address_space(limit: u64) -> Finding {
         Level::Warning,
         "address space",
         format!(
-            "the limit is {}, and a job maps its whole workspace",
+            "the limit is {}, and a job maps the whole of a workspace in memory",
             Size(limit)
         ),
         "lift it: ulimit -v unlimited; for a service, LimitAS=infinity",

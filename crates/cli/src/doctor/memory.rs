@@ -30,7 +30,7 @@ pub fn locked_memory(system: &System, limit: Option<u64>, have_rdma: bool) -> Fi
             },
             CHECK,
             format!(
-                "the limit is {}, and RDMA locks the whole workspace and all buffers",
+                "the limit is {}, and RDMA locks all buffers, and the whole of a workspace in memory",
                 Size(limit)
             ),
             "put `USER - memlock unlimited` in /etc/security/limits.conf and log in again; \
@@ -63,9 +63,7 @@ fn examine_memory(system: &System) -> io::Result<Vec<Finding>> {
             Some((region, _)) => format!(
                 "make a device DAX, which erases the namespace: ndctl create-namespace --mode=devdax --region={region}"
             ),
-            None => {
-                "a client needs none; a target without it serves DRAM or an ordinary file".into()
-            }
+            None => "a client needs none; a target without it serves a disk or DRAM".into(),
         };
         findings.push(Finding::new(
             Level::Note,

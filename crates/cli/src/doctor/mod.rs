@@ -2,6 +2,7 @@
 
 mod bug_report;
 mod cpu;
+mod disks;
 mod finding;
 mod jobs;
 mod libraries;
@@ -61,6 +62,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     findings.push(limits::open_files(platform::limits::open_files()));
     findings.extend(platform::limits::address_space().map(limits::address_space));
     findings.extend(memory::persistent_memory(&system));
+    findings.extend(disks::list(&system));
+    findings.push(disks::io_uring());
     let devices = cards.iter().map(|card| &card.device);
     let nodes = devices.filter_map(|it| Some((&*it.name, it.numa_node?)));
     findings.extend(cpu::numa(&system, &nodes.collect_vec()));

@@ -255,14 +255,14 @@ fn paging(Card { device, verbs, .. }: &Card) -> Option<Finding> {
         Verbs::Described(text) if text.split_whitespace().any(|word| word == "ODP_SUPPORT") => {
             Finding::ok(
                 CHECK,
-                format!("{name} has on-demand paging, which fsdax needs"),
+                format!("{name} has on-demand paging, which every method but copy needs on fsdax"),
             )
         }
         Verbs::Described(_) => Finding::new(
             Level::Note,
             CHECK,
-            format!("{name} has no on-demand paging, so it cannot serve fsdax"),
-            "serve device DAX",
+            format!("{name} has no on-demand paging, so it serves fsdax only with method=copy"),
+            "for the other methods, serve device DAX",
         ),
     })
 }

@@ -111,5 +111,9 @@ fn read(output: &Output) -> Result<Record> {
         !output.has(Fault::NoTokenOption),
         another_release("older than 0.2.0")
     );
-    Ok(Record::parse(output.records.first().context(why)?)?)
+    let records = output.records.iter().map(|it| Record::parse(it));
+    let records: Vec<_> = records.collect::<Result<_, _>>()?;
+    // Clones differ in nothing else that a host is asked for.
+    let telling = records.into_iter().min_by_key(|it| !it.has_holes());
+    telling.context(why)
 }

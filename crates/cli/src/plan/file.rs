@@ -1,19 +1,20 @@
 //! The TOML form of a plan.
 
-use std::{fs, path::Path};
+use std::{fs, mem, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::{Itertools, iproduct};
 use record::limits::{MAX_DEPTH, MAX_SERVERS};
 use serde::Deserialize;
 use toml::Value;
 
 use super::{
+    draft::Draft,
     objective::Objective,
     point::Point,
-    study::{MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_REPEATS, MAX_THREADS, Plan, Study},
+    study::{BASELINES, MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_REPEATS, MAX_THREADS, Plan, Study},
     values::{Axis, Millis, One, Quorum, Rate, Switch, Within},
-    words::{Against, Method, Pattern, Persist, Process, Show, Wait, Wire},
+    words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Show, Wait, Wire},
 };
 use crate::units::Size;
 
@@ -59,11 +60,12 @@ struct StudyFile {
     arrival_rate: Option<Axis<Rate>>,
     offered: Option<Axis<Within<1, MAX_OFFERED>>>,
     arrival_process: Option<Axis<Process>>,
+    disk_flush: Option<Axis<DiskFlush>>,
     baseline: Option<Axis<Method>>,
     objective: Option<One<Objective>>,
 }
 
-pub fn read(path: &Path) -> Result<Plan> {
+pub fn read(path: &Path) -> Result<Draft> {
     let read = || parse(&decode(&fs::read(path)?)?);
     read().with_context(|| format!("plan {}", path.display()))
 }
@@ -79,7 +81,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text.into())
 }
 
-pub fn parse(text: &str) -> Result<Plan> {
+pub fn parse(text: &str) -> Result<Draft> {
     // A newer plan may have keys that this release does not know, so its version comes first.
     if let Some(Value::Integer(version)) = toml::from_str::<toml::Table>(text)?.remove("version") {
         ensure!(
@@ -98,8 +100,9 @@ pub fn parse(text: &str) -> Result<Plan> {
         size: file.size.map_or(Size(64 << 20), |One(size)| size),
         studies: (1..).zip(file.study).map(expand).try_collect()?,
     };
-    plan.check()?;
-    Ok(plan)
+    let draft = Draft(plan);
+    draft.fitted(&[]).check()?;
+    Ok(draft)
 }
 
 impl StudyFile {
@@ -113,6 +116,7 @@ impl StudyFile {
         vary(all, self.persist, |it, persist| it.persist = persist)?;
         vary(all, self.method, |it, method| it.method = method)?;
         vary(all, self.wait, |it, wait| it.wait = wait)?;
+        vary(all, self.disk_flush, |it, how| it.disk_flush = how)?;
         vary(all, self.wire, |it, wire| it.wire = wire)?;
         vary(all, self.pattern, |it, pattern| it.pattern = pattern)?;
         vary(all, self.append_log, |it, log| it.append_log = log.0)?;
@@ -143,12 +147,18 @@ impl StudyFile {
         );
 
         let title = || format!("The {show} against {against}").replace('_', " ");
+        let baseline = |method| match method {
+            Method::Local => Ok(Baseline::Local),
+            Method::Perftest => Ok(Baseline::Perftest),
+            _ => Err(anyhow!(BASELINES)),
+        };
+        let baselines = self.baseline.into_iter().flat_map(|Axis(methods)| methods);
         Ok(Study {
             title: self.title.unwrap_or_else(title),
             show,
             against,
-            points: all.drain(..).map(Point::normalized).unique().collect(),
-            baselines: self.baseline.map_or(Vec::new(), |Axis(methods)| methods),
+            points: mem::take(all),
+            baselines: baselines.map(baseline).try_collect()?,
             objective: self.objective.map(|One(objective)| objective),
         })
     }
@@ -182,6 +192,10 @@ mod tests {
 
     const STUDY: &str = "[[study]]\nshow = 'latency'\nagainst = 'block_size'\n";
 
+    fn parse(text: &str) -> Result<Plan> {
+        Ok(super::parse(text)?.fitted(&[]))
+    }
+
     fn error(text: &str) -> String {
         format!("{:#}", parse(text).unwrap_err())
     }
@@ -196,7 +210,13 @@ mod tests {
                 .collect::<Vec<_>>()
         };
         assert_eq!(titles(&full), titles(&quick));
-        // Reads use no method.
+        for variant in ["Copy polling", "Copy blocking"] {
+            let has_it = |study: &Study| study.points.iter().any(|it| it.variant() == variant);
+            let only_reads = |study: &Study| study.points.iter().all(|it| it.read_percent == 100);
+            assert!(full.studies.iter().all(|it| has_it(it) || only_reads(it)));
+            assert!(quick.studies.iter().any(has_it));
+        }
+        // Reads use no flush.
         let writes = |study: &&Study| study.points.iter().any(|it| it.read_percent < 100);
         for study in full.studies.iter().chain(&quick.studies).filter(writes) {
             for variant in ["GPSPM polling", "GPSPM blocking", "APM", "FLUSH"] {

@@ -1,5 +1,6 @@
 //! What a sweep measures: studies, each a list of points.
 
+mod draft;
 mod file;
 mod objective;
 mod point;
@@ -8,12 +9,13 @@ mod study;
 mod values;
 mod words;
 
+pub use draft::Draft;
 pub use file::{parse, read};
 pub use objective::Objective;
-pub use point::{FIRST_AXES, Point};
+pub use point::{FIRST_AXES, Point, SECOND_AXES};
 pub use setting::Setting;
 pub use study::{DAY_MS, Plan, Study};
-pub use words::{Against, Method, Pattern, Persist, Process, Show, Wait, Wire};
+pub use words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Show, Wait};
 
 pub fn built_in(quick: bool) -> &'static str {
     if quick {

@@ -4,11 +4,13 @@ use std::iter::zip;
 
 use serde::{Deserialize, Serialize};
 
-use super::words::{Against, Method, Pattern, Persist, Process, Wait, Wire};
+use super::words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Wait, Wire};
 use crate::units::Size;
 
 /// Version 1 of the results folder has only this many axes.
 pub const FIRST_AXES: usize = 11;
+/// And version 2 this many.
+pub const SECOND_AXES: usize = 18;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,6 +36,7 @@ pub struct Point {
     /// An arrival rate, as a percentage of the rate that [`Self::saturation`] reaches.
     pub offered: u32,
     pub arrival_process: Process,
+    pub disk_flush: DiskFlush,
 }
 
 impl Point {
@@ -55,7 +58,7 @@ impl Point {
     }
 
     /// Each axis as its name, its prefix in an id, and its value. A new axis goes at the end.
-    pub fn axes(&self) -> [(&'static str, &'static str, String); 18] {
+    pub fn axes(&self) -> [(&'static str, &'static str, String); 19] {
         [
             ("method", "", self.method.to_string()),
             ("wait", "", self.wait.to_string()),
@@ -75,6 +78,7 @@ impl Point {
             ("arrival_rate", "arrivals", self.arrival_rate.to_string()),
             ("offered", "offered", self.offered.to_string()),
             ("arrival_process", "", self.arrival_process.to_string()),
+            ("disk_flush", "", self.disk_flush.to_string()),
         ]
     }
 
@@ -114,14 +118,27 @@ impl Point {
         (1..100).contains(&self.read_percent)
     }
 
+    /// Whether every I/O passes through a server's CPU, which reads and writes the workspace.
+    pub fn is_staged(&self, has_disk: bool) -> bool {
+        self.method == Method::Copy || self.method == Method::Gpspm && has_disk
+    }
+
+    /// Whether a server has something to wait for: flush requests, or all I/Os.
+    pub fn has_requests(&self, has_disk: bool) -> bool {
+        self.is_staged(has_disk) || self.method == Method::Gpspm && self.persist != Persist::Never
+    }
+
     /// Sets the axes that make no difference to this workload, so that it is measured only once.
-    pub fn normalized(mut self) -> Self {
-        if self.persist == Persist::Never {
+    pub fn normalized(mut self, has_disk: bool) -> Self {
+        if self.persist == Persist::Never && self.method.of_engine().flushes_by_card() {
             self.method = Method::Gpspm;
         }
-        // Only a flush request gives the server something to wait for.
-        if self.method != Method::Gpspm || self.persist == Persist::Never {
+        if !self.has_requests(has_disk) {
             self.wait = Wait::Blocking;
+        }
+        let syncs_writes = self.persist == Persist::Write && self.read_percent < 100;
+        if !(has_disk && self.is_staged(has_disk) && syncs_writes) {
+            self.disk_flush = DiskFlush::Auto;
         }
         if self.append_log {
             self.pattern = Pattern::Sequential;
@@ -139,28 +156,37 @@ impl Point {
     pub fn saturation(&self) -> Option<Self> {
         let closed = Self {
             offered: 0,
+            arrival_process: Process::Fixed,
             ..*self
         };
-        (self.offered > 0).then(|| closed.normalized())
+        (self.offered > 0).then_some(closed)
     }
 
     /// The nearest work that a baseline can do. Results folders rely on this never changing.
-    pub fn baseline(&self, method: Method) -> Option<Self> {
+    pub fn baseline(&self, baseline: Baseline) -> Option<Self> {
         let plain = Self {
-            method,
+            method: baseline.method(),
             wait: Wait::Blocking,
             block_size: self.block_size,
             threads: self.threads,
             read_percent: self.read_percent,
             ..Self::default()
         };
-        match method {
+        match baseline {
             _ if self.method.is_baseline() => None,
-            Method::Local => Some(Self {
+            Baseline::LocalDisk => Some(Self {
+                wait: Wait::Polling,
+                depth: self.depth,
+                batch: self.batch,
+                pattern: self.pattern,
+                disk_flush: self.disk_flush,
+                ..plain
+            }),
+            Baseline::Local => Some(Self {
                 pattern: self.pattern,
                 ..plain
             }),
-            Method::Perftest if !self.is_mix() => Some(Self {
+            Baseline::Perftest if !self.is_mix() => Some(Self {
                 wait: Wait::Polling,
                 depth: self.depth,
                 batch: self.batch,
@@ -194,6 +220,7 @@ impl Default for Point {
             arrival_rate: 0,
             offered: 0,
             arrival_process: Process::Fixed,
+            disk_flush: DiskFlush::Auto,
         }
     }
 }

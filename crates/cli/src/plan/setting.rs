@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{
     point::Point,
-    words::{Against, Method, Persist, Process, Wait, Wire},
+    words::{Against, DiskFlush, Method, Persist, Process, Wait, Wire},
 };
 use crate::units::counted;
 
@@ -31,22 +31,28 @@ impl Setting {
 impl Point {
     /// How a write is made persistent: what a sweep compares above all.
     pub fn variant(&self) -> String {
+        let wait = match self.wait {
+            Wait::Spin { micros } => format!("spinning {micros} µs"),
+            wait => wait.to_string(),
+        };
         let method = match (self.method, self.wait) {
-            (Method::Local, _) => "Local memory".into(),
+            (Method::Local, Wait::Blocking) => "Local memory".into(),
+            (Method::Local, _) => "Local disk".into(),
             (Method::Perftest, _) => "perftest".into(),
             (Method::Apm, _) => "APM".into(),
             (Method::Flush, _) => "FLUSH".into(),
-            (Method::Gpspm, Wait::Spin { micros }) => format!("GPSPM spinning {micros} µs"),
-            (Method::Gpspm, wait) => format!("GPSPM {wait}"),
+            (Method::Gpspm, _) => format!("GPSPM {wait}"),
+            (Method::Copy, _) => format!("Copy {wait}"),
         };
-        match self.persist {
-            Persist::Write => method,
-            Persist::Fsync => format!("{method} on fsync"),
-            Persist::Never => "No flush".into(),
+        match (self.persist, self.method, self.wait) {
+            (Persist::Write, ..) => method,
+            (Persist::Fsync, ..) => format!("{method} on fsync"),
+            (Persist::Never, Method::Gpspm, Wait::Blocking) => "No flush".into(),
+            (Persist::Never, ..) => format!("{method} with no flush"),
         }
     }
 
-    pub fn settings(&self) -> [Setting; 13] {
+    pub fn settings(&self) -> [Setting; 14] {
         use Against::*;
         let mix = match self.read_percent {
             0 => "writes".into(),
@@ -89,6 +95,11 @@ impl Point {
             (None, format!("{process} arrivals"), is_even),
             (Some(Load), load, self.load == 0),
             (None, format!("wire={}", self.wire), self.wire == Wire::Auto),
+            (
+                None,
+                format!("disk_flush={}", self.disk_flush),
+                self.disk_flush == DiskFlush::Auto,
+            ),
         ]
         .map(|(axis, words, plain)| Setting { axis, words, plain })
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     objective::Objective,
     point::Point,
-    words::{Against, Method, Show},
+    words::{Against, Baseline, Show},
 };
 use crate::units::Size;
 
@@ -19,6 +19,7 @@ pub const MAX_POINTS_IN_A_STUDY: usize = 2000;
 pub const MAX_THREADS: u32 = 1024;
 pub const MAX_OFFERED: u32 = 200;
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
+pub const BASELINES: &str = "baseline takes \"local\" and \"perftest\", once each";
 const MAX_BLOCK: Size = Size(record::limits::MAX_BLOCK);
 
 /// Results store this form, so that they do not depend on a plan file's defaults.
@@ -38,7 +39,7 @@ pub struct Study {
     pub against: Against,
     pub points: Vec<Point>,
     #[serde(default)]
-    pub baselines: Vec<Method>,
+    pub baselines: Vec<Baseline>,
     pub objective: Option<Objective>,
 }
 
@@ -46,6 +47,12 @@ impl Plan {
     /// Each point once, however many studies show it.
     pub fn points(&self) -> impl Iterator<Item = Point> {
         self.studies.iter().flat_map(Study::all_points).unique()
+    }
+
+    /// Those that any study has.
+    pub fn baselines(&self) -> impl Iterator<Item = Baseline> {
+        let all = self.studies.iter().flat_map(|it| &it.baselines);
+        all.copied().unique().sorted_by_key(|&it| it as u8)
     }
 
     /// Gives it to every study against throughput. False if there is none.
@@ -85,7 +92,7 @@ impl Study {
         let with_saturation = |&point: &Point| point.saturation().into_iter().chain([point]);
         let baselines = iproduct!(&self.baselines, &self.points);
         (self.points.iter().flat_map(with_saturation))
-            .chain(baselines.filter_map(|(&method, point)| point.baseline(method)))
+            .chain(baselines.filter_map(|(&baseline, point)| point.baseline(baseline)))
     }
 
     fn check(&self, size: Size) -> Result<()> {
@@ -94,10 +101,7 @@ impl Study {
             (1..=MAX_POINTS_IN_A_STUDY).contains(&count),
             "it has {count} points, and a study takes 1 to {MAX_POINTS_IN_A_STUDY}"
         );
-        ensure!(
-            self.baselines.iter().all(|it| it.is_baseline()) && self.baselines.iter().all_unique(),
-            "baseline takes \"local\" and \"perftest\", once each"
-        );
+        ensure!(self.baselines.iter().all_unique(), BASELINES);
         ensure!(
             self.objective.is_none() || self.against == Against::Throughput,
             "an objective needs against = \"throughput\""

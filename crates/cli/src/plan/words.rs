@@ -3,10 +3,13 @@
 use std::{fmt, str::FromStr};
 
 use record::Word;
-pub use record::{Persist, Process, WireChoice as Wire};
+pub use record::{DiskFlush, Persist, Process, WireChoice as Wire};
 
 record::words! {
-    pub enum Method { Gpspm, Apm, Flush, Local, Perftest }
+    pub enum Method { Gpspm, Apm, Flush, Copy, Local, Perftest }
+
+    /// A plan file's "local" becomes `LocalDisk` where the target has a disk.
+    pub enum Baseline { Local, LocalDisk, Perftest }
 
     pub enum Pattern { Random, Sequential }
 
@@ -29,6 +32,16 @@ impl Method {
     /// A baseline's writes are as persistent as the server's own flushes.
     pub fn of_engine(self) -> record::Method {
         self.word().parse().unwrap_or(record::Method::Gpspm)
+    }
+}
+
+impl Baseline {
+    /// That of its points.
+    pub fn method(self) -> Method {
+        match self {
+            Self::Local | Self::LocalDisk => Method::Local,
+            Self::Perftest => Method::Perftest,
+        }
     }
 }
 

@@ -91,10 +91,10 @@ fn rivals<'a>(sweep: &'a Dataset, of: &Point) -> impl Iterator<Item = Point> + u
 
 fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
     let clause = |(baseline, share): (Method, f64)| {
-        let name = if baseline == Method::Local {
-            "local memory"
-        } else {
-            "perftest"
+        let name = match (baseline, &sweep.manifest.site.disk) {
+            (Method::Local, None) => "local memory",
+            (Method::Local, Some(_)) => "the local disk",
+            _ => "perftest",
         };
         match share < 1.0 {
             true => format!("{}% of that of {name}", rounded(100.0 * share)),
@@ -187,20 +187,24 @@ fn comparable(sweep: &Dataset) -> impl Iterator<Item = Point> {
 }
 
 fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
-    // On shm and iWARP, a write that waits for no flush makes no round trip either.
+    let is_staged = |point: &Point| sweep.manifest.site.is_staged(point);
+    // On shm and iWARP, a write that waits for no flush makes no round trip, unless it is staged.
     let makes_round_trips = |point: &Point| {
         let mut links = (0..point.replicas as usize).map(|it| sweep.manifest.site.server(it).1);
-        links.all(|it| !it.is_shm() && it.kind != Some(LinkKind::Iwarp))
+        is_staged(point) || links.all(|it| !it.is_shm() && it.kind != Some(LinkKind::Iwarp))
     };
     let bare = comparable(sweep)
         .filter(|it| it.persist == Persist::Never && makes_round_trips(it))
-        .min_by_key(weight)?;
+        .min_by_key(|it| (is_staged(it), weight(it)))?;
+    // The method and the wait are a part of a staged write's time, with or without a flush.
+    let is_alike =
+        |it: &Point| !is_staged(&bare) || (it.method, it.wait) == (bare.method, bare.wait);
     Some(format!(
         "Without a flush{} the mean is {} ({}{on_hosts}). A flush makes it {}.{}",
         sweep.points[&bare].how_clients_waited(),
         MEAN.show(sweep.trusted_value(&bare, MEAN)?),
         bare.workload(),
-        means(sweep, rivals(sweep, &bare))?,
+        means(sweep, rivals(sweep, &bare).filter(is_alike))?,
         queueing(&bare)
     ))
 }

@@ -17,7 +17,7 @@ const INK: RGBColor = RGBColor(0x3b, 0x44, 0x50);
 const GRID: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
 
 /// Okabe and Ito's colours, which stay apart with every common kind of colour blindness.
-const COLOURS: [RGBColor; 7] = [
+const COLOURS: [RGBColor; 11] = [
     RGBColor(0x00, 0x72, 0xb2),
     RGBColor(0xd5, 0x5e, 0x00),
     RGBColor(0x00, 0x9e, 0x73),
@@ -25,6 +25,11 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0xe6, 0x9f, 0x00),
     RGBColor(0x56, 0xb4, 0xe9),
     RGBColor(0x00, 0x00, 0x00),
+    // The rest are Paul Tol's.
+    RGBColor(0x88, 0x22, 0x55),
+    RGBColor(0x99, 0x99, 0x33),
+    RGBColor(0x33, 0x22, 0x88),
+    RGBColor(0x88, 0x88, 0x88),
 ];
 
 /// Regular polygons, as corners, turn and radius: circle, square, triangle, diamond, triangle on

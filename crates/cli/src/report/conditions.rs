@@ -10,7 +10,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use record::{Backing, BackingKind, Caveat, Link, LinkKind, RdmaApi};
 
-use super::{dataset::Dataset, link_events::ack_timeout, releases};
+use super::{dataset::Dataset, disks, link_events::ack_timeout, releases};
 use crate::{
     fio::Host,
     plan::{Method, Persist, Point},
@@ -38,7 +38,12 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
     say(
         shm,
         "Shared memory (shm), not RDMA.",
-        "No network or card took part: these figures show the software's own cost.",
+        match site.disk {
+            Some(_) => {
+                "No network or card took part: these figures show the disk's and the software's cost."
+            }
+            None => "No network or card took part: these figures show the software's own cost.",
+        },
     );
     if let Some(link) = software {
         let name = if link.kind == Some(LinkKind::Iwarp) {
@@ -52,12 +57,13 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             "The kernel imitates one: these figures predict no real card.",
         );
     }
-    for (.., backing) in site.servers() {
+    for ((.., backing), disk) in zip(site.servers(), site.disks()) {
+        let kind = if disk.is_some() { "" } else { " memory" };
         let (memory, verdict) = (backing_name(&backing), backing.own_verdict());
         let because = String::from_iter(verdict.caveat.map(|caveat| format!(": {caveat}")));
         say(
             !verdict.persistent,
-            &format!("{memory}, not persistent memory."),
+            &format!("{memory}, not persistent{kind}."),
             &format!("Nothing written would survive a power cut{because}."),
         );
         say(
@@ -66,9 +72,9 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             "Flushed writes may not survive a power cut.",
         );
         say(
-            verdict.persistent && backing.kind == BackingKind::File,
+            verdict.persistent && backing.kind == BackingKind::File && disk.is_none(),
             "An ordinary file, not persistent memory.",
-            "Writes are made durable with fdatasync.",
+            "Writes were made durable with fdatasync, and reads came from a copy in DRAM.",
         );
         say(
             backing.flushes_skipped == Some(true),
@@ -77,6 +83,8 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         );
     }
     let points = dataset.measured_points();
+    let has_unanswered_writes =
+        (points.iter()).any(|it| it.persist != Persist::Write && !site.is_staged(it));
     let any_has = |caveat| points.iter().any(|it| site.has_caveat(it, setup, caveat));
     say(
         any_has(Caveat::ApmOnSoftware),
@@ -103,7 +111,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         "Its writes were not persistent: a card's FLUSH does not reach the CPU's cache.",
     );
     say(
-        shm && points.iter().any(|it| it.persist != Persist::Write),
+        shm && has_unanswered_writes,
         "On shm, a write that waits for no flush is a local copy.",
         "Its latency holds no round trip, so it does not show what a flush costs.",
     );
@@ -113,8 +121,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
         "It was of the global type, which may cost less than one that makes writes persistent.",
     );
     say(
-        site.link.kind == Some(LinkKind::Iwarp)
-            && points.iter().any(|it| it.persist != Persist::Write),
+        site.link.kind == Some(LinkKind::Iwarp) && has_unanswered_writes,
         "iWARP completes a write once it is sent.",
         "The latency of a write that waits for no flush holds no round trip.",
     );
@@ -171,7 +178,11 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
             counted(planned, "run")
         ),
     );
-    caveats.into_iter().unique().collect()
+    caveats
+        .into_iter()
+        .chain(disks::caveats(dataset))
+        .unique()
+        .collect()
 }
 
 /// The link and the memory, which every answer depends on.
@@ -262,18 +273,20 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let slices = format!("{}; {} for each thread", memory(backing), plan.size);
     let place = |path| format!("{path}, from {}", Size(setup.offset));
     let workspace = once(slices).chain(setup.workspace.as_ref().map(place));
-    let eadr = backing.eadr.filter(|_| backing.persistent);
+    let is_memory = site.disk.is_none();
+    let eadr = backing.eadr.filter(|_| backing.persistent && is_memory);
     let huge_pages = match seen.huge_pages.len() {
         2 => vec!["for some servers or runs".into()],
         _ => yes_or_no(seen.huge_pages.first().copied()),
     };
-    let direct = on_rdma.then_some(setup.direct_write_to_pmem);
+    let direct = (on_rdma && is_memory).then_some(setup.direct_write_to_pmem);
     let nodes = |&(card, memory)| format!("card on node {card}, workspace on node {memory}");
     let numa = seen.target_numa.iter().map(nodes);
     let time = |millis| humantime::format_duration(Duration::from_millis(millis));
     let (repeats, runtime, ramp) = (plan.repeats, time(plan.runtime_ms), time(plan.ramp_time_ms));
     let runs =
         format!("{repeats} of each point, interleaved: {runtime} measured after {ramp} of ramp");
+    let [disk, disk_access, buffered_writes] = disks::rows(dataset);
     vec![
         ("Started", vec![manifest.started.clone()]),
         ("Target", vec![target]),
@@ -301,9 +314,15 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("Wire protocol", seen.wires.iter().cloned().collect()),
         ("Workspace", workspace.collect()),
+        disk,
+        disk_access,
+        buffered_writes,
         ("Huge pages", huge_pages),
         ("CPU caches persistent (eADR)", yes_or_no(eadr)),
-        ("CPU flushes skipped", yes_or_no(backing.flushes_skipped)),
+        (
+            "CPU flushes skipped",
+            yes_or_no(backing.flushes_skipped.filter(|_| is_memory)),
+        ),
         ("Direct writes to PMem", yes_or_no(direct)),
         ("Target's NUMA placement", numa.collect()),
         ("Runs", vec![runs]),

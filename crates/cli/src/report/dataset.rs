@@ -4,15 +4,16 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
-use record::{Link, Record};
+use record::{DiskAccess, Link, Record};
 
 use super::{
+    disks::DiskWrites,
     doubts::Doubts,
     figures::{Figures, Sample},
     metric::{Io, Metric},
 };
 use crate::{
-    plan::{Method, Persist, Point},
+    plan::{Baseline, Method, Persist, Point},
     results::{Exception, Manifest, Results, Run},
     units::counted,
 };
@@ -26,6 +27,7 @@ pub struct Dataset {
     pub label: String,
     pub manifest: Manifest,
     pub seen: Seen,
+    baselines: Vec<Baseline>,
     /// In the order of the plan.
     pub points: IndexMap<Point, Measured>,
 }
@@ -38,6 +40,7 @@ pub struct Seen {
     pub wires: BTreeSet<String>,
     pub target_numa: BTreeSet<(u32, u32)>,
     pub huge_pages: BTreeSet<bool>,
+    pub disk_access: IndexSet<DiskAccess>,
 }
 
 #[derive(Default)]
@@ -45,6 +48,7 @@ pub struct Measured {
     pub total: Figures,
     /// The figures of each client host, if there are several.
     pub hosts: Vec<Figures>,
+    pub disk_writes: DiskWrites,
     pub failed: usize,
     pub impossible: bool,
     pub clients_block: bool,
@@ -85,6 +89,7 @@ impl Dataset {
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         Ok(Self {
             label: results.manifest.label.clone().unwrap_or(name.into()),
+            baselines: results.manifest.plan.baselines().collect(),
             manifest: results.manifest,
             seen,
             points,
@@ -115,8 +120,8 @@ impl Dataset {
     /// The point's figure over that of each baseline that the sweep has measured. A baseline runs
     /// unpaced, and its latency says nothing of a deeper queue's.
     pub fn shares(&self, point: &Point, metric: Metric) -> impl Iterator<Item = (Method, f64)> {
-        Method::BASELINES.into_iter().filter_map(move |method| {
-            let baseline = point.baseline(method)?;
+        self.baselines.iter().filter_map(move |&kind| {
+            let (method, baseline) = (kind.method(), point.baseline(kind)?);
             let is_alike = metric.more_is_better() || baseline.depth == point.depth;
             let share = self.points.get(point)?.total.value(metric)?
                 / self.trusted_value(&baseline, metric)?;
@@ -177,6 +182,7 @@ impl Measured {
                 Ok(run) => {
                     skew_ms = skew_ms.max(run.start_skew_ms);
                     seen.add(&run);
+                    measured.disk_writes.add(&run);
                     doubts.add(point, &run, Duration::from_millis(plan.runtime_ms));
                     total.push(match &run.perftest {
                         Some(it) => Sample::of_perftest(it, point.block_size.0),
@@ -247,7 +253,10 @@ impl Measured {
                 "A write's latency leaves out its flush, which is in that of the syncs".into(),
             );
         }
-        if let Some(remark) = doubts.link_events.remark() {
+        for remark in [self.disk_writes.remark(), doubts.link_events.remark()]
+            .into_iter()
+            .flatten()
+        {
             self.note(remark);
         }
         let before = self.remarks.len();
@@ -325,6 +334,8 @@ impl Seen {
         let backings = servers.clone().filter_map(|it| it.backing.as_ref());
         self.huge_pages
             .extend(backings.filter_map(|it| it.huge_pages));
+        let disks = servers.clone().filter_map(Record::disk);
+        self.disk_access.extend(disks.map(|it| it.access));
         let nodes = |record: &Record| record.numa.card.zip(record.numa.memory);
         self.target_numa.extend(servers.filter_map(nodes));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use record::BackingKind;
+use record::{BackingKind, Workspace};
 
 use super::link_events::LinkEvents;
 use crate::{
@@ -14,6 +14,11 @@ use crate::{
 const LEAST_CPU_OF_A_POLLER: f64 = 70.0;
 /// A rate may fall short by this share, and by a few I/Os of each thread, and count as reached.
 const RATE_TOLERANCE: f64 = 0.03;
+
+fn makes_plain_calls(workspace: &Workspace) -> bool {
+    matches!(workspace.kind, BackingKind::File | BackingKind::Block)
+        && !workspace.disk.as_ref().is_some_and(|it| it.access.io_uring)
+}
 
 #[derive(Default)]
 pub struct Doubts {
@@ -30,12 +35,12 @@ pub struct Doubts {
 
 impl Doubts {
     pub fn add(&mut self, point: &Point, run: &Run, runtime: Duration) {
-        // A paced client sleeps in fio, and a server on an ordinary file in fdatasync. A load is
-        // there to crowd the server.
+        // A paced client sleeps in fio, and a server without io_uring in its disk's calls. A load
+        // is there to crowd the server.
         let clients = run.clients.iter().filter(|_| point.rate == 0);
         let servers = run.servers.iter().filter(|side| {
             let mut backings = side.records.iter().flat_map(|it| &it.backing);
-            point.load == 0 && backings.all(|it| it.kind != BackingKind::File)
+            point.load == 0 && !backings.any(makes_plain_calls)
         });
         let polls = |side: &&Side| {
             side.records

@@ -30,6 +30,7 @@ pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
             "objectives": objectives(sweep),
             "points": sweep.points.keys().map(|it| point(comparison, index, it)).collect_vec(),
             "releases": releases::of(sweep),
+            "disks": sweep.manifest.site.disks().collect_vec(),
         })
     };
     let all = json!({
@@ -88,6 +89,7 @@ fn point(comparison: &Comparison, index: usize, point: &Point) -> Value {
         "remarks": measured.remarks.iter().map(ToString::to_string).collect_vec(),
         "runs": measured.total.runs,
         "ios": u64::try_from(measured.total.ios).unwrap_or(u64::MAX),
+        "buffered_writes": measured.disk_writes.buffered(),
         "figures": figures(&measured.total, in_context),
         "hosts": measured.hosts.iter().enumerate().map(host).collect_vec(),
     })

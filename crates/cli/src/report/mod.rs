@@ -8,6 +8,7 @@ mod chart;
 mod comparison;
 mod conditions;
 mod dataset;
+mod disks;
 mod doubts;
 mod figures;
 mod gate;

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// These keep their colours in every chart of every report.
-const USUAL_VARIANTS: [&str; 7] = [
+const USUAL_VARIANTS: [&str; 10] = [
     "GPSPM polling",
     "GPSPM blocking",
     "APM",
@@ -32,6 +32,9 @@ const USUAL_VARIANTS: [&str; 7] = [
     "No flush",
     "perftest",
     "Local memory",
+    "Copy polling",
+    "Copy blocking",
+    "Local disk",
 ];
 
 /// One sweep's part of a series, as the legend and the charts show it.

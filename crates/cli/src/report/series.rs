@@ -47,9 +47,9 @@ pub fn split(study: &Study) -> (String, Vec<Series>) {
         name: it.name + ", closed loop",
         ..it
     }));
-    for &method in &study.baselines {
+    for &kind in &study.baselines {
         let is_drawn = study.points[0].position(study.against).is_some();
-        let baseline = |&place: &Point| place.baseline(method).map(|point| Member { point, place });
+        let baseline = |&place: &Point| place.baseline(kind).map(|point| Member { point, place });
         all.extend(series_of(is_drawn, &baseline).1);
     }
     (shared, all)

@@ -11,7 +11,7 @@ use super::{
     figures::Figures,
     metric::{FIRST_METRICS, METRICS, Metric},
 };
-use crate::plan::{FIRST_AXES, Method, Point};
+use crate::plan::{FIRST_AXES, Method, Point, SECOND_AXES};
 
 /// How every such file starts.
 pub const SIGNATURE: &str = "sweep,host,method,wait,";
@@ -111,7 +111,7 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
     row.text("remarks", measured.remarks.iter().join(". "));
     add_figures(&mut row, &METRICS[..FIRST_METRICS]);
 
-    add_axes(&mut row, &axes[FIRST_AXES..]);
+    add_axes(&mut row, &axes[FIRST_AXES..SECOND_AXES]);
     add_figures(&mut row, &METRICS[FIRST_METRICS..]);
     for (name, metric) in METRICS {
         for baseline in Method::BASELINES
@@ -134,6 +134,9 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
     }
     row.text("doubtful", measured.is_doubtful);
     row.text("id", point.id(0));
+    add_axes(&mut row, &axes[SECOND_AXES..]);
+    let buffered = measured.disk_writes.buffered().filter(|_| host.is_none());
+    row.text("buffered_writes", buffered.iter().join(""));
     Ok(row)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use record::{Backing, Caveat, Link, Verdict, Versions};
+use record::{Backing, Caveat, Disk, Link, Verdict, Versions};
 use serde::{Deserialize, Serialize};
 
 use super::End;
@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub const FORMAT: &str = "fiorpma-results";
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -74,6 +74,8 @@ pub struct Site {
     pub clients: Vec<Machine>,
     pub link: Link,
     pub backing: Backing,
+    /// None for memory, and for a file in a folder from before version 3, which was served from DRAM.
+    pub disk: Option<Disk>,
     /// One for each of [`Setup::replicas`].
     #[serde(default)]
     pub replicas: Vec<Server>,
@@ -94,6 +96,7 @@ pub struct Server {
     pub target: Machine,
     pub link: Link,
     pub backing: Backing,
+    pub disk: Option<Disk>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +140,29 @@ impl Site {
     /// Those that have a target of their own.
     pub fn servers(&self) -> impl Iterator<Item = (&Machine, &Link, Backing)> + Clone {
         (0..=self.replicas.len()).map(|index| self.server(index))
+    }
+
+    /// As [`Setup::server`].
+    pub fn disk(&self, index: usize) -> Option<&Disk> {
+        match index.checked_sub(1).and_then(|it| self.replicas.get(it)) {
+            Some(it) => it.disk.as_ref(),
+            None => self.disk.as_ref(),
+        }
+    }
+
+    /// Of each target.
+    pub fn disks(&self) -> impl Iterator<Item = Option<&Disk>> {
+        (0..=self.replicas.len()).map(|index| self.disk(index))
+    }
+
+    /// Whether any of the point's servers has a disk.
+    pub fn has_disk(&self, point: &Point) -> bool {
+        (0..point.replicas as usize).any(|index| self.disk(index).is_some())
+    }
+
+    /// At any of its servers.
+    pub fn is_staged(&self, point: &Point) -> bool {
+        point.is_staged(self.has_disk(point))
     }
 
     pub fn card(&self, end: End) -> Option<&Card> {

@@ -10,8 +10,9 @@ use crate::{
 };
 
 impl Sweep<'_> {
-    pub fn dry_run(&self) -> Result<String> {
+    pub fn dry_run(&mut self) -> Result<String> {
         let site = self.assumed_site();
+        self.fit(&site);
         let (mut text, mut points, mut left_out) = (String::new(), 0, 0);
         for point in self.plan.points() {
             text += &format!("#### {point}\n");
@@ -50,6 +51,14 @@ impl Sweep<'_> {
             .push("Its servers and clients also get a random token, which is never shown.".into());
         summary.extend(self.any_remote().then(|| {
             format!("No host was asked: the others are taken to have {ASSUMED_CPUS} CPUs.")
+        }));
+        summary.extend(self.setup.workspace.as_ref().map(|path| {
+            let kind = if site.disk.is_some() {
+                "a disk"
+            } else {
+                "persistent memory"
+            };
+            format!("{path} was not opened, and is taken to be {kind}.")
         }));
         text.extend(summary.iter().map(|line| format!("# {line}\n")));
         Ok(text)

@@ -3,13 +3,14 @@
 use itertools::Itertools;
 use record::{
     TransportKind,
+    limits::{MAX_STAGING_SIZE, MAX_TRANSFERS},
     rules::{Caller, Conflict, Demand, Means, Supply},
 };
 
 use super::{options::CpuList, request::Sweep};
 use crate::{
     fio::Host,
-    plan::{Method, Persist, Point, Wait},
+    plan::{Method, Point, Wait},
     results::{End, Exception, Machine, Site},
     units::{Size, counted},
 };
@@ -17,6 +18,8 @@ use crate::{
 /// What a log keeps for its tail.
 pub const PAGE: u64 = 4096;
 const TAIL_BYTES: u64 = 8;
+/// The least unit of staging memory.
+const CACHE_LINE: u32 = 64;
 const DEEPEST_PERFTEST: u32 = 15_000;
 
 /// The jobs of one role on one host that need a CPU.
@@ -46,6 +49,7 @@ impl Sweep<'_> {
             .or_else(|| self.why_not_on_faulty_paging(point, site))
             .map(String::from)
             .or_else(|| self.why_no_such_block(point, site))
+            .or_else(|| why_not_so_deep(point, site))
             .map(Exception::Impossible)
             .or_else(|| self.oversubscription(point, site))
     }
@@ -84,7 +88,7 @@ impl Sweep<'_> {
     }
 
     fn why_no_such_log(&self, point: &Point, site: &Site) -> Option<&'static str> {
-        let is_file = |index| site.server(index).2.kind.is_disk();
+        let is_on_disks = site.backings(point).all(|it| it.kind.is_disk());
         let log_size = (self.plan.size.0 / PAGE).saturating_sub(1) * PAGE;
         if !point.append_log {
             None
@@ -92,7 +96,7 @@ impl Sweep<'_> {
             Some("a log takes only writes, and persists each")
         } else if point.block_size.0 > log_size {
             Some("a log needs the plan's size to hold a record, and 4 KiB for its tail")
-        } else if !is_file(0) && !self.slices_start_at(TAIL_BYTES, point) {
+        } else if !is_on_disks && !self.slices_start_at(TAIL_BYTES, point) {
             Some("a log's tail needs --offset and the plan's size to be multiples of 8 bytes")
         } else {
             None
@@ -140,10 +144,10 @@ impl Sweep<'_> {
     /// where jobs outnumber CPUs, clients block, and a server that is meant to spin is not run.
     fn oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
         let (servers, clients) = match point.method {
-            Method::Local => return None,
+            Method::Local => return self.local_oversubscription(point, site),
             // It has one thread, however many queue pairs.
             Method::Perftest => (1, 1),
-            Method::Gpspm if point.persist != Persist::Never => {
+            _ if point.has_requests(site.has_disk(point)) => {
                 (self.connections(point), point.threads)
             }
             _ => (0, point.threads),
@@ -178,11 +182,44 @@ impl Sweep<'_> {
             .or(loaded.then(|| "they share their CPUs with the load".into()))
             .map(Exception::ClientsBlock)
     }
+
+    /// A local job polls for its disk.
+    fn local_oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
+        let all = [CpuDemand {
+            machine: &site.target,
+            allowed: self.options.target_cpus.as_ref(),
+            jobs: self.connections(point),
+        }];
+        let shortage = all[0]
+            .shortage(&all)
+            .filter(|_| point.wait == Wait::Polling);
+        shortage.map(Exception::ClientsBlock)
+    }
+}
+
+/// The engine would run such a point, at a lower depth than it is listed under.
+fn why_not_so_deep(point: &Point, site: &Site) -> Option<String> {
+    let is_staged = site.is_staged(point);
+    let sectors = (0..point.replicas as usize).filter_map(|it| site.disk(it)?.sector_size);
+    let unit = u64::from(sectors.fold(CACHE_LINE, u32::max));
+    // A block may start anywhere in a unit. A lone one that does not fit goes in pieces.
+    let room = point.block_size.0.next_multiple_of(unit) + unit;
+    if (is_staged || point.method == Method::Local) && point.depth > MAX_TRANSFERS.into() {
+        Some(format!(
+            "a disk, or method=copy, takes no depth above {MAX_TRANSFERS}"
+        ))
+    } else if is_staged && point.depth > 1 && room * u64::from(point.depth) > MAX_STAGING_SIZE {
+        let most = Size(MAX_STAGING_SIZE);
+        Some(format!(
+            "the blocks in flight must fit in the server's staging memory, of {most} at most"
+        ))
+    } else {
+        None
+    }
 }
 
 pub fn needs_whole_pages(site: &Site, point: &Point) -> bool {
-    site.backings(point)
-        .any(|backing| backing.needs_whole_pages())
+    point.method != Method::Copy && site.backings(point).any(|it| it.needs_whole_pages())
 }
 
 impl CpuDemand<'_> {
@@ -222,9 +259,11 @@ impl CpuDemand<'_> {
 #[cfg(test)]
 mod tests {
     use clap::{Args, FromArgMatches};
+    use record::WireChoice as Wire;
+    use serde_json::json;
 
     use super::*;
-    use crate::{plan::Wire, sweep::options::Options};
+    use crate::{plan::Persist, sweep::options::Options};
 
     /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
     fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {
@@ -242,6 +281,8 @@ mod tests {
             serde_json::from_value(kind.into()).unwrap(),
             matches!(kind, "devdax" | "file"),
         );
+        site.disk = site.backing.kind.is_disk().then(record::Disk::default);
+        site.backing.copy_only = kind == "fsdax" && arguments.contains("--address unpaged");
         site.link.software = arguments.contains("--address rxe");
         match sweep.exception(&point, &site) {
             None => "as planned",
@@ -348,6 +389,83 @@ mod tests {
                 expected,
                 "{arguments} {point}"
             );
+        }
+    }
+
+    #[test]
+    fn a_staged_point_needs_its_depth_and_a_cpu_for_its_server() {
+        let point = |axes: serde_json::Value| serde_json::from_value::<Point>(axes).unwrap();
+        let never = Persist::Never;
+        for (arguments, kind, axes, expected) in [
+            ("", "block", json!({"persist": never}), "as planned"),
+            (
+                "",
+                "block",
+                json!({"persist": never, "threads": 3}),
+                "impossible",
+            ),
+            (
+                "",
+                "dram",
+                json!({"persist": never, "threads": 3}),
+                "as planned",
+            ),
+            (
+                "",
+                "dram",
+                json!({"method": "copy", "threads": 3}),
+                "impossible",
+            ),
+            ("", "block", json!({"wire": "classic"}), "impossible"),
+            (
+                "",
+                "dram",
+                json!({"method": "copy", "wire": "classic"}),
+                "impossible",
+            ),
+            ("", "block", json!({"depth": 1024}), "as planned"),
+            ("", "block", json!({"depth": 1025}), "impossible"),
+            ("", "dram", json!({"depth": 1025}), "as planned"),
+            (
+                "",
+                "block",
+                json!({"depth": 63, "block_size": 16 << 20}),
+                "as planned",
+            ),
+            (
+                "",
+                "block",
+                json!({"depth": 64, "block_size": 16 << 20}),
+                "impossible",
+            ),
+            (
+                "",
+                "block",
+                json!({"method": "local", "depth": 1025}),
+                "impossible",
+            ),
+            (
+                "",
+                "block",
+                json!({"method": "local", "threads": 5}),
+                "clients block",
+            ),
+            ("--address unpaged", "fsdax", json!({}), "impossible"),
+            (
+                "--address unpaged",
+                "fsdax",
+                json!({"method": "copy"}),
+                "as planned",
+            ),
+            (
+                "--address rxe",
+                "fsdax",
+                json!({"method": "copy", "block_size": 256}),
+                "as planned",
+            ),
+        ] {
+            let (arguments, point) = (format!("--local {arguments}"), point(axes));
+            assert_eq!(fate(&arguments, kind, point), expected, "{kind}: {point}");
         }
     }
 

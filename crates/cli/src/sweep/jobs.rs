@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
+use record::limits::MAX_STAGING_SIZE;
 
 use super::request::Sweep;
 use crate::{
     fio::JobFile,
-    plan::{Method, Pattern, Persist, Point, Wait},
+    plan::{DiskFlush, Method, Pattern, Persist, Point, Wait},
     results::{End, Exception, Site},
 };
 
@@ -24,6 +25,11 @@ impl Sweep<'_> {
     }
 
     pub fn job_file(&self, point: &Point, end: End, site: &Site) -> Result<JobFile> {
+        let disk_flush = Some(point.disk_flush).filter(|&it| it != DiskFlush::Auto);
+        let polls = !matches!(
+            self.exception(point, site),
+            Some(Exception::ClientsBlock(_))
+        );
         match end {
             End::Server(index) => {
                 let mut jobs = self.server(
@@ -32,21 +38,23 @@ impl Sweep<'_> {
                     index * self.connections(point),
                     self.connections(point),
                 )?;
+                let is_on_disk = site.disk(index).is_some();
+                // A client takes only what its depth needs.
+                jobs.set_some(
+                    "staging_size",
+                    point.is_staged(is_on_disk).then_some(MAX_STAGING_SIZE),
+                )
+                .set_some("disk_flush", disk_flush.filter(|_| is_on_disk));
                 self.add_load(&mut jobs, point, site.server(index).0.cpus);
                 Ok(jobs)
             }
-            End::Client(index) => {
-                let exception = self.exception(point, site);
-                self.client(
-                    point,
-                    index,
-                    !matches!(exception, Some(Exception::ClientsBlock(_))),
-                )
-            }
+            End::Client(index) => self.client(point, index, polls),
             End::Local => {
                 let mut jobs = self.job(end)?;
                 self.set_workspace(&mut jobs, 0, self.connections(point))?;
                 self.set_workload(&mut jobs, point);
+                jobs.set_some("busy_wait_polling", site.disk(0).map(|_| u8::from(polls)))
+                    .set_some("disk_flush", disk_flush);
                 Ok(jobs)
             }
         }

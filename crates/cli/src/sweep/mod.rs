@@ -1,11 +1,14 @@
 //! `fiorpma sweep`: runs a plan, saving each run as it ends.
 
+mod consent;
 mod dry_run;
 mod exceptions;
+mod fill;
 mod jobs;
 mod options;
 mod perftest;
 mod progress;
+mod remote;
 mod request;
 mod resume;
 mod run;
@@ -15,14 +18,13 @@ mod trials;
 
 use std::{
     collections::HashSet,
-    io,
     path::Path,
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
-use record::limits::MAX_RATE;
+use record::{BackingKind, limits::MAX_RATE};
 
 pub use options::Options;
 use progress::Progress;
@@ -38,7 +40,7 @@ use crate::{
 };
 
 pub fn run(options: &Options) -> Result<()> {
-    let sweep = Sweep::new(options)?;
+    let mut sweep = Sweep::new(options)?;
     let Some(folder) = options.out.as_deref().filter(|_| !options.dry_run) else {
         return Ok(print(&sweep.dry_run()?)?);
     };
@@ -46,6 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let lock = Lock::take(folder)?;
     let earlier = lock.earlier_sweep()?;
     if let Some(Results { manifest, .. }) = &earlier {
+        sweep.fit(&manifest.site);
         resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
         resume::ensure_same(folder, "setup", &manifest.setup, &sweep.setup)?;
         if options.label.is_some() {
@@ -118,18 +121,24 @@ fn missing_runs<'a>(
 }
 
 impl Sweep<'_> {
-    fn prepare(&self, folder: &Path, earlier: Option<Results>) -> Result<Results> {
+    fn prepare(&mut self, folder: &Path, earlier: Option<Results>) -> Result<Results> {
         if let Some(Results { manifest, .. }) = &earlier {
             resume::ensure_same_release(folder, manifest)?;
         }
-        self.get_consent()?;
+        self.announce_extents();
         interrupt::catch()?;
         tell("Checking the hosts.");
-        let site = self.survey()?;
+        let (site, holes) = self.survey()?;
         if let Some(results) = earlier {
             resume::ensure_same(folder, "site", &results.manifest.site, &site)?;
+            self.get_consent(&site)?;
+            self.fill(|target| holes[target])?;
             return Ok(results);
         }
+        self.fit(&site);
+        self.get_consent(&site)?;
+        // An SSD answers a read of what was never written without going to its flash.
+        self.fill(|target| holes[target] || site.server(target).2.kind == BackingKind::Block)?;
         let manifest = Manifest {
             format: results::FORMAT.into(),
             version: results::VERSION,
@@ -142,23 +151,6 @@ impl Sweep<'_> {
             plan: self.plan.clone(),
         };
         Results::create(folder, manifest)
-    }
-
-    fn get_consent(&self) -> Result<()> {
-        let Some(workspace) = &self.setup.workspace else {
-            return Ok(());
-        };
-        self.extents()
-            .for_each(|extent| tell(&format!("This sweep overwrites {extent}.")));
-        if !self.options.yes {
-            tell("Type yes to go on:");
-            let mut answer = String::new();
-            io::stdin().read_line(&mut answer)?;
-            if !["yes", "y"].contains(&answer.trim().to_lowercase().as_str()) {
-                bail!("nothing was written to {workspace}: answer yes, or give --yes");
-            }
-        }
-        Ok(())
     }
 
     /// Returns how many runs failed.

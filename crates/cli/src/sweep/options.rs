@@ -15,7 +15,7 @@ use record::limits::MAX_SERVERS;
 
 use crate::{
     fio::{self, Fio, Host, Literal},
-    plan::{self, Objective, Plan},
+    plan::{self, Draft, Objective},
     results::{Replica, Setup},
     units::{Size, counted},
 };
@@ -29,7 +29,7 @@ pub struct Options {
     /// Run your own plan; `fiorpma plan` prints one to start from
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
-    /// Run a small plan, which takes under a minute with --local
+    /// Run a small plan, which takes about a minute with --local
     #[arg(long, conflicts_with = "plan")]
     quick: bool,
     /// What reports call this sweep [default: the folder's name]
@@ -46,7 +46,7 @@ pub struct Options {
     /// Run all ends on this host: on shm, unless --address is given
     #[arg(long, help_heading = "Hosts")]
     local: bool,
-    /// The host that serves the memory, where `fio --server` runs; or "local". Repeat it for each
+    /// The host that serves the workspace, where `fio --server` runs; or "local". Repeat it for each
     /// replica
     #[arg(long = "target", value_name = "HOST[,PORT]", help_heading = "Hosts")]
     targets: Vec<Host>,
@@ -91,7 +91,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "direct_write_to_pmem", help_heading = "Fabric")]
     relaxed_ordering: bool,
 
-    /// The target's device DAX or existing file, which is overwritten [default: DRAM]
+    /// The target's device DAX, block device or existing file, which is overwritten [default: DRAM]
     #[arg(long, value_name = "PATH", help_heading = "Workspace")]
     workspace: Option<PathBuf>,
     /// Leave the workspace's bytes before this one alone
@@ -117,11 +117,11 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn plan(&self) -> Result<Plan> {
+    pub fn plan(&self) -> Result<Draft> {
         let file = self.plan.as_deref();
         let mut plan = file.map_or_else(|| plan::parse(plan::built_in(self.quick)), plan::read)?;
         ensure!(
-            self.objective.is_none_or(|it| plan.set_objective(it)),
+            self.objective.is_none_or(|it| plan.0.set_objective(it)),
             "--objective needs a study with against = \"throughput\", and the plan has none"
         );
         Ok(plan)

@@ -5,13 +5,15 @@ use anyhow::{Result, ensure};
 use super::options::Options;
 use crate::{
     fio::{Host, Token},
-    plan::{Plan, Point},
-    results::{End, Setup},
+    plan::{Draft, Plan, Point},
+    results::{End, Setup, Site},
     units::Size,
 };
 
 pub struct Sweep<'a> {
     pub options: &'a Options,
+    pub draft: Draft,
+    /// That for memory, until [`Self::fit`] says otherwise. Either takes the same ports and bytes.
     pub plan: Plan,
     pub setup: Setup,
     pub token: Token,
@@ -19,9 +21,11 @@ pub struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
+        let draft = options.plan()?;
         let sweep = Self {
             options,
-            plan: options.plan()?,
+            plan: draft.fitted(&[]),
+            draft,
             setup: options.setup()?,
             token: Token::random()?,
         };
@@ -38,6 +42,11 @@ impl<'a> Sweep<'a> {
             options.port
         );
         Ok(sweep)
+    }
+
+    pub fn fit(&mut self, site: &Site) {
+        let disks = Vec::from_iter(site.disks().map(|it| it.is_some()));
+        self.plan = self.draft.fitted(&disks);
     }
 
     pub fn targets(&self) -> usize {

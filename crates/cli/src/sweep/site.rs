@@ -1,10 +1,11 @@
 //! Checks every host before the first run, and learns what it is.
 
-use std::thread;
+use std::{fs, os::unix::fs::FileTypeExt, path::Path, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
-use record::{Backing, Link, Record, Versions, Workspace};
+use record::{Backing, BackingKind, Disk, Link, Record, Versions, Workspace};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
 use super::request::Sweep;
 use crate::{
@@ -15,8 +16,8 @@ use crate::{
 pub const ASSUMED_CPUS: usize = 64;
 
 impl Sweep<'_> {
-    /// Writes nothing to the workspace.
-    pub fn survey(&self) -> Result<Site> {
+    /// Also tells of each target whether its workspace has holes. Writes nothing to it.
+    pub fn survey(&self) -> Result<(Site, Vec<bool>)> {
         let answers = self.ask_every_host()?;
         let records = answers.iter().map(|(_, record)| record).collect_vec();
         let machine_of = |end: End| {
@@ -34,6 +35,11 @@ impl Sweep<'_> {
                 target: machine_of(*end)?,
                 link: link(record).context("a target did not name its link")?,
                 backing: backing.context("a target did not name its workspace")?,
+                // Holes come and go, so they tell nothing of a site.
+                disk: record.disk().cloned().map(|mut disk| {
+                    disk.access.holes = false;
+                    disk
+                }),
             })
         };
         let clients = (0..self.setup.clients.len()).map(End::Client);
@@ -55,7 +61,8 @@ impl Sweep<'_> {
         }
         let cards = ends.iter().map(|end| card(&end.output.records[0]));
         site.cards = cards.try_collect()?;
-        Ok(site)
+        let holes = records[..self.targets()].iter().map(|it| it.has_holes());
+        Ok((site, holes.collect()))
     }
 
     /// Every target, then each other host once. The error names all that are not ready.
@@ -93,7 +100,7 @@ impl Sweep<'_> {
     }
 
     /// For a dry run, which asks no host: the others are taken to be large, and a workspace to be
-    /// PMem.
+    /// persistent.
     pub fn assumed_site(&self) -> Site {
         let machine = |host: &Host| Machine {
             name: if self.setup.address.is_some() {
@@ -110,16 +117,42 @@ impl Sweep<'_> {
             cpu_model: None,
             versions: Versions::default(),
         };
-        let server = |index| Server {
-            target: machine(self.host(End::Server(index))),
-            link: Link::default(),
-            backing: Backing {
-                persistent: self.setup.workspace.is_some(),
-                ..Backing::default()
-            },
+        let server = |index| {
+            let host = self.host(End::Server(index));
+            let path = self.setup.workspace.as_ref().map(Path::new);
+            let is_disk = path.is_some_and(|path| seems_a_disk(host, path));
+            Server {
+                target: machine(host),
+                link: Link::default(),
+                backing: Backing {
+                    kind: if is_disk {
+                        BackingKind::Block
+                    } else {
+                        BackingKind::Dram
+                    },
+                    persistent: path.is_some(),
+                    ..Backing::default()
+                },
+                disk: is_disk.then(Disk::default),
+            }
         };
         let clients = self.setup.clients.iter().map(machine).collect();
         site_of((0..self.targets()).map(server).collect(), clients)
+    }
+}
+
+/// Goes by the name where the file cannot be seen.
+fn seems_a_disk(host: &Host, path: &Path) -> bool {
+    match fs::metadata(path).ok().filter(|_| *host == Host::Local) {
+        Some(file) if file.is_file() => statx(CWD, path, AtFlags::empty(), StatxFlags::empty())
+            .is_ok_and(|it| !it.stx_attributes.contains(StatxAttributes::DAX)),
+        Some(node) => node.file_type().is_block_device(),
+        None => {
+            let name = path.to_string_lossy();
+            name.starts_with("/dev/")
+                && !name.starts_with("/dev/dax")
+                && !name.starts_with("/dev/hugepages")
+        }
     }
 }
 
@@ -128,6 +161,7 @@ fn site_of(mut servers: Vec<Server>, clients: Vec<Machine>) -> Site {
         target,
         link,
         backing,
+        disk,
     } = servers.remove(0);
     Site {
         command: Some(release::VERSION.into()),
@@ -135,6 +169,7 @@ fn site_of(mut servers: Vec<Server>, clients: Vec<Machine>) -> Site {
         clients,
         link,
         backing,
+        disk,
         replicas: servers,
         cards: Vec::new(),
     }

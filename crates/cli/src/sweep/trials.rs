@@ -10,7 +10,7 @@ use super::{
     request::Sweep,
 };
 use crate::{
-    plan::{Method, Plan, Point, Wait},
+    plan::{Baseline, Method, Plan, Point, Wait},
     results::{Exception, Site, run::Transcript},
     units::Size,
 };
@@ -70,11 +70,11 @@ impl Sweep<'_> {
 
     /// Returns why a read from every target failed, if it did, and what each end printed.
     pub fn try_a_read(&self, site: &Site) -> Result<(Option<String>, Vec<Transcript>)> {
-        self.trial(self.plain_read(), site)
+        self.trial(self.plain_read(site), site)
     }
 
     fn try_out(&self, need: Need, site: &Site) -> Result<Option<String>> {
-        let read = self.plain_read();
+        let read = self.plain_read(site);
         let point = match need {
             Need::Flush => Point {
                 method: Method::Flush,
@@ -84,7 +84,7 @@ impl Sweep<'_> {
                 if let Some(why) = self.why_perftest_is_too_old() {
                     return Ok(Some(why));
                 }
-                read.baseline(Method::Perftest).expect("a read is no mix")
+                read.baseline(Baseline::Perftest).expect("a read is no mix")
             }
             // The smallest blocks, so that a lack of memory is not taken for the card's limit.
             Need::Depth(depth) => Point {
@@ -101,8 +101,14 @@ impl Sweep<'_> {
         Ok(error.map(|error| format!("{}, and a trial failed on {error}", need.words())))
     }
 
-    fn plain_read(&self) -> Point {
+    fn plain_read(&self, site: &Site) -> Point {
+        let takes_only_copy = site.servers().any(|(.., backing)| backing.copy_only);
         Point {
+            method: if takes_only_copy {
+                Method::Copy
+            } else {
+                Method::Gpspm
+            },
             wait: Wait::Blocking,
             block_size: Size(self.plan.size.0.min(4096)),
             read_percent: 100,
@@ -114,6 +120,7 @@ impl Sweep<'_> {
     fn trial(&self, point: Point, site: &Site) -> Result<(Option<String>, Vec<Transcript>)> {
         let trial = Sweep {
             options: self.options,
+            draft: self.draft.clone(),
             setup: self.setup.clone(),
             token: self.token.clone(),
             plan: Plan {

@@ -145,6 +145,7 @@ pub fn saved(lab: &Lab, row: &Row, repeat: u32, name: &str) -> String {
         ("arrivals", "arrival_rate", "0"),
         ("offered", "offered", "0"),
         ("", "arrival_process", "fixed"),
+        ("", "disk_flush", "auto"),
     ];
     let unusual = axes
         .iter()

@@ -117,6 +117,8 @@ fn the_thorough_doctor_tries_all_that_the_card_can_do() {
         ("verbs, gpspm", 12, true),
         ("verbs, apm", 7, true),
         ("verbs, flush", 7, has_flush),
+        ("verbs, copy", 8, true),
+        ("librpma, copy", 8, guest::librpma_works()),
         ("librpma, gpspm", 12, guest::librpma_works()),
         ("librpma, apm", 7, guest::librpma_works()),
         ("librpma, flush", 7, false),

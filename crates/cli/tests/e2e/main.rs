@@ -5,6 +5,7 @@
 mod baselines;
 #[path = "../common/mod.rs"]
 mod common;
+mod disks;
 mod doctor;
 mod doctor_jobs;
 mod fabric;

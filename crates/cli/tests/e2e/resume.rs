@@ -107,7 +107,7 @@ fn a_folder_of_version_1_on_shm_resumes_under_its_own_ids() {
         "cd results/runs; rm -r blocking/2; mv blocking {id}"
     ));
     edit(&lab.path("results/results.json"), |json| {
-        assert_eq!(json["version"], 2);
+        assert_eq!(json["version"], 3);
         json["version"] = 1.into();
         let backing = json["site"]["backing"].as_object_mut().unwrap();
         backing.retain(|key, _| ["kind", "persistent", "eadr"].contains(&key.as_str()));

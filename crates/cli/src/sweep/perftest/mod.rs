@@ -1,7 +1,6 @@
 //! One run of perftest: its server on the target, and its client on this host.
 
 mod command;
-mod remote;
 
 use std::{
     process::Command,
@@ -11,14 +10,18 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::{jobs::CONNECT_TIMEOUT, options::CpuList, request::Sweep};
+use super::{
+    jobs::CONNECT_TIMEOUT,
+    options::CpuList,
+    remote::{ErrorFile, is_plain},
+    request::Sweep,
+};
 use crate::{
     fio::{Host, Message, Output, Processes, WaitError},
     interrupt::{self, Interrupted},
     plan::Point,
     results::{End, Site, perftest::Perftest, run::Transcript},
 };
-use remote::ErrorFile;
 
 /// Its server gives no sign when it listens, so the client is tried again for this long.
 const START_TIMEOUT: Duration = Duration::from_secs(8);
@@ -38,7 +41,14 @@ impl Sweep<'_> {
         let (mut all, mut job_file) = (Processes::new(fio, "normal"), String::new());
         let remote = (*target != Host::Local).then(ErrorFile::new).transpose()?;
         if let Some(errors) = &remote {
-            let jobs = errors.job(&command, cpus, self.longest_run())?;
+            // A card's name comes from the other host.
+            for word in &command {
+                ensure!(
+                    is_plain(word),
+                    "perftest cannot be given {word:?} through fio: rename the device"
+                );
+            }
+            let jobs = errors.job(&command.join(" "), cpus, self.longest_run());
             all.start(SERVER, target, &jobs)?;
             job_file = jobs.text().into();
             // A busy fio server may take longer to get there than the client is tried for.

@@ -1,16 +1,21 @@
-//! perftest's server on another host, where only a fio server can start it.
+//! A program on another host, where only a fio server can start it.
 //!
 //! fio passes on nothing that such a program prints. So its errors are gathered there as the
 //! `description` of a job file, which that fio server then runs, and which removes itself.
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::{
     fio::{Fio, Host, JobFile, Message, Processes, random_word},
     sweep::{jobs::CONNECT_TIMEOUT, options::CpuList},
 };
+
+/// Whether fio and the shell both take it as one word, and as nothing but text.
+pub fn is_plain(word: &str) -> bool {
+    (word.chars()).all(|c| c.is_ascii_alphanumeric() || "-_.=/:".contains(c))
+}
 
 /// Names nothing but this run's file.
 pub struct ErrorFile(String);
@@ -20,22 +25,9 @@ impl ErrorFile {
         Ok(Self(format!("/dev/shm/fiorpma-{}", random_word()?)))
     }
 
-    /// The job that runs `command`, and fills this file.
-    pub fn job(
-        &self,
-        command: &[String],
-        cpus: Option<&CpuList>,
-        longest: Duration,
-    ) -> Result<JobFile> {
-        // A card's name comes from the other host.
-        for word in command {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.=".contains(c);
-            ensure!(
-                word.chars().all(is_plain),
-                "perftest cannot be given {word:?} through fio: rename the device"
-            );
-        }
-        let (file, command) = (&self.0, command.join(" "));
+    /// The job that runs `command`, a simple command of the shell, and fills this file.
+    pub fn job(&self, command: &str, cpus: Option<&CpuList>, longest: Duration) -> JobFile {
+        let file = &self.0;
         let options = format!("'[errors]' rw=read bs=1 size=1 filename={file} unlink=1");
         let plain_text = r"tr -cs 'A-Za-z0-9.,:_/=()-' '\040'";
         let gather = format!(
@@ -43,7 +35,7 @@ impl ErrorFile {
              (printf description=: && {plain_text}) | cut -c-250"
         );
         // A fio daemon's standard output may be its connection. fio kills only the process that it
-        // has started, so that has to become perftest.
+        // has started, so that has to become the program.
         let script = format!(
             "exec >/dev/null 2>&1 && set -C && mkfifo {file}.pipe && ( ({gather}) >{file} & ) && \
              exec {command} 2>{file}.pipe"
@@ -60,10 +52,10 @@ impl ErrorFile {
             .set_some("cpus_allowed", cpus)
             .set("time_based", 1)
             .set("runtime", longest.as_secs());
-        Ok(jobs)
+        jobs
     }
 
-    /// What perftest wrote to its stderr, once it has ended.
+    /// What the program wrote to its stderr, once it has ended.
     pub fn take(self, fio: &Fio, host: &Host) -> Result<String> {
         let mut reader = Processes::new(fio, "normal");
         reader.start_remote_file(0, host, &self.0)?;
