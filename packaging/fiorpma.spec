@@ -14,8 +14,8 @@ Recommends: librpma
 Suggests: ndctl
 
 %description
-An external ioengine for stock fio that measures remote persistent writes by
-GPSPM, APM and RDMA FLUSH, and a command that checks a host, sweeps the engine
+An external ioengine for stock fio that measures durable remote writes to SSDs
+and persistent memory, and a command that checks a host, sweeps the engine
 over a plan of workloads and charts the results.
 
 %install

@@ -124,6 +124,21 @@ fn the_classic_apm_client_runs_against_our_server_on_rdma() {
     assert_eq!(server.flushes().bytes(), 0);
 }
 
+#[test]
+#[ignore = "make compat"]
+fn our_file_server_turns_the_classic_clients_away_and_goes_on_on_rdma() {
+    guest::require();
+    let lab = Lab::alone();
+    crate::disks::turns_away(&lab, |client| {
+        for method in ["gpspm", "apm"] {
+            let fio = lab.fio([classic(client.clone(), method)]);
+            let run = fio.release("classic").run();
+            println!("{run}");
+            run.failed_with(&[]);
+        }
+    });
+}
+
 /// An example from Debian's source package, with only the address and the run times changed.
 fn example(name: &str) -> String {
     let path = fio_builds().join(format!("../fio-3.33/examples/librpma_{name}.fio"));

@@ -1,8 +1,9 @@
 //! The last release as a peer, and its job files.
 
 use crate::examples::{APM, SWEEP, gpspm_pairs_persist_what_they_write, job_file, jobs, run_pair};
-use crate::logs;
-use harness::{Job, KIB, LAST_VERSION, Lab, Outcome, guest, last_release};
+use crate::{disks, logs};
+use harness::{Files, Fio, Job, KIB, LAST_VERSION, Lab, Outcome, guest, last_release};
+use std::fs;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Old {
@@ -133,17 +134,67 @@ fn our_server_with_a_token_outlasts_its_client_and_takes_nothing_from_it() {
 
 #[test]
 #[ignore = "make compat, with git's history for the last release"]
+fn our_file_server_turns_its_client_away_and_goes_on() {
+    let lab = Lab::new();
+    disks::turns_away(&lab, |client| {
+        let wires = [("fast", ""), ("classic", "wire=classic stonewall")];
+        let run = lab.fio(in_old_plugin(client).variants(&wires)).run();
+        let run = run.failed_with(&[]);
+        for (name, _) in wires {
+            run.assert_said(
+                name,
+                &["turned this client away", "see the server's messages"],
+            );
+            assert_eq!(run.job(name).written(), 0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "make compat, with git's history for the last release"]
+fn its_file_server_serves_our_client_but_for_what_needs_staging() {
+    let lab = Lab::new();
+    let (server, client) = mixed_pair(&lab, Old::Server);
+    let file = lab.file("workspace", [0; 512 * KIB as usize]);
+    let server = server.without("size").set("filename", file.display());
+    let client = client.with("verify=pattern verify_pattern=0x5c verify_state_save=0");
+    let clients = client.variants(&[
+        ("never", "persist=never offset=384k"),
+        ("copy", "method=copy offset=384k"),
+        ("fast", "rw=randwrite iodepth=8"),
+        ("synced", "persist=fsync fsync=8 offset=128k"),
+        ("classic", "wire=classic offset=256k"),
+    ]);
+    let series = lab.series(server, clients);
+    assert!(is_old(&series.server, "server"));
+    let run = series.clients.failed_with(&[]);
+    for (name, option) in [("never", "persist=never"), ("copy", "method=copy")] {
+        run.assert_said(name, &["error", option, "cannot work", "before 0.2.0"]);
+        assert_eq!(run.job(name).written(), 0);
+    }
+    for name in ["fast", "synced", "classic"] {
+        let job = run.job(name);
+        assert_eq!([job.written(), job.read()], [128 * KIB; 2], "{name}");
+    }
+    assert_eq!(series.server.job("server").written(), 384 * KIB);
+    let mut expected = vec![0; 512 * KIB as usize];
+    expected[..384 * KIB as usize].fill(0x5c);
+    assert!(fs::read(file).unwrap() == expected);
+}
+
+#[test]
+#[ignore = "make compat, with git's history for the last release"]
 fn its_server_and_ours_keep_one_replicated_log_for_our_client() {
-    both_servers_keep_one_replicated_log(|client| client);
+    both_servers_keep_one_replicated_log(|client| client, Files::Disks);
 }
 
 #[test]
 #[ignore = "make compat, with git's history for the last release"]
 fn its_server_and_ours_keep_one_replicated_log_for_its_client() {
-    both_servers_keep_one_replicated_log(in_old_plugin);
+    both_servers_keep_one_replicated_log(in_old_plugin, Files::Mapped);
 }
 
-fn both_servers_keep_one_replicated_log(choose_plugin: fn(Job) -> Job) {
+fn both_servers_keep_one_replicated_log(choose_plugin: fn(Job) -> Job, ours: Files) {
     let lab = Lab::new();
     let (files, port) = (
         ["ours", "old"].map(|name| logs::stale_file(&lab, name, 1)),
@@ -162,11 +213,11 @@ fn both_servers_keep_one_replicated_log(choose_plugin: fn(Job) -> Job) {
     };
     let client = lab.client(port).with(logs::APPEND).with("iodepth=4");
     let client = client.set("replicas", format!("{host}:{}", port + 1));
-    let start = |job: Job| lab.fio([job.with("busy_wait_polling=0")]).start();
-    let servers = [server(0), in_old_plugin(server(1))].map(start);
-    let run = start(choose_plugin(client)).finish().succeeded();
-    for server in servers {
-        server.finish().succeeded();
+    let fio = |job: Job| lab.fio([job.with("busy_wait_polling=0")]);
+    let servers = [fio(server(0)).serving(ours), fio(in_old_plugin(server(1)))].map(Fio::start);
+    let run = fio(choose_plugin(client)).run().succeeded();
+    for (name, server) in ["server0", "server1"].into_iter().zip(servers) {
+        assert_eq!(server.finish().succeeded().job(name).written(), 128 * KIB);
     }
     files
         .iter()

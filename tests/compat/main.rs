@@ -2,6 +2,7 @@
 //! `make compat` runs these: they are `#[ignore]`d because they download and build their peers.
 
 mod classic;
+mod disks;
 #[path = "../e2e/examples.rs"]
 mod examples;
 #[path = "../e2e/goodbyes.rs"]

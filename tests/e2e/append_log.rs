@@ -1,7 +1,7 @@
 //! `append_log=1`: a write completes when its data, and a tail that covers it, are persistent.
 
 use crate::logs::*;
-use harness::{Job, KIB, Lab, Outcome, guest, native_flush};
+use harness::{Files, Job, KIB, Lab, Outcome, guest, native_flush};
 use std::fs;
 
 const FORMS: [(&str, &str); 3] = [
@@ -13,7 +13,7 @@ const FORMS: [(&str, &str); 3] = [
     ("deep", "iodepth=40 busy_wait_polling=0"),
 ];
 
-/// Each form on a file of its own, all in one fio.
+/// Each form on a mapped file of its own, all in one fio.
 fn append_to_files(lab: &Lab, options: &str, update: &str) -> Outcome {
     let files = FORMS.map(|(name, _)| stale_file(lab, name, 1));
     let pairs = FORMS.iter().zip(&files).flat_map(|((name, form), file)| {
@@ -27,12 +27,23 @@ fn append_to_files(lab: &Lab, options: &str, update: &str) -> Outcome {
             client.named(name).with(APPEND).with(form).with(options),
         ]
     });
-    let run = lab.fio(pairs).run().succeeded();
+    let fio = lab.fio(pairs).mapping_files().recording_flushes();
+    let run = fio.run().succeeded();
     for ((name, _), file) in FORMS.iter().zip(&files) {
         assert_holds_log(file, &run, name);
         assert_eq!(run.report(name).text("tail_update"), update);
         run.job(name).assert_latencies_add_up("write");
     }
+    // A server on x86-64 stores its own tails past the cache.
+    let tails = FORMS.map(|(name, _)| match update {
+        "by_server" if cfg!(target_arch = "x86_64") => 0,
+        "by_server" => run
+            .report(&format!("{name}-server"))
+            .counter("tail_updates"),
+        _ => run.report(name).counter("tail_updates"),
+    });
+    let flushed = tails.map(|tails| 128 * KIB + 8 * tails);
+    assert_eq!(run.flushes().bytes(), flushed.iter().sum::<u64>());
     run
 }
 
@@ -72,6 +83,10 @@ fn on_the_classic_wire_the_client_writes_the_tail_after_the_answer() {
 
 #[test]
 fn clones_append_mixed_records_to_their_own_slices_and_verify_them() {
+    Files::BOTH.into_iter().for_each(clones_append_and_verify);
+}
+
+fn clones_append_and_verify(files: Files) {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let file = stale_file(&lab, "log", 3);
@@ -83,6 +98,7 @@ fn clones_append_mixed_records_to_their_own_slices_and_verify_them() {
     let jobs = [server.with("connections=3"), client];
     let run = lab
         .fio(jobs.map(|job| job.with("busy_wait_polling=0")))
+        .serving(files)
         .run()
         .succeeded();
     let clones = run.jobs("client");
@@ -100,12 +116,17 @@ fn clones_append_mixed_records_to_their_own_slices_and_verify_them() {
 
 #[test]
 fn a_timed_job_with_mixed_records_goes_round_and_the_next_job_starts_at_0_on_shm() {
+    Files::BOTH.into_iter().for_each(each_job_starts_at_0);
+}
+
+fn each_job_starts_at_0(files: Files) {
     let lab = Lab::new();
     let (server, client) = lab.pair();
     let file = stale_file(&lab, "log", 1);
     let server = server.without("size").set("filename", file.display());
     let server = lab
         .fio([server.with("keep_serving=1 busy_wait_polling=0")])
+        .serving(files)
         .listening();
     let client = client
         .without("size")
@@ -162,7 +183,8 @@ fn what_is_no_log_is_refused_by_name_and_nothing_is_written_on_shm() {
     let client = client.without("size").with("append_log=1");
     let clients =
         (cases.iter().enumerate()).map(|(name, (case, _))| client.clone().named(name).with(case));
-    let series = lab.series(
+    let series = lab.series_with(
+        harness::Fio::mapping_files,
         server.without("size").set("filename", file.display()),
         clients,
     );

@@ -1,11 +1,11 @@
-//! The roads by which fio leaves a job. On each, what fio issued must reach the file, and the
+//! The roads by which fio leaves a job. On each, what fio issued must be persisted, and the
 //! server must hear a goodbye.
 
 use crate::{
     fleet::{ENDED, TO_STOP},
     goodbyes::{a_server_outlasts_its_clients, assert_heard_goodbye},
 };
-use harness::{Job, KIB, Lab, Signal, wait_until};
+use harness::{Files, Job, KIB, Lab, Outcome, Signal, wait_until};
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -40,8 +40,32 @@ fn blocks_in(file: &Path) -> usize {
     bytes.chunks(BLOCK).take_while(is_written).count()
 }
 
+/// The bytes that each of these clients' servers has persisted, which a file alone does not show.
+/// Each must have heard a goodbye.
+#[track_caller]
+fn persisted<'a>(
+    run: &Outcome,
+    files: Files,
+    clients: impl IntoIterator<Item = &'a str>,
+) -> Vec<u64> {
+    let bytes = Vec::from_iter(clients.into_iter().map(|client| {
+        let server = format!("{client}-server");
+        assert_heard_goodbye(run, &server);
+        assert!(run.report(&server).counter("fences") > 0, "{run}");
+        run.job(&server).written()
+    }));
+    if files == Files::Mapped {
+        assert_eq!(run.flushes().bytes(), bytes.iter().sum::<u64>(), "{run}");
+    }
+    bytes
+}
+
 #[test]
 fn a_replay_that_ends_within_a_batch_loses_no_write_on_shm() {
+    Files::BOTH.into_iter().for_each(replay_ends_within_a_batch);
+}
+
+fn replay_ends_within_a_batch(served_as: Files) {
     let lab = Lab::new();
     let ways = [
         ("fsync", "persist=fsync"),
@@ -49,6 +73,8 @@ fn a_replay_that_ends_within_a_batch_loses_no_write_on_shm() {
         ("end_fsync", "persist=fsync end_fsync=1"),
         ("classic", "persist=fsync wire=classic thread"),
     ];
+    // A disk takes no classic client.
+    let ways = &ways[..ways.len() - usize::from(served_as == Files::Disks)];
     let (mut jobs, mut files) = (Vec::new(), Vec::new());
     for (name, options) in ways {
         let ([server, client], file) = pair_on_file(&lab, name);
@@ -56,23 +82,31 @@ fn a_replay_that_ends_within_a_batch_loses_no_write_on_shm() {
         jobs.extend([server, client.with(options)]);
         files.push(file);
     }
-    let run = lab.fio(jobs).run().succeeded();
+    let fio = lab.fio(jobs).serving(served_as).recording_flushes();
+    let run = fio.run().succeeded();
     for ((name, _), file) in ways.iter().zip(&files) {
         assert_eq!(blocks_in(file), 10, "{name}");
-        assert_heard_goodbye(&run, &format!("{name}-server"));
     }
+    let names = ways.iter().map(|way| way.0);
+    assert_eq!(
+        persisted(&run, served_as, names),
+        vec![40 * KIB; ways.len()]
+    );
     assert_eq!(run.job("end_fsync").written(), 40 * KIB);
 }
 
 #[test]
 fn writes_that_are_queued_ahead_of_a_refused_io_are_persisted_on_shm() {
     let lab = Lab::new();
-    let ([server, client], file) = pair_on_file(&lab, "client");
-    let client = client.with(trace(&lab, 10, "w write 2097152 4096\n"));
-    let run = lab.fio([server, client.with(IN_BATCHES).with("persist=fsync")]);
-    let run = run.run().failed_with(&["does not fit in the workspace"]);
-    assert_eq!(blocks_in(&file), 10);
-    assert_heard_goodbye(&run, "client-server");
+    for files in Files::BOTH {
+        let ([server, client], file) = pair_on_file(&lab, "client");
+        let client = client.with(trace(&lab, 10, "w write 2097152 4096\n"));
+        let fio = lab.fio([server, client.with(IN_BATCHES).with("persist=fsync")]);
+        let run = fio.serving(files).recording_flushes().run();
+        let run = run.failed_with(&["does not fit in the workspace"]);
+        assert_eq!(blocks_in(&file), 10);
+        assert_eq!(persisted(&run, files, ["client"]), [40 * KIB]);
+    }
 }
 
 #[test]
@@ -80,18 +114,20 @@ fn a_job_that_fio_fails_still_persists_what_it_wrote_on_shm() {
     let lab = Lab::new();
     let overwriting = "rw=write:-2k verify=crc32c experimental_verify=1";
     let ways = [("late", "max_latency=1us"), ("unverified", overwriting)];
-    let jobs = ways.into_iter().flat_map(|(name, options)| {
-        let ([server, client], _) = pair_on_file(&lab, name);
-        let client = client.without("buffer_pattern").with(IN_BATCHES);
-        [server, client.with("persist=fsync").with(options)]
-    });
-    let run = lab.fio(jobs).run().failed_with(&["verify", "max"]);
-    for (name, _) in ways {
-        let (client, server) = (run.job(name), format!("{name}-server"));
-        assert_ne!(client.count("error"), 0, "{run}");
-        assert!(client.written() > 0, "{run}");
-        assert_eq!(client.written(), run.job(&server).written(), "{run}");
-        assert_heard_goodbye(&run, &server);
+    for files in Files::BOTH {
+        let jobs = ways.into_iter().flat_map(|(name, options)| {
+            let ([server, client], _) = pair_on_file(&lab, name);
+            let client = client.without("buffer_pattern").with(IN_BATCHES);
+            [server, client.with("persist=fsync").with(options)]
+        });
+        let fio = lab.fio(jobs).serving(files).recording_flushes();
+        let run = fio.run().failed_with(&["verify", "max"]);
+        let names = ways.map(|way| way.0);
+        for (name, bytes) in names.into_iter().zip(persisted(&run, files, names)) {
+            let client = run.job(name);
+            assert_ne!(client.count("error"), 0, "{run}");
+            assert!(bytes > 0 && client.written() == bytes, "{run}");
+        }
     }
 }
 
@@ -157,7 +193,7 @@ fn a_signal_ends_a_job_within_its_ramp_time_while_the_server_does_not_answer_on_
     let ([server, client], file) = pair_on_file(&lab, "client");
     let server = lab.fio([server]).with_slow_fences(Duration::from_secs(600));
     // The file is mapped, so it shows a write that nobody has asked to flush.
-    let _server = server.env("PMEM_IS_PMEM_FORCE", "1").listening();
+    let _server = server.mapping_files().listening();
     let client = client.with("ramp_time=1h runtime=1ms time_based thinktime=50ms");
     let client = lab.fio([client.with("persist=fsync io_timeout=1h report_file=-")]);
     let client = client.start();

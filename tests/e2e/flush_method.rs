@@ -66,7 +66,10 @@ fn the_flush_operation_gives_only_visibility_on_dram() {
         .clients
         .assert_said("lone", &["method=flush", &verdict]);
     assert_eq!(series.clients.report("lone").text("backing.caveat"), caveat);
-    let said = ["method=gpspm,apm,flush ", "FLUSH gives only visibility"];
+    let said = [
+        "method=gpspm,apm,flush,copy ",
+        "FLUSH gives only visibility",
+    ];
     series.server.assert_said("server", &said);
 }
 
@@ -88,7 +91,7 @@ fn the_flush_operation_is_persistent_on_the_nvdimm() {
             .assert_said("lone", &["method=flush", "device DAX (persistent"]);
         series
             .server
-            .assert_said("server", &["method=gpspm,flush "]);
+            .assert_said("server", &["method=gpspm,flush,copy "]);
         assert!(!series.server.stderr.contains("visibility"));
     });
 }
@@ -156,7 +159,7 @@ fn assert_refused_by(lab: &Lab, server: &str, words: &str) {
     let series = lab.series(plain.with("busy_wait_polling=0").with(server), clients);
     let run = series.clients.failed_with(&[]);
     for name in ["writer", "reader"] {
-        run.assert_said(name, &["method=flush cannot work", words]);
+        run.assert_said(name, &["error", "method=flush", "cannot work", words]);
         assert_eq!(run.job(name).written() + run.job(name).read(), 0);
     }
     assert_eq!(run.job("other").written(), 128 * KIB);
@@ -177,7 +180,7 @@ fn a_server_that_cannot_take_the_flush_operation_is_named() {
     let classic = "the server is a classic engine or has wire=classic";
     assert_refused_by(&lab, "wire=classic", classic);
     let file = format!("filename={}", lab.file("file", vec![0; 1 << 20]).display());
-    assert_refused_by(&lab, &file, "the server's workspace is an ordinary file");
+    assert_refused_by(&lab, &file, "the server's workspace is a disk");
     if guest::librpma_works() {
         assert_refused_by(&lab, "rdma_api=librpma", "the server does not offer FLUSH");
     }
@@ -192,7 +195,7 @@ fn flush_runs_just_where_the_clients_device_and_library_have_it_on_rdma() {
     let series = lab.series(server, [client.with("method=flush rdma_api=verbs")]);
     let device_has_it = native_flush::device_has_it();
     assert_eq!(
-        series.server.stderr.contains(",flush "),
+        series.server.stderr.contains(",flush,"),
         device_has_it,
         "{}",
         series.server

@@ -1,7 +1,7 @@
 //! A server that has had many clients holds no more than one that has had a few.
 
-use crate::{bad_peers::behave, mock};
-use fiorpma::protocol::Features;
+use crate::{bad_peers::behave, mock::{self, Peer}};
+use fiorpma::protocol::{self, Direction, Encoder, Features, Tags, Transfer, TransferList, Wire};
 use harness::{KIB, Lab, Process, guest, wait_until};
 use std::{fs, ops::Range};
 
@@ -26,10 +26,31 @@ fn private_memory(pid: u32) -> u64 {
     kib.parse::<u64>().unwrap() * KIB
 }
 
-/// Of every ten clients, one just leaves and one breaks the protocol.
+const COPYING: Features = Features::FAST.union(Features::STAGED).union(Features::COPY);
+
+/// Has one page copied and says goodbye, as a sound client of `method=copy` does.
+fn copy(client: &mut dyn Peer) {
+    let mut request = TransferList::default();
+    request.add(Transfer {
+        tag: 0,
+        direction: Direction::Write { is_durable: true, is_last: true },
+        range: protocol::Range::new(0, 4 * KIB),
+        room: 0,
+    });
+    client.send(request.bytes());
+    let answer = client.receive().unwrap();
+    assert!(Tags::decode(&answer).unwrap().iter().eq([0]));
+    client.send(Encoder::goodbye(Wire::Fast));
+}
+
+/// Of every ten clients, one just leaves and one breaks the protocol. Every third is staged.
 fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
     for visit in visits {
-        let mut client = mock::client(port, Some(Features::FAST));
+        let (features, work): (_, fn(&mut dyn Peer)) = match visit % 3 {
+            0 => (COPYING, copy),
+            _ => (Features::FAST, behave),
+        };
+        let mut client = mock::client(port, Some(features));
         match visit % 10 {
             8 => {}
             9 => {
@@ -37,7 +58,7 @@ fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
                 client.receive();
             }
             _ => {
-                behave(&mut *client);
+                work(&mut *client);
                 continue;
             }
         }
@@ -93,10 +114,11 @@ fn a_hundred_clients_leave_none_of_the_cards_objects_behind_on_rdma() {
 fn valgrind_finds_no_fault_of_ours_on_shm() {
     let lab = Lab::new();
     let (server, client) = lab.pair();
-    let server = server.with("connections=3 size=3m");
+    let server = server.with("connections=4 size=4m");
     let clients = client.with("verify=crc32c verify_state_save=0").variants(&[
         ("deep", "rw=randwrite iodepth=8 iodepth_batch=3"),
         ("classic", "wire=classic persist=fsync fsync=4"),
+        ("copy", "method=copy rw=randwrite iodepth=8"),
         ("too-large", "size=2m"),
     ]);
     let jobs = [server].into_iter().chain(clients);
@@ -106,7 +128,7 @@ fn valgrind_finds_no_fault_of_ours_on_shm() {
         lab.fio(jobs.map(|job| job.with("thread busy_wait_polling=0 clocksource=clock_gettime")));
     let run = fio.under(valgrind.split(' ')).run();
     let run = run.failed_with(&["too-large: error"]);
-    assert_eq!(run.job("server").written(), 256 * KIB);
+    assert_eq!(run.job("server").written(), 384 * KIB);
 
     // fio has faults of its own. What the library keeps for good shows that its frames are seen.
     let findings = run.file("valgrind.xml");

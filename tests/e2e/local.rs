@@ -1,6 +1,6 @@
 //! `role=local`, the baseline without a peer.
 
-use harness::{Job, KIB, Lab, guest};
+use harness::{Files, Job, KIB, Lab, guest};
 use std::fs;
 
 fn local(lab: &Lab, options: &str) -> Job {
@@ -55,6 +55,10 @@ fn memory_reads_back_what_was_written_and_has_its_verdict() {
 /// With the same options, a local job must do just what a client of the same workspace does.
 #[test]
 fn a_local_job_runs_as_a_client_would_on_shm() {
+    Files::BOTH.into_iter().for_each(runs_as_a_client_would);
+}
+
+fn runs_as_a_client_would(files: Files) {
     let lab = Lab::new();
     let replay = "fio version 2 iolog\nother add\nother open\nother write 4096 512\n\
                   other write 61440 4096\nother read 0 4096\nother close\n";
@@ -90,7 +94,7 @@ fn a_local_job_runs_as_a_client_would_on_shm() {
     }
     let jobs = jobs.concat().into_iter();
     let run = lab.fio(jobs.map(|job| job.with("busy_wait_polling=0")));
-    let run = run.run().succeeded();
+    let run = run.serving(files).run().succeeded();
     for (index, workload) in workloads.into_iter().enumerate() {
         let [client, local] = ["client", "local"].map(|role| {
             let job = run.job(&format!("{role}{index}"));

@@ -190,7 +190,7 @@ fn a_forced_file_must_be_on_tmpfs_from_linux_6_5_on_rdma() {
         let server = lab.server(lab.port()).named(name).with("runtime=1ms");
         server.set("filename", file.display())
     });
-    let fio = lab.fio(servers).env("PMEM_IS_PMEM_FORCE", "1");
+    let fio = lab.fio(servers).mapping_files();
     let (release, fake) = (
         Path::new("/proc/sys/kernel/osrelease"),
         lab.file("release", "6.5.0-1\n"),

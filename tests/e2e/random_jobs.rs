@@ -1,9 +1,9 @@
-//! Random sets of fio's options, each run against a file that is then compared with what fio says
-//! that it wrote. `make test-random` runs many more.
+//! Random sets of fio's options, each run against a file, mapped and as a disk, that is then compared
+//! with what fio says that it wrote. `make test-random` runs many more.
 
 use fastrand::Rng;
-use harness::{ENDLESS, Job, KIB, Lab, Outcome, Signal, guest};
-use std::{env, fs, ops::Range, time::Duration};
+use harness::{ENDLESS, Files, Job, KIB, Lab, Outcome, Signal, guest, wait_until};
+use std::{env, fs, ops::Range, thread, time::Duration};
 
 const FILE_SIZE: u64 = 512 * KIB;
 const LARGEST_BLOCK: u64 = 8 * KIB;
@@ -89,9 +89,13 @@ fn draw_trace(dice: &mut Rng) -> (String, Vec<Range<u64>>) {
     (text + pick(dice, &["", "w close\n"]), writes)
 }
 
-fn run(lab: &Lab, seed: u64) {
+fn run(lab: &Lab, seed: u64, files: Files) {
     let dice = &mut Rng::with_seed(seed);
-    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let folder = match files {
+        Files::Disks => lab.path(""),
+        Files::Mapped => "/dev/shm".into(),
+    };
+    let file = tempfile::NamedTempFile::new_in(folder).unwrap();
     fs::write(&file, vec![u8::MAX; FILE_SIZE as usize]).unwrap();
     let (server, client) = lab.pair();
     let thread = pick(dice, &["thread=0", "thread=1"]);
@@ -109,7 +113,10 @@ fn run(lab: &Lab, seed: u64) {
         .with(thread)
         .with(draw_depths(dice));
     let chosen = CHOICES.map(|choices| pick(dice, choices)).join(" ");
-    client = client.with(&chosen);
+    client = client.with(match files {
+        Files::Disks => chosen.replace("wire=classic", "method=copy"),
+        Files::Mapped => chosen.clone(),
+    });
     // A second pass in other sizes overwrites blocks that fio has yet to verify. It then expects
     // their old offsets, and fails with its own psync engine too.
     if chosen.contains("verify_backlog") && !chosen.contains("bs=") {
@@ -140,10 +147,14 @@ fn run(lab: &Lab, seed: u64) {
         Ending::Signal => client.with(ENDLESS).with("fsync=7"),
     };
     let jobs = [server, client].into_iter().chain(others);
-    let mut fio = lab.fio(jobs).recording_flushes().start();
+    let mut fio = lab.fio(jobs).serving(files).recording_flushes().start();
     if ending == Ending::Signal {
         fio.wait_for("connected to");
-        fio.wait_for_servers_to("fence", 1);
+        let is_written = || fs::read(&file).unwrap().iter().any(|&byte| byte != u8::MAX);
+        match files {
+            Files::Disks => wait_until("a write", || is_written().then_some(())),
+            Files::Mapped => fio.wait_for_servers_to("fence", 1),
+        }
         fio.signal(Signal::INT);
     }
     let run = fio.finish_within(HANG);
@@ -156,18 +167,22 @@ fn run(lab: &Lab, seed: u64) {
     );
     assert!(!run.stderr.contains("got signal"), "{run}");
     let issued = replayed.unwrap_or_else(|| run.writes("client"));
-    check_counts(&run, &issued);
+    check_counts(&run, &issued, files);
     check_file(&run, &fs::read(&file).unwrap(), &issued);
 }
 
-fn check_counts(run: &Outcome, issued: &[Range<u64>]) {
+fn check_counts(run: &Outcome, issued: &[Range<u64>], files: Files) {
     let (server, client) = (run.report("server"), run.report("client"));
     for end in [&server, &client] {
         assert!(end.get("job.error").is_null(), "{run}");
     }
     assert_eq!(server.counter("clients"), 1, "{run}");
     let bytes: u64 = issued.iter().map(|write| write.end - write.start).sum();
-    let flushed = [run.flushes().bytes(), run.job("server").written()];
+    let flushed = match files {
+        Files::Disks => server.counter("bytes"),
+        Files::Mapped => run.flushes().bytes(),
+    };
+    let flushed = [flushed, run.job("server").written()];
     assert!(
         bytes > 0 && flushed == [bytes; 2],
         "{flushed:?} of {bytes} bytes after\n{run}"
@@ -203,6 +218,9 @@ fn random_jobs_lose_nothing_and_end() {
     assert!(!seeds.is_empty(), "SEEDS={seeds:?} holds no seed");
     for seed in seeds {
         println!("seed {seed}");
-        run(&lab, seed);
+        thread::scope(|scope| {
+            scope.spawn(|| run(&lab, seed, Files::Disks));
+            run(&lab, seed, Files::Mapped);
+        });
     }
 }

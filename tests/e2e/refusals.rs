@@ -37,7 +37,7 @@ fn bad_values_of_the_engines_options_are_refused_on_shm() {
         ("role=both", &["role=both", "client or server"]),
         ("transport=tcp", &["transport=tcp", "rdma or shm"]),
         ("wire=fast", &["wire=fast", "auto or classic"]),
-        ("method=%s%n", &["method=%s%n", "gpspm or apm or flush"]),
+        ("method=%s%n", &["method=%s%n", "gpspm or apm or flush or copy"]),
         ("persist=1", &["persist=1", "write or fsync or never"]),
         ("busy_wait_polling=2", &["busy_wait_polling=2", "0 or 1"]),
         ("cq_mod=0", &["cq_mod=0", "from 1 to 4096"]),

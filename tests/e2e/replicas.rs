@@ -1,7 +1,7 @@
 //! `replicas`, `quorum` and `replica_lag`.
 
 use crate::logs::*;
-use harness::{Job, Json, KIB, Lab, Outcome, Process, Signal, guest, wait_until};
+use harness::{Files, Fio, Job, Json, KIB, Lab, Outcome, Process, Signal, guest, wait_until};
 use std::{collections::BTreeSet, fs, path::PathBuf, thread, time::Duration};
 
 /// Three servers on files, and a client of theirs that blocks.
@@ -28,6 +28,11 @@ impl<'a> Trio<'a> {
             .without("size")
             .set("filename", file)
             .with("busy_wait_polling=0")
+    }
+
+    /// Clients write its files in place.
+    fn fio(&self, jobs: impl IntoIterator<Item = Job>) -> Fio {
+        self.lab.fio(jobs).mapping_files()
     }
 
     fn address(&self, index: u16) -> String {
@@ -59,8 +64,8 @@ impl<'a> Trio<'a> {
 
     /// Gives the first two servers, the third, and a client that has committed to the third.
     fn running(&self, options: &str) -> [Process; 3] {
-        let others = self.lab.fio([self.server(0), self.server(1)]).start();
-        let third = self.lab.fio([self.server(2)]).start();
+        let others = self.fio([self.server(0), self.server(1)]).start();
+        let third = self.fio([self.server(2)]).start();
         let client = self.client("append_log=1 bs=1k io_size=1t refill_buffers");
         let client = self.lab.fio([client.with(options)]).start();
         self.wait_for_tail(2, |tail| tail > 0);
@@ -103,7 +108,7 @@ fn three_servers_of_two_wires_end_with_the_same_log_in_every_guest() {
     let trio = Trio::new(&lab);
     let mut jobs = trio.jobs(&format!("{APPEND} iodepth=8 quorum=2 replica_lag=8k"));
     jobs[2] = trio.server(2).with("wire=classic");
-    let run = lab.fio(jobs).run().succeeded();
+    let run = trio.fio(jobs).run().succeeded();
     trio.files
         .iter()
         .for_each(|file| assert_holds_log(file, &run, "client"));
@@ -113,6 +118,9 @@ fn three_servers_of_two_wires_end_with_the_same_log_in_every_guest() {
         &["server 3 of 3", "wire=classic", "2 round trips"],
     );
     run.job("client").assert_latencies_add_up("write");
+    for server in ["server0", "server1", "server2"] {
+        assert_eq!(run.job(server).written(), 128 * KIB, "{run}");
+    }
     let seen = [0, 1, 2].map(|server| seen_of(&run, server));
     assert_eq!(
         seen.iter()
@@ -131,6 +139,10 @@ fn three_servers_of_two_wires_end_with_the_same_log_in_every_guest() {
 
 #[test]
 fn every_kind_of_job_leaves_equal_files_on_shm() {
+    Files::BOTH.into_iter().for_each(leaves_equal_files);
+}
+
+fn leaves_equal_files(files: Files) {
     let lab = Lab::alone();
     for options in [
         "rw=randwrite bssplit=512/50:6k/50 iodepth=16 loops=9 busy_wait_polling=1",
@@ -140,7 +152,7 @@ fn every_kind_of_job_leaves_equal_files_on_shm() {
     ] {
         let trio = Trio::new(&lab);
         let jobs = trio.jobs(&format!("refill_buffers verify_state_save=0 {options}"));
-        let run = lab.fio(jobs).run().succeeded();
+        let run = lab.fio(jobs).serving(files).run().succeeded();
         trio.assert_equal(3);
         for server in ["server0", "server1", "server2"] {
             assert_eq!(
@@ -181,7 +193,7 @@ fn clones_that_share_their_servers_get_the_same_slice_on_each_on_shm() {
         let servers = [0, 1, 2].map(|index| trio.server(index).with("connections=16"));
         let client = trio.client("numjobs=16 shared_port=1 rw=write bs=1k");
         let jobs = servers.into_iter().chain([client]);
-        lab.fio(jobs.map(|job| job.with(mode))).run().succeeded();
+        trio.fio(jobs.map(|job| job.with(mode))).run().succeeded();
         trio.assert_equal(3);
         let bytes = fs::read(&trio.files[0]).unwrap();
         let slices = BTreeSet::from_iter(bytes.chunks(4 * KIB as usize));
@@ -197,7 +209,7 @@ fn a_clone_says_that_it_waits_for_its_turn_on_shm() {
     let mut clones = lab.fio([clones]).start();
     clones.wait_for("another job of this fio is still trying to reach its replicas");
     let servers = [0, 1, 2].map(|index| trio.server(index).with("connections=2"));
-    lab.fio(servers).run().succeeded();
+    trio.fio(servers).run().succeeded();
     clones.finish().succeeded();
     trio.assert_equal(3);
 }
@@ -219,8 +231,8 @@ fn an_interrupted_job_names_the_server_that_lacks_writes_on_shm() {
 fn an_interrupted_job_warns_of_writes_that_a_stopped_server_has_not_flushed_on_shm() {
     let lab = Lab::new();
     let trio = Trio::new(&lab);
-    let _others = lab.fio([trio.server(0), trio.server(1)]).start();
-    let third = lab.fio([trio.server(2)]).start();
+    let _others = trio.fio([trio.server(0), trio.server(1)]).start();
+    let third = trio.fio([trio.server(2)]).start();
     let client = trio.client("persist=fsync rw=write bs=1k io_size=1t rate_iops=5000");
     let log = lab.file("issued", "");
     let client = lab.fio([client.set("write_iolog", log.display())]).start();
@@ -333,7 +345,7 @@ fn a_bad_replica_set_is_refused_before_anything_is_written() {
         trio.server(1),
         trio.server(2).with("size=8k"),
     ];
-    let mut servers = lab
+    let mut servers = trio
         .fio(servers.map(|job| job.with("keep_serving=1")))
         .start();
     servers.wait_for_count("listening on", 3);
@@ -400,7 +412,7 @@ fn the_servers_may_differ_in_back_end_and_address_family_on_rdma() {
         .client(APPEND)
         .set("replicas", replicas)
         .with("quorum=2 iodepth=4");
-    let run = lab.fio(jobs).run().succeeded();
+    let run = trio.fio(jobs).run().succeeded();
     trio.files
         .iter()
         .for_each(|file| assert_holds_log(file, &run, "client"));

@@ -55,8 +55,8 @@ fn a_filename_that_cannot_hold_the_workspace_is_refused_and_left_as_it_is_on_shm
         ("filename=../small size=32k offset=48k", &["65536 bytes", "offset=49152"]),
         ("filename=../small size=4k offset=64k", &["65536 bytes", "offset=65536"]),
         ("filename=../empty", &["filename=../empty", "fallocate"]),
-        ("filename=../pipe", &["filename=../pipe", "neither a device DAX nor a regular file"]),
-        ("filename=..", &["neither a device DAX nor a regular file"]),
+        ("filename=../pipe", &["filename=../pipe", "neither a device DAX, a block device nor a regular file"]),
+        ("filename=..", &["neither a device DAX, a block device nor a regular file"]),
         ("report_file=../small", &["report_file=../small"]),
     ]);
     assert_left_no_file(&run);

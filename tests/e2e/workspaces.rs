@@ -1,7 +1,7 @@
 //! Ordinary files, device DAX and fsdax as the workspace.
 
 use harness::{
-    Job, KIB, Lab, MIB, Outcome, POLLING_MODES,
+    Files, Job, KIB, Lab, MIB, Outcome, POLLING_MODES,
     guest::{self, Mount},
 };
 use std::{
@@ -25,7 +25,7 @@ fn runs(bytes: &[u8]) -> Vec<(u8, f64)> {
 }
 
 /// Serves the middle of a new file to a reader and a writer.
-fn serve_the_middle_of(lab: &Lab, file: &Path, options: &str, force_pmem: bool) -> harness::Series {
+fn serve_the_middle_of(lab: &Lab, file: &Path, options: &str, files: Files) -> harness::Series {
     fs::write(file, vec![OLD; MIB as usize]).unwrap();
     let (server, client) = lab.pair();
     let server = server
@@ -36,13 +36,17 @@ fn serve_the_middle_of(lab: &Lab, file: &Path, options: &str, force_pmem: bool) 
         .with(options)
         .without("size")
         .variants(&[("reader", READ_OLD), ("writer", WRITE_NEW)]);
-    let prepare = |fio: harness::Fio| match force_pmem {
-        true => fio.recording_flushes().env("PMEM_IS_PMEM_FORCE", "1"),
-        false => fio.recording_flushes(),
-    };
+    let prepare = |fio: harness::Fio| fio.recording_flushes().serving(files);
     let series = lab.series_with(prepare, server, clients).succeeded();
     assert_eq!(series.clients.job("reader").read(), 128 * KIB);
-    assert_eq!(series.server.flushes().bytes(), 128 * KIB);
+    assert_eq!(series.server.job("server").written(), 128 * KIB);
+    let server = series.server.report("server");
+    if server.get("backing").get("disk").is_some() {
+        assert_eq!(server.counter("disk_writes"), 32);
+        assert!(server.counter("disk_flushes") + server.counter("synced_writes") >= 32 / 8);
+    } else {
+        assert_eq!(series.server.flushes().bytes(), 128 * KIB);
+    }
     assert_eq!(
         runs(&fs::read(file).unwrap()),
         [(OLD, 256.0), (NEW, 128.0), (OLD, 640.0)]
@@ -68,7 +72,8 @@ fn an_ordinary_file_is_read_and_saved_within_the_workspace() {
         ("file".into(), true)
     };
     lab.in_both_modes(|mode| {
-        let series = serve_the_middle_of(&lab, &lab.path(&mode.replace('=', "-")), mode, false);
+        let series =
+            serve_the_middle_of(&lab, &lab.path(&mode.replace('=', "-")), mode, Files::Disks);
         assert_eq!(backing(&series.server, "server"), expected);
         assert_eq!(backing(&series.clients, "writer"), expected);
     });
@@ -77,12 +82,12 @@ fn an_ordinary_file_is_read_and_saved_within_the_workspace() {
 #[test]
 fn a_file_under_pmem_is_pmem_force_is_flushed_and_named_not_persistent_on_shm() {
     let lab = Lab::new();
-    let series = serve_the_middle_of(&lab, &lab.path("workspace"), "", true);
+    let series = serve_the_middle_of(&lab, &lab.path("workspace"), "", Files::Mapped);
     assert_eq!(backing(&series.clients, "writer"), ("forced".into(), false));
 }
 
 #[test]
-fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch_on_shm() {
+fn a_mapped_file_gets_each_range_flushed_and_one_fence_a_batch_on_shm() {
     let lab = Lab::new();
     let file = lab.file("workspace", vec![OLD; MIB as usize]);
     let (server, client) = lab.pair();
@@ -92,13 +97,31 @@ fn an_ordinary_file_gets_each_range_written_and_one_fdatasync_a_batch_on_shm() {
     let client = client
         .traced()
         .with("rw=randwrite iodepth=16 iodepth_batch=16 iodepth_batch_complete_min=16");
-    let series = lab.series(server, [client]).succeeded();
+    let prepare = |fio: harness::Fio| fio.recording_flushes().mapping_files();
+    let series = lab.series_with(prepare, server, [client]).succeeded();
     series.assert_flushed_what_was_written();
-    let log = series.server.flushes();
-    assert_eq!(
-        (log.slices().into_keys().collect(), log.fences),
-        (vec![256 * KIB], 2)
-    );
+    assert_eq!(series.server.flushes().fences, 2);
+}
+
+#[test]
+fn an_ordinary_file_gets_each_write_once_and_one_flush_a_sync_on_shm() {
+    let lab = Lab::new();
+    let file = lab.file("workspace", vec![OLD; MIB as usize]);
+    let (server, client) = lab.pair();
+    let server = server
+        .with("offset=256k size=512k")
+        .set("filename", file.display());
+    let client = client.traced().with("rw=randwrite persist=fsync fsync=16");
+    let run = lab.fio([server, client]).run().succeeded();
+    let counts = ["disk_writes", "synced_writes", "disk_flushes", "bytes"];
+    let counts = counts.map(|name| run.report("server").counter(name));
+    assert_eq!(counts, [32, 0, 2, 128 * KIB]);
+    let mut expected = vec![OLD; MIB as usize];
+    for write in run.writes("client") {
+        let block = &mut expected[(256 * KIB + write.start) as usize..][..4096];
+        block.copy_from_slice(&write.start.to_le_bytes().repeat(512));
+    }
+    assert!(fs::read(file).unwrap() == expected);
 }
 
 #[test]
@@ -132,25 +155,31 @@ fn what_would_never_reach_an_ordinary_file_is_refused() {
     let lab = Lab::new();
     let file = lab.file("workspace", vec![OLD; MIB as usize]);
     let (server, client) = lab.pair();
-    let clients = client.variants(&[("never", "persist=never"), ("apm", "method=apm")]);
-    let run = lab
-        .series(server.set("filename", file.display()), clients)
-        .clients
-        .failed_with(&[]);
-    run.assert_said("never", &["error", "persist=never", "ordinary file"]);
+    let server = server.set("filename", file.display());
+    let clients = client.with(WRITE_NEW).variants(&[
+        ("classic", "wire=classic"),
+        ("apm", "method=apm"),
+        ("never", "persist=never offset=512k"),
+    ]);
+    let run = lab.series(server.clone(), clients).clients.failed_with(&[]);
+    run.assert_said("classic", &["error", "is a disk", "wire=auto"]);
     run.assert_said("apm", &["error", "method=apm"]);
-    assert_eq!(runs(&fs::read(file).unwrap()), [(OLD, 1024.0)]);
+    let classic = lab.fio([server.with("wire=classic")]).run();
+    classic.failed_with(&["wire=classic", "has no staging memory"]);
+    // A write that nothing flushes does reach it.
+    let expected = [(OLD, 512.0), (NEW, 128.0), (OLD, 384.0)];
+    assert_eq!(runs(&fs::read(file).unwrap()), expected);
 }
 
 #[test]
-fn a_file_too_large_for_memory_is_refused_on_shm() {
+fn a_file_on_tmpfs_that_is_too_large_for_memory_is_refused_on_shm() {
     let lab = Lab::new();
-    let file = lab.path("sparse");
-    File::create(&file).unwrap().set_len(8 * MIB * MIB).unwrap();
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    file.as_file().set_len(8 * MIB * MIB).unwrap();
     let server = lab
         .server(lab.port())
         .without("size")
-        .set("filename", file.display());
+        .set("filename", file.path().display());
     lab.fio([server]).run().failed_with(&["lower size", "DRAM"]);
 }
 
@@ -270,17 +299,35 @@ fn writes_to_device_dax_are_flushed_and_found_in_the_nvdimms_file_on_rdma() {
 /// Registering fsdax needs on-demand paging.
 #[test]
 #[ignore = "needs the guest"]
-fn fsdax_serves_shm_and_is_refused_by_a_device_without_paging() {
+fn fsdax_serves_shm_and_takes_only_copy_on_a_device_without_paging() {
     let lab = Lab::alone();
     let mount = Mount::fsdax(lab.path("pmem"));
     let file = mount.path().join("workspace");
-    let series = serve_the_middle_of(&lab, &file, "transport=shm", false);
+    let series = serve_the_middle_of(&lab, &file, "transport=shm", Files::Disks);
     assert_eq!(backing(&series.clients, "writer"), ("fsdax".into(), true));
 
-    let server = lab.server(lab.port()).set("filename", file.display());
-    lab.fio([server])
-        .run()
-        .failed_with(&["on-demand paging", "device DAX"]);
+    fs::write(&file, vec![OLD; MIB as usize]).unwrap();
+    let (server, client) = lab.pair();
+    let clients = client.with(WRITE_NEW).variants(&[
+        ("gpspm", ""),
+        ("classic", "wire=classic"),
+        ("copy", "method=copy offset=256k"),
+    ]);
+    let series = lab.series(server.set("filename", file.display()), clients);
+    (series.server).assert_said(
+        "server",
+        &["only to clients with method=copy", "on-demand paging"],
+    );
+    let run = series.clients.failed_with(&[]);
+    for name in ["gpspm", "classic"] {
+        run.assert_said(
+            name,
+            &["error", "on-demand paging", "method=copy", "device DAX"],
+        );
+    }
+    assert_eq!(backing(&run, "copy"), ("fsdax".into(), true));
+    let expected = [(OLD, 256.0), (NEW, 128.0), (OLD, 640.0)];
+    assert_eq!(runs(&fs::read(file).unwrap()), expected);
 }
 
 #[test]
@@ -288,7 +335,7 @@ fn fsdax_serves_shm_and_is_refused_by_a_device_without_paging() {
 fn fsdax_is_served_over_rdma_by_a_device_with_paging() {
     let lab = Lab::alone();
     let mount = Mount::fsdax(lab.path("pmem"));
-    let series = serve_the_middle_of(&lab, &mount.path().join("workspace"), "", false);
+    let series = serve_the_middle_of(&lab, &mount.path().join("workspace"), "", Files::Disks);
     assert_eq!(backing(&series.clients, "writer"), ("fsdax".into(), true));
     assert_eq!(
         series.clients.report("writer").text("link.transport"),
@@ -328,14 +375,24 @@ fn fsdax_on_soft_roce_with_paging_takes_only_whole_pages() {
         run.assert_said(name, &["cannot work", fault]);
     }
 
+    let other = mount.path().join("other");
+    fs::copy(&file, &other).unwrap();
     let listening = lab.fio([server.clone()]).listening();
     lab.shell("ip link set d0 mtu 1500");
-    let short_packets = [client, server].map(|end| lab.fio([end]).run());
+    let client = lab.fio([client]).run();
+    let server = (server.with("runtime=1ms"))
+        .set("filename", other.display())
+        .set("port", lab.port());
+    let server = lab.fio([server]).run();
     lab.shell("ip link set d0 mtu 9000");
     drop(listening);
-    for run in short_packets {
-        run.failed_with(&[fault, "an MTU of 4200 or more"]);
-    }
+    let remedy = "an MTU of 4200 or more";
+    client.failed_with(&[fault, remedy]);
+    server.assert_said(
+        "server",
+        &["only to clients with method=copy", fault, remedy],
+    );
+    server.assert_said("server", &["listening", " method=copy "]);
     let expected = [(OLD, 256.0), (NEW, 128.0), (OLD, 640.0)];
     assert_eq!(runs(&fs::read(file).unwrap()), expected);
 }

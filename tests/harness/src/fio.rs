@@ -9,6 +9,17 @@ use std::{
     time::Duration,
 };
 
+/// The two ways in which an ordinary file can be a workspace, for a test that holds of both.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Files {
+    Disks,
+    Mapped,
+}
+
+impl Files {
+    pub const BOTH: [Self; 2] = [Self::Disks, Self::Mapped];
+}
+
 /// Made by `Lab::fio`. It runs in a folder of its own, where relative paths in its jobs end up.
 #[must_use]
 pub struct Fio {
@@ -68,6 +79,13 @@ impl Fio {
     /// shows a write whether it was flushed or not.
     pub fn mapping_files(self) -> Self {
         self.env("PMEM_IS_PMEM_FORCE", "1")
+    }
+
+    pub fn serving(self, files: Files) -> Self {
+        match files {
+            Files::Disks => self,
+            Files::Mapped => self.mapping_files(),
+        }
     }
 
     /// Records every flush and fence of memory, for `Outcome::flushes`. A disk's are not seen.

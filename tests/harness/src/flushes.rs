@@ -50,7 +50,7 @@ impl FlushLog {
         self.flushes.iter().map(|flush| flush.length).sum()
     }
 
-    /// The ranges flushed in each workspace or slice, keyed by its address, or its offset in an ordinary file.
+    /// The ranges flushed in each workspace or slice, keyed by its address.
     ///
     /// A `Job::traced` fills each write with its offset, so a flush's first word says where the
     /// slice begins. A flush of bytes that had not arrived yet shows as a slice too many.

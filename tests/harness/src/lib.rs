@@ -23,7 +23,7 @@ mod paths;
 mod process;
 mod series;
 
-pub use fio::Fio;
+pub use fio::{Files, Fio};
 pub use flushes::{FlushLog, assert_same_bytes};
 pub use job::Job;
 pub use json::Json;
