@@ -1,6 +1,9 @@
 //! A server that has had many clients holds no more than one that has had a few.
 
-use crate::{bad_peers::behave, mock::{self, Peer}};
+use crate::{
+    bad_peers::behave,
+    mock::{self, Peer},
+};
 use fiorpma::protocol::{self, Direction, Encoder, Features, Tags, Transfer, TransferList, Wire};
 use harness::{KIB, Lab, Process, guest, wait_until};
 use std::{fs, ops::Range};
@@ -33,7 +36,10 @@ fn copy(client: &mut dyn Peer) {
     let mut request = TransferList::default();
     request.add(Transfer {
         tag: 0,
-        direction: Direction::Write { is_durable: true, is_last: true },
+        direction: Direction::Write {
+            is_durable: true,
+            is_last: true,
+        },
         range: protocol::Range::new(0, 4 * KIB),
         room: 0,
     });
@@ -44,13 +50,14 @@ fn copy(client: &mut dyn Peer) {
 }
 
 /// Of every ten clients, one just leaves and one breaks the protocol. Every third is staged.
-fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
+fn visit(server: &mut Process, port: u16, visits: Range<usize>, mut on_arrival: impl FnMut()) {
     for visit in visits {
         let (features, work): (_, fn(&mut dyn Peer)) = match visit % 3 {
             0 => (COPYING, copy),
             _ => (Features::FAST, behave),
         };
         let mut client = mock::client(port, Some(features));
+        on_arrival();
         match visit % 10 {
             8 => {}
             9 => {
@@ -67,17 +74,29 @@ fn visit(server: &mut Process, port: u16, visits: Range<usize>) {
     }
 }
 
-fn stays_level(clients: usize, options: &str) {
+fn stays_level(clients: usize, connections: usize) {
     let lab = Lab::alone();
     let port = lab.port();
     // More failed clients than slots would show receives that a dead client took with it.
-    let server = lab.server(port).with("keep_serving=1 iodepth=8");
-    let mut server = lab.fio([server.with(options)]).listening();
+    let server = lab
+        .server(port)
+        .with("keep_serving=1 iodepth=8 busy_wait_polling=0");
+    let mut server = lab
+        .fio([server.set("connections", connections)])
+        .listening();
     let job = server.pids()[1];
     let descriptors = || fs::read_dir(format!("/proc/{job}/fd")).unwrap().count();
     let when_alone = descriptors();
+
+    // The heap keeps its greatest size, and as many ended connections may linger as the server has
+    // slices. How many do depends on the clients' pace, so a full house sets that size first.
+    let crowd = Vec::from_iter((0..connections).map(|_| mock::client(port, Some(COPYING))));
+    let for_each = (descriptors() - when_alone).div_ceil(connections);
+    crowd.into_iter().for_each(|mut client| copy(&mut *client));
+
+    let mut most = 0;
     let mut measure_after = |visits| {
-        visit(&mut server, port, visits);
+        visit(&mut server, port, visits, || most = most.max(descriptors()));
         wait_until("the last client's descriptors to close", || {
             (descriptors() == when_alone).then_some(())
         });
@@ -87,15 +106,20 @@ fn stays_level(clients: usize, options: &str) {
     let (held, memory) = measure_after(0..FIRST_CLIENTS);
     let (held_later, memory_later) = measure_after(FIRST_CLIENTS..clients);
     println!("{held}{memory} bytes, then\n{held_later}{memory_later} bytes");
+    let at_once = (most - when_alone).div_ceil(for_each);
+    println!("{at_once} connections at once");
     assert_eq!(held_later, held);
     // The smallest allocation, lost by each of a thousand clients, would come to 30 KiB.
     assert!(memory_later <= memory + 24 * KIB);
+    // Those that are connected, those that linger, and two that are being deleted.
+    assert!(at_once <= 2 * connections + 2);
     let report = server.interrupt().report("server");
-    assert_eq!(report.counter("clients"), clients as u64);
+    assert_eq!(report.counter("clients"), (connections + clients) as u64);
 }
 
-const OWN_RECEIVES: &str = "busy_wait_polling=0";
-const SHARED_RECEIVES: &str = "busy_wait_polling=0 connections=4";
+// Values of `connections`.
+const OWN_RECEIVES: usize = 1;
+const SHARED_RECEIVES: usize = 4;
 
 #[test]
 fn a_thousand_clients_leave_nothing_behind() {
