@@ -202,8 +202,10 @@ fn both_servers_keep_one_replicated_log(choose_plugin: fn(Job) -> Job, ours: Fil
     );
     let server = |index: u16| {
         let server = lab.server(port + index).named(format!("server{index}"));
+        // Direct I/O would fill the rest of the tail's sector with zeros.
         server
             .without("size")
+            .with("direct=0")
             .set("filename", files[usize::from(index)].display())
     };
     let host = if guest::inside() {

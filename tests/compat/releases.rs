@@ -118,7 +118,8 @@ fn keeps_a_log_a_schedule_and_a_verify_state(release: &str) {
     let server = server.without("size").set("filename", file.display());
     let jobs = [server, client.with(logs::APPEND).with("iodepth=4")];
     let jobs = jobs.map(|job| job.with("busy_wait_polling=0"));
-    let run = lab.fio(jobs).release(release).run().succeeded();
+    let fio = lab.fio(jobs).release(release).mapping_files();
+    let run = fio.run().succeeded();
     logs::assert_holds_log(&file, &run, "client");
 
     open_loop::a_stall_shows_in_every_write_that_was_due(&lab, |fio| fio.release(release));

@@ -187,9 +187,10 @@ fn a_file_on_tmpfs_that_is_too_large_for_memory_is_refused_on_shm() {
 fn saving_fails(lab: &Lab, file: &Path, wrapper: &[&str], options: &str, cause: &str) {
     File::create(file).unwrap().set_len(MIB).unwrap();
     let (server, client) = lab.pair();
+    // The rings of `shm` are a file too, which few slots keep below a limit on size.
     let server = server
         .with(options)
-        .with("offset=512k size=512k")
+        .with("offset=512k size=512k iodepth=8")
         .set("filename", file.display());
     let client = client
         .with(options)
