@@ -140,11 +140,7 @@ impl<T: Transport + Waitable> StagedClient<T> {
 
     /// Posts what is due, as far as credits, staging memory and the send queue allow.
     fn post(&mut self) -> Result<()> {
-        // There is always room for a write, and for the request that is being gathered.
-        while self.out.len() < self.credits
-            && self.connection.has_room_for(2)
-            && self.post_next()?
-        {
+        while self.has_room_for_next() && self.post_next()? {
             if self.request.is_full() || self.request_bytes >= ENOUGH_FOR_A_REQUEST {
                 self.send_request()?;
             }
@@ -154,6 +150,13 @@ impl<T: Transport + Waitable> StagedClient<T> {
             true => self.connection.take_leave(),
             false => Ok(()),
         }
+    }
+
+    /// For a write, and for the request that is being gathered. A sync of nothing needs none.
+    fn has_room_for_next(&self) -> bool {
+        let is_sync = matches!(self.queued.front(), Some((_, Action::Sync)));
+        self.out.len() < self.credits && self.connection.has_room_for(2)
+            || is_sync && self.persisted == self.writes && self.reset == Reset::Done
     }
 
     /// Adds at most one transfer to the request. False if nothing is due, or it has to wait.
