@@ -132,9 +132,9 @@ fn our_file_server_turns_the_classic_clients_away_and_goes_on_on_rdma() {
     crate::disks::turns_away(&lab, |client| {
         for method in ["gpspm", "apm"] {
             let fio = lab.fio([classic(client.clone(), method)]);
+            // It cannot read the reason, which only the server gives.
             let run = fio.release("classic").run();
-            println!("{run}");
-            run.failed_with(&[]);
+            run.failed_with(&["size of the descriptor: 0 bytes", "init failed"]);
         }
     });
 }
