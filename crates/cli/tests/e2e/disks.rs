@@ -93,7 +93,7 @@ fn a_sparse_file_on_shm_is_filled_and_measured_beside_its_local_baseline() {
     assert_eq!(served["backing"]["disk"]["holes"], false);
 
     let buffered = &record(&lab, small, "target")["counters"]["buffered_writes"];
-    assert!(buffered.as_u64().unwrap() > 0 && small["buffered_writes"] == buffered.to_string());
+    assert_figure(small, "buffered_writes", buffered.as_f64().unwrap());
     assert_has(
         &small["remarks"],
         &[&format!("{buffered} of {buffered} writes went through")],
