@@ -47,6 +47,7 @@ mod safe_files;
 mod shortages;
 mod signals;
 mod spellings;
+mod staged_jobs;
 mod token;
 mod wire;
 mod workspaces;
