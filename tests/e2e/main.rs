@@ -15,6 +15,7 @@ mod cards;
 mod classic_names;
 mod clean_output;
 mod connections;
+mod disk_power_cut;
 mod endings;
 mod examples;
 mod first_run;

@@ -8,7 +8,10 @@ const BLOCK: usize = 4096;
 const BLOCKS: usize = 2048;
 
 pub fn checks_just_the_completed_writes(lab: &Lab, prepare: impl Fn(Fio) -> Fio) {
-    let (port, file) = (lab.port(), lab.file("disk", vec![0; BLOCKS * BLOCK]));
+    // A file on tmpfs is served as memory, whose fences the harness can slow down.
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let (port, file) = (lab.port(), folder.path().join("workspace"));
+    fs::write(&file, vec![0; BLOCKS * BLOCK]).unwrap();
     let server = lab
         .server(port)
         .without("size")
