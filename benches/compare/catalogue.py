@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import counts
 from crowd import CONNECTIONS, AmongIdle
+from disks import IoUring, KernelNvme, OnDisk, SparseMemory
 from engines import (
     BLOCKING,
     Classic,
@@ -20,7 +21,7 @@ from fio import Work
 from footprint import IdleServer, Memory
 from perftest import Perftest
 from rig import Run
-from row import OURS, Check, Row
+from row import DISKS, OURS, Check, Row
 from variant import Variant, Varied
 
 LONE = Work(4096, depth=1)
@@ -221,6 +222,58 @@ def log_rows(transport: str, wrap: Callable[[Ours], Run] = ClientCpu) -> list[Ro
     ]
 
 
+def on_file(name: str, title: str, work: Work) -> Row:
+    runs: dict[str, Run] = {"ours": OnDisk(work), "io_uring": IoUring(work)}
+    checks = [Check("ours", "io_uring", 0.85, 0.95)]
+    return Row(f"shm-disk-{name}", DISKS, f"A file, {title}", runs, checks)
+
+
+def on_device(work: Work, reach: float, aim: float) -> Row:
+    runs: dict[str, Run] = {
+        "ours polling": OnDisk(work),
+        "ours blocking": OnDisk(work, BLOCKING),
+        "nvme-rdma": KernelNvme(work),
+        "io_uring": IoUring(work),
+    }
+    checks = [
+        Check("ours polling", "nvme-rdma", reach, aim),
+        Check("ours blocking", "nvme-rdma", reach, aim),
+        Check("io_uring", "nvme-rdma"),
+    ]
+    title = f"A block device, 4 KiB, depth {work.depth}"
+    return Row(f"rdma-disk-4k-depth{work.depth}", DISKS, title, runs, checks)
+
+
+def copy() -> Row:
+    runs: dict[str, Run] = {
+        f"ours {method}": Ours(BATCH, client={"method": method})
+        for method in ("copy", "gpspm")
+    }
+    checks = [Check("ours copy", "ours gpspm")]
+    return Row("shm-copy", DISKS, "`method=copy` on DRAM, 4 KiB, batch", runs, checks)
+
+
+def sparse_memory() -> Row:
+    runs: dict[str, Run] = {"ours": SparseMemory(UNBATCHED)}
+    checks = [Check("ours difference", target=32 * 1024, relation="<")]
+    title = "A server's memory, for a sparse file"
+    return Row("shm-disk-memory", DISKS, title, runs, checks, "KiB", 1)
+
+
+def disk_rows(in_guest: bool) -> list[Row]:
+    """The release has no staged path. Only the guest has a block device to spare."""
+    on_guest_disk = [on_device(UNBATCHED, 1.0, 1.5), on_device(LONE, 0.9, 1.1)]
+    return [
+        on_file("4k-depth1", "4 KiB, depth 1", LONE),
+        on_file("4k-depth32", "4 KiB, depth 32", UNBATCHED),
+        on_file("128k-depth8", "128 KiB, depth 8", Work(128 * 1024, depth=8)),
+        on_file("read", "reads, 4 KiB, depth 32", replace(UNBATCHED, direction="read")),
+        copy(),
+        sparse_memory(),
+        *(on_guest_disk if in_guest else []),
+    ]
+
+
 def with_librpma(row: Row) -> Row:
     runs = row.runs | {"librpma": Varied(row.runs[OURS], LIBRPMA)}
     return replace(row, runs=runs, checks=[*row.checks, Check(OURS, "librpma")])
@@ -309,4 +362,9 @@ def all_rows(rdma_in_guest: bool) -> list[Row]:
         *log_rows("rdma"),
     ]
     untimed = [*workloads, *log_rows("rdma", lambda run: run)]
-    return [*map(with_release, timed), idle_connections(), *map(counted, untimed)]
+    return [
+        *map(with_release, timed),
+        idle_connections(),
+        *disk_rows(rdma_in_guest),
+        *map(counted, untimed),
+    ]

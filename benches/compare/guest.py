@@ -8,7 +8,7 @@ from child import Child, RunFailed
 from counts import mount_tracing
 from rig import SLACK_SECONDS, describe_machine
 from rounds import measure_here, progress
-from row import Row
+from row import DISKS, Row
 from settings import KERNELS, ROOT, Settings
 from tables import Results
 
@@ -28,6 +28,8 @@ def measure_in_guest(
     command += [str(Path(__file__).resolve().with_name("main.py")), "--as-guest"]
     command += [f"--serverip={ADDRESS}", *settings.arguments_for(rows)]
     environment = {"LAB_KERNEL": KERNELS[kernel], "LAB_TIMEOUT": str(seconds)}
+    if any(row.group == DISKS for row in rows):
+        environment["LAB_NVME"] = "1"
     progress(f"Booting kernel {kernel} for {runs} runs")
     with Child(command, seconds + BOOT_SECONDS, None, environment, grace=5) as guest:
         return take_records(guest.lines(), rows, kernel)

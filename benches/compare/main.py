@@ -10,10 +10,11 @@ from collections.abc import Iterator
 import counts
 from catalogue import all_rows
 from child import RunFailed, output_of
+from disks import DISK_BYTES
 from footprint import LONG_RUN
 from guest import measure_in_guest, send_records
 from overall import overall
-from rig import RAMP_SECONDS, describe_machine
+from rig import MIB, RAMP_SECONDS, describe_machine
 from rounds import measure_here, progress
 from settings import KERNELS, Settings, parse
 from tables import Results, section
@@ -28,6 +29,8 @@ Random writes to DRAM with both ends polling, unless a row says otherwise. "Batc
 16 at a time. A row's contenders run in turn, and each round starts with the next one. A ratio is formed within each
 round; its median and spread (lowest to highest) are taken over the rounds, and a verdict judges the unrounded median.
 `ours-classic` is ours with `wire=classic`, and `librpma` is ours with `rdma_api=librpma`.
+The rows on a disk use {DISK_BYTES // MIB} MiB of it, all written beforehand: a file on shm, and the guest's virtio disk on RDMA. `io_uring` is
+fio's engine there with `direct=1 sync=dsync`, and `nvme-rdma` is the same job through the kernel's NVMe over RDMA.
 The `ib_*` programs flush nothing, and run for whole seconds with a quarter
 at each end left out, rounded down; `ib_write_lat` is given as round trips a second.
 Extra memory is what is resident beyond the workspace and a fio with the `null` engine and the same buffers; the long

@@ -36,6 +36,7 @@ class Rig:
     ports: Iterator[int]
     release: Path | None = None  # the plugin of the last release
     counter: Path | None = None  # counter.c, built
+    disk_folder: Path | None = None  # a scratch folder that is not in memory
     counting: Counting | None = None
     options: tuple[str, ...] = ()  # a variant's
 

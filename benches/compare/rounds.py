@@ -3,12 +3,13 @@
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
 
 from child import RunFailed
 from rig import Rig
-from row import Row
+from row import DISKS, Row
 from settings import PORT_COUNT, Settings
 from stats import Samples
 from tables import number
@@ -50,10 +51,16 @@ def measure_here(
 ) -> Iterator[tuple[Row, Samples | None]]:
     # A fresh port for each run, so that none waits for the last one's to be freed.
     ports = cycle(range(settings.port, settings.port + PORT_COUNT))
-    # In memory, because libpmem's workspace is a file there.
-    with tempfile.TemporaryDirectory(
-        prefix="fiorpma-bench-", dir="/dev/shm"
-    ) as scratch:
+    with ExitStack() as folders:
+
+        def folder_in(parent: Path) -> Path:
+            folder = tempfile.TemporaryDirectory(prefix="fiorpma-bench-", dir=parent)
+            return Path(folders.enter_context(folder))
+
+        # In memory, because libpmem's workspace is a file there.
+        scratch = folder_in(Path("/dev/shm"))
+        needs_files = any(row.group == DISKS and not row.on_rdma for row in rows)
+        disk_folder = folder_in(settings.disk_folder) if needs_files else None
         for row in rows:
             address = settings.serverip if row.on_rdma else None
             rig = Rig(
@@ -61,9 +68,10 @@ def measure_here(
                 settings.plugin,
                 address,
                 settings.seconds,
-                Path(scratch),
+                scratch,
                 ports,
                 settings.release,
                 settings.counter,
+                disk_folder,
             )
             yield row, measure_row(row, rig, row.rounds(settings.rounds))

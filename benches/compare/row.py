@@ -8,6 +8,8 @@ from rig import Run
 from variant import Variant, Varied
 
 OURS = "ours"
+# The group whose rows need a disk.
+DISKS = "disks"
 
 
 @dataclass(frozen=True)

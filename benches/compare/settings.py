@@ -45,6 +45,7 @@ class Settings:
     fio: Path
     release: Path | None
     counter: Path | None
+    disk_folder: Path
     as_guest: bool
 
     def arguments_for(self, rows: list[Row]) -> list[str]:
@@ -78,6 +79,12 @@ def within(
 def file(text: str) -> Path:
     if not Path(text).is_file():
         raise argparse.ArgumentTypeError(f"there is no file {text}")
+    return Path(text).absolute()
+
+
+def folder(text: str) -> Path:
+    if not (Path(text).is_dir() and os.access(text, os.W_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is no folder that you may write to")
     return Path(text).absolute()
 
 
@@ -128,6 +135,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--plugin", type=file, default=str(TARGET / "release/libfiorpma.so"), help="ours (default: the release build)")
     add("--fio", type=file, help="the fio of every contender (default: the lab's, which has the classic engines)")
     add("--release", type=file, help=f"the plugin of release {RELEASE} (default: built from git's history)")
+    add("--disk-folder", type=folder, help="a folder on the disk that the shm rows of the group 'disks' measure (default: cargo's target folder)")
     add("--counter", type=file, help=argparse.SUPPRESS)
     add("--as-guest", action="store_true", help=argparse.SUPPRESS)
     # fmt: on
@@ -216,5 +224,6 @@ def parse(arguments: list[str]) -> Settings:
         fio=given.fio or classic_fio(),
         release=release,
         counter=counter,
+        disk_folder=given.disk_folder or TARGET.absolute(),
         as_guest=given.as_guest,
     )

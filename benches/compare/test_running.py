@@ -87,9 +87,12 @@ class Choosing(unittest.TestCase):
         self.assertEqual(results, list(zip(rows, [{"ours": [5]}, None, None])))
         self.assertIn("a kernel panic", said.getvalue())
 
-    def test_the_release_is_a_peer_in_every_row(self) -> None:
+    def test_the_release_is_a_peer_in_every_row_that_it_can_run(self) -> None:
         host = settings_for()
         for row in host.rows:
+            if row.group == "disks":
+                self.assertNotIn(RELEASE, row.contenders())
+                continue
             self.assertIn(RELEASE, row.contenders())
             has_own_goal = row.group == "counts" or row.name == "shm-idle-connections"
             limits = {it.target for it in release_checks(row)}
