@@ -8,15 +8,16 @@ const BLOCK: usize = 4096;
 const BLOCKS: usize = 2048;
 
 pub fn checks_just_the_completed_writes(lab: &Lab, prepare: impl Fn(Fio) -> Fio) {
-    // A file on tmpfs is served as memory, whose fences the harness can slow down.
-    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-    let (port, file) = (lab.port(), folder.path().join("workspace"));
-    fs::write(&file, vec![0; BLOCKS * BLOCK]).unwrap();
+    let (port, file) = (lab.port(), lab.file("disk", vec![0; BLOCKS * BLOCK]));
     let server = lab
         .server(port)
         .without("size")
         .set("filename", file.display());
-    let server = || lab.fio([server.clone().with("busy_wait_polling=0")]);
+    // Only the fences of mapped memory can be slowed down.
+    let server = || {
+        lab.fio([server.clone().with("busy_wait_polling=0")])
+            .mapping_files()
+    };
     let client = |name: &str, run: &str| {
         let fio = job_file(lab, &checkout().join("fio-jobs"), name, port);
         let fio = fio.arg(format!("--aux-path={}", lab.path("").display()));
