@@ -11,6 +11,7 @@
 //! assert_eq!(run.report("client").text("wire"), "fast");
 //! ```
 
+mod disk;
 mod fio;
 mod flushes;
 pub mod guest;
@@ -23,6 +24,7 @@ mod paths;
 mod process;
 mod series;
 
+pub use disk::LoopDevice;
 pub use fio::{Files, Fio};
 pub use flushes::{FlushLog, assert_same_bytes};
 pub use job::Job;
