@@ -10,7 +10,7 @@ use std::{
 };
 
 use fio_abi::Job;
-use record::{Backing, Disk, DiskFlush};
+use record::{Backing, Counters, Disk, DiskFlush};
 
 use crate::{
     config::{Config, ReportTarget},
@@ -73,6 +73,21 @@ pub fn announce_local(job: &Job, backing: Backing, size: u64, disk: Option<(&Dis
     );
     let doubts = disk.iter().flat_map(|(disk, _)| disk.access.doubts());
     doubts.for_each(|doubt| note(job, doubt));
+}
+
+/// At a job's end, since its line has promised direct I/O.
+pub fn note_buffered_writes(job: &Job, disk: &Disk, counters: &Counters) {
+    let buffered = counters.buffered_writes.filter(|&count| count > 0);
+    if let Some((count, sector)) = buffered.zip(disk.sector_size) {
+        let all = counters.disk_writes.unwrap_or(count);
+        note(
+            job,
+            format_args!(
+                "{count} of {all} writes were not whole sectors of {sector} bytes, and went \
+                 through the page cache"
+            ),
+        );
+    }
 }
 
 pub fn note(job: &Job, text: impl Display) {

@@ -160,7 +160,7 @@ impl ClientPlan {
         let ClientWorkload {
             depth,
             largest_block: block,
-            smallest_write,
+            write_bits,
             writes,
             ..
         } = self.workload;
@@ -184,10 +184,10 @@ impl ClientPlan {
             u64::from(staging.unit),
             staging.disk.is_some_and(|it| it.direct),
         );
-        if writes && is_direct && (smallest_write | u64::from(staging.skew)) % sector != 0 {
+        if writes && is_direct && (write_bits | u64::from(staging.skew)) % sector != 0 {
             notes.push(format!(
                 "writes that are not whole sectors of {sector} bytes go through the server's page \
-                 cache; make bs, and both ends' offset, multiples of that"
+                 cache; make bs, blockalign and both ends' offset multiples of that"
             ));
         }
         notes

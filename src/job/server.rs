@@ -375,7 +375,11 @@ impl<L: Listener> Engine for ServerJob<L> {
         self.in_flight.take().map(|(id, _)| id)
     }
 
-    fn finish(&mut self, _: &Job) -> Result<()> {
+    fn finish(&mut self, job: &Job) -> Result<()> {
+        let disk = self.conditions.as_ref().and_then(|it| it.disk.as_ref());
+        if let Some((disk, server)) = disk.zip(self.server.as_ref()) {
+            console::note_buffered_writes(job, disk, &server.counters());
+        }
         self.first_failure.take().map_or(Ok(()), Err)
     }
 }

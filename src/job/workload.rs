@@ -70,6 +70,8 @@ pub struct ClientWorkload {
     /// The least that lets each direction have an I/O.
     pub smallest_block: u64,
     pub smallest_write: u64,
+    /// The bits of what its writes' offsets and lengths are made of, as far as the options tell.
+    pub write_bits: u64,
     pub largest_block: u64,
 }
 
@@ -212,6 +214,8 @@ pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload
         verifies,
         smallest_block: largest(0).unwrap_or(1),
         smallest_write: sizes[2],
+        write_bits: (sizes[2] | sizes[3] | job.option(c"offset").get())
+            | job.option(c"ba").values().nth(1).unwrap_or(0),
         largest_block: largest(1).unwrap_or(1),
     };
     workload.check_block(MAX_BLOCK, "this engine")?;

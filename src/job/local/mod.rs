@@ -252,7 +252,11 @@ impl Engine for LocalJob {
             self.uncommitted.clear();
             issued?;
         }
-        self.wait(job, usize::MAX)
+        self.wait(job, usize::MAX)?;
+        if let Some(Medium::Disk(disk)) = &self.medium {
+            console::note_buffered_writes(job, disk.facts(), &disk.counters());
+        }
+        Ok(())
     }
 }
 

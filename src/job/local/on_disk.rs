@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use fio_abi::IoId;
+use record::Counters;
 
 use crate::{
     client::Action,
@@ -65,6 +66,12 @@ impl LocalDisk {
 
     pub fn facts(&self) -> &record::Disk {
         self.storage.disk().facts()
+    }
+
+    pub fn counters(&self) -> Counters {
+        let mut counters = Counters::default();
+        self.storage.add_to(&mut counters);
+        counters
     }
 
     pub fn issue(&mut self, ios: &[(IoId, Action)], done: &mut VecDeque<IoId>) -> Result<()> {
