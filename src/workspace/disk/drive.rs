@@ -8,6 +8,7 @@ use std::{
     ptr::NonNull,
 };
 
+use record::BackingKind;
 use slab::Slab;
 
 use super::{
@@ -156,12 +157,18 @@ impl Drive {
         };
         let advise = |error: Error| {
             let remedy = match error.errno {
+                libc::ENOSPC if self.file.backing.kind == BackingKind::Block => {
+                    "check the disk, which has shrunk, is gone, or lies on something that is full"
+                }
                 libc::ENOSPC | libc::EDQUOT => "free some space",
                 libc::EFBIG => "raise `ulimit -f`",
                 libc::EINVAL => "if the disk has no direct I/O of that shape, set direct=0",
                 _ => "check the disk, and the kernel's log",
             };
-            error.advise(format_args!("nothing unsaved was acknowledged; {remedy}"))
+            match operation {
+                Operation::Read => error.advise(remedy),
+                _ => error.advise(format_args!("nothing unsaved was acknowledged; {remedy}")),
+            }
         };
         Err(cause).context(what).map_err(advise)
     }

@@ -58,12 +58,12 @@ impl DiskFile {
             true => open_direct(&source)?,
             false => None,
         };
+        // Every run starts with a cold cache. A cached page would also hide an unwritten extent.
+        let length = window.length.try_into().ok();
+        _ = rustix::fs::fadvise(&source.file, window.offset, length, Advice::DontNeed);
         if direct.is_some() {
             // The page cache is to hold no more than single writes bring into it.
-            for advice in [Advice::DontNeed, Advice::Random] {
-                let length = window.length.try_into().ok();
-                _ = rustix::fs::fadvise(&source.file, window.offset, length, advice);
-            }
+            _ = rustix::fs::fadvise(&source.file, window.offset, length, Advice::Random);
         }
         let mut facts = System::real().disk_at(&path);
         facts.sector_size = direct.as_ref().map(|&(_, sector)| sector);
