@@ -1,6 +1,10 @@
 //! Every file in `fio-jobs/` runs.
 
-use crate::{examples::*, power_cut};
+use crate::{
+    examples::*,
+    power_cut,
+    staged_jobs::{COPY, SSD},
+};
 use harness::{Json, Lab, checkout};
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
@@ -21,7 +25,7 @@ fn no_job_file_goes_untested_on_shm() {
         .collect();
     let pairs = GPSPM_PAIRS
         .into_iter()
-        .chain([SWEEP, APM, FLUSH, LOG, LOAD]);
+        .chain([SWEEP, APM, FLUSH, LOG, LOAD, SSD, COPY]);
     // `local` is what `make run` runs, which has a test of its own.
     let tested = pairs.flat_map(|(server, client)| [server, client]).chain([
         "local",
