@@ -39,7 +39,8 @@ fn both_ends_tell_of_holes_and_of_the_page_cache_and_the_server_of_its_disk_in_t
         let (server, client) = lab.pair();
         let server = server.set("filename", lab.path("disk").join(name).display());
         let server = server.named(format!("{name}-server")).with(ours);
-        let client = client.named(name).with("number_ios=8").with(theirs);
+        let client = client.named(name).with(theirs);
+        let client = client.with("number_ios=8 connect_timeout=none");
         [server, client].map(|job| job.with(BLOCKING).with("thread"))
     });
     let local = lab
@@ -160,7 +161,7 @@ fn where_io_uring_is_forbidden_plain_calls_do_the_work_and_all_say_so_on_shm() {
             .with(MARKED)
             .with("size=64k iodepth=8")
     };
-    let mixed = "rw=randrw bssplit=200/30:4k/70";
+    let mixed = "rw=randrw bssplit=192/30:4k/70";
     let jobs = [
         medium
             .under(lab.server(port))

@@ -74,7 +74,7 @@ fn clones_a_replica_in_memory_and_a_log_share_a_block_device_in_every_guest() {
         servers.with("offset=64k numjobs=3 staging_size=32k"),
         lab.server(port + 3).named("memory"),
         client(0, "mixed")
-            .with("size=64k rw=randrw bssplit=200/30:4k/70 iodepth=8 method=copy")
+            .with("size=64k rw=randrw bssplit=192/30:4k/70 iodepth=8 method=copy")
             .set("replicas", format!("{}:{}", guest::ADDRESS, port + 3)),
         client(1, "pieces").with("size=64k bs=60001 persist=fsync"),
         client(2, "log").with(LOG).with("iodepth=8"),

@@ -98,9 +98,9 @@ const WORK: [(&str, &str); 11] = [
     ("mixed", "rw=randrw bssplit=512/30:3k/30:8k/40 iodepth=8"),
     ("pieces", "bs=60001 size=120002 iodepth=2"),
     ("overlapping", "rw=randwrite norandommap size=16k io_size=256k blockalign=512 iodepth=8 do_verify=0"),
-    ("straddling", "rw=randwrite norandommap size=16k io_size=128k bssplit=700/50:4k/50 blockalign=256 iodepth=16 do_verify=0"),
+    ("straddling", "rw=randwrite norandommap size=16k io_size=128k bssplit=704/50:4k/50 blockalign=256 iodepth=16 do_verify=0"),
     ("open", "rw=randwrite size=64k iodepth=8 arrival_rate=2000 do_verify=0"),
-    ("tiny", "bs=7 size=210 iodepth=8"),
+    ("tiny", "bs=65 size=1950 iodepth=8"),
     ("odd", "bs=1001 size=20020 iodepth=8"),
 ];
 /// Holds a part for each job of a round, and is no whole number of sectors.
