@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use harness::{ENDLESS, Files, Job, KIB, Lab, Outcome, Signal, guest, wait_until};
-use std::{env, fs, ops::Range, thread, time::Duration};
+use std::{env, fs, ops::Range, time::Duration};
 
 const FILE_SIZE: u64 = 512 * KIB;
 const LARGEST_BLOCK: u64 = 8 * KIB;
@@ -217,10 +217,9 @@ fn random_jobs_lose_nothing_and_end() {
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     assert!(!seeds.is_empty(), "SEEDS={seeds:?} holds no seed");
     for seed in seeds {
-        println!("seed {seed}");
-        thread::scope(|scope| {
-            scope.spawn(|| run(&lab, seed, Files::Disks));
-            run(&lab, seed, Files::Mapped);
-        });
+        for files in Files::BOTH {
+            println!("seed {seed}, {files:?}");
+            run(&lab, seed, files);
+        }
     }
 }
