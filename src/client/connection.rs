@@ -94,7 +94,18 @@ impl<T: Transport> Connection<T> {
 
     /// Posts work whose completion someone waits for, and returns its ticket.
     pub fn post_awaited(&mut self, work: Work<'_>) -> Result<u64> {
-        self.send_queue.post(&mut self.transport, work, true)
+        self.post_counted(work, true)
+    }
+
+    /// Returns its ticket. Unless it `is_awaited`, it may be known to be finished only with later work.
+    pub fn post_counted(&mut self, work: Work<'_>, is_awaited: bool) -> Result<u64> {
+        self.send_queue.post(&mut self.transport, work, is_awaited)
+    }
+
+    /// For a lone write, ahead of its flush. mlx5 hands a work request over with the doorbell, which
+    /// saves the card a read of memory, only if it is posted by itself.
+    pub fn submit_alone(&mut self) -> Result<()> {
+        self.submit()
     }
 
     pub fn submit(&mut self) -> Result<()> {

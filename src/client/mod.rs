@@ -13,6 +13,7 @@ mod schedule;
 mod settings;
 mod staged;
 mod stall;
+mod striped;
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -25,6 +26,7 @@ use record::{Counters, TailUpdate};
 pub use replicas::ReplicaSet;
 pub use schedule::{Arrivals, Process, Schedule};
 pub use settings::{Method, Persist, Settings};
+pub use striped::Striped;
 
 use self::{
     connection::{Connection, Heard},
@@ -66,6 +68,8 @@ struct Client<M, T> {
     log: Option<Range>,
     /// How many writes the last tail covers that was posted after an answer.
     writes_in_tail: u64,
+    /// The transfers since the last that was signalled.
+    unsignalled: u32,
     ledger: Ledger,
     counters: Counters,
 }
@@ -94,6 +98,7 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
             unflushed: Unflushed::new(most_ranges, terms.longest_range),
             log: None,
             writes_in_tail: 0,
+            unsignalled: 0,
             ledger: Ledger::new(depth, terms.credits),
             counters: Counters::default(),
         }
@@ -195,6 +200,8 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
         if immediate.is_some() {
             self.counters.immediates += 1;
             self.data_requested(Mark::Answer(self.next_flush()), 1);
+        } else if is_lone {
+            self.connection.submit_alone()?;
         }
         Ok(true)
     }
@@ -220,9 +227,27 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
         if !self.connection.has_room_for(1) {
             return Ok(false);
         }
-        let ticket = self.connection.post_awaited(work)?;
+        self.unsignalled += 1;
+        let is_awaited =
+            self.unsignalled >= self.settings.reaped_together || !self.is_transfer_next();
+        let ticket = self.connection.post_counted(work, is_awaited)?;
+        if is_awaited {
+            self.unsignalled = 0;
+        }
         self.ledger.await_transfer(io, ticket);
         Ok(true)
+    }
+
+    /// Whether the I/O at hand is followed at once by one whose completion will cover it.
+    fn is_transfer_next(&self) -> bool {
+        let is_transfer = |&(_, action): &(IoId, Action)| match (action, self.settings.persist) {
+            (Action::Sync, _) | (Action::Write { .. }, Persist::Write) => false,
+            (Action::Write { .. }, Persist::Fsync) => {
+                self.unflushed.len() + 1 < MAX_UNSYNCED_RANGES
+            }
+            _ => true,
+        };
+        self.committed > 1 && is_transfer(&self.queued[1]) && self.connection.has_room_for(2)
     }
 
     fn record_write(&mut self, range: Range) {

@@ -27,6 +27,8 @@ pub struct Settings {
     /// Only with [`Persist::Write`].
     pub is_log: bool,
     pub cq_mod: u32,
+    /// The job takes I/Os back only so many at a time, so a batch needs no more completions than that.
+    pub reaped_together: u32,
     pub polling: Polling,
     pub io_timeout: Duration,
 }

@@ -27,9 +27,9 @@ use self::{
 use crate::{
     client::{Arrivals, Method, Persist, Process},
     error::{Result, ensure, failure},
-    limits::{MAX_CONNECTIONS, MAX_CQ_MOD, MAX_RATE, MAX_STAGING_SIZE},
+    limits::{MAX_CONNECTIONS, MAX_CQ_MOD, MAX_QUEUE_PAIRS, MAX_RATE, MAX_STAGING_SIZE},
     polling::Polling,
-    protocol::{Features, Hello, PAGE, Token, Wish},
+    protocol::{Features, Hello, PAGE, Strand, Token, Wish},
     transport::{Device, send_queue::SendQueue},
 };
 
@@ -68,6 +68,7 @@ pub struct ClientConfig {
     pub persist: Persist,
     pub shared_port: bool,
     pub append_log: bool,
+    pub queue_pairs: u16,
     pub arrivals: Option<Arrivals>,
 }
 
@@ -180,6 +181,7 @@ impl Config {
                 wire,
                 api: rdma.api,
                 relaxed_ordering,
+                queue_pairs: client.queue_pairs,
             })?,
             Role::Server(server) if server.direct_write_to_pmem => {
                 rules::check_direct_writes(None, relaxed_ordering)?
@@ -251,6 +253,10 @@ impl Config {
         let features = Features::offered(device.has_immediates)
             .with(Features::STAGED, caller.can_stage)
             .with(Features::COPY, caller.copies)
+            .with(
+                Features::STRIPED,
+                matches!(self.role, Role::Client(it) if it.queue_pairs > 1),
+            )
             .with(Features::FLUSH, flush)
             .with(
                 Features::ATOMIC_WRITE,
@@ -261,7 +267,7 @@ impl Config {
     }
 
     /// `None` for a client that is to pass for a classic one.
-    pub fn hello(&self, device: &Device, wish: Wish) -> Option<Hello> {
+    pub fn hello(&self, device: &Device, wish: Wish, strand: Option<Strand>) -> Option<Hello> {
         let proof = self.token.map(|token| token.of_client);
         let features = self.offer(device).or(proof.and(Some(Features::empty())))?;
         let wish = features.has_staging().then_some(wish);
@@ -269,6 +275,7 @@ impl Config {
             features,
             proof,
             wish,
+            strand,
         })
     }
 
@@ -359,6 +366,9 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
         });
     Ok(ClientConfig {
         arrivals,
+        queue_pairs: values
+            .number("queue_pairs", 1..=MAX_QUEUE_PAIRS.into())?
+            .unwrap_or(1) as u16,
         append_log: values.switch("append_log")?.unwrap_or(false),
         method: implied("method", values, by_name)?.unwrap_or(Method::Gpspm),
         persist: values.choice("persist")?.unwrap_or(Persist::Write),
@@ -392,7 +402,7 @@ fn parse_server(values: Values<'_>) -> Result<ServerConfig> {
         disk_flush: values.choice("disk_flush")?,
         direct_write_to_pmem: values.switch("direct_write_to_pmem")?.unwrap_or(false),
         connections: values
-            .number("connections", 1..=MAX_CONNECTIONS)?
+            .number("connections", 1..=MAX_CONNECTIONS.into())?
             .unwrap_or(1) as u16,
         keep_serving: values.switch("keep_serving")?.unwrap_or(false),
     })

@@ -58,6 +58,7 @@ impl<L: Link + 'static> ClientJob<L> {
 
     fn start(&mut self, queue: Box<dyn IoQueue>) -> &mut Run {
         let depth = self.servers.plan.workload.depth as usize;
+        let queue_pairs = usize::from(self.servers.plan.options.queue_pairs);
         self.run.insert(Run {
             queue,
             uncommitted: Vec::with_capacity(depth),
@@ -65,7 +66,7 @@ impl<L: Link + 'static> ClientJob<L> {
             books: None,
             due: Duration::ZERO,
             time_to_stop: TIME_TO_STOP,
-            poll_set: PollSet::new(self.servers.conditions.len()),
+            poll_set: PollSet::new(self.servers.conditions.len() * queue_pairs),
         })
     }
 

@@ -32,7 +32,7 @@ impl ClientPlan {
                 access,
                 ..Disk::default()
             }),
-            staging: server.staging.map(|_| server.region.length),
+            staging: server.staging.map(|_| self.staging_size(server)),
             direct_write_to_pmem: server.direct_write_to_pmem,
             device,
             workspace: Range::new(0, server.slice_size()),
@@ -46,8 +46,20 @@ impl ClientPlan {
         }
     }
 
+    /// These two are of all the job's queue pairs to that server.
+    fn slots(&self, server: &Greeting) -> u32 {
+        u32::from(server.slots) * u32::from(self.options.queue_pairs)
+    }
+
+    fn staging_size(&self, server: &Greeting) -> u64 {
+        server.region.length * u64::from(self.options.queue_pairs)
+    }
+
     pub fn check_method(&self, server: &Greeting, device: &Device) -> Result<()> {
         self.settings.check_server(server, self.workload.writes)?;
+        if self.options.queue_pairs > 1 && self.workload.writes {
+            (self.settings.demand()).check_striping(&device.link, server.staging.is_some())?;
+        }
         self.check_mtu(server, device)?;
         match device.longest_transfer.zip(device.name.as_deref()) {
             Some((limit, name)) => self.workload.check_block(limit, name),
@@ -134,12 +146,12 @@ impl ClientPlan {
     /// What holds the job below its depth.
     pub fn notes(&self, server: &Greeting, device: &Device) -> Vec<String> {
         let (workload, settings, mut notes) = (&self.workload, self.settings, Vec::new());
-        let (depth, slots) = (workload.depth, server.slots);
+        let (depth, slots) = (workload.depth, self.slots(server));
         if let Some(staging) = server.staging {
             return self.notes_on_staging(server, staging);
         }
         let sends_requests = settings.demand().sends_requests(false);
-        if workload.writes && sends_requests && depth > slots.into() {
+        if workload.writes && sends_requests && depth > slots {
             notes.push(format!(
                 "iodepth={depth} is above the {slots} request slots that the server gives this \
                  client, so requests wait for a slot; raise iodepth on the server"
@@ -147,7 +159,10 @@ impl ClientPlan {
         }
         let pushes = settings.persist != Persist::Never && !sends_requests;
         let is_capped = workload.reads || workload.writes && pushes;
-        if let Some(limit) = device.reads_in_flight.filter(|&it| depth > it && is_capped) {
+        let limit = device
+            .reads_in_flight
+            .map(|each| each * u32::from(self.options.queue_pairs));
+        if let Some(limit) = limit.filter(|&it| depth > it && is_capped) {
             notes.push(format!(
                 "iodepth={depth} is above the {limit} reads and flushes that the cards allow in \
                  flight, so on the wire those run at a depth of {limit}"
@@ -164,15 +179,15 @@ impl ClientPlan {
             writes,
             ..
         } = self.workload;
-        let (slots, size, mut notes) = (server.slots, server.region.length, Vec::new());
-        if depth > slots.into() {
+        let (slots, size, mut notes) = (self.slots(server), self.staging_size(server), Vec::new());
+        if depth > slots {
             notes.push(format!(
                 "iodepth={depth} is above the {slots} request slots that the server gives this \
                  client, so I/Os run at a depth of {slots}; raise iodepth on the server, which \
                  gives a client up to {MAX_TRANSFERS}"
             ));
         }
-        let at_a_time = u64::from(depth.min(slots.into()));
+        let at_a_time = u64::from(depth.min(slots));
         if size < at_a_time * staging.room_for(Range::new(0, block)) {
             notes.push(format!(
                 "the server gives this client {size} bytes of staging memory, less than \

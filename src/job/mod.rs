@@ -3,6 +3,7 @@
 
 mod client;
 mod console;
+mod descriptors;
 mod end;
 mod fit;
 mod groups;

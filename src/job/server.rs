@@ -399,6 +399,7 @@ impl<L: Listener> End for ServerJob<L> {
         Some(Outcome {
             servers: vec![Served::new(conditions, server.counters())],
             arrivals: None,
+            connections: server.served(),
         })
     }
 }

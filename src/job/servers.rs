@@ -6,7 +6,7 @@ use fio_abi::Job;
 
 use super::{console, end, fit::ClientPlan, paging};
 use crate::{
-    client::{self, IoQueue, Journal, ReplicaSet, Replication, Summary},
+    client::{self, IoQueue, Journal, ReplicaSet, Replication, Striped, Summary},
     config::Config,
     error::{Context, Error, Result, ensure},
     protocol::{Greeting, Range},
@@ -15,9 +15,13 @@ use crate::{
     workspace::{self, Mapping},
 };
 
+/// A job's queue pairs to one server. There is at least one.
+pub type Connections<L> = Vec<(L, Greeting)>;
+
 pub struct Servers<L> {
     /// Until they are assembled.
-    links: Vec<L>,
+    links: Vec<Connections<L>>,
+    /// Of each server's first.
     greetings: Vec<Greeting>,
     pub conditions: Vec<Conditions>,
     pub config: Config,
@@ -28,13 +32,14 @@ pub struct Servers<L> {
 
 impl<L: Link + 'static> Servers<L> {
     /// With fewer connections than the job names, they are fit only to be left.
-    pub fn new(config: &Config, plan: ClientPlan, connections: Vec<(L, Greeting)>) -> Self {
-        let (mut links, mut greetings, mut conditions) = (Vec::new(), Vec::new(), Vec::new());
-        for ((link, greeting), address) in connections.into_iter().zip(&config.replicas.servers) {
-            let server = greeting.within(config.offer(&link.device()));
-            conditions.push(plan.conditions(address, link.device(), &server));
-            greetings.push(server);
-            links.push(link);
+    pub fn new(config: &Config, plan: ClientPlan, mut links: Vec<Connections<L>>) -> Self {
+        let (mut greetings, mut conditions) = (Vec::new(), Vec::new());
+        for (own, address) in links.iter_mut().zip(&config.replicas.servers) {
+            let device = own[0].0.device();
+            own.iter_mut()
+                .for_each(|(_, it)| *it = it.within(config.offer(&device)));
+            conditions.push(plan.conditions(address, device, &own[0].1));
+            greetings.push(own[0].1);
         }
         Self {
             links,
@@ -63,8 +68,13 @@ impl<L: Link + 'static> Servers<L> {
             Some(size) => make_ring(job, size, replication.journal_size())?,
             None => own.clone(),
         };
-        for (link, conditions) in self.links.iter_mut().zip(&mut self.conditions) {
-            link.register(sources.clone(), own.clone(), &|| end::check_stop(job))?;
+        let check_cancel = || end::check_stop(job);
+        for (links, conditions) in self.links.iter_mut().zip(&mut self.conditions) {
+            let ((first, _), further) = links.split_first_mut().expect("there is one");
+            first.register(sources.clone(), own.clone(), &check_cancel)?;
+            further
+                .iter_mut()
+                .try_for_each(|(link, _)| link.share(first, &check_cancel))?;
             conditions.memory_node = workspace::numa_node_of(sources.address());
         }
         if self.links.len() > 1 {
@@ -87,13 +97,22 @@ impl<L: Link + 'static> Servers<L> {
 
     pub fn assemble(&mut self) -> Result<Box<dyn IoQueue>> {
         let mut clients = Vec::new();
-        for ((link, &server), it) in self
-            .links
-            .drain(..)
-            .zip(&self.greetings)
-            .zip(&mut self.conditions)
-        {
-            let client = client::client(link, self.plan.settings, server);
+        let ClientPlan {
+            settings,
+            replication,
+            ..
+        } = self.plan;
+        for (links, it) in self.links.drain(..).zip(&mut self.conditions) {
+            let members = links
+                .into_iter()
+                .map(|(link, server)| client::client(link, settings, server));
+            let client = match <[_; 1]>::try_from(Vec::from_iter(members)) {
+                Ok([only]) => only,
+                Err(members) => {
+                    let (depth, block) = (replication.server_depth(), replication.largest_block);
+                    Box::new(Striped::new(members, settings.persist, depth, block))
+                }
+            };
             it.tail_update = client.summary().servers[0].tail_update;
             clients.push((format!("server {}", it.address), client));
         }
@@ -151,6 +170,7 @@ impl<L: Link + 'static> Servers<L> {
         Outcome {
             servers: served.collect(),
             arrivals: summary.arrivals,
+            connections: Vec::new(),
         }
     }
 }

@@ -1,25 +1,27 @@
 //! Builds a job's end on its transport. No other file of this module names one.
 
+use std::hash::{BuildHasher, RandomState};
+
 use fio_abi::{Engine, Job};
 use record::{Method, RdmaApi};
 
 use super::{
     client::ClientJob,
-    console,
+    console, descriptors,
     end::{self, End},
     fit::ClientPlan,
     server::{Endpoint, ServerJob},
-    servers::Servers,
+    servers::{Connections, Servers},
     siblings::{self, Turn, siblings},
     workload,
 };
 use crate::{
-    client::{Lag, Replication, Settings},
+    client::{Lag, Replication, Settings, Striped},
     config::{
         ClientConfig, Config, Role, ServerConfig, TransportKind, options::Side, replicas::Address,
     },
     error::{CancelCheck, Error, Result, ensure, failure},
-    protocol::{Greeting, Hello, Proof, Token, Wish},
+    protocol::{Greeting, Hello, Proof, Strand, Token, Wish},
     retry,
     transport::{
         Device, Link,
@@ -59,12 +61,23 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         depth: workload.depth,
         largest_block: workload.largest_block,
     };
+    let count = options.queue_pairs;
+    let all = u64::from(count) * replication.servers as u64;
+    if count > 1 {
+        let each = if config.transport == TransportKind::Shm {
+            3
+        } else {
+            2
+        };
+        descriptors::make_room(each * all, format_args!("queue_pairs={count}"))?;
+    }
     let settings = Settings {
-        depth: replication.server_depth(),
+        depth: Striped::member_depth(replication.server_depth(), count),
+        reaped_together: workload.reaped_together,
         method: options.method,
         persist: options.persist,
         is_log: options.append_log,
-        cq_mod: config.cq_mod_at(workload.depth),
+        cq_mod: config.cq_mod_at(workload.depth.div_ceil(count.into())),
         polling: config.polling,
         io_timeout: config.io_timeout,
     };
@@ -72,10 +85,14 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         depth: settings.depth,
         largest_block: workload.largest_block as u32,
     };
-    let hello = |device: &Device| {
-        config
-            .hello(device, wish)
-            .map_or_else(Vec::new, Hello::encode)
+    let client = RandomState::new().hash_one((std::process::id(), siblings::now()));
+    let hello = |device: &Device, index| {
+        let strand = (count > 1).then_some(Strand {
+            client,
+            index,
+            count,
+        });
+        (config.hello(device, wish, strand)).map_or_else(Vec::new, Hello::encode)
     };
     let plan = ClientPlan {
         options,
@@ -84,7 +101,7 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         replication,
     };
     match config.transport {
-        TransportKind::Rdma => connect(job, config, plan, |address, check_cancel| {
+        TransportKind::Rdma => connect(job, config, plan, |address, earlier, check_cancel| {
             let route = Route {
                 host: &address.host,
                 port: address.port,
@@ -94,20 +111,27 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
                 needs_flush: options.method == Method::Flush,
                 wants_atomic_write: options.append_log,
             };
-            RdmaLink::<B>::connect(route, hello, check_cancel)
+            let hello = |device: &Device| hello(device, earlier.len() as u16);
+            RdmaLink::<B>::connect(route, earlier.first().map(|it| &it.0), hello, check_cancel)
         }),
-        TransportKind::Shm => connect(job, config, plan, |address, check_cancel| {
+        TransportKind::Shm => connect(job, config, plan, |address, earlier, check_cancel| {
             let sleeps = config.polling.sleeps();
-            ShmLink::connect(address.port, &hello(&shm::device()), sleeps, check_cancel)
+            ShmLink::connect(
+                address.port,
+                &hello(&shm::device(), earlier.len() as u16),
+                sleeps,
+                check_cancel,
+            )
         }),
     }
 }
 
+/// `attempt` gets the queue pairs that the job has to that server so far.
 fn connect<L: Link + 'static>(
     job: &Job,
     config: &Config,
     plan: ClientPlan,
-    attempt: impl Fn(&Address, CancelCheck<'_>) -> Result<(L, Greeting)>,
+    attempt: impl Fn(&Address, &[(L, Greeting)], CancelCheck<'_>) -> Result<(L, Greeting)>,
 ) -> Result<Box<dyn End>> {
     let since = siblings::now();
     siblings().add_client();
@@ -118,18 +142,40 @@ fn connect<L: Link + 'static>(
     let on_delay =
         |cause: &Error| console::note(job, format_args!("waiting for the server: {cause}"));
     let _turn = wait_for_turn(config, &check_cancel, on_delay)?;
-    let mut connections = Vec::new();
-    let outcome = config.replicas.servers.iter().try_for_each(|address| {
-        let (limit, attempt) = (config.connect_timeout, |check: CancelCheck<'_>| {
-            attempt(address, check)
-        });
-        retry::retry(address.port, limit, &check_cancel, on_delay, attempt)
-            .and_then(|connection| {
-                let proof = connection.1.proof;
-                connections.push(connection);
-                check_proof(config.token, proof).and(check_distinct(&connections))
-            })
-            .map_err(|cause| config.replicas.blame(address, cause))
+    let (mut connections, count) = (Vec::<Connections<L>>::new(), plan.options.queue_pairs);
+    let mut reach = |address: &Address| {
+        let add = |earlier: &[(L, Greeting)]| {
+            let attempt = |check: CancelCheck<'_>| attempt(address, earlier, check);
+            retry::retry(
+                address.port,
+                config.connect_timeout,
+                &check_cancel,
+                on_delay,
+                attempt,
+            )
+        };
+        let (link, greeting) = add(&[])?;
+        connections.push(vec![(link, greeting)]);
+        check_proof(config.token, greeting.proof)?;
+        check_distinct(&connections)?;
+        let own = connections.last_mut().expect("it was added");
+        for number in 2..=count {
+            check_striped(&greeting)?;
+            let next =
+                add(own).map_err(|it| it.within(format_args!("queue pair {number} of {count}")))?;
+            let is_alike = next.1.is_like(&greeting);
+            own.push(next);
+            ensure!(
+                is_alike,
+                Kind::Protocol,
+                "queue pair {number} has got other terms than the first; check that serverip and \
+                 port lead to one fiorpma server"
+            );
+        }
+        Ok(())
+    };
+    let outcome = (config.replicas.servers.iter()).try_for_each(|address| {
+        reach(address).map_err(|cause| config.replicas.blame(address, cause))
     });
     if connections.is_empty() {
         return Err(outcome.expect_err("a job has a server"));
@@ -178,12 +224,22 @@ fn check_proof(token: Option<Token>, proof: Option<Proof>) -> Result<()> {
     Ok(())
 }
 
+fn check_striped(server: &Greeting) -> Result<()> {
+    ensure!(
+        server.features().is_striped(),
+        EOPNOTSUPP,
+        "queue_pairs cannot work: the server is a classic engine or a fiorpma before 0.2.0, or has \
+         wire=classic; start a newer server with wire=auto, or drop the option"
+    );
+    Ok(())
+}
+
 /// Two names may lead to one server.
-fn check_distinct(connections: &[(impl Link, Greeting)]) -> Result<()> {
+fn check_distinct(connections: &[Connections<impl Link>]) -> Result<()> {
     let mut peers = connections
         .iter()
         .rev()
-        .filter_map(|(link, _)| link.device().peer);
+        .filter_map(|own| own[0].0.device().peer);
     match peers
         .next()
         .filter(|&newest| peers.any(|peer| peer == newest))
@@ -199,6 +255,16 @@ fn check_distinct(connections: &[(impl Link, Greeting)]) -> Result<()> {
 /// Listens only later, when fio has picked the workspace.
 fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_server(job, options.connections)?;
+    // Any client may bring further queue pairs.
+    let (count, each) = (
+        options.connections,
+        if config.transport == TransportKind::Shm {
+            3
+        } else {
+            1
+        },
+    );
+    descriptors::make_room(each * u64::from(count), format_args!("connections={count}"))?;
     let (host, port) = (&config.address().host, config.address().port);
     Ok(match config.transport {
         TransportKind::Rdma => {
@@ -223,8 +289,7 @@ fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Resu
                 sharing: Sharing::Shared,
                 obstacle_to_paging: None,
                 listen: Box::new(move |_, memory, settings| {
-                    let (slices, queues) = (settings.slices(), settings.queues());
-                    ShmListener::listen(port, memory, slices, queues, settings.polling.sleeps())
+                    ShmListener::listen(port, memory, settings.slices(), settings.polling.sleeps())
                 }),
             };
             Box::new(ServerJob::new(config, options, workload, endpoint))

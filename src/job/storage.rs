@@ -5,10 +5,10 @@ use record::{Counters, Disk, DiskFlush};
 use super::placement::Opened;
 use crate::{
     error::{Result, ensure},
-    limits::FLUSH_PIECE,
+    limits::{DISK_PIECE, FLUSH_PIECE, MAX_TRANSFERS},
     server::{Settings, StagingTerms},
-    storage::{InPlace, OnDisk, Order, Storage, Task},
-    transport::{Buffers, ConnectionId},
+    storage::{InPlace, OnDisk, Order, SliceId, Storage, Task},
+    transport::Buffers,
     workspace::{Drive, Workspace},
 };
 
@@ -50,7 +50,7 @@ impl AnyStorage {
     pub fn new(opened: Opened, settings: &Settings, flush: DiskFlush) -> Result<Self> {
         let (connections, credits) = (
             settings.connections.into(),
-            settings.staged_credits().into(),
+            settings.credits().min(MAX_TRANSFERS).into(),
         );
         Ok(match opened {
             Opened::Memory(workspace) => Self::Memory(InPlace::new(
@@ -62,7 +62,7 @@ impl AnyStorage {
             Opened::Disk(file) => {
                 let drive = Drive::new(file, connections, credits)?;
                 let geometry = drive.geometry(settings.slice_size());
-                Self::Disk(OnDisk::new(drive, geometry, flush, connections, credits).into())
+                Self::Disk(OnDisk::new(drive, geometry, flush, connections, DISK_PIECE).into())
             }
         })
     }
@@ -76,12 +76,12 @@ impl AnyStorage {
 }
 
 impl Storage for AnyStorage {
-    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
-        either!(self, storage => storage.connect(connection, staging))
+    fn admit(&mut self, slice: SliceId, tasks: usize) {
+        either!(self, storage => storage.admit(slice, tasks))
     }
 
-    fn disconnect(&mut self, connection: ConnectionId) {
-        either!(self, storage => storage.disconnect(connection))
+    fn attach(&mut self, area: usize, memory: Option<Buffers>) {
+        either!(self, storage => storage.attach(area, memory))
     }
 
     fn start(&mut self, task: Task, order: Order<'_>) {

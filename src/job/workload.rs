@@ -14,6 +14,7 @@ use crate::{
 };
 
 const DEFAULT_SLOTS: u64 = 128;
+const DEFAULT_SLOTS_OF_A_CONNECTION: u64 = 8;
 const DEPTH_OPTIONS: [&CStr; 5] = [
     c"iodepth",
     c"iodepth_low",
@@ -63,6 +64,8 @@ fn checked_depth(depth: u64) -> Result<u32> {
 
 pub struct ClientWorkload {
     pub depth: u32,
+    /// fio submits and reaps I/Os only in multiples of this.
+    pub reaped_together: u32,
     pub replays: bool,
     pub reads: bool,
     pub writes: bool,
@@ -208,6 +211,8 @@ pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload
     let largest = |bound: usize| used.clone().map(|(_, sizes)| sizes[bound]).max();
     let workload = ClientWorkload {
         depth: checked_depth(job.option(c"iodepth").get())?,
+        // An open loop has each I/O reaped as soon as it is done.
+        reaped_together: options.arrivals.map_or_else(|| reaped_together(job), |_| 1),
         replays,
         reads: replays || does(c"read") || verifies,
         writes: replays || does(c"write"),
@@ -220,6 +225,19 @@ pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload
     };
     workload.check_block(MAX_BLOCK, "this engine")?;
     Ok(workload)
+}
+
+fn reaped_together(job: &Job) -> u32 {
+    let [batch, least, most] = [
+        c"iodepth_batch",
+        c"iodepth_batch_complete_min",
+        c"iodepth_batch_complete_max",
+    ]
+    .map(|name| job.option(name).get().max(1));
+    let divides_all = |count: &u64| [batch, least, most].iter().all(|it| it % count == 0);
+    (1..=least.min(MAX_DEPTH.into()))
+        .rfind(divides_all)
+        .unwrap_or(1) as u32
 }
 
 impl ClientWorkload {
@@ -259,7 +277,7 @@ pub fn prepare_server(job: &Job, connections: u16) -> Result<ServerWorkload> {
     let slots = checked_depth(if job.option(c"iodepth").is_given() {
         job.option(c"iodepth").get()
     } else {
-        DEFAULT_SLOTS
+        DEFAULT_SLOTS.max(DEFAULT_SLOTS_OF_A_CONNECTION * u64::from(connections))
     })?;
     ensure!(
         slots >= connections.into(),

@@ -25,6 +25,7 @@ const USAGE_PERSISTENT: u8 = 0x20;
 
 const WELCOME: u8 = 0;
 const FULL: u8 = 1;
+const TOO_MANY_QUEUE_PAIRS: u8 = 8;
 /// What a client is turned away for, where its way of writing does not suit the workspace.
 const CONFLICTS: [(u8, Conflict); 3] = [
     (5, Conflict::ClassicOnFaultyPaging),
@@ -89,6 +90,8 @@ bitflags::bitflags! {
         const STAGED = 32;
         /// From a client: they must, even if the workspace is memory.
         const COPY = 64;
+        /// The connection is one of several queue pairs of a client.
+        const STRIPED = 128;
     }
 }
 
@@ -128,6 +131,10 @@ impl Features {
         self.contains(Self::FAST | Self::STAGED)
     }
 
+    pub fn is_striped(self) -> bool {
+        self.contains(Self::FAST | Self::STRIPED)
+    }
+
     /// What a client that offers these can do.
     pub fn caller(self) -> Caller {
         Caller {
@@ -149,6 +156,37 @@ pub struct Hello {
     pub proof: Option<Proof>,
     /// Only with [`Features::STAGED`].
     pub wish: Option<Wish>,
+    /// Only with [`Features::STRIPED`].
+    pub strand: Option<Strand>,
+}
+
+/// One of a client's queue pairs. They connect in the order of their indices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strand {
+    /// A random number that they share.
+    pub client: u64,
+    pub index: u16,
+    pub count: u16,
+}
+
+impl Strand {
+    fn encode(self) -> Vec<u8> {
+        [
+            &self.client.to_le_bytes()[..],
+            &self.index.to_le_bytes(),
+            &self.count.to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    fn decode(mut fields: &[u8]) -> Option<Self> {
+        let strand = Self {
+            client: fields.try_get_u64_le().ok()?,
+            index: fields.try_get_u16_le().ok()?,
+            count: fields.try_get_u16_le().ok()?,
+        };
+        (strand.index < strand.count).then_some(strand)
+    }
 }
 
 impl Hello {
@@ -157,20 +195,27 @@ impl Hello {
             features,
             proof: None,
             wish: None,
+            strand: None,
         }
     }
 
     pub fn encode(self) -> Vec<u8> {
         let mut bytes = [&MAGIC[..], &[VERSION], &self.features.bits().to_le_bytes()].concat();
-        append(&mut bytes, self.proof, self.wish.map(Wish::encode));
+        let wish = self.wish.or(self.strand.map(|_| Wish::default()));
+        append(&mut bytes, self.proof, wish.map(Wish::encode));
+        bytes.extend(self.strand.into_iter().flat_map(Strand::encode));
         bytes
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
         let features = take_features(&mut bytes)?;
         let wish = past_proof(bytes).filter(|_| features.has_staging());
+        let strand = past_proof(bytes).and_then(|it| it.get(Wish::LENGTH..));
         Some(Self {
             features,
+            strand: strand
+                .filter(|_| features.is_striped())
+                .and_then(Strand::decode),
             proof: decode_proof(bytes),
             wish: wish.and_then(Wish::decode),
         })
@@ -245,6 +290,12 @@ pub struct Greeting {
 impl Greeting {
     pub fn slice_size(&self) -> u64 {
         self.staging.map_or(self.region.length, |it| it.slice_size)
+    }
+
+    /// Whether two queue pairs of a client may have had these. Only their staging memory may differ.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let region = self.staging.map_or(self.region, |_| other.region);
+        Self { region, ..*self } == *other
     }
 
     /// Where the slice starts, as far as its alignment goes.
@@ -338,6 +389,15 @@ impl Greeting {
         [Self::encode_refusal(FULL), connections.to_le_bytes().into()].concat()
     }
 
+    /// `most` is how many this client could have.
+    pub fn encode_too_many_queue_pairs(most: u16) -> Vec<u8> {
+        [
+            Self::encode_refusal(TOO_MANY_QUEUE_PAIRS),
+            most.to_le_bytes().into(),
+        ]
+        .concat()
+    }
+
     /// For what [`Caller::check`] has found.
     pub fn encode_conflict(conflict: Conflict) -> Vec<u8> {
         let known = CONFLICTS.iter().find(|&&(_, known)| known == conflict);
@@ -377,6 +437,13 @@ impl Greeting {
             EBUSY,
             "the server is full: it has given out all of its connections={}; raise that on the \
              server, or give this client a server of its own",
+            extension.try_get_u16_le().map_err(|_| malformed())?
+        );
+        ensure!(
+            verdict != TOO_MANY_QUEUE_PAIRS,
+            EBUSY,
+            "the server has room for {} queue pairs of this client; lower queue_pairs, or raise \
+             iodepth on a server with several connections, where each needs a request slot",
             extension.try_get_u16_le().map_err(|_| malformed())?
         );
         if let Some(mismatch) = Mismatch::ALL.into_iter().find(|&it| it as u8 == verdict) {

@@ -7,7 +7,7 @@ mod staging;
 mod token;
 mod transfer;
 
-pub use greeting::{Features, Greeting, Hello, Region};
+pub use greeting::{Features, Greeting, Hello, Region, Strand};
 pub use message::{
     Answer, Encoder, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Request, WITHDRAWAL, Wire, immediate_for,
     range_of_immediate,

@@ -14,6 +14,8 @@ pub struct Wish {
 }
 
 impl Wish {
+    pub(super) const LENGTH: usize = 8;
+
     pub(super) fn encode(self) -> Vec<u8> {
         [self.depth, self.largest_block]
             .map(u32::to_le_bytes)

@@ -56,6 +56,9 @@ pub fn describe(config: &Config, servers: &[Conditions]) -> Vec<String> {
         return vec![format!("listening on {first}")];
     };
     let mut line = format!("connected to {first}");
+    if client.queue_pairs > 1 {
+        line += &format!("; queue_pairs={}", client.queue_pairs);
+    }
     if let Some(arrivals) = client.arrivals {
         let process = arrivals.process.word();
         line += &format!("; arrival_rate={} arrival_process={process}", arrivals.rate);
@@ -324,6 +327,7 @@ mod tests {
             persist,
             shared_port: false,
             append_log: false,
+            queue_pairs: 1,
             arrivals: None,
         }))
     }

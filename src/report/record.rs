@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use platform::{System, rdma::PortReading};
 use record::Word;
 use record::{
-    Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record, Server,
-    Times, VERSION, Verdict, Versions, Workspace,
+    Arrivals, Connection, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record,
+    Server, Times, VERSION, Verdict, Versions, Workspace,
 };
 
 use super::conditions::{Conditions, verdict_on};
@@ -31,6 +31,8 @@ pub struct Outcome {
     /// A server has only itself.
     pub servers: Vec<Served>,
     pub arrivals: Option<Arrivals>,
+    /// A server's.
+    pub connections: Vec<Connection>,
 }
 
 pub struct Served {
@@ -107,6 +109,7 @@ pub fn record(
         tail_update: conditions.and_then(|conditions| conditions.tail_update),
         servers: replicas.map(|served| server(config, served)).collect(),
         arrivals: outcome.and_then(|outcome| outcome.arrivals),
+        connections: outcome.map_or_else(Vec::new, |outcome| outcome.connections.clone()),
     }
 }
 
@@ -226,6 +229,9 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         ack_timeout: (config.rdma.tuning.ack_timeout)
             .map(|time| humantime::format_duration(time).to_string()),
         comp_vector: config.rdma.tuning.comp_vector,
+        queue_pairs: client
+            .map(|client| client.queue_pairs)
+            .filter(|&count| count > 1),
         staging_size: server.map(|server| server.staging_size),
         disk_flush: conditions.and_then(|conditions| conditions.disk_flush(config.role)),
     }

@@ -93,6 +93,7 @@ impl Flushes {
         intake.counters.ranges += intake.scratch.ranges.len() as u64;
         intake.counters.tail_updates += u64::from(is_tail);
         let task = Task {
+            slice: self.slice.id,
             connection: self.slice.connection,
             number: self.requests,
             bytes: if is_tail { 0 } else { bytes },

@@ -8,7 +8,7 @@ use crate::{
     error::{Result, ensure},
     polling::Clock,
     protocol::{MAX_RANGES, MAX_TRANSFERS_IN_REQUEST, Range, Tail, Transfer, tail_of},
-    storage::Staged,
+    storage::{SliceId, Staged},
     transport::ConnectionId,
 };
 
@@ -55,6 +55,7 @@ pub enum Taken {
 /// The part of the workspace that a client's requests may name.
 #[derive(Clone, Copy)]
 pub struct Slice {
+    pub id: SliceId,
     pub connection: ConnectionId,
     /// In a log, without the page of its tail.
     range: Range,
@@ -63,9 +64,10 @@ pub struct Slice {
 }
 
 impl Slice {
-    pub fn new(connection: ConnectionId, whole: Range, is_log: bool) -> Self {
+    pub fn new(id: SliceId, connection: ConnectionId, whole: Range, is_log: bool) -> Self {
         let tail = tail_of(whole.length).filter(|_| is_log);
         Self {
+            id,
             connection,
             range: Range::new(whole.offset, tail.map_or(whole.length, |tail| tail.offset)),
             tail: tail.map(|tail| tail.inside(whole)),

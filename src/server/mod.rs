@@ -12,13 +12,12 @@ mod transfers;
 use std::time::Duration;
 
 pub use admission::Notice;
-use record::Counters;
+use record::{Connection, Counters};
 pub use settings::{Settings, StagingTerms};
 
 use self::{
     admission::Roll,
     intake::{Intake, Scratch},
-    session::Session,
 };
 use crate::{
     error::Result,
@@ -43,7 +42,6 @@ pub struct Server<L, S> {
     listener: L,
     storage: S,
     settings: Settings,
-    sessions: Vec<Option<Session>>,
     roll: Roll,
     /// The sessions that have had an event, or a task done, in this step.
     ready: Ready,
@@ -63,7 +61,6 @@ impl<L: Listener, S: Storage> Server<L, S> {
             listener,
             storage,
             settings,
-            sessions: (0..settings.connections).map(|_| None).collect(),
             roll: Roll::new(settings),
             ready: Ready::new(settings.connections.into()),
             unwatched: 0..0,
@@ -85,7 +82,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
         let (bytes, taken) = self.take_done()?;
         let now = clock.now();
         self.ready.retain(|id| {
-            if let Some(session) = &mut self.sessions[id] {
+            if let Some(session) = &mut self.roll.sessions[id] {
                 session.answer(
                     &mut self.listener,
                     &mut self.encoder,
@@ -93,23 +90,14 @@ impl<L: Listener, S: Storage> Server<L, S> {
                     now,
                 );
             }
-            self.roll.follow(
-                id,
-                &mut self.sessions[id],
-                &mut self.listener,
-                &mut self.storage,
-            );
+            self.roll.follow(id, &mut self.listener, &mut self.storage);
             false
         });
         self.timer.found_work();
         self.watch(now);
         if self.listener.has_request() {
-            self.roll.admit(
-                &mut self.sessions,
-                &mut self.listener,
-                &mut self.storage,
-                now,
-            );
+            self.roll.admit(&mut self.listener, &mut self.storage, now);
+            self.ready.make_room(self.roll.sessions.len());
             self.timer.check_events_soon();
         }
         self.counters.bytes += bytes;
@@ -131,7 +119,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
             taken: None,
         };
         self.listener.poll(|id, event| {
-            if let Some(session) = &mut self.sessions[id] {
+            if let Some(session) = &mut self.roll.sessions[id] {
                 self.ready.add(id);
                 session.take(event, &mut intake);
             }
@@ -145,8 +133,8 @@ impl<L: Listener, S: Storage> Server<L, S> {
             if outcome.is_ok() && task.bytes > 0 {
                 (bytes, taken) = (bytes + task.bytes, taken.min(task.taken));
             }
-            let session = self.sessions[task.connection].as_mut();
-            (session.expect("a session outlasts its tasks")).settle(task.number, outcome);
+            let session = self.roll.sessions[task.connection].as_mut();
+            (session.expect("a session outlasts its tasks")).settle(task, outcome);
             self.ready.add(task.connection);
         })?;
         Ok((bytes, taken))
@@ -155,17 +143,13 @@ impl<L: Listener, S: Storage> Server<L, S> {
     /// Probes quiet clients, and closes the connections of those that have gone.
     fn watch(&mut self, now: Duration) {
         if self.unwatched.is_empty() && now >= self.next_watch {
-            (self.unwatched, self.next_watch) = (0..self.sessions.len(), now + self.timer.tick());
+            (self.unwatched, self.next_watch) =
+                (0..self.roll.sessions.len(), now + self.timer.tick());
         }
         for id in self.unwatched.by_ref().take(WATCHED_IN_A_STEP) {
-            if let Some(session) = &mut self.sessions[id] {
+            if let Some(session) = &mut self.roll.sessions[id] {
                 session.watch(&mut self.listener, self.settings.io_timeout, now);
-                self.roll.follow(
-                    id,
-                    &mut self.sessions[id],
-                    &mut self.listener,
-                    &mut self.storage,
-                );
+                self.roll.follow(id, &mut self.listener, &mut self.storage);
             }
         }
     }
@@ -233,15 +217,16 @@ impl<L: Listener, S: Storage> Server<L, S> {
         !self.settings.keep_serving && self.roll.is_full() && !self.has_clients()
     }
 
+    /// What each slice's clients have had, of those that have had one.
+    pub fn served(&self) -> Vec<Connection> {
+        self.roll.served()
+    }
+
     pub fn counters(&self) -> Counters {
         let mut counters = self.counters;
         (counters.empty_polls, counters.sleeps) = (self.timer.empty_polls, self.timer.sleeps);
         self.roll.add_to(&mut counters);
         self.storage.add_to(&mut counters);
-        self.sessions
-            .iter()
-            .flatten()
-            .for_each(|it| it.add_to(&mut counters));
         counters
     }
 }

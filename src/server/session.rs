@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use record::Counters;
+use record::{Connection, Counters};
 
 use super::{
     flushes::Flushes,
@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     error::{Error, Result, failure},
-    protocol::{Encoder, Features, Greeting, WITHDRAWAL, Wire},
-    storage::Storage,
-    transport::{ConnectionId, Event, Listener, Transport, Work, send_queue::SendQueue},
+    protocol::{Encoder, Features, WITHDRAWAL, Wire},
+    storage::{Storage, Task},
+    transport::{ConnectionId, Event, Listener, Transport, Welcome, Work, send_queue::SendQueue},
 };
 
 /// How long a client has to disconnect, after its goodbye or our failure message.
@@ -36,6 +36,17 @@ pub enum Departure {
     Failed(Error),
 }
 
+impl Departure {
+    /// Of a client, from those of two of its connections.
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (failed @ Self::Failed(_), _) | (_, failed @ Self::Failed(_)) => failed,
+            (Self::Withdrew(reason), Self::Withdrew(other)) => Self::Withdrew(reason.or(other)),
+            _ => Self::Left,
+        }
+    }
+}
+
 enum Books {
     InPlace(Flushes),
     Staged(Transfers),
@@ -45,6 +56,7 @@ enum Books {
 
 pub struct Session {
     id: ConnectionId,
+    pub served: Connection,
     features: Features,
     books: Books,
     takes_explanations: bool,
@@ -67,14 +79,22 @@ impl Session {
     pub fn new(
         id: ConnectionId,
         settings: &Settings,
-        greeting: &Greeting,
+        Welcome {
+            slice,
+            greeting,
+            queues,
+        }: &Welcome,
         said_hello: bool,
         now: Duration,
     ) -> Self {
         let (features, credits) = (greeting.features(), greeting.slots.into());
-        let slice = Slice::new(id, settings.slice(id), features.has_log());
+        let slice = Slice::new(*slice, id, settings.slice(*slice), features.has_log());
         Self {
             id,
+            served: Connection {
+                slice: slice.id,
+                ..Connection::default()
+            },
             features,
             books: match greeting.staging {
                 Some(staging) => Books::Staged(Transfers::new(
@@ -91,7 +111,7 @@ impl Session {
             state: State::Serving,
             departure: Departure::Left,
             tasks: 0,
-            send_queue: SendQueue::new(id, settings.queues().sends, settings.cq_mod),
+            send_queue: SendQueue::new(id, queues.sends, settings.cq_mod),
             quiet_since: now,
             probed_at: None,
             watched_at: now,
@@ -118,6 +138,7 @@ impl Session {
                 Ok(Taken::Goodbye) => self.state = State::Leaving,
                 Ok(Taken::Tasks(count)) => {
                     self.tasks += count;
+                    self.served.requests += 1;
                     (self.owes_goodbye, self.takes_withdrawals) = (true, false);
                 }
                 Err(violation) => self.fail(
@@ -150,9 +171,10 @@ impl Session {
         }
     }
 
-    /// The storage is done with the task of that number.
-    pub fn settle(&mut self, number: u64, outcome: Result<()>) {
+    /// The storage is done with that task.
+    pub fn settle(&mut self, Task { number, bytes, .. }: Task, outcome: Result<()>) {
         self.tasks -= 1;
+        self.served.bytes += outcome.as_ref().map_or(0, |()| bytes);
         match (outcome, &mut self.books) {
             (Ok(()), Books::InPlace(books)) => books.settle(number),
             (Ok(()), Books::Staged(books)) => books.settle(number),

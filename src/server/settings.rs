@@ -5,12 +5,13 @@ use std::time::Duration;
 use record::DiskAccess;
 
 use crate::{
-    limits::MAX_TRANSFERS,
+    limits::{MAX_QUEUE_PAIRS, MAX_TRANSFERS},
     polling::Polling,
     protocol::{
         Backing, Features, Greeting, Hello, PAGE, Range, Region, Staging, Token, Wish, tail_of,
     },
-    transport::{ConnectionId, Queues, send_queue::SendQueue},
+    storage::SliceId,
+    transport::{Queues, Welcome, send_queue::SendQueue},
 };
 
 /// How the staging memory of any connection is sized and laid out.
@@ -26,12 +27,13 @@ pub struct StagingTerms {
 }
 
 impl StagingTerms {
-    /// Enough for that many of the client's largest I/Os, however they are aligned.
-    fn size_for(self, wish: Wish, slots: u16) -> u64 {
+    /// Enough for that many of the client's largest I/Os, however they are aligned. Its queue pairs
+    /// share the most that it can get.
+    fn size_for(self, wish: Wish, slots: u16, queue_pairs: u16) -> u64 {
         let unit = u64::from(self.unit);
         let each = u64::from(wish.largest_block).next_multiple_of(unit) + unit;
         let count = wish.depth.min(slots.into()).max(1);
-        (each * u64::from(count)).min(self.most)
+        (each * u64::from(count)).min((self.most / unit / u64::from(queue_pairs)).max(1) * unit)
     }
 }
 
@@ -60,9 +62,23 @@ impl Settings {
         self.slots / self.connections
     }
 
-    /// How many transfers a client of the staged path may have out.
-    pub fn staged_credits(&self) -> u16 {
-        self.credits().min(MAX_TRANSFERS)
+    /// How many queue pairs a client may have. Only a server for one client has receives to spare.
+    pub fn most_queue_pairs(&self) -> u16 {
+        match self.connections {
+            1 => MAX_QUEUE_PAIRS,
+            _ => self.credits().min(MAX_QUEUE_PAIRS),
+        }
+    }
+
+    /// Of each of that many queue pairs of a client.
+    fn credits_among(&self, queue_pairs: u16, is_staged: bool) -> u16 {
+        let credits = self
+            .credits()
+            .min(if is_staged { MAX_TRANSFERS } else { u16::MAX });
+        match self.connections {
+            1 => credits.div_ceil(queue_pairs),
+            _ => (credits / queue_pairs).max(1),
+        }
     }
 
     /// A slice may be too small for a log.
@@ -71,50 +87,70 @@ impl Settings {
         self.features.map(|it| it.with(Features::LOG, holds_log))
     }
 
-    /// `region` is that of the slice. Of staging memory, the greeting has only the length.
-    pub(super) fn greeting(
+    /// For one of that many queue pairs of the client that gets `slice`.
+    pub(super) fn welcome(
         &self,
-        id: ConnectionId,
+        slice: SliceId,
         hello: Option<Hello>,
-        region: Region,
-    ) -> Greeting {
+        queue_pairs: u16,
+    ) -> Welcome {
+        let staged = hello.filter(|it| it.features.caller().is_staged_on(self.backing));
+        let (range, slots) = (
+            self.slice(slice),
+            self.credits_among(queue_pairs, staged.is_some()),
+        );
+        let is_striped = hello.is_some_and(|it| it.strand.is_some());
+        let offer = self.offer().map(|offer| match is_striped {
+            true => offer - Features::LOG | Features::STRIPED,
+            false => offer,
+        });
         let mut greeting = Greeting {
-            slots: self.credits(),
+            slots,
             direct_write_to_pmem: self.direct_write_to_pmem,
-            region,
+            region: Region {
+                length: range.length,
+                ..Region::default()
+            },
             backing: self.backing,
             agreed: hello
-                .zip(self.offer())
+                .zip(offer)
                 .map(|(theirs, ours)| theirs.features & ours),
             mtu: self.mtu,
             proof: self.token.map(|token| token.of_server),
             staging: None,
         };
-        let staged = hello.filter(|it| it.features.caller().is_staged_on(self.backing));
         if let Some((hello, agreed)) = staged.zip(greeting.agreed) {
-            let (terms, slice, slots) = (self.staging, self.slice(id), self.staged_credits());
-            greeting.slots = slots;
-            greeting.agreed = Some(agreed & (Features::FAST | Features::LOG) | Features::STAGED);
-            greeting.region = Region {
-                length: terms.size_for(hello.wish.unwrap_or_default(), slots),
-                ..Region::default()
-            };
+            let (terms, kept) = (
+                self.staging,
+                Features::FAST | Features::LOG | Features::STRIPED,
+            );
+            greeting.agreed = Some(agreed & kept | Features::STAGED);
+            greeting.region.length =
+                terms.size_for(hello.wish.unwrap_or_default(), slots, queue_pairs);
             greeting.staging = Some(Staging {
-                slice_size: slice.length,
+                slice_size: range.length,
                 unit: terms.unit,
-                skew: ((terms.origin + slice.offset) % u64::from(terms.unit)) as u32,
+                skew: ((terms.origin + range.offset) % u64::from(terms.unit)) as u32,
                 disk: terms.disk,
             });
         }
-        greeting.long_if_needed()
+        Welcome {
+            slice,
+            greeting: greeting.long_if_needed(),
+            queues: self.queues_for(slots),
+        }
     }
 
-    /// Of each connection.
+    /// The largest that a connection has.
     pub fn queues(&self) -> Queues {
+        self.queues_for(self.credits())
+    }
+
+    fn queues_for(&self, credits: u16) -> Queues {
         Queues {
-            sends: SendQueue::capacity_for(self.credits().into(), self.cq_mod),
+            sends: SendQueue::capacity_for(credits.into(), self.cq_mod),
             // A goodbye and a withdrawal come together, with no answer between them.
-            receives: self.credits().max(2).into(),
+            receives: credits.max(2).into(),
         }
     }
 
@@ -126,7 +162,7 @@ impl Settings {
         }
     }
 
-    pub fn slice(&self, id: usize) -> Range {
+    pub fn slice(&self, id: SliceId) -> Range {
         let length = self.slice_size();
         let offset = id as u64 * length;
         Range { offset, length }

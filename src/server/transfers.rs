@@ -162,6 +162,7 @@ impl Transfers {
     ) -> (Task, Order<'static>) {
         let length = staged.range.length;
         let mut task = Task {
+            slice: self.slice.id,
             connection: self.slice.connection,
             number: transfer.tag.into(),
             bytes: 0,

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 
 use record::Counters;
 
-use super::{Order, Staged, Storage, Task};
+use super::{Order, SliceId, Staged, Storage, Task};
 use crate::{
     error::{Error, Result},
     protocol::{MAX_RANGES, Range, Tail},
-    transport::{Buffers, ConnectionId},
+    transport::Buffers,
 };
 
 /// How the bytes in a workspace become persistent.
@@ -36,12 +36,12 @@ pub trait Flusher {
     }
 }
 
-/// What is to be done with a range. A copy has its place in the connection's staging memory.
+/// What is to be done with a range. A copy has its area of staging memory, and its place there.
 #[derive(Clone, Copy)]
 enum Step {
     Flush,
-    Store(u32),
-    Load(u32),
+    Store(u16, u32),
+    Load(u16, u32),
     /// Nothing: the oldest waiting task is through.
     Finish,
 }
@@ -49,15 +49,15 @@ enum Step {
 impl Step {
     fn after(self, bytes: u32) -> Self {
         match self {
-            Self::Store(place) => Self::Store(place + bytes),
-            Self::Load(place) => Self::Load(place + bytes),
+            Self::Store(area, place) => Self::Store(area, place + bytes),
+            Self::Load(area, place) => Self::Load(area, place + bytes),
             other => other,
         }
     }
 }
 
 #[derive(Default)]
-struct Connection {
+struct Client {
     /// The steps that wait for their turn, and their tasks.
     backlog: VecDeque<(Range, Step)>,
     waiting: VecDeque<Task>,
@@ -75,11 +75,9 @@ pub struct InPlace<F> {
     piece: u64,
     /// On new requests, since the last progress.
     spent: u64,
-    /// How many tasks a connection can have.
-    credits: usize,
-    connections: Vec<Connection>,
-    /// The connections that have a backlog.
-    turns: VecDeque<ConnectionId>,
+    clients: Vec<Client>,
+    /// The clients that have a backlog.
+    turns: VecDeque<SliceId>,
     /// The tasks that lack only a fence, or have failed.
     flushed: Vec<Task>,
     fences: u64,
@@ -88,54 +86,53 @@ pub struct InPlace<F> {
 
 impl<F: Flusher> InPlace<F> {
     /// `slots` is how many tasks there can be.
-    pub fn new(flusher: F, connections: usize, slots: usize, piece: u64) -> Self {
+    pub fn new(flusher: F, slices: usize, slots: usize, piece: u64) -> Self {
         Self {
             flusher,
             piece,
             spent: 0,
-            credits: slots / connections,
-            connections: (0..connections).map(|_| Connection::default()).collect(),
-            turns: VecDeque::with_capacity(connections),
+            clients: (0..slices).map(|_| Client::default()).collect(),
+            turns: VecDeque::with_capacity(slices),
             flushed: Vec::with_capacity(slots),
             fences: 0,
             tail_updates: 0,
         }
     }
 
-    fn take_step(&mut self, id: ConnectionId, range: Range, step: Step) {
-        let staged = |place: u32| Staged {
+    fn take_step(&mut self, id: SliceId, range: Range, step: Step) {
+        let staged = |area: u16, place: u32| Staged {
             range,
-            area: id,
+            area: area.into(),
             place: place.into(),
         };
-        let connection = &mut self.connections[id];
+        let client = &mut self.clients[id];
         match step {
             Step::Finish => {
-                let task = connection.waiting.pop_front();
+                let task = client.waiting.pop_front();
                 self.finish(task.expect("each has its step"));
             }
-            _ if connection.failure.is_some() => {}
-            Step::Flush => connection.failure = self.flusher.flush(range).err(),
-            Step::Store(place) => {
-                connection.fence = self.fences + 1;
-                self.flusher.store(staged(place));
+            _ if client.failure.is_some() => {}
+            Step::Flush => client.failure = self.flusher.flush(range).err(),
+            Step::Store(area, place) => {
+                client.fence = self.fences + 1;
+                self.flusher.store(staged(area, place));
             }
-            Step::Load(place) => self.flusher.load(staged(place)),
+            Step::Load(area, place) => self.flusher.load(staged(area, place)),
         }
     }
 
     fn finish(&mut self, task: Task) {
-        let tail = &mut self.connections[task.connection].tail;
+        let tail = &mut self.clients[task.slice].tail;
         *tail = task.tail.or(*tail);
         self.flushed.push(task);
     }
 
     /// Takes that step for each of the task's ranges: now if they are small and next, else in turn.
     fn take_or_defer(&mut self, task: Task, ranges: &[Range], step: Step) {
-        let (id, bytes) = (task.connection, ranges.iter().map(|it| it.length).sum());
-        let Connection {
+        let (id, bytes) = (task.slice, ranges.iter().map(|it| it.length).sum());
+        let Client {
             backlog, waiting, ..
-        } = &mut self.connections[id];
+        } = &mut self.clients[id];
         if backlog.is_empty() && self.spent < self.piece && self.piece >= bytes {
             self.spent = self.spent.saturating_add(bytes);
             (ranges.iter()).for_each(|&range| self.take_step(id, range, step));
@@ -149,27 +146,27 @@ impl<F: Flusher> InPlace<F> {
         waiting.push_back(task);
     }
 
-    /// Gives each connection that waits its turn, until a piece is spent.
+    /// Gives each client that waits its turn, until a piece is spent.
     fn work_off_backlog(&mut self) {
         let mut spent = 0;
         while let Some(id) = (spent < self.piece)
             .then(|| self.turns.pop_front())
             .flatten()
         {
-            while let Some((rest, step)) = self.connections[id].backlog.front_mut() {
+            while let Some((rest, step)) = self.clients[id].backlog.front_mut() {
                 if spent >= self.piece && rest.length > 0 {
                     break;
                 }
                 let (part, now) = (Range::new(rest.offset, rest.length.min(self.piece)), *step);
                 *rest = Range::new(part.end(), rest.length - part.length);
                 match rest.length {
-                    0 => _ = self.connections[id].backlog.pop_front(),
+                    0 => _ = self.clients[id].backlog.pop_front(),
                     _ => *step = now.after(part.length as u32),
                 }
                 self.take_step(id, part, now);
                 spent = part.length.saturating_add(spent);
             }
-            match &mut self.connections[id].backlog {
+            match &mut self.clients[id].backlog {
                 // Starting at the front again leaves most of its memory untouched.
                 backlog if backlog.is_empty() => backlog.clear(),
                 _ => self.turns.push_back(id),
@@ -184,11 +181,10 @@ impl<F: Flusher> InPlace<F> {
         // It may also have lost the first pieces of a task that is still waiting, and copies that a
         // later sync is to persist.
         let waiting = self.turns.iter().copied();
-        let unsynced =
-            (0..self.connections.len()).filter(|&id| self.connections[id].fence > self.fences);
-        let flushed = self.flushed.iter().map(|task| task.connection);
+        let unsynced = (0..self.clients.len()).filter(|&id| self.clients[id].fence > self.fences);
+        let flushed = self.flushed.iter().map(|task| task.slice);
         for id in Vec::from_iter(waiting.chain(unsynced).chain(flushed)) {
-            self.connections[id]
+            self.clients[id]
                 .failure
                 .get_or_insert_with(|| cause.clone());
         }
@@ -196,7 +192,7 @@ impl<F: Flusher> InPlace<F> {
 
     fn move_tails(&mut self) {
         for task in &self.flushed {
-            let Connection { tail, failure, .. } = &mut self.connections[task.connection];
+            let Client { tail, failure, .. } = &mut self.clients[task.slice];
             if let Some(tail) = tail.take().filter(|_| failure.is_none()) {
                 *failure = self.flusher.move_tail(tail).err();
                 self.tail_updates += u64::from(failure.is_none());
@@ -205,30 +201,38 @@ impl<F: Flusher> InPlace<F> {
     }
 
     fn has_sound(&self, test: impl Fn(&Task) -> bool) -> bool {
-        let is_sound = |task: &Task| self.connections[task.connection].failure.is_none();
+        let is_sound = |task: &Task| self.clients[task.slice].failure.is_none();
         self.flushed.iter().any(|task| test(task) && is_sound(task))
     }
 }
 
 impl<F: Flusher> Storage for InPlace<F> {
-    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
-        self.flusher.attach(connection, staging);
-        self.connections[connection] = Connection {
-            backlog: VecDeque::with_capacity(self.credits * (MAX_RANGES + 1)),
-            waiting: VecDeque::with_capacity(self.credits),
-            ..Connection::default()
+    fn admit(&mut self, slice: SliceId, tasks: usize) {
+        self.clients[slice] = Client {
+            backlog: VecDeque::with_capacity(tasks * (MAX_RANGES + 1)),
+            waiting: VecDeque::with_capacity(tasks),
+            ..Client::default()
         };
+        self.flushed.reserve(tasks);
     }
 
-    fn disconnect(&mut self, connection: ConnectionId) {
-        self.flusher.attach(connection, None);
+    fn attach(&mut self, area: usize, memory: Option<Buffers>) {
+        self.flusher.attach(area, memory);
     }
 
     fn start(&mut self, task: Task, order: Order<'_>) {
         match order {
             Order::Flush(ranges) => self.take_or_defer(task, ranges, Step::Flush),
-            Order::Write(it) => self.take_or_defer(task, &[it.range], Step::Store(it.place as u32)),
-            Order::Read(it) => self.take_or_defer(task, &[it.range], Step::Load(it.place as u32)),
+            Order::Write(it) => self.take_or_defer(
+                task,
+                &[it.range],
+                Step::Store(it.area as u16, it.place as u32),
+            ),
+            Order::Read(it) => self.take_or_defer(
+                task,
+                &[it.range],
+                Step::Load(it.area as u16, it.place as u32),
+            ),
         }
     }
 
@@ -247,7 +251,7 @@ impl<F: Flusher> Storage for InPlace<F> {
             self.fence(F::fence);
         }
         for task in self.flushed.drain(..) {
-            let failure = self.connections[task.connection].failure.clone();
+            let failure = self.clients[task.slice].failure.clone();
             on_done(task, failure.map_or(Ok(()), Err));
         }
         Ok(())

@@ -8,7 +8,7 @@ mod on_disk;
 use std::time::Duration;
 
 pub use in_place::{Flusher, InPlace};
-pub use on_disk::{Command, Disk, Geometry, OnDisk, Ticket};
+pub use on_disk::{Command, Disk, Geometry, OnDisk, PIECES_IN_FLIGHT, Ticket};
 use record::Counters;
 
 use crate::{
@@ -17,9 +17,13 @@ use crate::{
     transport::{Buffers, ConnectionId},
 };
 
+/// Which slice, and so which client, whatever number of connections that has.
+pub type SliceId = usize;
+
 /// One request or transfer, which the storage hands back when it is done.
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
+    pub slice: SliceId,
     pub connection: ConnectionId,
     /// Tells it from the connection's other tasks.
     pub number: u64,
@@ -28,11 +32,11 @@ pub struct Task {
     pub taken: Duration,
     /// Whether it is done only when it is persistent.
     pub is_durable: bool,
-    /// To be moved once this task's data is persistent, and that of the connection's earlier ones.
+    /// To be moved once this task's data is persistent, and that of the slice's earlier ones.
     pub tail: Option<Tail>,
 }
 
-/// What a task is to do. Its ranges lie in its connection's slice, and count from the workspace's
+/// What a task is to do. Its ranges lie in its slice, and count from the workspace's
 /// start.
 #[derive(Clone, Copy, Debug)]
 pub enum Order<'a> {
@@ -53,14 +57,14 @@ pub struct Staged {
     pub place: u64,
 }
 
-/// Tasks may be done in any order, but those of one connection that touch the same bytes take
-/// effect in theirs. After one has failed, no tail of its connection moves.
+/// Tasks may be done in any order, but those of one slice that touch the same bytes take
+/// effect in theirs. After one has failed, no tail of its slice moves.
 pub trait Storage {
-    /// A new client has this connection, and that staging memory.
-    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>);
+    /// A new client has this slice, and up to so many tasks. All of the last one's have been reported.
+    fn admit(&mut self, slice: SliceId, tasks: usize);
 
-    /// Every task of that connection has been reported.
-    fn disconnect(&mut self, connection: ConnectionId);
+    /// Gives it an area of staging memory, or takes away one that no task uses.
+    fn attach(&mut self, area: usize, memory: Option<Buffers>);
 
     fn start(&mut self, task: Task, order: Order<'_>);
 

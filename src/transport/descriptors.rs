@@ -16,6 +16,9 @@ use crate::{
     polling::LONGEST_PAUSE,
 };
 
+/// The kernel keeps the rest for the next wait, so that a crowd that leaves holds nobody up.
+const MOST_IN_A_WAIT: usize = 256;
+
 /// `S` says what a descriptor stands for.
 pub struct Descriptors<S> {
     epoll: OwnedFd,
@@ -25,12 +28,11 @@ pub struct Descriptors<S> {
 }
 
 impl<S: Copy> Descriptors<S> {
-    /// One wait finds up to `capacity` of them.
-    pub fn new(capacity: usize) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         Ok(Self {
             epoll: epoll::create(CreateFlags::CLOEXEC).context("cannot make an epoll set")?,
             sources: Vec::new(),
-            ready: Vec::with_capacity(capacity),
+            ready: Vec::with_capacity(MOST_IN_A_WAIT),
         })
     }
 

@@ -130,13 +130,10 @@ pub trait Listener: Transport {
     /// Whether the last wait found a client that asks to connect.
     fn has_request(&self) -> bool;
 
-    /// Gives that client a connection and its slice, unless `greet` turns it away. `greet` gets
-    /// its hello and the slice's region. After an error, the client may have had the greeting.
-    fn accept(
-        &mut self,
-        id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<Admission>;
+    /// Makes that the connection `id`, which is free and at most one above any so far, unless `greet`
+    /// turns it away. `greet` gets its hello. After an error, the client may have had the greeting.
+    fn accept(&mut self, id: ConnectionId, greet: impl FnOnce(&[u8]) -> Reply)
+    -> Result<Admission>;
 
     /// Says, once and ahead of any write on that connection, where the client's sinks are.
     fn aim(&mut self, id: ConnectionId, sinks: Region) -> Result<()>;
@@ -157,9 +154,17 @@ pub enum Admission {
 
 /// A greeting, and whether the connection is to outlast it.
 pub enum Reply {
-    /// If it has `staging`, the listener gets as much memory as its region says, and fills that in.
-    Welcome(Greeting),
+    Welcome(Welcome),
     Refusal(Vec<u8>),
+}
+
+pub struct Welcome {
+    pub slice: usize,
+    /// Its region has only a length. The listener fills in that of the slice or, if it has `staging`,
+    /// that of as much fresh memory.
+    pub greeting: Greeting,
+    /// No larger than those that the listener was made for.
+    pub queues: Queues,
 }
 
 /// The client's side of a transport.
@@ -174,6 +179,9 @@ pub trait Link: Transport + Waitable {
         sinks: Buffers,
         check_cancel: CancelCheck<'_>,
     ) -> Result<()>;
+
+    /// In place of [`Self::register`], for a further queue pair to the server that `first` has.
+    fn share(&mut self, first: &Self, check_cancel: CancelCheck<'_>) -> Result<()>;
 }
 
 /// The sizes of one connection's queues.

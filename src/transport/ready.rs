@@ -16,6 +16,13 @@ impl Ready {
         }
     }
 
+    pub fn make_room(&mut self, connections: usize) {
+        if connections > self.is_listed.len() {
+            self.is_listed.resize(connections, false);
+            self.ids.reserve(connections - self.ids.len());
+        }
+    }
+
     pub fn add(&mut self, id: ConnectionId) {
         if !std::mem::replace(&mut self.is_listed[id], true) {
             self.ids.push(id);

@@ -43,6 +43,17 @@ pub struct Record {
     pub servers: Vec<Server>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arrivals: Option<Arrivals>,
+    /// On a server: each slice that has had a client.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
+}
+
+/// What a server has done for the clients of one slice, over all their queue pairs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connection {
+    pub slice: usize,
+    pub requests: u64,
+    pub bytes: u64,
 }
 
 /// One server of a replica set, as the client has seen it.
@@ -301,6 +312,9 @@ pub struct Options {
     pub staging_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_flush: Option<DiskFlush>,
+    /// A client's, where it has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_pairs: Option<u16>,
 }
 
 /// The optional ones are a server's.

@@ -16,8 +16,8 @@ mod words;
 pub use backing::{Backing, BackingKind, Medium};
 pub use disk::{Disk, DiskAccess};
 pub use format::{
-    Arrivals, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, ParseError,
-    PortCounters, Record, Server, Times, VERSION, Versions, Workspace,
+    Arrivals, Connection, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options,
+    ParseError, PortCounters, Record, Server, Times, VERSION, Versions, Workspace,
 };
 pub use link::LinkKind;
 pub use tail::TailUpdate;

@@ -17,3 +17,9 @@ pub const MAX_SERVERS: u32 = 16;
 
 /// The schedule of arrivals counts in nanoseconds.
 pub const MAX_RATE: u32 = 1_000_000_000;
+
+/// Of one job to one server.
+pub const MAX_QUEUE_PAIRS: u16 = 1024;
+
+/// The clients of one server thread. Their further queue pairs may be as many again.
+pub const MAX_CONNECTIONS: u16 = 4096;

@@ -23,14 +23,14 @@ const CLIENT: Option<Side> = Some(Side::Client);
 const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
-pub const OPTIONS: [Spec; 34] = [
+pub const OPTIONS: [Spec; 35] = [
     spec(c"role", BOTH, c"client or server (required); or local, to write this host's own workspace as a baseline"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
     spec(c"port", BOTH, c"Clone i of a job uses port + i (default 7204)"),
     spec(c"token", BOTH, c"A word that the two ends must share; any other peer is turned away (default none)"),
     spec(c"rdma_api", BOTH, c"verbs (default) or librpma: the library that drives the card"),
-    spec(c"inline_size", BOTH, c"The largest write or message that is posted inline (default 256, if the card grants it)"),
+    spec(c"inline_size", BOTH, c"The largest write or message that is posted inline (default 220, if the card grants it)"),
     spec(c"tos", BOTH, c"The type of service, 0 to 255. On RoCE its top six bits are the DSCP, and the client's holds both ways"),
     spec(c"ack_timeout", BOTH, c"How long the card waits before it sends a packet again, such as 4ms (default the system's)"),
     spec(c"comp_vector", BOTH, c"The completion vector that wakes a blocking job (default spread over the card's)"),
@@ -47,6 +47,7 @@ pub const OPTIONS: [Spec; 34] = [
     spec(c"persist", CLIENT, c"Client: write (default), fsync or never"),
     spec(c"sourceip", CLIENT, c"Client: the local address, and so the card, to connect from"),
     spec(c"shared_port", CLIENT, c"Client: 1 connects all clones to port (default 0)"),
+    spec(c"queue_pairs", CLIENT, c"Client: how many queue pairs the job spreads its I/Os over (default 1)"),
     spec(c"append_log", CLIENT, c"Client: 1 makes the workspace a log, whose tail each write persists too (default 0)"),
     spec(c"replicas", CLIENT, c"Client: HOST:PORT,... of further servers that get every write"),
     spec(c"quorum", CLIENT, c"Client: how many servers must have a write before it completes (default all)"),

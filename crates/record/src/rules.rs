@@ -1,7 +1,7 @@
 //! Which combinations of method, workspace, wire and options can run. The plugin refuses the
 //! others, and a sweep lists them as not possible.
 
-use crate::{Backing, Caveat, Method, Persist, RdmaApi, TransportKind, WireChoice};
+use crate::{Backing, Caveat, LinkKind, Method, Persist, RdmaApi, TransportKind, WireChoice};
 
 /// What a client is asked to do.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +18,7 @@ pub struct Means {
     pub wire: WireChoice,
     pub api: Option<RdmaApi>,
     pub relaxed_ordering: bool,
+    pub queue_pairs: u16,
 }
 
 /// What a server has.
@@ -85,6 +86,9 @@ pub enum Conflict {
     RelaxedApm,
     RelaxedDirectWrites,
     LogWithout(Persist),
+    StripedLog,
+    StripedOnClassicWire,
+    StripedOnIwarp(Persist),
     Disk(Method),
     NeverOnUnstagedFile,
     DirectWritesToDisk,
@@ -144,7 +148,18 @@ impl Demand {
                 append_log && persist != Persist::Write,
                 Conflict::LogWithout(persist),
             ),
+            (append_log && means.queue_pairs > 1, Conflict::StripedLog),
+            (
+                means.queue_pairs > 1 && means.wire == WireChoice::Classic,
+                Conflict::StripedOnClassicWire,
+            ),
         ])
+    }
+
+    /// Whether its writes can go over several queue pairs of that link.
+    pub fn check_striping(self, link: &LinkKind, is_staged: bool) -> Result<(), Conflict> {
+        let may_overtake = *link == LinkKind::Iwarp && !is_staged && self.persist != Persist::Write;
+        first([(may_overtake, Conflict::StripedOnIwarp(self.persist))])
     }
 
     /// Also refuses a server on which the job's writes would not be what the job calls them.
@@ -244,6 +259,21 @@ impl Conflict {
                 "persist={persist} cannot work with append_log=1, where a write completes once a \
                  tail that covers it is persistent; drop the option"
             ),
+            Self::StripedLog => {
+                "queue_pairs cannot work with append_log=1: order holds only within \
+                 a queue pair, so a tail could pass its data; drop one of the two"
+                    .into()
+            }
+            Self::StripedOnClassicWire => {
+                "queue_pairs cannot work: this client has wire=classic, on \
+                 which a server cannot tell that they belong together; use wire=auto"
+                    .into()
+            }
+            Self::StripedOnIwarp(persist) => format!(
+                "queue_pairs cannot work with persist={persist} on iWARP, which completes a write \
+                 once it is sent, so a later I/O on another queue pair could pass it; use \
+                 persist=write or method=copy"
+            ),
             Self::Disk(method) => format!(
                 "method={method} cannot work: the server's workspace is a disk, which only the \
                  server can write to; use method=gpspm"
@@ -318,6 +348,11 @@ impl Conflict {
                 "APM rests on the order that --relaxed-ordering gives up"
             }
             Self::LogWithout(_) => "a log takes only writes, and persists each",
+            Self::StripedLog => "a log keeps its order only on one queue pair",
+            Self::StripedOnClassicWire => "wire=classic has only one queue pair",
+            Self::StripedOnIwarp(_) => {
+                "on iWARP, unflushed writes on several queue pairs lose their order"
+            }
             Self::Disk(Method::Flush) => "FLUSH cannot make a disk persistent",
             Self::Disk(_) | Self::DirectWritesToDisk => "APM cannot make a disk persistent",
             Self::NeverOnUnstagedFile => "without a flush, no write reaches this target's file",

@@ -244,6 +244,7 @@ impl<T: Transport + Waitable> StagedClient<T> {
             return Ok(false);
         };
         let (is_last, persist) = (piece == rest, self.settings.persist);
+        let is_lone = is_last && self.committed == 1 && self.out.is_empty();
         let is_durable = writes && persist == Persist::Write;
         let begun = self.in_pieces.take().unwrap_or_else(|| {
             self.writes += u64::from(writes && persist != Persist::Never);
@@ -275,6 +276,9 @@ impl<T: Transport + Waitable> StagedClient<T> {
         let direction = if writes {
             let place = Range::new(room.offset + self.staging.lead(piece), piece.length);
             self.connection.post(write(buffer, place, None))?;
+            if is_lone {
+                self.connection.submit_alone()?;
+            }
             self.request_bytes += piece.length;
             match is_durable {
                 true => self.counters.bytes += piece.length,

@@ -52,6 +52,7 @@ impl LocalJob {
             persist: Persist::Write,
             shared_port: false,
             append_log: false,
+            queue_pairs: 1,
             arrivals: None,
         };
         let wants_direct = placement::wants_direct(job);

@@ -9,7 +9,7 @@ use crate::{
     client::Action,
     config::LocalConfig,
     error::{Context, Result},
-    limits::MAX_TRANSFERS,
+    limits::{DISK_PIECE, MAX_TRANSFERS},
     polling::{LONGEST_PAUSE, Wait},
     range::Range,
     storage::{Geometry, OnDisk, Order, Staged, Storage, Task},
@@ -50,8 +50,9 @@ impl LocalDisk {
         let (size, credits) = (file.window.length, depth.min(MAX_TRANSFERS.into()));
         let drive = Drive::new(file, 1, credits)?;
         let geometry = drive.geometry(size);
-        let mut storage = OnDisk::new(drive, geometry, config.disk_flush, 1, credits);
-        storage.connect(BUFFERS, Some(buffers.clone()));
+        let mut storage = OnDisk::new(drive, geometry, config.disk_flush, 1, DISK_PIECE);
+        storage.admit(0, credits);
+        storage.attach(BUFFERS, Some(buffers.clone()));
         Ok(Self {
             storage,
             geometry,
@@ -107,6 +108,7 @@ impl LocalDisk {
             Action::Read { buffer, range } => Order::Read(self.stage(id, buffer, range, false)?),
         };
         let task = Task {
+            slice: 0,
             connection: 0,
             number: id.into(),
             bytes: 0,
@@ -146,7 +148,7 @@ impl LocalDisk {
             false => unit.delivery = Some((Range::new(place, range.length), buffer)),
         }
         self.storage
-            .attach(area, unit.bounce.insert(bounce).clone());
+            .attach(area, Some(unit.bounce.insert(bounce).clone()));
         Ok(Staged { range, area, place })
     }
 

@@ -3,8 +3,8 @@
 use crate::{
     error::Result,
     protocol::{PAGE, Range},
-    storage::Staged,
-    transport::{Buffers, ConnectionId},
+    storage::{SliceId, Staged},
+    transport::Buffers,
 };
 
 /// The page cache holds a file in pieces of up to this size.
@@ -32,8 +32,10 @@ pub trait Disk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ticket {
     Io {
-        connection: ConnectionId,
+        slice: SliceId,
         sequence: u64,
+        /// Of this piece of the I/O.
+        length: u64,
     },
     Flush,
 }
@@ -52,9 +54,9 @@ pub enum Command {
         syncs: bool,
     },
     /// A write that syncs, of a tail and of zeros for the rest of `range`, which is at most a page.
-    /// A connection has one at a time.
+    /// A slice has one at a time.
     Tail {
-        connection: ConnectionId,
+        slice: SliceId,
         range: Range,
         value: u64,
         is_direct: bool,
@@ -70,7 +72,7 @@ pub struct Geometry {
     pub sector: Option<u64>,
     /// Where the workspace starts.
     pub origin: u64,
-    /// Each connection's, one after another.
+    /// Each client's, one after another.
     pub slice_size: u64,
 }
 
@@ -93,8 +95,8 @@ impl Geometry {
     }
 
     /// The whole sectors round a read, unless they hold bytes of another slice, or of none.
-    pub(super) fn rounded(self, staged: Staged, connection: ConnectionId) -> Option<Staged> {
-        let slice = Range::new(connection as u64 * self.slice_size, self.slice_size);
+    pub(super) fn rounded(self, staged: Staged, slice: SliceId) -> Option<Staged> {
+        let slice = Range::new(slice as u64 * self.slice_size, self.slice_size);
         let (slice, exact) = (self.on_disk(slice), self.on_disk(staged.range));
         let whole = exact.aligned(self.sector?);
         (whole.offset >= slice.offset && whole.end() <= slice.end()).then(|| Staged {
@@ -121,10 +123,10 @@ impl Geometry {
         }
     }
 
-    /// The connections whose slices may share a folio with `range`.
-    pub(super) fn near(self, range: Range, connections: usize) -> std::ops::Range<ConnectionId> {
+    /// The slices that may share a folio with `range`.
+    pub(super) fn near(self, range: Range, slices: usize) -> std::ops::Range<SliceId> {
         let first = range.offset.saturating_sub(LARGEST_FOLIO) / self.slice_size;
         let last = (range.end() + LARGEST_FOLIO) / self.slice_size;
-        first as usize..connections.min(last as usize + 1)
+        first as usize..slices.min(last as usize + 1)
     }
 }

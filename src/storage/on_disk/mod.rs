@@ -10,12 +10,15 @@ use self::{
     command::Access,
     queue::{Io, Kind, Queue, State},
 };
-use super::{Order, Staged, Storage, Task};
+use super::{Order, SliceId, Staged, Storage, Task};
 use crate::{
     error::{Error, Result},
     range::Range,
-    transport::{Buffers, ConnectionId, Ready},
+    transport::{Buffers, Ready},
 };
+
+/// A client's long I/Os get further pieces started while it has fewer than these at the disk.
+pub const PIECES_IN_FLIGHT: u64 = 4;
 
 #[derive(Default)]
 struct Counts {
@@ -31,12 +34,14 @@ pub struct OnDisk<D> {
     geometry: Geometry,
     policy: DiskFlush,
     queues: Vec<Queue>,
-    /// How many tasks a connection can have.
-    credits: usize,
-    /// Of the newest I/O of any connection.
+    /// The most bytes of one command, and about as many as a client starts in its turn.
+    piece: u64,
+    /// Of the newest I/O of any client.
     sequence: u64,
     /// The queues in which something may be able to go on.
     ready: Ready,
+    /// Those that wait for their next turn.
+    turns: Ready,
     /// Those that wait for a flush to end.
     flushing: Ready,
     /// Flushes are numbered from 1, and one runs at a time.
@@ -51,22 +56,18 @@ pub struct OnDisk<D> {
 }
 
 impl<D: Disk> OnDisk<D> {
-    pub fn new(
-        disk: D,
-        geometry: Geometry,
-        policy: DiskFlush,
-        connections: usize,
-        credits: usize,
-    ) -> Self {
+    /// `piece` is whole sectors, and at least a page.
+    pub fn new(disk: D, geometry: Geometry, policy: DiskFlush, slices: usize, piece: u64) -> Self {
         Self {
             disk,
             geometry,
             policy,
-            queues: (0..connections).map(|_| Queue::default()).collect(),
-            credits,
+            queues: (0..slices).map(|_| Queue::default()).collect(),
+            piece,
             sequence: 0,
-            ready: Ready::new(connections),
-            flushing: Ready::new(connections),
+            ready: Ready::new(slices),
+            turns: Ready::new(slices),
+            flushing: Ready::new(slices),
             flushes_wanted: 0,
             flushes_begun: 0,
             flushes_ended: 0,
@@ -80,12 +81,7 @@ impl<D: Disk> OnDisk<D> {
         &self.disk
     }
 
-    /// Adds or replaces an area that is no connection's own, and that no task uses now.
-    pub fn attach(&mut self, area: usize, memory: Buffers) {
-        self.disk.attach(area, Some(memory));
-    }
-
-    fn add(&mut self, id: ConnectionId, task: Option<Task>, kind: Kind, access: Access) {
+    fn add(&mut self, id: SliceId, task: Option<Task>, kind: Kind, access: Access) {
         self.sequence += 1;
         let is_empty = access.range.length == 0;
         self.is_mixed |= self.geometry.sector.is_some() && !access.is_direct && !is_empty;
@@ -94,6 +90,8 @@ impl<D: Disk> OnDisk<D> {
             task,
             kind,
             access,
+            started: 0,
+            running: 0,
             state: match kind {
                 // That is how a log's tail is made 0.
                 Kind::Write(_) if is_empty => State::Saved,
@@ -102,8 +100,8 @@ impl<D: Disk> OnDisk<D> {
         });
     }
 
-    /// The connections whose I/Os may conflict with this one.
-    fn rivals(&self, id: ConnectionId, access: Access) -> std::ops::Range<ConnectionId> {
+    /// The clients whose I/Os may conflict with this one.
+    fn rivals(&self, id: SliceId, access: Access) -> std::ops::Range<SliceId> {
         match self.is_mixed {
             true => self.geometry.near(access.range, self.queues.len()),
             false => id..id + 1,
@@ -111,14 +109,14 @@ impl<D: Disk> OnDisk<D> {
     }
 
     /// Each waits only for earlier ones, so none waits for ever.
-    fn must_wait(&self, id: ConnectionId, io: &Io) -> bool {
+    fn must_wait(&self, id: SliceId, io: &Io) -> bool {
         self.queues[self.rivals(id, io.access)].iter().any(|queue| {
             let mut earlier = queue.ios.iter().take_while(|it| it.sequence < io.sequence);
             earlier.any(|it| it.is_to_move() && self.geometry.conflict(it.access, io.access))
         })
     }
 
-    fn wake_rivals(&mut self, id: ConnectionId, access: Access) {
+    fn wake_rivals(&mut self, id: SliceId, access: Access) {
         for rival in self.rivals(id, access) {
             if !self.queues[rival].ios.is_empty() {
                 self.ready.add(rival);
@@ -126,69 +124,98 @@ impl<D: Disk> OnDisk<D> {
         }
     }
 
-    fn start_waiting(&mut self, id: ConnectionId) {
+    /// Starts a piece's worth of that client's I/Os, and leaves the rest for its next turn.
+    fn start_waiting(&mut self, id: SliceId) {
+        let mut spent = 0;
         for index in 0..self.queues[id].ios.len() {
-            let io = &self.queues[id].ios[index];
-            if io.state != State::Waiting || !io.is_to_move() || self.must_wait(id, io) {
-                continue;
+            while self.may_start(id, &self.queues[id].ios[index]) {
+                if spent >= self.piece {
+                    return self.turns.add(id);
+                }
+                spent += self.start_piece(id, index);
             }
-            let (io, is_direct) = (*io, io.access.is_direct);
-            let (command, syncs) = match io.kind {
-                Kind::Read(staged) => {
-                    self.counts.reads += 1;
-                    (Command::Read { staged, is_direct }, false)
-                }
-                Kind::Write(staged) => {
-                    let syncs = io.is_durable() && self.gives_own_sync();
-                    self.counts.writes += 1;
-                    self.counts.buffered_writes += u64::from(!is_direct);
-                    self.counts.synced_writes += u64::from(syncs);
-                    (
-                        Command::Write {
-                            staged,
-                            is_direct,
-                            syncs,
-                        },
-                        syncs,
-                    )
-                }
-                Kind::Tail { value, .. } => {
-                    let (connection, range) = (id, io.access.range);
-                    (
-                        Command::Tail {
-                            connection,
-                            range,
-                            value,
-                            is_direct,
-                        },
-                        true,
-                    )
-                }
-                Kind::Sync => unreachable!("it moves no bytes"),
+        }
+    }
+
+    /// An I/O can always have one piece with the disk, so that the disk sees the client's depth.
+    fn may_start(&self, id: SliceId, io: &Io) -> bool {
+        match io.state {
+            State::Waiting => io.is_to_move() && !self.must_wait(id, io),
+            State::Running { .. } => {
+                let has_room =
+                    self.queues[id].running_bytes < PIECES_IN_FLIGHT.saturating_mul(self.piece);
+                io.rest() > 0 && (io.running == 0 || has_room)
+            }
+            _ => false,
+        }
+    }
+
+    /// Returns its length.
+    fn start_piece(&mut self, slice: SliceId, index: usize) -> u64 {
+        let io = self.queues[slice].ios[index];
+        let syncs = match io.state {
+            State::Running { syncs } => syncs,
+            _ => self.begin(&io),
+        };
+        let (length, is_direct) = (io.rest().min(self.piece), io.access.is_direct);
+        let piece_of = |whole: Staged| Staged {
+            range: Range::new(whole.range.offset + io.started, length),
+            place: whole.place + io.started,
+            ..whole
+        };
+        let command = match io.kind {
+            Kind::Read(whole) => Command::Read {
+                staged: piece_of(whole),
+                is_direct,
+            },
+            Kind::Write(whole) => Command::Write {
+                staged: piece_of(whole),
+                is_direct,
+                syncs,
+            },
+            Kind::Tail { value, .. } => Command::Tail {
+                slice,
+                range: io.access.range,
+                value,
+                is_direct,
+            },
+            Kind::Sync => unreachable!("it moves no bytes"),
+        };
+        self.queues[slice].start_piece(index, length, syncs);
+        let sequence = io.sequence;
+        self.disk.start(
+            Ticket::Io {
+                slice,
+                sequence,
+                length,
+            },
+            command,
+        );
+        length
+    }
+
+    /// Counts the I/O, and decides whether it carries its own sync.
+    fn begin(&mut self, io: &Io) -> bool {
+        let counts = &mut self.counts;
+        let Kind::Write(_) = io.kind else {
+            counts.reads += u64::from(matches!(io.kind, Kind::Read(_)));
+            return matches!(io.kind, Kind::Tail { .. });
+        };
+        let syncs = io.is_durable()
+            && match self.policy {
+                DiskFlush::Each => true,
+                DiskFlush::Batch => false,
+                DiskFlush::Auto => self.writes_out == 1 && io.rest() <= self.piece,
             };
-            self.queues[id].ios[index].state = State::Running { syncs };
-            let (connection, sequence) = (id, io.sequence);
-            self.disk.start(
-                Ticket::Io {
-                    connection,
-                    sequence,
-                },
-                command,
-            );
-        }
+        counts.writes += 1;
+        counts.buffered_writes += u64::from(!io.access.is_direct);
+        counts.synced_writes += u64::from(syncs);
+        syncs
     }
 
-    fn gives_own_sync(&self) -> bool {
-        match self.policy {
-            DiskFlush::Each => true,
-            DiskFlush::Batch => false,
-            DiskFlush::Auto => self.writes_out == 1,
-        }
-    }
-
-    fn end_io(&mut self, id: ConnectionId, sequence: u64, outcome: Result<()>) {
+    fn end_piece(&mut self, id: SliceId, sequence: u64, length: u64, outcome: Result<()>) {
         // A flush that has begun already may miss this write.
-        let io = self.queues[id].end(sequence, self.flushes_begun + 1);
+        let io = self.queues[id].end_piece(sequence, length, self.flushes_begun + 1);
         self.wake_rivals(id, io.access);
         match outcome {
             Ok(()) => self.counts.tails += u64::from(matches!(io.kind, Kind::Tail { .. })),
@@ -222,16 +249,10 @@ impl<D: Disk> OnDisk<D> {
         }
     }
 
-    /// Reports the tasks of a connection that has failed, once the disk has let go of its memory.
+    /// Reports the tasks of a client that has failed, once the disk has let go of its memory.
     #[cold]
-    fn give_up(
-        &mut self,
-        id: ConnectionId,
-        cause: &Error,
-        on_done: &mut impl FnMut(Task, Result<()>),
-    ) {
-        let is_running = |io: &Io| matches!(io.state, State::Running { .. });
-        if self.queues[id].ios.iter().any(is_running) {
+    fn give_up(&mut self, id: SliceId, cause: &Error, on_done: &mut impl FnMut(Task, Result<()>)) {
+        if self.queues[id].running_bytes > 0 {
             return;
         }
         while let Some(io) = self.queues[id].ios.pop() {
@@ -241,7 +262,7 @@ impl<D: Disk> OnDisk<D> {
         }
     }
 
-    fn advance(&mut self, id: ConnectionId, on_done: &mut impl FnMut(Task, Result<()>)) {
+    fn advance(&mut self, id: SliceId, on_done: &mut impl FnMut(Task, Result<()>)) {
         if let Some(cause) = self.queues[id].failure.clone() {
             return self.give_up(id, &cause, on_done);
         }
@@ -268,7 +289,7 @@ impl<D: Disk> OnDisk<D> {
         }
     }
 
-    fn read_of(&self, id: ConnectionId, staged: Staged) -> (Kind, Access) {
+    fn read_of(&self, id: SliceId, staged: Staged) -> (Kind, Access) {
         let rounded = self.geometry.rounded(staged, id);
         let access = Access {
             range: staged.range,
@@ -280,18 +301,17 @@ impl<D: Disk> OnDisk<D> {
 }
 
 impl<D: Disk> Storage for OnDisk<D> {
-    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
-        self.disk.attach(connection, staging);
+    fn admit(&mut self, slice: SliceId, tasks: usize) {
         // One more for a tail.
-        self.queues[connection] = Queue::new(self.credits + 1);
+        self.queues[slice] = Queue::new(tasks + 1);
     }
 
-    fn disconnect(&mut self, connection: ConnectionId) {
-        self.disk.attach(connection, None);
+    fn attach(&mut self, area: usize, memory: Option<Buffers>) {
+        self.disk.attach(area, memory);
     }
 
     fn start(&mut self, task: Task, order: Order<'_>) {
-        let id = task.connection;
+        let id = task.slice;
         let (kind, access) = match order {
             // No client writes to a disk in place.
             Order::Flush(_) => (Kind::Sync, Access::default()),
@@ -313,15 +333,17 @@ impl<D: Disk> Storage for OnDisk<D> {
         while let Some((ticket, outcome)) = self.disk.take_done() {
             match ticket {
                 Ticket::Io {
-                    connection,
+                    slice,
                     sequence,
-                } => self.end_io(connection, sequence, outcome),
+                    length,
+                } => self.end_piece(slice, sequence, length, outcome),
                 Ticket::Flush => self.end_flush(outcome),
             }
         }
         while let Some(id) = self.ready.pop() {
             self.advance(id, &mut on_done);
         }
+        std::mem::swap(&mut self.ready, &mut self.turns);
         if self.flushes_begun == self.flushes_ended && self.flushes_wanted > self.flushes_begun {
             self.flushes_begun += 1;
             self.disk.start(Ticket::Flush, Command::Flush);

@@ -1,4 +1,4 @@
-//! One connection's I/Os on a disk, and when each is done.
+//! One client's I/Os on a disk, and when each is done.
 
 use super::command::Access;
 use crate::{
@@ -43,12 +43,23 @@ pub struct Io {
     pub kind: Kind,
     pub access: Access,
     pub state: State,
+    /// The bytes of the pieces that have started, and of those that have not ended.
+    pub started: u64,
+    pub running: u64,
 }
 
 impl Io {
     /// Whether it has yet to move its bytes, or is doing so.
     pub fn is_to_move(&self) -> bool {
         matches!(self.state, State::Waiting | State::Running { .. }) && self.access.range.length > 0
+    }
+
+    /// The bytes that no piece has had yet.
+    pub fn rest(&self) -> u64 {
+        match self.kind {
+            Kind::Read(staged) => staged.range.length - self.started,
+            _ => self.access.range.length - self.started,
+        }
     }
 
     pub fn is_durable(&self) -> bool {
@@ -69,6 +80,7 @@ pub struct Queue {
     /// In the order of their requests.
     pub ios: Vec<Io>,
     pub failure: Option<Error>,
+    pub running_bytes: u64,
     /// The flush that covers every write so far which the disk has taken.
     flush: u64,
     /// The sequence of the last write that a persistent tail covers.
@@ -83,11 +95,24 @@ impl Queue {
         }
     }
 
-    /// The disk is through with that I/O, which is returned as it was.
-    pub fn end(&mut self, sequence: u64, next_flush: u64) -> Io {
+    pub fn start_piece(&mut self, index: usize, length: u64, syncs: bool) {
+        let io = &mut self.ios[index];
+        io.state = State::Running { syncs };
+        io.started += length;
+        io.running += length;
+        self.running_bytes += length;
+    }
+
+    /// The disk is through with a piece of that I/O, which is returned as it was.
+    pub fn end_piece(&mut self, sequence: u64, length: u64, next_flush: u64) -> Io {
         let index = self.ios.binary_search_by_key(&sequence, |io| io.sequence);
         let io = &mut self.ios[index.expect("an I/O stays while it runs")];
         let before = *io;
+        io.running -= length;
+        self.running_bytes -= length;
+        if io.running > 0 || io.rest() > 0 {
+            return before;
+        }
         io.state = match (io.kind, io.state) {
             (Kind::Write(_), State::Running { syncs: true }) => State::Saved,
             (Kind::Write(_), _) => {

@@ -28,6 +28,9 @@ use crate::{
 
 const READ_BACK_SIZE: u64 = 8;
 
+/// The source and the target.
+type Path = (SocketAddr, SocketAddr);
+
 /// Where a client connects, and with what.
 #[derive(Clone, Copy)]
 pub struct Route<'a> {
@@ -56,24 +59,31 @@ pub struct RdmaLink<B: Backend> {
     read_back_sink: MessagePool<B>,
     workspace_size: u64,
     device: Device,
+    path: Path,
     domain: Rc<Domain<B>>,
 }
 
 impl<B: Backend> RdmaLink<B> {
-    /// One attempt. Its error says whether to try again.
+    /// One attempt. Its error says whether to try again. A further queue pair takes the card and the
+    /// addresses of the `first`.
     pub fn connect(
         route: Route<'_>,
+        first: Option<&Self>,
         hello: impl FnOnce(&Device) -> Vec<u8>,
         check_cancel: CancelCheck<'_>,
     ) -> Result<(Self, Greeting)> {
         let queues = route.queues;
-        let (domain, queue_pair, peer) = resolve::<B>(route, check_cancel)?;
+        let (domain, path) = match first {
+            Some(first) => (Rc::clone(&first.domain), first.path),
+            None => find_card::<B>(route, check_cancel)?,
+        };
+        let queue_pair = resolve(&domain, path, route, check_cancel)?;
         let read_back_sink = MessagePool::new(&domain, 1, READ_BACK_SIZE as usize)?;
         let mut connection =
             Connection::new(&domain, queue_pair, queues, MAX_REQUEST, Some(MAX_ANSWER))?;
         let mut device = Device {
             has_flush: route.needs_flush,
-            peer: Some(peer),
+            peer: Some(path.1),
             ..domain.device(false)
         };
 
@@ -91,7 +101,9 @@ impl<B: Backend> RdmaLink<B> {
         device.ack_timeout = agreed.ack_timeout;
         device.mtu = queue_pair.path_mtu();
         device.inline_size = Some(queue_pair.inline_size());
-        route.tuning.warn_of_idle_options(&domain.card, &device);
+        if first.is_none() {
+            route.tuning.warn_of_idle_options(&domain.card, &device);
+        }
         let link = Self {
             connection,
             has_ended: false,
@@ -103,6 +115,7 @@ impl<B: Backend> RdmaLink<B> {
             read_back_sink,
             workspace_size: greeting.region.length,
             device,
+            path,
             domain,
         };
         Ok((link, greeting))
@@ -147,11 +160,10 @@ fn rejected(server: &str, rejection: Rejection) -> Error {
     try_again!("no server is listening on {server}, or it cannot take a client{reason}")
 }
 
-/// Finds the card and the route, and makes the queue pair. Nothing is sent to the server yet.
-fn resolve<B: Backend>(
+fn find_card<B: Backend>(
     route: Route<'_>,
     check_cancel: CancelCheck<'_>,
-) -> Result<(Rc<Domain<B>>, B::QueuePair, SocketAddr)> {
+) -> Result<(Rc<Domain<B>>, Path)> {
     let Route {
         queues,
         needs_flush,
@@ -167,14 +179,24 @@ fn resolve<B: Backend>(
          use method=gpspm or method=apm",
         card.name()
     );
-    let domain = Domain::<B>::open(card, route.tuning)?;
+    Ok((Domain::open(card, route.tuning)?, (source, target)))
+}
+
+/// Finds the route, and makes the queue pair. Nothing is sent to the server yet.
+fn resolve<B: Backend>(
+    domain: &Domain<B>,
+    (source, target): Path,
+    route: Route<'_>,
+    check_cancel: CancelCheck<'_>,
+) -> Result<B::QueuePair> {
+    let (queues, needs_flush) = (route.queues, route.needs_flush);
     let shape = Shape {
         needs_flush,
         needs_atomic_write: route.wants_atomic_write && domain.card.device.has_atomic_write,
         ..Shape::plain(queues)
     };
     let queue_pair = domain.backend.resolve(source, target, &shape, check_cancel);
-    let queue_pair = queue_pair.map_err(|failure| match (failure.call, failure.errno) {
+    queue_pair.map_err(|failure| match (failure.call, failure.errno) {
         (Call::Resolve, _) if !failure.lacks_descriptors() => failure
             .during(format_args!("cannot reach {target}"))
             .of_kind(Kind::TryAgain),
@@ -185,8 +207,7 @@ fn resolve<B: Backend>(
             domain.card.name()
         ),
         _ => failure.during(format_args!("cannot reach {target}")),
-    })?;
-    Ok((domain, queue_pair, target))
+    })
 }
 
 impl<B: Backend> Waitable for RdmaLink<B> {
@@ -346,6 +367,12 @@ impl<B: Backend> Link for RdmaLink<B> {
             true => Rc::clone(sinks),
             false => register(sources, Access::Buffers)?,
         });
+        Ok(())
+    }
+
+    fn share(&mut self, first: &Self, _: CancelCheck<'_>) -> Result<()> {
+        (self.sources, self.sinks) = (first.sources.clone(), first.sinks.clone());
+        self.exposed_sinks = first.exposed_sinks;
         Ok(())
     }
 }

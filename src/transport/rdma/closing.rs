@@ -6,7 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{backend::Backend, connection::Connection, events::Events};
+use super::{
+    backend::{Backend, QueuePair},
+    connection::Connection,
+    events::Events,
+};
 
 /// Some drivers never report a queue pair's last receive. A card needs a small part of this time.
 const LONGEST_DRAIN: Duration = Duration::from_millis(500);
@@ -19,9 +23,9 @@ pub struct Closing<B: Backend> {
     /// As many as the server has connections. Before there is one more, a whole further connection
     /// has been made, which takes a card longer than to drain one.
     most_draining: usize,
-    /// These are kept for one more poll.
-    drained: Vec<Connection<B>>,
-    polled: Vec<Connection<B>>,
+    /// Oldest first. So many of them have had a poll since they were drained.
+    drained: VecDeque<Connection<B>>,
+    polled: usize,
 }
 
 impl<B: Backend> Closing<B> {
@@ -29,15 +33,15 @@ impl<B: Backend> Closing<B> {
         Self {
             draining: VecDeque::new(),
             most_draining,
-            drained: Vec::new(),
-            polled: Vec::new(),
+            drained: VecDeque::new(),
+            polled: 0,
         }
     }
 
     pub fn add(&mut self, connection: Connection<B>, shares_receives: bool, events: &Events) {
         match shares_receives && !connection.history(events).has_drained() {
             true => self.draining.push_back((connection, Instant::now())),
-            false => self.drained.push(connection),
+            false => self.drained.push_back(connection),
         }
         if self.draining.len() > self.most_draining {
             self.drained
@@ -45,21 +49,26 @@ impl<B: Backend> Closing<B> {
         }
     }
 
-    pub fn take_events(&mut self, events: &Events, has_news: bool) {
-        for index in (0..self.draining.len()).rev() {
-            let (connection, since) = &self.draining[index];
-            let has_drained = has_news && connection.history(events).has_drained();
-            if has_drained || since.elapsed() >= LONGEST_DRAIN {
-                self.drained
-                    .extend(self.draining.remove(index).map(|it| it.0));
-            }
+    /// `drained` are the queue pairs of which the card has just reported the last receive.
+    pub fn take_events(&mut self, drained: &[u32]) {
+        for &number in drained {
+            let place = (self.draining.iter()).position(|it| it.0.queue.raw.number() == number);
+            self.drained
+                .extend(place.and_then(|it| self.draining.remove(it)).map(|it| it.0));
+        }
+        while (self.draining.front()).is_some_and(|(_, since)| since.elapsed() >= LONGEST_DRAIN) {
+            self.drained
+                .extend(self.draining.pop_front().map(|it| it.0));
         }
     }
 
     /// Precedes each poll, which then takes whatever a deleted queue pair has left in a shared
-    /// queue, before another can get its number.
-    pub fn delete_drained(&mut self) {
-        self.polled.clear();
-        std::mem::swap(&mut self.polled, &mut self.drained);
+    /// queue, before another can get its number. Returns whether any are left.
+    pub fn delete_one(&mut self) -> bool {
+        if self.polled > 0 {
+            self.drained.pop_front();
+        }
+        self.polled = self.drained.len();
+        self.polled > 0
     }
 }

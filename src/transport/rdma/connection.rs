@@ -46,6 +46,10 @@ pub struct End {
 }
 
 impl End {
+    pub fn has_come(&self) -> bool {
+        self.cause.is_some() || self.is_flushed
+    }
+
     /// Keeps the first cause, which is the real one.
     pub fn note(&mut self, cause: Option<Error>) {
         self.cause = Some(self.cause.take().flatten().or(cause));

@@ -39,6 +39,8 @@ const FATAL: [Kind; 4] = [
 pub struct Stopped {
     pub all: bool,
     pub queue_pairs: Vec<u32>,
+    /// Those that take no further receive from a shared queue.
+    pub drained: Vec<u32>,
 }
 
 struct Entry {
@@ -91,11 +93,13 @@ impl Events {
                 .iter()
                 .rev()
                 .take_while(|entry| entry.position >= since);
-            for entry in fresh
-                .filter(|it| it.context == self.card.context().addr() && FATAL.contains(&it.kind))
-            {
-                match entry.subject {
-                    Subject::QueuePair(number) => stopped.queue_pairs.push(number),
+            for entry in fresh.filter(|it| it.context == self.card.context().addr()) {
+                match (entry.subject, entry.kind) {
+                    (Subject::QueuePair(number), sys::IBV_EVENT_QP_LAST_WQE_REACHED) => {
+                        stopped.drained.push(number)
+                    }
+                    (_, kind) if !FATAL.contains(&kind) => {}
+                    (Subject::QueuePair(number), _) => stopped.queue_pairs.push(number),
                     _ => stopped.all = true,
                 }
             }

@@ -20,6 +20,9 @@ use crate::{
 /// A completion queue has room for so many more connections, which are closing.
 const SPARE_CONNECTIONS: u32 = 2;
 
+/// So many of the queue pairs beyond one for each slice share a completion queue.
+const FURTHER_PER_QUEUE: usize = 64;
+
 #[derive(Clone, Copy)]
 pub enum Source {
     Card,
@@ -39,9 +42,13 @@ pub struct PollGroup<B: Backend> {
     closing: Closing<B>,
     // After the connections, which use them.
     receives: Option<SharedReceives<B>>,
-    /// One, unless the card has none that is long enough, or the library has none to share.
-    completions: Vec<(B::Completions, Drain)>,
-    connections_per_queue: usize,
+    /// Each is made for the first of its connections. `None` for one that would serve only one, and
+    /// where the library has none to share.
+    completions: Vec<Option<(B::Completions, Drain)>>,
+    slices: usize,
+    /// How many connections one of the card's completion queues can serve, and the entries of each.
+    room: usize,
+    entries: u32,
     queues: Queues,
     /// By the number of the queue pair.
     ids: BTreeMap<u32, ConnectionId>,
@@ -54,13 +61,8 @@ pub struct PollGroup<B: Backend> {
 }
 
 impl<B: Backend> PollGroup<B> {
-    /// `queues` are each connection's. `others` is how many more descriptors the listener adds.
-    pub fn new(
-        domain: &Rc<Domain<B>>,
-        count: usize,
-        queues: Queues,
-        others: usize,
-    ) -> Result<Self> {
+    /// For `count` slices. `queues` are the largest that a connection has.
+    pub fn new(domain: &Rc<Domain<B>>, count: usize, queues: Queues) -> Result<Self> {
         let (card, pooled) = (&domain.card, queues.receives * count as u32);
         let receives = (count > 1 && card.can_share(pooled))
             .then(|| completions::shared_receives(domain, pooled))
@@ -68,32 +70,21 @@ impl<B: Backend> PollGroup<B> {
         let entries = queues.sends + receives.as_ref().map_or(queues.receives, |_| 0);
         let room = (card.limits.max_cqe as u32 / entries).saturating_sub(SPARE_CONNECTIONS);
         let mut group = Self {
-            by_id: (0..count).map(|_| None).collect(),
+            by_id: Vec::new(),
             closing: Closing::new(count),
             receives,
             completions: Vec::new(),
-            connections_per_queue: count.min(room.max(1) as usize),
+            slices: count,
+            room: room.max(1) as usize,
+            entries,
             queues,
             ids: BTreeMap::new(),
             busy: Ready::new(count),
             events: Events::of(card),
             card_descriptor: card.event_descriptor(),
-            descriptors: Descriptors::new(3 * count + 3 + others)?,
+            descriptors: Descriptors::new()?,
             scratch: Scratch::new(),
         };
-        let entries = entries * (group.connections_per_queue as u32 + SPARE_CONNECTIONS);
-        let is_shared = group.connections_per_queue > 1;
-        for index in (0..count.div_ceil(group.connections_per_queue)).filter(|_| is_shared) {
-            let made = domain.backend.shared_completions(entries);
-            if let Some(queue) =
-                made.map_err(|it| it.during("cannot create the completion queue"))?
-            {
-                group
-                    .descriptors
-                    .add(&queue.descriptor(), Source::SharedCompletions(index))?;
-                group.completions.push((queue, Drain::new(entries)));
-            }
-        }
         if let Some(descriptor) = group.receives.as_ref().and_then(|it| it.descriptor()) {
             group.descriptors.add(&descriptor, Source::SharedReceives)?;
         }
@@ -103,9 +94,41 @@ impl<B: Backend> PollGroup<B> {
         Ok(group)
     }
 
+    /// Which completion queue that connection has, and how many share it.
+    fn queue_of(&self, id: ConnectionId) -> (usize, usize) {
+        let (first, further) = (self.slices.min(self.room), FURTHER_PER_QUEUE.min(self.room));
+        match id.checked_sub(self.slices) {
+            None => (id / first, first),
+            Some(beyond) => (self.slices.div_ceil(first) + beyond / further, further),
+        }
+    }
+
+    /// Ahead of that connection's [`Self::shape`].
+    pub fn make_room(&mut self, domain: &Domain<B>, id: ConnectionId) -> Result<()> {
+        self.by_id
+            .resize_with(self.by_id.len().max(id + 1), || None);
+        self.busy.make_room(id + 1);
+        let (index, sharing) = self.queue_of(id);
+        if index < self.completions.len() {
+            return Ok(());
+        }
+        let entries = self.entries * (sharing as u32 + SPARE_CONNECTIONS);
+        let made = (sharing > 1).then(|| domain.backend.shared_completions(entries));
+        let made = made
+            .transpose()
+            .map_err(|it| it.during("cannot create the completion queue"))?;
+        let queue = made.flatten();
+        if let Some(queue) = &queue {
+            (self.descriptors).add(&queue.descriptor(), Source::SharedCompletions(index))?;
+        }
+        self.completions
+            .push(queue.map(|queue| (queue, Drain::new(entries))));
+        Ok(())
+    }
+
     /// What that connection's queue pair is to be made for.
     pub fn shape(&self, id: ConnectionId) -> Shape<'_, B> {
-        let completions = self.completions.get(id / self.connections_per_queue);
+        let completions = self.completions[self.queue_of(id).0].as_ref();
         Shape {
             shared_receives: self.receives.as_ref().map(|shared| &shared.raw),
             shared_completions: completions.map(|(queue, _)| queue),
@@ -152,8 +175,9 @@ impl<B: Backend> PollGroup<B> {
 
     /// A connection's end is reported last, because its goodbye may still be in a queue.
     pub fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
-        self.closing.delete_drained();
-        let mut total = self.poll_shared_completions(&mut on_event)?;
+        // That counts as work, so that the server does not sleep with more to delete.
+        let mut total = usize::from(self.closing.delete_one());
+        total += self.poll_shared_completions(&mut on_event)?;
         for &id in self.busy.ids() {
             if let Some(connection) = &mut self.by_id[id] {
                 total += connection.poll(&mut self.scratch, |event| on_event(id, event));
@@ -173,18 +197,20 @@ impl<B: Backend> PollGroup<B> {
                 }
             })?;
         }
-        let mut ended = Vec::new();
+        let mut ended = None;
         self.busy.retain(|id| {
             self.by_id[id].as_mut().is_some_and(|connection| {
-                ended.extend(
-                    connection
-                        .take_end(&mut self.events)
-                        .map(|event| (id, event)),
-                );
+                // One end in a poll, since a disconnect takes a card its time.
+                if ended.is_some() {
+                    return connection.needs_polls() || connection.end.has_come();
+                }
+                ended = connection
+                    .take_end(&mut self.events)
+                    .map(|event| (id, event));
                 connection.needs_polls()
             })
         });
-        for (id, event) in ended {
+        if let Some((id, event)) = ended {
             self.disconnect(id);
             on_event(id, event);
             total += 1;
@@ -197,7 +223,7 @@ impl<B: Backend> PollGroup<B> {
         on_event: &mut impl FnMut(ConnectionId, Event<'_>),
     ) -> Result<usize> {
         let (Scratch { batch, message }, mut all) = (&mut *self.scratch, 0);
-        for (queue, drain) in &mut self.completions {
+        for (queue, drain) in self.completions.iter_mut().flatten() {
             let mut total = 0;
             loop {
                 let count = drain.poll(queue, batch)?;
@@ -232,9 +258,8 @@ impl<B: Backend> PollGroup<B> {
                     .receives
                     .iter_mut()
                     .for_each(|it| it.drain.is_notified |= takes_events),
-                Source::SharedCompletions(index) => {
-                    self.completions[index].1.is_notified |= takes_events
-                }
+                Source::SharedCompletions(index) => (self.completions[index].iter_mut())
+                    .for_each(|it| it.1.is_notified |= takes_events),
                 Source::Completions(id) => {
                     self.touch(id, |it| it.queue.drain.is_notified |= takes_events)
                 }
@@ -243,7 +268,8 @@ impl<B: Backend> PollGroup<B> {
             }
         }
         let news = self.events.take_news();
-        self.closing.take_events(&self.events, news.is_some());
+        self.closing
+            .take_events(news.as_ref().map_or(&[], |it| &it.drained));
         if let Some(news) = news {
             let stopped = match news.all {
                 true => Vec::from_iter(self.ids.values().copied()),

@@ -25,8 +25,8 @@ use crate::{
     polling::LONGEST_PAUSE,
     protocol::{MAX_ANSWER, MAX_REQUEST, Range, Region},
     transport::{
-        Admission, ConnectionId, Device, Event, Listener, Queues, Refused, Reply, Transport, Work,
-        note_untold,
+        Admission, ConnectionId, Device, Event, Listener, Queues, Refused, Reply, Transport,
+        Welcome, Work, note_untold,
     },
     workspace::{self, Memory, Sharing},
 };
@@ -139,7 +139,7 @@ pub struct RdmaListener<B: Backend> {
 }
 
 impl<B: Backend> RdmaListener<B> {
-    /// `queues` are each connection's. With more than one slice, their receives are pooled, if
+    /// `queues` are the largest that a connection has. With more than one slice, their receives are pooled, if
     /// the card can do that. Without `memory`, every client must be staged.
     pub fn listen(
         place: RdmaAddress<B>,
@@ -150,7 +150,8 @@ impl<B: Backend> RdmaListener<B> {
     ) -> Result<Self> {
         let (domain, count) = (&place.domain, slices.len());
         domain.card.check_queues(queues)?;
-        let mut group = PollGroup::new(domain, count, queues, MOST_REJECTED + 1)?;
+        let mut group = PollGroup::new(domain, count, queues)?;
+        group.make_room(domain, 0)?;
         let inline_size = place.try_queues(&group.shape(0))?;
         let register = |memory| {
             slices
@@ -191,14 +192,15 @@ impl<B: Backend> RdmaListener<B> {
     /// there after all.
     fn take_request(
         &mut self,
-        slice: Option<ConnectionId>,
+        id: Option<ConnectionId>,
     ) -> Result<Option<(B::QueuePair, Vec<u8>)>> {
         self.has_request = false;
-        check_room().inspect_err(|_| {
+        let make_room = |()| id.map_or(Ok(()), |id| self.group.make_room(&self.place.domain, id));
+        check_room().and_then(make_room).inspect_err(|_| {
             self.lacked_room = Some(Instant::now());
             self.group.descriptors.remove(&self.endpoint_fd);
         })?;
-        let shape = slice.map_or(Shape::plain(SMALLEST_QUEUES), |id| self.group.shape(id));
+        let shape = id.map_or(Shape::plain(SMALLEST_QUEUES), |id| self.group.shape(id));
         let queue_pair = match self
             .place
             .domain
@@ -218,23 +220,28 @@ impl<B: Backend> RdmaListener<B> {
     fn prepare(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
+        greet: impl FnOnce(&[u8]) -> Reply,
     ) -> Result<Option<(Connection<B>, Vec<u8>)>> {
         let Some((queue_pair, hello)) = self.take_request(Some(id))? else {
             return Ok(None);
         };
-        let region = self.slices.get(id).map(|slice| slice.region);
-        match greet(&hello, region.unwrap_or_default()) {
-            Reply::Welcome(mut greeting) => {
+        match greet(&hello) {
+            Reply::Welcome(Welcome {
+                slice,
+                mut greeting,
+                queues,
+            }) => {
                 let (domain, shape) = (&self.place.domain, self.group.shape(id));
                 let receive_size = shape.shared_receives.is_none().then_some(MAX_REQUEST);
                 let mut connection =
-                    Connection::new(domain, queue_pair, shape.queues, MAX_ANSWER, receive_size)?;
+                    Connection::new(domain, queue_pair, queues, MAX_ANSWER, receive_size)?;
                 if greeting.staging.is_some() {
                     let (memory, _) = workspace::staging(greeting.region.length, Sharing::Private)?;
                     let what = "staging memory (staging_size)";
                     let staging = Registered::buffers(domain, memory, Access::Exposed, what)?;
                     greeting.region = connection.staging.insert(staging).region()?;
+                } else {
+                    greeting.region = self.slices[slice].region;
                 }
                 Ok(Some((connection, greeting.encode())))
             }
@@ -383,7 +390,7 @@ impl<B: Backend> Listener for RdmaListener<B> {
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
+        greet: impl FnOnce(&[u8]) -> Reply,
     ) -> Result<Admission> {
         let (mut connection, greeting) = match self.prepare(id, greet) {
             Ok(Some(prepared)) => prepared,

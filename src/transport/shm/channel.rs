@@ -201,6 +201,10 @@ impl Channel {
         self.peer_has_gone = true;
     }
 
+    pub fn is_ending(&self) -> bool {
+        self.peer_has_gone
+    }
+
     pub fn inlet(&self) -> Inlet {
         Inlet {
             words: self.incoming.clone(),

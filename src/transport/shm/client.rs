@@ -3,6 +3,7 @@
 use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd},
     ptr::NonNull,
+    rc::Rc,
     time::Duration,
 };
 
@@ -32,7 +33,7 @@ pub struct ShmLink {
     message: Box<[u8; ring::SLOT_BYTES]>,
     /// The doorbell is left ringing until the next sleep, so that reading it delays no message.
     is_ringing: bool,
-    workspace: Mapping,
+    workspace: Rc<Mapping>,
     /// This client's slice, or its staging memory, within the mapping.
     slice: Range,
     is_staged: bool,
@@ -127,7 +128,7 @@ impl ShmLink {
             channel: None,
             message: Box::new([0; ring::SLOT_BYTES]),
             is_ringing: false,
-            workspace,
+            workspace: workspace.into(),
             slice: Range::new(offer.slice.offset - mapped.offset, offer.slice.length),
             is_staged: greeting.staging.is_some(),
             sources: None,
@@ -301,5 +302,15 @@ impl Link for ShmLink {
     ) -> Result<()> {
         (self.sources, self.sinks) = (Some(sources), Some(sinks));
         self.workspace.fault_in(self.slice, check_cancel)
+    }
+
+    /// Each has staging memory of its own, but one mapping of the slice serves all.
+    fn share(&mut self, first: &Self, check_cancel: CancelCheck<'_>) -> Result<()> {
+        (self.sources, self.sinks) = (first.sources.clone(), first.sinks.clone());
+        if self.is_staged {
+            return self.workspace.fault_in(self.slice, check_cancel);
+        }
+        (self.workspace, self.slice) = (Rc::clone(&first.workspace), first.slice);
+        Ok(())
     }
 }

@@ -53,21 +53,25 @@ pub struct PollGroup {
 }
 
 impl PollGroup {
-    pub fn new(connections: usize, newcomers: usize, sleeps: bool) -> Result<Self> {
+    pub fn new(connections: usize, sleeps: bool) -> Result<Self> {
         Ok(Self {
-            members: (0..connections).map(|_| None).collect(),
+            members: Vec::new(),
             busy: Ready::new(connections),
             inlets: Vec::with_capacity(connections),
-            places: vec![0; connections],
+            places: Vec::new(),
             cursor: 0,
             owed: 0,
             sleeps,
-            descriptors: Descriptors::new(2 * connections + 1 + newcomers)?,
+            descriptors: Descriptors::new()?,
             message: Box::new([0; ring::SLOT_BYTES]),
         })
     }
 
     pub fn add(&mut self, id: ConnectionId, channel: Channel) -> Result<()> {
+        let count = self.members.len().max(id + 1);
+        self.members.resize_with(count, || None);
+        self.places.resize(count, 0);
+        self.busy.make_room(count);
         self.places[id] = self.inlets.len();
         self.inlets.push((id, channel.inlet()));
         self.busy.add(id);
@@ -118,7 +122,7 @@ impl PollGroup {
                 return false;
             };
             // Only one is removed in a poll, and the others' ends are left for later ones.
-            if ended.is_some() {
+            if ended.is_some() && channel.is_ending() {
                 return true;
             }
             let mut has_heard = false;
@@ -131,9 +135,11 @@ impl PollGroup {
                 },
             );
             total += events;
-            ended = has_ended.then_some(id);
+            ended = ended.or(has_ended.then_some(id));
             *empty_polls = if has_heard { 0 } else { *empty_polls + 1 };
-            let is_quiet = *empty_polls >= PATIENCE && (!self.sleeps || channel.may_sleep());
+            // A second ring that has broken in this poll ends in the next.
+            let is_quiet =
+                !has_ended && *empty_polls >= PATIENCE && (!self.sleeps || channel.may_sleep());
             if is_quiet {
                 self.inlets[self.places[id]].1 = channel.inlet();
             }

@@ -19,9 +19,9 @@ use super::{
 use crate::{
     error::{Context, Result},
     polling::LONGEST_PAUSE,
-    protocol::{Greeting, Range, Region},
+    protocol::{Range, Region},
     transport::{
-        Admission, ConnectionId, Device, Event, Listener, Queues, Reply, Transport, Work,
+        Admission, ConnectionId, Device, Event, Listener, Reply, Transport, Welcome, Work,
         note_untold,
     },
     workspace::{self, Mapping, Memory, Sharing},
@@ -49,7 +49,6 @@ pub struct ShmListener {
     pending: Option<Result<Request>>,
     memory: Option<Rc<Memory>>,
     slices: Vec<Range>,
-    ring_slots: u32,
     sleeps: bool,
 }
 
@@ -60,11 +59,10 @@ impl ShmListener {
         port: u16,
         memory: Option<Rc<Memory>>,
         slices: Vec<Range>,
-        queues: Queues,
         sleeps: bool,
     ) -> Result<Self> {
         let listener = socket::listen(port)?;
-        let mut group = PollGroup::new(slices.len(), MOST_HANDSHAKING + 2, sleeps)?;
+        let mut group = PollGroup::new(slices.len(), sleeps)?;
         group.descriptors.add(&listener, Source::Newcomer)?;
         Ok(Self {
             group,
@@ -74,7 +72,6 @@ impl ShmListener {
             pending: None,
             memory,
             slices,
-            ring_slots: ring_slots_for(queues.receives),
             sleeps,
         })
     }
@@ -142,20 +139,12 @@ impl ShmListener {
         Ok(None)
     }
 
-    fn admit(
-        &mut self,
-        id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
-    ) -> Result<Admission> {
+    fn admit(&mut self, id: ConnectionId, greet: impl FnOnce(&[u8]) -> Reply) -> Result<Admission> {
         let Some(request) = self.pending.take().transpose()? else {
             return Ok(Admission::Gone);
         };
-        let region = Region {
-            length: self.slices[id].length,
-            ..Region::default()
-        };
-        match greet(&request.hello, region) {
-            Reply::Welcome(greeting) => self.make_offer(id, request, &greeting),
+        match greet(&request.hello) {
+            Reply::Welcome(welcome) => self.make_offer(id, request, &welcome),
             Reply::Refusal(greeting) => {
                 turn_away(&request.socket, &greeting);
                 Ok(Admission::Gone)
@@ -167,7 +156,11 @@ impl ShmListener {
         &mut self,
         id: ConnectionId,
         request: Request,
-        greeting: &Greeting,
+        Welcome {
+            slice,
+            greeting,
+            queues,
+        }: &Welcome,
     ) -> Result<Admission> {
         let (size, memory) = (greeting.region.length, self.memory.clone());
         let staging = (greeting
@@ -183,8 +176,8 @@ impl ShmListener {
             ),
             None => (
                 memory.as_ref().and_then(|it| it.file.as_ref()),
-                self.slices[id].offset,
-                self.ring_slots,
+                self.slices[*slice].offset,
+                ring_slots_for(queues.receives),
             ),
         };
         let file = file.expect("what an shm client writes to is shared");
@@ -283,7 +276,7 @@ impl Listener for ShmListener {
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
+        greet: impl FnOnce(&[u8]) -> Reply,
     ) -> Result<Admission> {
         Ok(self.admit(id, greet).unwrap_or_else(Admission::Obstructed))
     }

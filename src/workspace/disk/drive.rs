@@ -18,14 +18,14 @@ use super::{
 use crate::{
     error::{Context, Error, Result},
     protocol::{PAGE, Range},
-    storage::{Command, Disk, Geometry, Ticket},
+    storage::{Command, Disk, Geometry, PIECES_IN_FLIGHT, Ticket},
     workspace::{Buffers, Mapping, buffers::Areas},
 };
 
 /// What the kernel reads and writes.
 struct Memory {
     staging: Areas,
-    /// A page for each connection, of a tail and zeros.
+    /// A page for each slice, of a tail and zeros.
     tails: Mapping,
 }
 
@@ -41,14 +41,11 @@ pub struct Drive {
 }
 
 impl Drive {
-    /// Each connection has up to `credits` tasks.
-    pub fn new(mut file: DiskFile, connections: usize, credits: usize) -> Result<Self> {
-        // A tail each, and one flush.
-        let most = connections * (credits + 1) + 1;
-        let (calls, tails) = (
-            Calls::new(most)?,
-            Mapping::private(connections as u64 * PAGE),
-        );
+    /// Each slice has about `credits` tasks.
+    pub fn new(mut file: DiskFile, slices: usize, credits: usize) -> Result<Self> {
+        // A tail and some further pieces each, and one flush.
+        let most = slices * (credits + 1 + PIECES_IN_FLIGHT as usize) + 1;
+        let (calls, tails) = (Calls::new(most)?, Mapping::private(slices as u64 * PAGE));
         file.facts.access.io_uring = calls.descriptor().is_some();
         Ok(Self {
             calls,
@@ -96,12 +93,12 @@ impl Drive {
                 is_direct,
             ),
             Command::Tail {
-                connection,
+                slice,
                 range,
                 value,
                 is_direct,
             } => {
-                let (tails, page) = (&self.memory.tails, connection as u64 * PAGE);
+                let (tails, page) = (&self.memory.tails, slice as u64 * PAGE);
                 tails.store_tail(page, value).expect("a page is aligned");
                 let memory = tails.at(Range::new(page, range.length));
                 (Operation::Write { syncs: true }, memory, range, is_direct)

@@ -70,6 +70,7 @@ impl Sweep<'_> {
             wire: point.wire,
             api: setup.rdma_api.as_ref().and_then(|word| word.parse().ok()),
             relaxed_ordering: setup.relaxed_ordering,
+            queue_pairs: 1,
         })?;
         let caller = Caller::of(demand.method, point.wire);
         site.backings(point).try_for_each(|backing| {

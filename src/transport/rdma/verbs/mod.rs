@@ -24,9 +24,9 @@ use crate::{
     protocol::{Range, Region},
 };
 
-/// Past about this size, copying a write into its work request costs more than the card's fetch of
-/// it. It also holds a request for 21 ranges.
-const DEFAULT_INLINE_SIZE: u32 = 256;
+/// With its headers, such a write fills the 256 bytes that mlx5 can hand over with the doorbell. It
+/// also holds a request for 18 ranges.
+const DEFAULT_INLINE_SIZE: u32 = 220;
 
 pub struct Verbs {
     domain: Object<sys::ibv_pd>,
