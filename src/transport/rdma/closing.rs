@@ -20,30 +20,34 @@ const LONGEST_DRAIN: Duration = Duration::from_millis(500);
 pub struct Closing<B: Backend> {
     /// These may still complete shared receives, until the card reports their last.
     draining: VecDeque<(Connection<B>, Instant)>,
-    /// As many as the server has connections. Before there is one more, a whole further connection
-    /// has been made, which takes a card longer than to drain one.
-    most_draining: usize,
     /// Oldest first. So many of them have had a poll since they were drained.
     drained: VecDeque<Connection<B>>,
     polled: usize,
 }
 
 impl<B: Backend> Closing<B> {
-    pub fn new(most_draining: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             draining: VecDeque::new(),
-            most_draining,
             drained: VecDeque::new(),
             polled: 0,
         }
     }
 
-    pub fn add(&mut self, connection: Connection<B>, shares_receives: bool, events: &Events) {
+    /// `most` is as many as the server has ever had at once. Before more than that are draining, a whole
+    /// further connection has been made, which takes a card longer than to drain one.
+    pub fn add(
+        &mut self,
+        connection: Connection<B>,
+        shares_receives: bool,
+        events: &Events,
+        most: usize,
+    ) {
         match shares_receives && !connection.history(events).has_drained() {
             true => self.draining.push_back((connection, Instant::now())),
             false => self.drained.push_back(connection),
         }
-        if self.draining.len() > self.most_draining {
+        if self.draining.len() > most {
             self.drained
                 .extend(self.draining.pop_front().map(|it| it.0));
         }

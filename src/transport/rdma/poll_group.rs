@@ -71,7 +71,7 @@ impl<B: Backend> PollGroup<B> {
         let room = (card.limits.max_cqe as u32 / entries).saturating_sub(SPARE_CONNECTIONS);
         let mut group = Self {
             by_id: Vec::new(),
-            closing: Closing::new(count),
+            closing: Closing::new(),
             receives,
             completions: Vec::new(),
             slices: count,
@@ -314,7 +314,11 @@ impl<B: Backend> PollGroup<B> {
         self.descriptors.remove(&connection.events());
         (connection.queue.descriptor().iter()).for_each(|it| self.descriptors.remove(it));
         connection.queue.raw.disconnect();
-        self.closing
-            .add(connection, self.receives.is_some(), &self.events);
+        self.closing.add(
+            connection,
+            self.receives.is_some(),
+            &self.events,
+            self.by_id.len().max(self.slices),
+        );
     }
 }
