@@ -2,9 +2,9 @@
 
 use fiorpma::{
     polling::Wait,
-    protocol::{Features, Greeting, Hello, Range, Wish},
+    protocol::{Features, Greeting, Hello, Range, Region, Wish},
     transport::{
-        Admission, Event, Listener, Queues, Reply, SERVER, Transport, Work,
+        Admission, Event, Listener, Queues, Reply, SERVER, Transport, Welcome, Work,
         poll_set::{PollSet, Waitable},
         rdma::{RdmaAddress, RdmaLink, RdmaListener, Route, Tuning, Verbs},
         shm::{ShmLink, ShmListener},
@@ -117,7 +117,7 @@ pub fn client(port: u16, features: Option<Features>) -> Box<dyn Peer> {
             needs_flush: false,
             wants_atomic_write: false,
         };
-        let connected = RdmaLink::<Verbs>::connect(route, |_| hello, &deadline());
+        let connected = RdmaLink::<Verbs>::connect(route, None, |_| hello, &deadline());
         Connected::boxed(connected.unwrap().0, sleep_on_link)
     } else {
         Connected::boxed(
@@ -139,7 +139,10 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Reply) -> Box<dyn Peer>
     let sound = Greeting {
         slots: SLOTS,
         direct_write_to_pmem: false,
-        region: Default::default(),
+        region: Region {
+            length: WORKSPACE,
+            ..Region::default()
+        },
         backing: memory.backing,
         agreed: Some(Features::FAST),
         mtu: None,
@@ -153,9 +156,17 @@ pub fn server(port: u16, greet: impl FnOnce(Greeting) -> Reply) -> Box<dyn Peer>
         let listener = RdmaListener::listen(address, Some(&memory), &slices, QUEUES, &check_cancel);
         accept(listener.unwrap(), sound, greet)
     } else {
-        let listener = ShmListener::listen(port, Some(memory), slices, QUEUES, true);
+        let listener = ShmListener::listen(port, Some(memory), slices, true);
         accept(listener.unwrap(), sound, greet)
     }
+}
+
+pub fn welcome(greeting: Greeting) -> Reply {
+    Reply::Welcome(Welcome {
+        slice: 0,
+        greeting,
+        queues: QUEUES,
+    })
 }
 
 fn accept(
@@ -168,8 +179,8 @@ fn accept(
         listener.has_request().then_some(())
     });
     let mut is_welcome = false;
-    let accepted = listener.accept(0, |_, region| {
-        let reply = greet(Greeting { region, ..sound });
+    let accepted = listener.accept(0, |_| {
+        let reply = greet(sound);
         is_welcome = matches!(reply, Reply::Welcome(_));
         reply
     });

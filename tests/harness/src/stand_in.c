@@ -343,6 +343,9 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 		status = real.context.ops.post_send(qp, list, bad);
 	*rest = refused;
 	dprintf(log_file(), "doorbells 1\nwork_requests %d\ninline %d\n", requests, inlined);
+	/* mlx5 hands a request over with the doorbell if it comes alone, and fits 256 bytes with its headers. */
+	if (requests == 1 && (!inlined || list->sg_list->length + (list->opcode == IBV_WR_SEND ? 20 : 36) <= 256))
+		dprintf(log_file(), "blueflame 1\n");
 	if (status || !refused)
 		return status;
 	*bad = refused;
