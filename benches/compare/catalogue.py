@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import counts
-from crowd import CONNECTIONS, AmongIdle
+from crowd import CONNECTIONS, AmongIdle, Connecting, CrowdMemory
 from disks import IoUring, KernelNvme, OnDisk, SparseMemory
 from engines import (
     BLOCKING,
@@ -17,10 +17,11 @@ from engines import (
     Null,
     Ours,
 )
+from fairness import BesideLarge
 from fio import Work
 from footprint import IdleServer, Memory
 from perftest import Perftest
-from rig import Run
+from rig import MIB, Run
 from row import DISKS, OURS, Check, Row
 from variant import Variant, Varied
 
@@ -28,6 +29,7 @@ LONE = Work(4096, depth=1)
 BATCH = Work(4096, depth=32, batch=16)
 SMALL_BATCH = Work(256, depth=32, batch=16)
 UNBATCHED = Work(4096, depth=32)
+SMALL_LONE = Work(256, depth=1)
 RELEASE = "8e24a82"
 # For the geometric mean of a transport's ratios to the release. Single rows may fall either way.
 RELEASE_GOAL = 0.95
@@ -127,7 +129,7 @@ def connections(transport: str) -> Row:
 
 def idle_connections() -> Row:
     """Each build is set beside itself, so this row is not in the mean of the ratios to the release."""
-    work, idle = Work(256, depth=1), CONNECTIONS - 1
+    work, idle = SMALL_LONE, CONNECTIONS - 1
     runs: dict[str, Run] = {}
     for name, count in (("alone", 0), ("among idle", idle)):
         run = runs[f"{OURS} {name}"] = Cost(AmongIdle(work, count))
@@ -274,6 +276,76 @@ def disk_rows(in_guest: bool) -> list[Row]:
     ]
 
 
+def at_link_speed(
+    name: str, title: str, ours: Ours, goals: tuple[float, float], in_guest: bool
+) -> Row:
+    link = f"ib_write_bw -l 16 -t {ours.work.depth}"
+    runs: dict[str, Run] = {
+        "ours": replace(ours, server=BLOCKING),
+        link: Perftest(ours.work, server_sleeps=in_guest, posts_lists=True),
+    }
+    checks = [Check("ours", link, *goals)]
+    return Row(f"rdma-{name}", "scale", f"{title}, server asleep", runs, checks)
+
+
+def link_rows(name: str, size: str, work: Work, in_guest: bool) -> list[Row]:
+    deep = f"{size}, depth 128, 16 at a time", Ours(replace(work, depth=128))
+    never = f"{size}, batch, `persist=never`", Ours(work, client={"persist": "never"})
+    return [
+        at_link_speed(f"{name}-depth128", *deep, (0.8, 0.95), in_guest),
+        at_link_speed(f"{name}-never", *never, (0.85, 1.0), in_guest),
+    ]
+
+
+def beside_large() -> Row:
+    run = BesideLarge(Work(256, depth=64), Work(64 * MIB, depth=1))
+    checks = [Check("ours small p99", "ours large mean", 0.1, 0.02, "≤")]
+    title = "256 B in an open loop, beside a stream of 64 MiB on the server's thread"
+    return Row("shm-beside-large", "scale", title, {"ours": run}, checks, "µs")
+
+
+def among_crowd(idle: int) -> Row:
+    runs: dict[str, Run] = {
+        f"ours {name}": Cost(AmongIdle(SMALL_LONE, count, connections=idle + 1))
+        for name, count in (("alone", 0), ("among idle", idle))
+    }
+    checks = [Check("ours among idle", "ours alone", 1.3, 1.05, "≤")]
+    title = f"256 B, depth 1, with {idle} idle connections on the server's thread"
+    return Row("shm-crowd", "scale", title, runs, checks, "ns")
+
+
+def crowd_connect(few: int, many: int) -> Row:
+    runs: dict[str, Run] = {
+        f"ours × {count}": Connecting(SMALL_LONE, count) for count in (few, many)
+    }
+    checks = [
+        Check(f"ours × {many} {time}", f"ours × {few} {time}", many / few, None, "≤")
+        for time in ("elapsed", "server's CPU")
+    ]
+    return Row("shm-crowd-connect", "scale", "Time to connect", runs, checks, "ms", 3)
+
+
+def crowd_memory(few: int, many: int) -> Row:
+    runs: dict[str, Run] = {"ours": CrowdMemory(SMALL_LONE, few, many)}
+    checks = [
+        Check(f"ours × {many}", f"ours × {few}", many / few, relation="≤"),
+        Check("ours per connection", target=64, relation="<"),
+    ]
+    title = "A server's memory beyond its slices, with idle connections"
+    return Row("shm-crowd-memory", "scale", title, runs, checks, "KiB", 1)
+
+
+def scale_rows(in_guest: bool, few: int = 400, many: int = 4000) -> list[Row]:
+    return [
+        *link_rows("256", "256 B", SMALL_BATCH, in_guest),
+        *link_rows("4k", "4 KiB", BATCH, in_guest),
+        among_crowd(many),
+        beside_large(),
+        crowd_connect(few, many),
+        crowd_memory(few, many),
+    ]
+
+
 def with_librpma(row: Row) -> Row:
     runs = row.runs | {"librpma": Varied(row.runs[OURS], LIBRPMA)}
     return replace(row, runs=runs, checks=[*row.checks, Check(OURS, "librpma")])
@@ -366,5 +438,6 @@ def all_rows(rdma_in_guest: bool) -> list[Row]:
         *map(with_release, timed),
         idle_connections(),
         *disk_rows(rdma_in_guest),
+        *scale_rows(rdma_in_guest),
         *map(counted, untimed),
     ]
