@@ -8,7 +8,7 @@ Version: %{built_version}
 Release: 1
 Summary: fio engine that benchmarks durable writes over RDMA
 License: GPL-2.0-only
-Requires: fio >= 3.19
+Requires: fio >= 3.19, util-linux
 Recommends: libibverbs-utils
 Recommends: librpma
 Suggests: ndctl

@@ -1,7 +1,8 @@
 //! What the engine refuses at once. A device may allow less.
 
 pub use record::limits::{
-    MAX_BLOCK, MAX_CONNECTIONS, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_RATE, MAX_SERVERS, MAX_TRANSFERS,
+    MAX_BLOCK, MAX_CONNECTIONS, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_RATE, MAX_SERVERS,
+    MAX_STAGING_SIZE, MAX_TRANSFERS,
 };
 
 /// Unsignalled work requests keep their places in the send queue.
@@ -24,9 +25,6 @@ pub const MAX_REPLICA_LAG: u64 = 64 << 30;
 
 /// A server flushes or copies about so many bytes before it looks for other clients' requests.
 pub const FLUSH_PIECE: u64 = 256 << 10;
-
-/// A piece of an I/O may be this long, and goes in one work request.
-pub const MAX_STAGING_SIZE: u64 = MAX_BLOCK;
 
 /// A disk gets a longer I/O in pieces of this size, and a server starts one of each client's at a time.
 pub const DISK_PIECE: u64 = 1 << 20;

@@ -2,7 +2,7 @@
 
 use crate::mock::{self, Peer, WORKSPACE};
 use fiorpma::protocol::{Answer, Encoder, Features, Greeting, MAX_RANGES, Range, Wire};
-use fiorpma::transport::Reply::{self, Refusal, Welcome};
+use fiorpma::transport::Reply::{self, Refusal};
 use harness::{KIB, Lab, POLLING_MODES};
 use std::time::Duration;
 
@@ -118,7 +118,7 @@ fn a_bad_answer_completes_nothing() {
     });
     let clients = lab.fio(clients).start();
     for (port, (_, message, _)) in ports.into_iter().zip(&answers) {
-        let mut server = mock::server(port, Welcome);
+        let mut server = mock::server(port, mock::welcome);
         for reply in [&answer(1), message] {
             server.receive().expect("a request");
             server.send(reply);
@@ -152,13 +152,13 @@ fn a_bad_greeting_is_refused() {
             "wrapping",
             |mut greeting| {
                 greeting.region.address = u64::MAX;
-                Welcome(greeting)
+                mock::welcome(greeting)
             },
             unusable,
         ),
         (
             "apm-only",
-            |sound| Welcome(Greeting { slots: 0, ..sound }),
+            |sound| mock::welcome(Greeting { slots: 0, ..sound }),
             "method=gpspm cannot work",
         ),
     ];

@@ -65,7 +65,7 @@ fn a_server_that_ignores_the_token_gets_only_a_withdrawal() {
     let lab = Lab::new();
     let port = lab.port();
     let client = lab.fio([lab.client(port).set("token", WORD)]).start();
-    let mut server = crate::mock::server(port, fiorpma::transport::Reply::Welcome);
+    let mut server = crate::mock::server(port, crate::mock::welcome);
     let heard = Vec::from_iter(std::iter::from_fn(|| server.receive()));
     assert_eq!(heard[1..], [fiorpma::protocol::WITHDRAWAL]);
     let run = client
