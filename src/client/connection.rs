@@ -47,6 +47,9 @@ pub struct Connection<T> {
     send_queue: SendQueue,
     phase: Phase,
     wire: Wire,
+    /// Whether a withdrawal stands for the goodbye. One of several queue pairs may have only one of
+    /// the server's receives.
+    withdraws_in_one: bool,
     /// A classic APM server has no receive, not even for a goodbye.
     takes_messages: bool,
     polling: Polling,
@@ -66,6 +69,8 @@ impl<T: Transport> Connection<T> {
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             phase: Phase::Running,
             wire: server.features().wire(),
+            withdraws_in_one: server.features().wire() == Wire::Classic
+                || server.features().is_striped(),
             takes_messages: server.slots > 0,
             polling: settings.polling,
             io_timeout: settings.io_timeout,
@@ -204,7 +209,7 @@ impl<T: Transport> Connection<T> {
         if let (Phase::Draining(farewell), true) = (self.phase, self.has_room_for(1)) {
             // Signalling these settles the last run of work requests, however short it is.
             let withdraws = farewell == Farewell::Withdrawal;
-            if self.takes_messages && !(withdraws && self.wire == Wire::Classic) {
+            if self.takes_messages && !(withdraws && self.withdraws_in_one) {
                 self.post_awaited(Work::Send(Encoder::goodbye(self.wire)))?;
             }
             if self.takes_messages && withdraws {

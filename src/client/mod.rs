@@ -196,12 +196,14 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
         self.connection.post(write(buffer, range, immediate))?;
         self.record_write(range);
         self.due = self.writes;
+        // Ahead of the ledger, since an I/O that fails here stays queued.
+        if is_lone && immediate.is_none() {
+            self.connection.submit_alone()?;
+        }
         self.ledger.await_persistence(io, self.writes);
         if immediate.is_some() {
             self.counters.immediates += 1;
             self.data_requested(Mark::Answer(self.next_flush()), 1);
-        } else if is_lone {
-            self.connection.submit_alone()?;
         }
         Ok(true)
     }

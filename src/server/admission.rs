@@ -1,7 +1,8 @@
 //! Which client gets which slice, and what becomes of each.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque},
     time::Duration,
 };
 
@@ -69,8 +70,8 @@ pub struct Roll {
     /// By connection.
     pub sessions: Vec<Option<Session>>,
     stages: Vec<Stage>,
-    /// Those of the connections above that are closed.
-    free_ids: BTreeSet<ConnectionId>,
+    /// Those of the connections above that are closed. It has room for all.
+    free_ids: BinaryHeap<Reverse<ConnectionId>>,
     /// Without `keep_serving` a slice that a client may have written to never comes back here, so
     /// no client overwrites another's data.
     free: BTreeSet<SliceId>,
@@ -102,7 +103,7 @@ impl Roll {
             settings,
             sessions: Vec::new(),
             stages: Vec::new(),
-            free_ids: BTreeSet::new(),
+            free_ids: BinaryHeap::new(),
             free: (0..slices).collect(),
             tenants: (0..slices).map(|_| Tenant::default()).collect(),
             gathering: BTreeMap::new(),
@@ -142,11 +143,7 @@ impl Roll {
             self.close(id, listener, storage);
         }
 
-        let id = self
-            .free_ids
-            .first()
-            .copied()
-            .unwrap_or(self.sessions.len());
+        let id = self.free_ids.peek().map_or(self.sessions.len(), |it| it.0);
         let mut welcomed = None;
         let admission = listener.accept(id, |hello| {
             let hello = Hello::decode(hello);
@@ -265,9 +262,11 @@ impl Roll {
         };
     }
 
+    /// `id` is the lowest that is free.
     fn join(&mut self, id: ConnectionId, slice: SliceId, session: Session) {
-        if !self.free_ids.remove(&id) {
+        if self.free_ids.pop().is_none() {
             self.sessions.push(None);
+            self.free_ids.reserve(self.sessions.len());
             self.stages.push(Stage::Serving);
         }
         (self.sessions[id], self.stages[id]) = (Some(session), Stage::Serving);
@@ -324,7 +323,7 @@ impl Roll {
         let session = self.sessions[id].take().expect("it is open");
         listener.disconnect(id);
         storage.attach(id, None);
-        self.free_ids.insert(id);
+        self.free_ids.push(Reverse(id));
         self.connected -= 1;
         session.add_to(&mut self.counters);
         add_served(&mut self.served, &session);

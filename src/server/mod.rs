@@ -208,8 +208,12 @@ impl<L: Listener, S: Storage> Server<L, S> {
         self.timer.sleeps
     }
 
+    pub fn connections(&self) -> usize {
+        self.roll.connected
+    }
+
     pub fn has_clients(&self) -> bool {
-        self.roll.connected > 0
+        self.connections() > 0
     }
 
     /// Whether all the clients that this server is for have come and gone.

@@ -134,6 +134,7 @@ impl Session {
             Event::Withdrawn(_) => self.end(None),
             Event::Ended(cause) => self.end(cause),
             _ if self.state != State::Serving => {}
+            Event::Message(WITHDRAWAL) if self.features.is_striped() => self.state = State::Leaving,
             request => match self.take_request(request, intake) {
                 Ok(Taken::Goodbye) => self.state = State::Leaving,
                 Ok(Taken::Tasks(count)) => {

@@ -149,7 +149,7 @@ impl Settings {
     fn queues_for(&self, credits: u16) -> Queues {
         Queues {
             sends: SendQueue::capacity_for(credits.into(), self.cq_mod),
-            // A goodbye and a withdrawal come together, with no answer between them.
+            // A lone queue pair's goodbye and withdrawal come together, with no answer between them.
             receives: credits.max(2).into(),
         }
     }

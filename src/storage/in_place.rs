@@ -73,6 +73,7 @@ pub struct InPlace<F> {
     /// About so many bytes are flushed or copied for new requests, and as many for waiting ones, before the
     /// server polls again. Small writes thereby pass large ones.
     piece: u64,
+    slots: usize,
     /// On new requests, since the last progress.
     spent: u64,
     clients: Vec<Client>,
@@ -85,11 +86,12 @@ pub struct InPlace<F> {
 }
 
 impl<F: Flusher> InPlace<F> {
-    /// `slots` is how many tasks there can be.
+    /// `slots` is about how many tasks there can be.
     pub fn new(flusher: F, slices: usize, slots: usize, piece: u64) -> Self {
         Self {
             flusher,
             piece,
+            slots,
             spent: 0,
             clients: (0..slices).map(|_| Client::default()).collect(),
             turns: VecDeque::with_capacity(slices),
@@ -208,8 +210,10 @@ impl<F: Flusher> InPlace<F> {
 
 impl<F: Flusher> Storage for InPlace<F> {
     fn admit(&mut self, slice: SliceId, tasks: usize) {
+        // A client's word for its queue pairs can make `tasks` far more than the slots.
+        let steps = tasks.min(self.slots) * (MAX_RANGES - 1) + 2 * tasks;
         self.clients[slice] = Client {
-            backlog: VecDeque::with_capacity(tasks * (MAX_RANGES + 1)),
+            backlog: VecDeque::with_capacity(steps),
             waiting: VecDeque::with_capacity(tasks),
             ..Client::default()
         };
