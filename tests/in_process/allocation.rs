@@ -7,10 +7,12 @@ use std::{
 };
 
 use fiorpma::{
-    client::{self, Action, Farewell, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication},
+    client::{
+        self, Action, Farewell, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication, Striped,
+    },
     limits::MAX_UNSYNCED_RANGES,
     polling::{Clock, Polling},
-    protocol::{Features, PAGE},
+    protocol::{Features, PAGE, Strand},
     server::{self, Server},
     storage::{InPlace, OnDisk, Storage},
     transport::{
@@ -27,7 +29,7 @@ use crate::hostile::{
     allocations::{self, Allocated},
     settings::{self, COPY, OFFERS, SLICE, STAGING},
     shm,
-    turn::{self, Turn},
+    turn::{self, MOST_QUEUE_PAIRS, Turn},
 };
 
 const BLOCK: u64 = 64;
@@ -59,6 +61,7 @@ struct Case {
     offer: Option<Features>,
     persist: Persist,
     polling: Polling,
+    queue_pairs: u16,
     depth: u32,
     batch: u32,
     ios: u32,
@@ -79,6 +82,7 @@ fn no_io_allocates() {
                     offer,
                     persist,
                     polling,
+                    queue_pairs: 1,
                     depth,
                     batch,
                     ios: 100 + 3 * depth,
@@ -112,6 +116,7 @@ fn no_staged_io_allocates() {
                     offer,
                     persist,
                     polling,
+                    queue_pairs: 1,
                     depth,
                     batch,
                     ios,
@@ -126,6 +131,36 @@ fn no_staged_io_allocates() {
                     counters.disk_writes > Some(0),
                     matches!(medium, Medium::File)
                 );
+            }
+        }
+    }
+}
+
+#[test]
+fn no_striped_io_allocates() {
+    for (medium, offer) in [
+        (Medium::Dram, OFFERS[2]),
+        (Medium::Dram, Some(COPY)),
+        (Medium::File, Some(COPY)),
+    ] {
+        for persist in [Persist::Write, Persist::Fsync, Persist::Never] {
+            // At the greater depth the I/Os go round the slice, and wait for each other.
+            for (depth, batch, polling) in
+                [(2, 1, Polling::Spin), (160, 50, Polling::BLOCK_AT_ONCE)]
+            {
+                let counters = run(Case {
+                    medium,
+                    block: BLOCK,
+                    offer,
+                    persist,
+                    polling,
+                    queue_pairs: MOST_QUEUE_PAIRS,
+                    depth,
+                    batch,
+                    ios: 20 + 2 * depth,
+                    syncs: persist != Persist::Never,
+                });
+                assert_eq!(counters.clients, Some(1));
             }
         }
     }
@@ -147,6 +182,7 @@ fn a_full_record_of_unsynced_writes_does_not_grow() {
             offer,
             persist: Persist::Fsync,
             polling: Polling::Spin,
+            queue_pairs: 1,
             depth: 32,
             batch: 16,
             ios: 2 * MAX_UNSYNCED_RANGES as u32,
@@ -173,7 +209,7 @@ fn a_replicated_log_allocates_nothing() {
         let clock = RealClock(Instant::now());
         thread::scope(|scope| {
             let servers =
-                [Medium::Dram, second, Medium::Dram].map(|it| serve(scope, it, polling, &clock));
+                [Medium::Dram, second, Medium::Dram].map(|it| serve(scope, it, 1, polling, &clock));
             let replication = Replication {
                 servers: 3,
                 quorum,
@@ -189,7 +225,10 @@ fn a_replicated_log_allocates_nothing() {
             };
             let buffers = replication.ring_size().unwrap_or(4 * BLOCK);
             let client = |((port, _), offer): (&(u16, _), _)| {
-                (String::new(), connect(*port, offer, settings, buffers))
+                (
+                    String::new(),
+                    connect(*port, offer, None, settings, buffers),
+                )
             };
             let clients = servers.iter().zip(offers).map(client).collect();
             append(
@@ -236,7 +275,7 @@ fn append(mut set: ReplicaSet<'_>, clock: &RealClock) {
 fn run(case: Case) -> Counters {
     let clock = RealClock(Instant::now());
     thread::scope(|scope| {
-        let (port, server) = serve(scope, case.medium, case.polling, &clock);
+        let (port, server) = serve(scope, case.medium, case.queue_pairs, case.polling, &clock);
         drive(port, case, &clock);
         server.join().unwrap()
     })
@@ -246,6 +285,7 @@ fn run(case: Case) -> Counters {
 fn serve<'a>(
     scope: &'a Scope<'a, '_>,
     medium: Medium,
+    queue_pairs: u16,
     polling: Polling,
     clock: &'a RealClock,
 ) -> (u16, ScopedJoinHandle<'a, Counters>) {
@@ -263,7 +303,7 @@ fn serve<'a>(
                 let (port, listener) = shm::listen(&settings, Some(workspace.memory()));
                 let storage = InPlace::new(workspace, 1, settings.slots.into(), PIECE);
                 tell_port.send(port).unwrap();
-                serve_one(Server::new(listener, storage, settings), clock)
+                serve_one(Server::new(listener, storage, settings), queue_pairs, clock)
             }
             Medium::File => {
                 let drive = drive_on_new_file(&mut settings);
@@ -271,10 +311,10 @@ fn serve<'a>(
                 drive
                     .descriptor()
                     .inspect(|&it| listener.watch(it).unwrap());
-                let (geometry, credits) = (drive.geometry(SLICE), settings.staged_credits().into());
-                let storage = OnDisk::new(drive, geometry, DiskFlush::Auto, 1, credits);
+                let geometry = drive.geometry(SLICE);
+                let storage = OnDisk::new(drive, geometry, DiskFlush::Auto, 1, PAGE);
                 tell_port.send(port).unwrap();
-                serve_one(Server::new(listener, storage, settings), clock)
+                serve_one(Server::new(listener, storage, settings), queue_pairs, clock)
             }
         }
     });
@@ -289,11 +329,15 @@ fn drive_on_new_file(settings: &mut server::Settings) -> Drive {
     settings.backing = disk.backing;
     settings.staging.unit = disk.facts.sector_size.unwrap_or(settings.staging.unit);
     settings.staging.disk = Some(disk.facts.access);
-    Drive::new(disk, 1, settings.staged_credits().into()).unwrap()
+    Drive::new(disk, 1, settings.credits().into()).unwrap()
 }
 
-fn serve_one(mut server: Server<ShmListener, impl Storage>, clock: &RealClock) -> Counters {
-    while !server.has_clients() {
+fn serve_one(
+    mut server: Server<ShmListener, impl Storage>,
+    queue_pairs: u16,
+    clock: &RealClock,
+) -> Counters {
+    while server.connections() < queue_pairs.into() {
         server.turn(clock).unwrap();
     }
     let ((), allocated) = allocations::during(|| {
@@ -310,10 +354,11 @@ fn serve_one(mut server: Server<ShmListener, impl Storage>, clock: &RealClock) -
 fn connect(
     port: u16,
     offer: Option<Features>,
+    strand: Option<Strand>,
     settings: client::Settings,
     buffers: u64,
 ) -> Box<dyn IoQueue> {
-    let (hello, sleeps) = (settings::hello(offer), settings.polling.sleeps());
+    let (hello, sleeps) = (settings::hello_of(offer, strand), settings.polling.sleeps());
     let (mut link, greeting) = ShmLink::connect(port, &hello, sleeps, &|| Ok(())).unwrap();
     shm::register(&mut link, buffers);
     client::client(link, settings, greeting)
@@ -321,17 +366,29 @@ fn connect(
 
 fn drive(port: u16, case: Case, clock: &RealClock) {
     let settings = client::Settings {
-        depth: case.depth,
+        depth: Striped::member_depth(case.depth, case.queue_pairs),
         cq_mod: SendQueue::default_cq_mod(case.depth),
         polling: case.polling,
         ..settings::client(case.persist)
     };
-    let mut client = connect(
-        port,
-        case.offer,
-        settings,
-        u64::from(case.depth) * case.block,
-    );
+    let (count, buffers) = (case.queue_pairs, u64::from(case.depth) * case.block);
+    let member = |index| {
+        let strand = (count > 1).then_some(Strand {
+            client: 1,
+            index,
+            count,
+        });
+        connect(port, case.offer, strand, settings, buffers)
+    };
+    let mut client = match count {
+        1 => member(0),
+        _ => Box::new(Striped::new(
+            (0..count).map(member).collect(),
+            case.persist,
+            case.depth,
+            case.block,
+        )),
+    };
     turn::prepare();
     let mut free: Vec<_> = (0..case.depth).collect();
 

@@ -45,6 +45,7 @@ fn defaults() {
             persist: Persist::Write,
             shared_port: false,
             append_log: false,
+            queue_pairs: 1,
             arrivals: None,
         }),
         transport: TransportKind::Shm,
@@ -114,6 +115,21 @@ fn case_blanks_and_carriage_returns_change_nothing() {
 }
 
 #[test]
+fn the_most_connections_and_queue_pairs() {
+    let server = client("role=server|connections=4096").unwrap();
+    assert!(matches!(server.role, Role::Server(it) if it.connections == 4096));
+    for count in [1, 2, 1024] {
+        let config = client(&format!("queue_pairs={count}")).unwrap();
+        assert!(matches!(config.role, Role::Client(it) if it.queue_pairs == count));
+        let offer = config.offer(&Default::default()).unwrap();
+        assert_eq!(offer.is_striped(), count > 1);
+    }
+    for other in ["append_log=1", "wire=classic"] {
+        assert_refused(client(&format!("queue_pairs=2|{other}")), "queue_pairs");
+    }
+}
+
+#[test]
 fn times() {
     for (text, milliseconds) in [
         ("1s", 1000),
@@ -174,7 +190,9 @@ fn a_bad_value_is_named_with_what_would_do() {
         ("port=0", "a whole number from 1 to 65535"),
         ("port=70000", "a whole number from 1 to 65535"),
         ("cq_mod=0", "a whole number from 1 to 4096"),
-        ("connections=257", "a whole number from 1 to 256"),
+        ("connections=4097", "a whole number from 1 to 4096"),
+        ("queue_pairs=0", "a whole number from 1 to 1024"),
+        ("queue_pairs=1025", "a whole number from 1 to 1024"),
         ("keep_serving=2", "0 or 1"),
         ("spin_time=-1", "a number of microseconds"),
         ("io_timeout=0", "a time from 1ms"),
@@ -431,7 +449,7 @@ fn a_client_that_can_stage_says_so_with_its_wish() {
         ("method=flush", Features::FLUSH),
     ] {
         let config = client(&format!("transport=rdma|serverip=h|{options}")).unwrap();
-        let hello = config.hello(&Default::default(), wish).unwrap();
+        let hello = config.hello(&Default::default(), wish, None).unwrap();
         assert_eq!(hello.features, Features::FAST | expected, "{options}");
         assert_eq!(
             hello.wish,

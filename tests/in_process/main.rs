@@ -2,6 +2,7 @@
 
 mod allocation;
 mod config;
+mod fairness;
 mod flush;
 mod guards;
 mod hostile;

@@ -4,7 +4,7 @@
 use fiorpma::{
     protocol::{
         Answer, Backing, BackingKind, Direction, Encoder, Features, Greeting, Hello, MAX_ANSWER,
-        MAX_RANGES, MAX_REQUEST, MAX_TAGS, Range, Region, Request, Staging, Tags, Transfer,
+        MAX_RANGES, MAX_REQUEST, MAX_TAGS, Range, Region, Request, Staging, Strand, Tags, Transfer,
         TransferList, Wire, Wish, decode_transfers, immediate_for, range_of_immediate,
     },
     transport::shm::handshake::{ConnectRequest, Offer},
@@ -443,6 +443,74 @@ fn a_hello_has_its_wish_behind_the_place_of_its_proof() {
         assert_eq!(hello.encode(), bytes);
         assert_eq!(Hello::decode(&bytes), Some(hello));
     }
+}
+
+#[test]
+fn a_hello_has_its_strand_behind_the_place_of_its_wish() {
+    let strand = Strand {
+        client: 0x0102_0304_0506_0708,
+        index: 2,
+        count: 1024,
+    };
+    let in_place = Hello {
+        strand: Some(strand),
+        ..Hello::offering(Features::FAST | Features::STRIPED)
+    };
+    let staged = Hello {
+        features: in_place.features | Features::STAGED,
+        proof: Some([0xaa; 16]),
+        wish: Some(Wish {
+            depth: 32,
+            largest_block: 4096,
+        }),
+        ..in_place
+    };
+    for (hello, bits, proof, wish) in [
+        (in_place, "81", "00", "00000000 00000000"),
+        (staged, "a1", "aa", "20000000 00100000"),
+    ] {
+        let proof = proof.repeat(16);
+        let bytes = hex(&format!(
+            "4652504d 01 {bits}000000 {proof} {wish} 0807060504030201 0200 0004"
+        ));
+        assert_eq!(hello.encode(), bytes);
+        assert_eq!(Hello::decode(&bytes), Some(hello));
+        assert_eq!(Hello::decode(&bytes[..44]).unwrap().strand, None);
+    }
+    for hello in [
+        Hello {
+            features: Features::FAST,
+            ..in_place
+        },
+        Hello {
+            features: Features::STRIPED,
+            ..in_place
+        },
+        Hello {
+            strand: Some(Strand { count: 2, ..strand }),
+            ..in_place
+        },
+    ] {
+        assert_eq!(Hello::decode(&hello.encode()).unwrap().strand, None);
+    }
+}
+
+#[test]
+fn a_client_with_too_many_queue_pairs_is_told_how_many_it_may_have() {
+    let (bytes, full) = (
+        Greeting::encode_too_many_queue_pairs(258),
+        Greeting::encode_full(258),
+    );
+    assert_eq!(
+        (&bytes[..37], &bytes[37..]),
+        (&full[..37], &hex("08 0201")[..])
+    );
+    let refusal = Greeting::decode(&bytes).unwrap_err();
+    assert!(
+        refusal.message.contains("room for 258 queue pairs"),
+        "{refusal}"
+    );
+    assert!(Greeting::decode(&bytes[..39]).is_err());
 }
 
 #[test]

@@ -4,8 +4,10 @@ use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::Persist,
     error::Error,
+    limits::MAX_QUEUE_PAIRS,
     protocol::{
-        Direction, Encoder, MAX_RANGES, MAX_REQUEST, Range, Region, Transfer, TransferList, Wire,
+        Direction, Encoder, MAX_RANGES, MAX_REQUEST, Range, Region, Strand, Transfer, TransferList,
+        Wire,
     },
 };
 
@@ -39,6 +41,18 @@ pub fn persist(input: &mut Unstructured<'_>) -> Result<Persist> {
     input
         .choose(&[Persist::Write, Persist::Fsync, Persist::Never])
         .copied()
+}
+
+pub fn strand(input: &mut Unstructured<'_>) -> Result<Strand> {
+    let (count, edge) = (
+        number(input, 5)? as u16,
+        MAX_QUEUE_PAIRS + input.int_in_range(0..=1)?,
+    );
+    Ok(Strand {
+        client: number(input, 2)?,
+        index: number(input, 1)? as u16,
+        count: if one_in(input, 8)? { edge } else { count },
+    })
 }
 
 /// `sound` as it is, or changed, cut, lengthened or replaced.

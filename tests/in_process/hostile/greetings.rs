@@ -3,6 +3,7 @@
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
     client::Action,
+    limits::MAX_QUEUE_PAIRS,
     protocol::{
         Features, Greeting, Hello, Mismatch, Region, Request, Staging, Wish, decode_transfers,
     },
@@ -25,6 +26,7 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
     };
     let sound = Hello {
         wish: input.arbitrary::<bool>()?.then_some(wish),
+        strand: input.arbitrary::<bool>()?.then_some(draw::strand(input)?),
         ..Hello::offering(Features::from_bits_retain(input.arbitrary()?))
     }
     .encode();
@@ -47,20 +49,42 @@ pub fn to_server(input: &mut Unstructured<'_>) -> Result<Verdict> {
         );
         return Ok(Verdict::Server { refused: true });
     }
+    let striped = (Features::FAST | Features::STRIPED).bits();
+    let may_stripe =
+        settings.features.is_some() && offered.is_some_and(|it| it & striped == striped);
+    let half = |at| Some(u16::from_le_bytes(*hello.get(at..)?.first_chunk()?));
+    let strand = (half(41).zip(half(43))).filter(|(index, count)| may_stripe && index < count);
+    let (index, count) = strand.unwrap_or((0, 1));
+    let most = if index == 0 { MAX_QUEUE_PAIRS } else { 0 };
+    if count > most {
+        assert_eq!(*greeting, Greeting::encode_too_many_queue_pairs(most));
+        return Ok(Verdict::Server { refused: true });
+    }
     // The slice is large enough for a log.
-    let agreed = offered.zip(settings.features.map(|it| it.with(Features::LOG, true)));
+    let more = strand.map_or(Features::LOG, |_| Features::STRIPED);
+    let (agreed, slots) = (
+        offered.zip(settings.features.map(|it| it | more)),
+        settings.slots.div_ceil(count),
+    );
     let expected = match agreed {
         Some((theirs, _)) if theirs & COPY.bits() == COPY.bits() => {
             let field = |at| Some(u32::from_le_bytes(*hello.get(at..)?.first_chunk()?).into());
             let (depth, block): (u64, u64) = field(25).zip(field(29)).unwrap_or_default();
-            let each = (block.div_ceil(UNIT.into()) + 1) * u64::from(UNIT);
-            let is_log = theirs & Features::LOG.bits() != 0;
-            settings::staged_greeting((each * depth.clamp(1, 4)).min(STAGING), is_log)
+            let unit = u64::from(UNIT);
+            let units = (block.div_ceil(unit) + 1) * depth.clamp(1, slots.into());
+            let share = (STAGING / unit / u64::from(count)).max(1);
+            Greeting {
+                agreed: Some(
+                    Features::FAST | Features::STAGED | more & Features::from_bits_retain(theirs),
+                ),
+                ..settings::staged_greeting(units.min(share) * unit, false)
+            }
         }
         _ => settings::greeting(
             agreed.map(|(theirs, ours)| Features::from_bits_retain(theirs & ours.bits())),
         ),
     };
+    let expected = Greeting { slots, ..expected };
     assert_eq!(Greeting::decode(greeting), Ok(expected));
     Ok(Verdict::Server {
         refused: offered.is_none(),

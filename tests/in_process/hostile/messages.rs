@@ -149,7 +149,11 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
             Act::Stored(..) | Act::Loaded(..) | Act::Aimed(..) | Act::Delivered(..) => {
                 panic!("no client is staged")
             }
-            Act::Greeted(..) | Act::Wrote(..) | Act::Read(_) | Act::PostedFlush(..) => {}
+            Act::Greeted(..)
+            | Act::Rejected(_)
+            | Act::Wrote(..)
+            | Act::Read(_)
+            | Act::PostedFlush(..) => {}
         }
     }
 }

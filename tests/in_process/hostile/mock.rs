@@ -20,7 +20,7 @@ use fiorpma::{
     },
 };
 
-use super::{settings::SLICE, turn::Turn};
+use super::turn::Turn;
 
 /// An [`Event`] that owns its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Act {
     Greeted(ConnectionId, Vec<u8>),
+    Rejected(Vec<u8>),
     Heard(ConnectionId, Input),
     Sent(ConnectionId, Vec<u8>),
     Wrote(Range, Option<u32>),
@@ -84,11 +85,15 @@ impl Mock {
     pub fn server(&self, settings: server::Settings, hellos: &[Vec<u8>]) -> MockServer {
         let mut server = Server::new(self.clone(), storage(self.clone(), &settings), settings);
         self.0.is_server.set(true);
-        for hello in hellos {
-            self.0.pending.replace(Some(hello.clone()));
-            server.turn(self).unwrap();
-        }
+        hellos
+            .iter()
+            .for_each(|hello| self.connect(&mut server, hello));
         server
+    }
+
+    pub fn connect(&self, server: &mut impl Turn, hello: &[u8]) {
+        self.0.pending.replace(Some(hello.to_vec()));
+        server.turn(self).unwrap();
     }
 
     /// The next poll hands this over.
@@ -196,23 +201,20 @@ impl Listener for Mock {
     fn accept(
         &mut self,
         id: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
+        greet: impl FnOnce(&[u8]) -> Reply,
     ) -> Result<Admission> {
-        let region = Region {
-            length: SLICE,
-            ..Region::default()
-        };
         let hello = self.0.pending.take().expect("a client asks to connect");
-        let (greeting, admission) = match greet(&hello, region) {
-            Reply::Welcome(greeting) => (greeting.encode(), Admission::Connected(None)),
+        let (greeting, admission) = match greet(&hello) {
+            Reply::Welcome(it) => (it.greeting.encode(), Admission::Connected(None)),
             Reply::Refusal(greeting) => (greeting, Admission::Gone),
         };
         self.record(Act::Greeted(id, greeting));
         Ok(admission)
     }
 
-    fn reject(&mut self, _: impl FnOnce(&[u8]) -> Vec<u8>) {
-        self.0.pending.take();
+    fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
+        let hello = self.0.pending.take().expect("a client asks to connect");
+        self.record(Act::Rejected(greet(&hello)));
     }
 }
 

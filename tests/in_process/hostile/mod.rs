@@ -8,6 +8,7 @@ mod messages;
 pub mod mock;
 pub mod settings;
 pub mod shm;
+mod strands;
 mod transfers;
 pub mod turn;
 
@@ -26,24 +27,31 @@ pub enum Verdict {
 type Trial = fn(&mut Unstructured<'_>) -> arbitrary::Result<Verdict>;
 
 pub fn greetings(data: &[u8]) -> Verdict {
-    run(data, [greetings::to_server, greetings::to_client])
+    run(
+        data,
+        &[
+            greetings::to_server,
+            greetings::to_client,
+            strands::to_server,
+        ],
+    )
 }
 
 pub fn messages(data: &[u8]) -> Verdict {
-    run(data, [messages::to_server, messages::to_client])
+    run(data, &[messages::to_server, messages::to_client])
 }
 
 pub fn transfers(data: &[u8]) -> Verdict {
-    run(data, [transfers::to_server, transfers::to_client])
+    run(data, &[transfers::to_server, transfers::to_client])
 }
 
 pub fn shm(data: &[u8]) -> Verdict {
-    run(data, [shm::to_server, shm::to_client])
+    run(data, &[shm::to_server, shm::to_client])
 }
 
-fn run(data: &[u8], trials: [Trial; 2]) -> Verdict {
+fn run(data: &[u8], trials: &[Trial]) -> Verdict {
     let mut input = Unstructured::new(data);
-    let (verdict, allocated) = allocations::during(|| input.choose(&trials)?(&mut input));
+    let (verdict, allocated) = allocations::during(|| input.choose(trials)?(&mut input));
     assert!(allocated.bytes < MOST_ALLOCATED, "{allocated:?}");
     verdict.expect("input that has run out reads as zeros")
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fiorpma::{
     client::{self, Method, Persist},
     polling::Polling,
-    protocol::{Backing, Features, Greeting, Hello, Range, Region, Staging, Wish},
+    protocol::{Backing, Features, Greeting, Hello, Range, Region, Staging, Strand, Wish},
     server,
 };
 
@@ -31,6 +31,10 @@ pub const fn range(offset: u64, length: u64) -> Range {
 }
 
 pub fn hello(offer: Option<Features>) -> Vec<u8> {
+    hello_of(offer, None)
+}
+
+pub fn hello_of(offer: Option<Features>, strand: Option<Strand>) -> Vec<u8> {
     let wish = Wish {
         depth: u32::MAX,
         largest_block: u32::MAX,
@@ -39,7 +43,8 @@ pub fn hello(offer: Option<Features>) -> Vec<u8> {
         let wish = features.has_staging().then_some(wish);
         Hello {
             wish,
-            ..Hello::offering(features)
+            strand,
+            ..Hello::offering(features.with(Features::STRIPED, strand.is_some()))
         }
         .encode()
     })
@@ -75,6 +80,7 @@ pub fn client(persist: Persist) -> client::Settings {
         persist,
         is_log: false,
         cq_mod: 4,
+        reaped_together: 1,
         polling: Polling::Spin,
         io_timeout: Duration::from_secs(10),
     }

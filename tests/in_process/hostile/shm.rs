@@ -58,10 +58,8 @@ pub fn on_free_port<T>(mut listen: impl FnMut(u16) -> error::Result<T>) -> (u16,
 }
 
 pub fn listen(settings: &server::Settings, memory: Option<Rc<Memory>>) -> (u16, ShmListener) {
-    let (queues, sleeps) = (settings.queues(), settings.polling.sleeps());
-    on_free_port(|port| {
-        ShmListener::listen(port, memory.clone(), settings.slices(), queues, sleeps)
-    })
+    let sleeps = settings.polling.sleeps();
+    on_free_port(|port| ShmListener::listen(port, memory.clone(), settings.slices(), sleeps))
 }
 
 /// A server on `shm` and DRAM, and its port.

@@ -14,8 +14,10 @@ use fiorpma::{
     },
 };
 
+pub const MOST_QUEUE_PAIRS: u16 = 3;
+
 thread_local! {
-    static SET: RefCell<PollSet> = RefCell::new(PollSet::new(1));
+    static SET: RefCell<PollSet> = RefCell::new(PollSet::new(MOST_QUEUE_PAIRS.into()));
 }
 
 /// Makes this thread's set, so that a test of allocations does not count it.

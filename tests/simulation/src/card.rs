@@ -3,7 +3,7 @@
 use fiorpma::{error::Error, transport::Refused};
 
 use crate::{
-    queue_pair::{CLIENT, Completion, Move, Operation, SERVER, WorkRequest},
+    queue_pair::{CLIENT, Completion, Link, Move, Operation, SERVER, WorkRequest},
     rng::Draw,
     situation::Situation::*,
     world::{World, trace},
@@ -35,23 +35,23 @@ impl World {
         let cards = 2 * self.connections.len();
         let (first, acknowledges) = (self.rng.usize(..cards), self.rng.one_in(2));
         for card in (first..cards).chain(0..first) {
-            let (job, end) = (card / 2, card % 2);
-            match self.connections[job].next_move(end, self.has_power, acknowledges) {
+            let (link, end) = (card / 2, card % 2);
+            match self.connections[link].next_move(end, self.has_power, acknowledges) {
                 None => continue,
-                Some(Move::Deliver) => self.deliver(job, end),
+                Some(Move::Deliver) => self.deliver(link, end),
                 Some(Move::Acknowledge) if self.rng.one_in(self.plan.acknowledge_odds) => {
-                    self.acknowledge(job, end);
+                    self.acknowledge(link, end);
                 }
                 Some(Move::Acknowledge) => {}
                 Some(Move::HangUp) => {
-                    let own = &mut self.connections[job].ends[end];
+                    let own = &mut self.connections[link].ends[end];
                     (own.hang_up_is_coming, own.hang_up_has_come) = (false, true);
                 }
                 Some(Move::GiveUp) => {
-                    let own = &mut self.connections[job].ends[end];
+                    let own = &mut self.connections[link].ends[end];
                     own.unsent.clear();
                     own.unacknowledged.clear();
-                    self.complete(job, end, Completion::RetriesExceeded);
+                    self.complete(link, end, Completion::RetriesExceeded);
                 }
             }
             return;
@@ -59,10 +59,28 @@ impl World {
     }
 
     /// A doorbell. What the card takes of a list it carries out, even if it refuses the rest.
-    pub fn take_work(&mut self, job: usize, end: usize) -> Result<(), Refused> {
-        let own = &mut self.connections[job].ends[end];
+    pub fn take_work(&mut self, link: Link, end: usize) -> Result<(), Refused> {
+        let job = self.connections[link].job;
+        let own = &mut self.connections[link].ends[end];
         assert!(!own.has_submitted, "end {end} submitted twice in one step");
-        own.has_submitted = true;
+        let ends_in_data = own.unsubmitted.last().is_some_and(|it| {
+            matches!(
+                it.operation,
+                Operation::Write {
+                    immediate: None,
+                    ..
+                } | Operation::Stage { .. }
+            )
+        });
+        let writes = own.unsubmitted.iter().filter(|it| {
+            matches!(
+                it.operation,
+                Operation::Write { .. } | Operation::Stage { .. }
+            )
+        });
+        let is_lone = ends_in_data && writes.count() == 1;
+        // Each member of a stripe has steps and commits of its own.
+        own.has_submitted = end == SERVER || !(is_lone || self.accounts[job].is_striped());
         let count = match own.unsubmitted.len() {
             _ if !own.is_open => 0,
             gathered if own.refuses => self.rng.usize(..gathered),
@@ -87,7 +105,7 @@ impl World {
         if own.is_open {
             self.mark_faulted(job);
         }
-        trace!(self, "job {job}, end {end}: refused {rest:?}");
+        trace!(self, "link {link}, end {end}: refused {rest:?}");
         Err(Refused {
             work_requests: rest.len() as u64,
             signalled: signalled(&rest),
@@ -95,19 +113,20 @@ impl World {
         })
     }
 
-    fn deliver(&mut self, job: usize, end: usize) {
-        let mut request = self.connections[job].ends[end].unsent.pop_front().unwrap();
-        trace!(self, "job {job}, end {end}: delivered {request:?}");
+    fn deliver(&mut self, link: Link, end: usize) {
+        let mut request = self.connections[link].ends[end].unsent.pop_front().unwrap();
+        trace!(self, "link {link}, end {end}: delivered {request:?}");
+        let job = self.connections[link].job;
         match request.operation {
             Operation::Write { .. } => self.check_tail_is_reset(job),
             Operation::Tail(value) => self.store_tail(job, value),
             _ => {}
         }
-        let connection = &mut self.connections[job];
+        let (connection, account) = (&mut self.connections[link], &mut self.accounts[job]);
         if let Operation::Write { source, .. } | Operation::Stage { source, .. } =
             &request.operation
         {
-            let mut source = connection.buffers[source.clone()].iter();
+            let mut source = account.buffers[source.clone()].iter();
             assert!(
                 source.all(|buffer| buffer.stamp == request.stamp),
                 "a write's buffer was used again before the card had read it"
@@ -123,7 +142,7 @@ impl World {
                 buffer,
                 first,
             } => {
-                let buffer = &mut connection.buffers[*buffer];
+                let buffer = &mut account.buffers[*buffer];
                 assert!(
                     buffer.stamp == request.stamp && buffer.stamp != 0,
                     "a read was done before the card had filled its buffer"
@@ -144,7 +163,7 @@ impl World {
                 for (cells, stamp) in connection.unpushed.drain(..) {
                     self.memory.push_out(cells, stamp);
                 }
-                connection.tail.durable = connection.tail.visible;
+                account.tail.durable = account.tail.visible;
                 self.situations.note(ReadBack);
                 None
             }
@@ -166,7 +185,7 @@ impl World {
                 None
             }
             Operation::FlushTail { persistent: true } => {
-                connection.tail.durable = connection.tail.visible;
+                account.tail.durable = account.tail.visible;
                 None
             }
             Operation::Send(bytes) => Some(Completion::Message(std::mem::take(bytes))),
@@ -177,17 +196,25 @@ impl World {
         };
         connection.ends[end].unacknowledged.push_back(request);
         if let Some(arrival) = arrival {
-            self.receive(job, 1 - end, arrival);
+            self.receive(link, 1 - end, arrival);
         }
     }
 
-    fn receive(&mut self, job: usize, end: usize, arrival: Completion) {
-        let connection = &mut self.connections[job];
+    fn receive(&mut self, link: Link, end: usize, arrival: Completion) {
+        let connection = &mut self.connections[link];
         if end == CLIENT {
             connection.answers_arrived += 1;
             let is_early = connection.answers_arrived > connection.requests_acknowledged;
             self.situations
                 .note_if(is_early, AnswerBeforeSendCompletion);
+        }
+        let links = &self.accounts[connection.job].links;
+        if let Some(shared) = self.shared.as_ref().filter(|_| end == SERVER) {
+            let used = shared.entries.iter().filter(|it| links.contains(&it.0));
+            assert!(
+                used.count() < self.plan.server.queues().receives as usize,
+                "a client takes more than its share of the receives"
+            );
         }
         let (queue, last_used) = match self.shared.as_mut().filter(|_| end == SERVER) {
             Some(shared) => (shared, LastSharedReceiveUsed),
@@ -195,22 +222,22 @@ impl World {
         };
         assert!(
             queue.receives > 0,
-            "a receive queue overflowed: job {job}, end {end}"
+            "a receive queue overflowed: link {link}, end {end}"
         );
         queue.receives -= 1;
         self.situations.note_if(queue.receives == 0, last_used);
         self.situations
             .note_if(queue.has_event, CompletionWithoutEvent);
-        queue.push(job, arrival);
+        queue.push(link, arrival);
     }
 
-    fn acknowledge(&mut self, job: usize, end: usize) {
-        let connection = &mut self.connections[job];
+    fn acknowledge(&mut self, link: Link, end: usize) {
+        let connection = &mut self.connections[link];
         let request = connection.ends[end].unacknowledged.pop_front().unwrap();
         match request.operation {
             // As late as verbs allows: a read may see writes that were posted after it.
             Operation::Read { buffer, cells } => {
-                let buffer = &mut connection.buffers[buffer];
+                let buffer = &mut self.accounts[connection.job].buffers[buffer];
                 assert_eq!(
                     buffer.stamp, request.stamp,
                     "a read was done before the card had filled its buffer"
@@ -227,13 +254,13 @@ impl World {
         }
         if let Some(ticket) = request.ticket {
             let number = request.number;
-            self.complete(job, end, Completion::Finished { number, ticket });
+            self.complete(link, end, Completion::Finished { number, ticket });
         }
     }
 
-    fn complete(&mut self, job: usize, end: usize, completion: Completion) {
-        self.connections[job].ends[end]
+    fn complete(&mut self, link: Link, end: usize, completion: Completion) {
+        self.connections[link].ends[end]
             .completions
-            .push(job, completion);
+            .push(link, completion);
     }
 }

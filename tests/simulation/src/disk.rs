@@ -61,7 +61,7 @@ pub struct Drive {
 impl Running {
     fn slice(&self) -> Option<usize> {
         match self.ticket {
-            Ticket::Io { connection, .. } => Some(connection),
+            Ticket::Io { slice, .. } => Some(slice),
             Ticket::Flush => None,
         }
     }
@@ -164,7 +164,7 @@ impl World {
                 self.situations.note_if(is_missed, WriteEndedDuringFlush);
                 self.drive.cache.push((passage.cells, stamp));
             }
-            Work::Tail { job, value } => self.connections[job].tail.durable = Some(value),
+            Work::Tail { job, value } => self.accounts[job].tail.durable = Some(value),
             Work::Flush(covered) => {
                 self.situations.note_if(covered.len() > 1, SharedDiskFlush);
                 (covered.into_iter()).for_each(|(cells, stamp)| self.memory.push_out(cells, stamp));
@@ -199,6 +199,29 @@ impl World {
         (cache.drain(..)).for_each(|(cells, _)| self.memory.drop_unsaved(cells));
     }
 
+    /// A client starts nothing more in its turn once it has had a piece.
+    fn check_turn(&mut self, new: &Running) {
+        let (piece, others) = (self.plan.disk_piece(), self.drive.unsubmitted.iter());
+        let own = others.filter(|it| it.slice() == new.slice());
+        let spent: u64 = own.map(|it| it.range.length).sum();
+        // A client that fails gives those that have waited for it a further turn.
+        assert!(
+            new.range.length <= piece && (spent < piece || self.storage_has_failed),
+            "a turn at the disk is longer than a piece"
+        );
+        let is_sibling = |it: &Running| match (it.ticket, new.ticket) {
+            (
+                Ticket::Io { sequence, .. },
+                Ticket::Io {
+                    sequence: other, ..
+                },
+            ) => sequence == other,
+            _ => false,
+        };
+        let has_sibling = self.drive.commands().any(is_sibling);
+        self.situations.note_if(has_sibling, DiskPiecesSideBySide);
+    }
+
     fn begin_command(&mut self, ticket: Ticket, command: Command) -> Running {
         let (work, range, is_direct, syncs, place) = match command {
             Command::Read { staged, is_direct } => {
@@ -220,7 +243,8 @@ impl World {
                 self.situations
                     .note([CachedWrite, DirectWrite][usize::from(is_direct)]);
                 self.situations.note_if(syncs, SyncedWrite);
-                self.storage.flushed_slices |= u32::from(!syncs) << staged.area;
+                let slice = staged.range.offset / self.plan.server.slice_size();
+                self.storage.flushed_slices |= u32::from(!syncs) << slice;
                 let passage = self.passage(staged);
                 let stamp = self.staged_write(&passage);
                 (
@@ -232,15 +256,12 @@ impl World {
                 )
             }
             Command::Tail {
-                connection,
+                slice,
                 range,
                 value,
                 is_direct,
             } => {
-                let (slice, job) = (
-                    self.plan.server.slice(connection),
-                    self.storage.owners[connection],
-                );
+                let (slice, job) = (self.plan.server.slice(slice), self.storage.owners[slice]);
                 assert!(
                     tail_of(slice.length).unwrap().inside(slice).offset == range.offset
                         && (TAIL_SIZE..=PAGE).contains(&range.length),
@@ -285,9 +306,9 @@ impl World {
 impl Disk for Host<'_> {
     fn attach(&mut self, area: usize, _: Option<Buffers>) {
         let world = &mut *self.world.borrow_mut();
-        let is_used = world.drive.commands().any(|it| it.slice() == Some(area));
+        let is_used = world.drive.commands().any(|it| {
+   matches!(&it.work, Work::Read(passage) | Work::Write(passage, _) if world.connections[passage.link].id == area) });
         assert!(!is_used, "staging memory was taken from under the disk");
-        world.storage.flushed_slices &= !(1 << area);
     }
 
     fn start(&mut self, ticket: Ticket, command: Command) {
@@ -301,6 +322,7 @@ impl Disk for Host<'_> {
             !(world.drive.commands()).any(|old| old.bypasses(&new) || new.bypasses(old)),
             "a direct write runs beside page-cache I/O on its folio"
         );
+        world.check_turn(&new);
         world.drive.unsubmitted.push(new);
     }
 
@@ -324,7 +346,7 @@ impl Disk for Host<'_> {
         } = world.drive.done.pop_front()?;
         let slices = match ticket {
             _ if !has_failed => return Some((ticket, Ok(()))),
-            Ticket::Io { connection, .. } if !syncs => 1 << connection,
+            Ticket::Io { slice, .. } if !syncs => 1 << slice,
             _ => world.storage.flushed_slices | world.storage.slices_with_tasks(),
         };
         Some((ticket, Err(world.fail_slices(slices))))

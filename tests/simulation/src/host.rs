@@ -1,13 +1,14 @@
 //! What an end is given in place of librpma, libpmem and a clock.
 
-use std::{cell::RefCell, os::fd::BorrowedFd, time::Duration};
+use std::{cell::RefCell, ops, os::fd::BorrowedFd, time::Duration};
 
 use fiorpma::{
+    client::{self, IoQueue, Striped},
     error::{Error, Result},
     polling::{Clock, Wait},
     protocol::{
-        Encoder, Features, Greeting, Hello, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region,
-        Request, WITHDRAWAL, Wire, Wish,
+        Encoder, Features, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Range, Region, Request, WITHDRAWAL,
+        Wire,
     },
     transport::{
         Admission, ConnectionId, Device, Event, Listener, Refused, Reply, Transport, Work,
@@ -17,9 +18,10 @@ use fiorpma::{
 
 use crate::{
     plan::JobPlan,
-    queue_pair::{CLIENT, Completion, CompletionQueue, Operation, QueuePair, SERVER, WorkRequest},
+    queue_pair::{
+        CLIENT, Completion, CompletionQueue, Link, Operation, QueuePair, SERVER, WorkRequest,
+    },
     situation::Situation::*,
-    staging::RUBBISH,
     world::{Process, World, trace},
 };
 
@@ -35,6 +37,8 @@ pub enum Who {
 pub struct Host<'a> {
     pub world: &'a RefCell<World>,
     pub who: Who,
+    /// Which of its queue pairs, for a client.
+    strand: usize,
 }
 
 pub fn error(errno: i32, message: &str) -> Error {
@@ -58,49 +62,46 @@ impl World {
         }
     }
 
-    fn slice_count(&self, who: Who) -> usize {
-        match who {
-            Who::Client(_) => 1,
-            Who::Server => self.slices.len(),
-        }
-    }
-
-    /// The job whose connection `who` has in that slice.
-    fn job_at(&self, who: Who, slice: ConnectionId) -> Option<usize> {
-        match who {
-            Who::Client(job) => self.connections[job].ends[CLIENT].is_open.then_some(job),
-            Who::Server => self.slices[slice],
-        }
-    }
-
+    /// The queue pairs that `who` has open.
     fn queue_pairs(&self, who: Who) -> impl Iterator<Item = &QueuePair> {
-        let jobs = (0..self.slice_count(who)).filter_map(move |slice| self.job_at(who, slice));
-        jobs.map(move |job| &self.connections[job].ends[who.end()])
+        let own = self.connections[self.links(who)].iter();
+        own.map(move |it| &it.ends[who.end()])
+            .filter(|it| it.is_open)
     }
 
-    fn any_queue(&self, who: Who, test: impl Fn(&CompletionQueue) -> bool) -> bool {
-        self.queue_pairs(who).any(|own| test(&own.completions))
-            || who == Who::Server && self.shared.as_ref().is_some_and(test)
+    fn links(&self, who: Who) -> ops::Range<Link> {
+        match who {
+            Who::Client(job) => self.accounts[job].links.clone(),
+            Who::Server => 0..self.connections.len(),
+        }
+    }
+
+    fn shared_of(&self, who: Who) -> Option<&CompletionQueue> {
+        self.shared.as_ref().filter(|_| who == Who::Server)
     }
 
     pub fn has_something_to_poll(&self, who: Who) -> bool {
-        self.any_queue(who, |queue| !queue.entries.is_empty())
-            || self.queue_pairs(who).any(|own| own.ended.is_some())
+        let mut polled = self.queue_pairs(who).filter(|own| !own.is_ignored);
+        polled.any(|own| !own.completions.entries.is_empty() || own.ended.is_some())
+            || self.shared_of(who).is_some_and(|it| !it.entries.is_empty())
     }
 
     /// Whether a descriptor that a sleep watches is readable.
     pub fn has_reason_to_wake(&self, who: Who) -> bool {
-        self.any_queue(who, |queue| queue.has_event)
-            || self.queue_pairs(who).any(|own| own.hang_up_has_come)
+        let mut armed = self
+            .queue_pairs(who)
+            .filter(|own| own.is_armed || who == Who::Server);
+        armed.any(|own| own.completions.has_event || own.hang_up_has_come)
+            || self.shared_of(who).is_some_and(|it| it.has_event)
             || who == Who::Server && (!self.backlog.is_empty() || self.drive.has_done())
     }
 
     /// The second half of a wait. Only a sleep takes a queue's event, which arms the queue again.
     pub fn end_wait(&mut self, who: Who, has_slept: bool) {
         self.process(who).asleep_until = None;
-        for slice in 0..self.slice_count(who) {
-            if let Some(job) = self.job_at(who, slice) {
-                let own = &mut self.connections[job].ends[who.end()];
+        for link in self.links(who) {
+            let own = &mut self.connections[link].ends[who.end()];
+            if own.is_open && (std::mem::take(&mut own.is_armed) || who == Who::Server) {
                 own.completions.has_event &= !has_slept;
                 if own.hang_up_has_come {
                     own.ended.get_or_insert(None);
@@ -125,14 +126,15 @@ impl World {
         self.has_power || who != Who::Server
     }
 
-    fn operation(&mut self, job: usize, end: usize, work: Work<'_>) -> Operation {
+    fn operation(&mut self, link: Link, end: usize, work: Work<'_>) -> Operation {
         let names_tail = match work {
             Work::ReadBack(range) | Work::Flush { range, .. } => self.is_tail(range),
             Work::Tail { offset, .. } => self.is_tail(Range::new(offset, 8)),
             _ => false,
         };
-        let connection = &mut self.connections[job];
-        let is_staged = connection.is_staged();
+        let job = self.connections[link].job;
+        let account = &mut self.accounts[job];
+        let (is_staged, slice) = (account.is_staged, account.slice);
         assert!(
             !is_staged
                 || matches!(
@@ -146,27 +148,25 @@ impl World {
             "{work:?} on the staged path"
         );
         let in_buffers = |buffer: usize| self.memory.in_buffers(buffer as u64).0;
-        let cells = |range| self.memory.cells(connection.slice, range);
+        let cells = |range| self.memory.cells(slice, range);
         match work {
-            Work::Write { buffer, range, .. } if end == SERVER => self.unstage(job, buffer, range),
-            Work::Write { buffer, range, .. } if is_staged => self.stage(job, buffer, range),
+            Work::Write { buffer, range, .. } if end == SERVER => self.unstage(link, buffer, range),
+            Work::Write { buffer, range, .. } if is_staged => self.stage(link, buffer, range),
             Work::Write {
                 buffer,
                 range,
                 immediate,
             } => {
                 let cells = cells(range);
-                let source = match connection.ring {
+                let source = match account.ring {
                     Some(ring) => ring + buffer..ring + buffer + cells.len(),
                     None => in_buffers(buffer)..in_buffers(buffer) + 1,
                 };
-                let expected = &connection.writes[connection.writes_posted as usize];
+                let place = account.post_write(source.start);
                 assert_eq!(
-                    (&cells, connection.buffers[source.start].stamp),
-                    (&expected.cells, expected.stamp),
+                    cells, account.writes[place].cells,
                     "the server gets another write than the job has made"
                 );
-                connection.writes_posted += 1;
                 self.situations.note_if(immediate.is_some(), Immediate);
                 Operation::Write {
                     source,
@@ -228,7 +228,7 @@ impl World {
                 let longest = [MAX_REQUEST, MAX_ANSWER][end];
                 assert!(bytes.len() <= longest, "a message outgrew its receive");
                 if end == CLIENT {
-                    self.note_request(job, bytes);
+                    self.note_request(link, bytes);
                 }
                 Operation::Send(bytes.to_vec())
             }
@@ -239,8 +239,8 @@ impl World {
         }
     }
 
-    fn note_request(&mut self, job: usize, bytes: &[u8]) {
-        let Some(Ok(greeting)) = self.connections[job].greeting else {
+    fn note_request(&mut self, link: Link, bytes: &[u8]) {
+        let Some(Ok(greeting)) = self.connections[link].greeting else {
             unreachable!("only a client that was accepted posts");
         };
         let (wire, mut ranges) = (greeting.features().wire(), Vec::new());
@@ -250,7 +250,7 @@ impl World {
         if bytes != WITHDRAWAL {
             Request::decode(wire, bytes, &mut ranges).unwrap();
         }
-        self.connections[job].has_said_goodbye = ranges.is_empty();
+        self.connections[link].has_said_goodbye = ranges.is_empty();
         let is_classic = wire == Wire::Classic && !ranges.is_empty();
         self.situations.note_if(is_classic, ClassicRequest);
         self.situations.note_if(ranges.len() > 1, ListOfRanges);
@@ -259,7 +259,51 @@ impl World {
     }
 }
 
-impl Host<'_> {
+impl<'a> Host<'a> {
+    pub fn new(world: &'a RefCell<World>, who: Who) -> Self {
+        Self {
+            world,
+            who,
+            strand: 0,
+        }
+    }
+
+    /// A client's real queue, over the first `count` of its queue pairs.
+    pub fn client(self, job: JobPlan, count: usize) -> Box<dyn IoQueue + 'a> {
+        let world = self.world.borrow();
+        let mut members = Vec::from_iter((0..count).map(|strand| {
+            let host = Self { strand, ..self };
+            let greeting = world.connections[host.link(&world, 0)].greeting.clone();
+            client::client(host, job.member_settings(), greeting.unwrap().unwrap())
+        }));
+        if count == 1 {
+            return members.remove(0);
+        }
+        let client::Settings { persist, depth, .. } = job.settings;
+        let largest_block = u64::from(job.longest) * world.plan.cell_size;
+        Box::new(Striped::new(members, persist, depth, largest_block))
+    }
+
+    fn link(self, world: &World, id: ConnectionId) -> Link {
+        match self.who {
+            Who::Client(job) => world.accounts[job].links.start + self.strand,
+            Who::Server => world.ids[id],
+        }
+    }
+
+    fn open_link(self, world: &World, id: ConnectionId) -> Option<Link> {
+        Some(self.link(world, id)).filter(|&it| world.connections[it].ends[self.who.end()].is_open)
+    }
+
+    /// Comes before each step of a client.
+    pub fn begin_step(self) {
+        let world = &mut *self.world.borrow_mut();
+        let links = world.links(self.who);
+        for link in links.clone() {
+            world.connections[link].ends[CLIENT].is_ignored = links.len() > 1;
+        }
+    }
+
     /// Follows each step or commit of `end`.
     pub fn wait(self, end: &mut (impl Waitable + ?Sized), wait: Wait) -> Result<()> {
         self.end_step();
@@ -269,24 +313,20 @@ impl Host<'_> {
     /// The end must have submitted all that it has posted.
     pub fn end_step(self) {
         let mut world = self.world.borrow_mut();
-        for slice in 0..world.slice_count(self.who) {
-            if let Some(job) = world.job_at(self.who, slice).filter(|_| world.has_power) {
-                let own = &world.connections[job].ends[self.who.end()];
-                assert!(
-                    own.unsubmitted.is_empty(),
-                    "{:?} left work unsubmitted",
-                    self.who
-                );
-            }
-        }
+        assert!(
+            world
+                .queue_pairs(self.who)
+                .all(|own| own.unsubmitted.is_empty())
+                || !world.has_power,
+            "{:?} left work unsubmitted",
+            self.who
+        );
         assert!(
             !world.drive.has_unsubmitted(),
             "a command was left unsubmitted"
         );
-        for (job, connection) in world.connections.iter_mut().enumerate() {
-            if [Who::Server, Who::Client(job)].contains(&self.who) {
-                connection.ends[self.who.end()].has_submitted = false;
-            }
+        for link in world.links(self.who) {
+            world.connections[link].ends[self.who.end()].has_submitted = false;
         }
     }
 
@@ -299,15 +339,25 @@ impl Host<'_> {
         let count = queue(&mut self.world.borrow_mut()).entries.len();
         for _ in 0..count {
             let mut world = self.world.borrow_mut();
-            let (job, completion) = queue(&mut world).entries.pop_front().unwrap();
-            trace!(world, "{:?} polled for job {job}: {completion:?}", self.who);
+            let (link, completion) = queue(&mut world).entries.pop_front().unwrap();
+            trace!(
+                world,
+                "{:?} polled for link {link}: {completion:?}", self.who
+            );
             let is_withdrawal = matches!(&completion, Completion::Message(it) if it == WITHDRAWAL);
-            if is_withdrawal && world.slices.len() > 1 && world.slices.contains(&Some(job)) {
-                world.connections[job].has_withdrawn = true;
-                world.situations.note(ClientWithdrew);
+            let (job, is_open) = (
+                world.connections[link].job,
+                world.connections[link].ends[SERVER].is_open,
+            );
+            if is_withdrawal && world.plan.server.connections > 1 && is_open {
+                world.accounts[job].withdrawals += 1;
+                let is_striped = world.accounts[job].withdrawals > 1;
+                world
+                    .situations
+                    .note([ClientWithdrew, StripedWithdrawal][usize::from(is_striped)]);
             }
-            let connection = &mut world.connections[job];
-            let slice = [0, connection.slice][self.who.end()];
+            let connection = &mut world.connections[link];
+            let id = [0, connection.id][self.who.end()];
             let own = &mut connection.ends[self.who.end()];
             let event = match completion {
                 Completion::Message(ref bytes) => Event::Message(bytes),
@@ -325,7 +375,7 @@ impl Host<'_> {
             let (is_open, used_receive) = (own.is_open, !matches!(event, Event::Finished(_)));
             drop(world);
             if is_open {
-                on_event(slice, event);
+                on_event(id, event);
             }
             queue(&mut self.world.borrow_mut()).receives += u32::from(used_receive);
         }
@@ -337,7 +387,14 @@ impl Host<'_> {
 impl Waitable for Host<'_> {
     fn arm(&mut self, _: &mut PollSet, sleep: Duration) -> bool {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
-        world.enter(who);
+        // One sleep may be for several queue pairs.
+        if world.queue_pairs(who).all(|own| !own.is_armed) {
+            world.enter(who);
+        }
+        if who != Who::Server {
+            let link = self.link(world, 0);
+            world.connections[link].ends[CLIENT].is_armed = true;
+        }
         if sleep.is_zero() {
             world.end_wait(who, false);
         } else {
@@ -353,26 +410,27 @@ impl Waitable for Host<'_> {
 }
 
 impl Transport for Host<'_> {
-    fn post(&mut self, slice: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
+    fn post(&mut self, id: ConnectionId, work: Work<'_>, ticket: Option<u64>) -> Result<()> {
         let (world, who, end) = (&mut *self.world.borrow_mut(), self.who, self.who.end());
         if !world.enter(who) {
             return Ok(());
         }
         trace!(
             world,
-            "{who:?} posted on slice {slice}: {work:?}, {ticket:?}"
+            "{who:?} posted on {id}, strand {}: {work:?}, {ticket:?}", self.strand
         );
-        let job =
-            (world.job_at(who, slice)).ok_or_else(|| error(libc::ENOTCONN, "it has ended"))?;
+        let link =
+            (self.open_link(world, id)).ok_or_else(|| error(libc::ENOTCONN, "it has ended"))?;
         world.process(who).empty_polls = 0;
-        let operation = world.operation(job, end, work);
-        let connection = &mut world.connections[job];
+        let operation = world.operation(link, end, work);
+        let connection = &mut world.connections[link];
+        let job = connection.job;
         let stamp = match &operation {
             Operation::Write { source, .. } | Operation::Stage { source, .. } => {
-                connection.buffers[source.start].stamp
+                world.accounts[job].buffers[source.start].stamp
             }
             Operation::Read { buffer, .. } | Operation::Unstage { buffer, .. } => {
-                connection.buffers[*buffer].stamp
+                world.accounts[job].buffers[*buffer].stamp
             }
             _ => 0,
         };
@@ -398,6 +456,10 @@ impl Transport for Host<'_> {
                 .situations
                 .note_if(is_short && end == CLIENT, ShortLastRun);
         }
+        let is_read = matches!(work, Work::Read { .. });
+        world
+            .situations
+            .note_if(is_read && ticket.is_none(), UnsignalledTransfer);
         own.unsubmitted.push(WorkRequest {
             operation,
             number: own.posted,
@@ -407,17 +469,14 @@ impl Transport for Host<'_> {
         Ok(())
     }
 
-    fn submit(&mut self, slice: ConnectionId) -> std::result::Result<(), Refused> {
+    fn submit(&mut self, id: ConnectionId) -> std::result::Result<(), Refused> {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
         if !world.enter(who) {
             return Ok(());
         }
-        trace!(world, "{who:?} submitted on slice {slice}");
-        let job = match who {
-            Who::Client(job) => job,
-            Who::Server => world.slices[slice].expect("a server submits what it has just posted"),
-        };
-        world.take_work(job, who.end())
+        let link = self.link(world, id);
+        trace!(world, "{who:?} submitted on link {link}");
+        world.take_work(link, who.end())
     }
 
     fn poll(&mut self, mut on_event: impl FnMut(ConnectionId, Event<'_>)) -> Result<usize> {
@@ -425,27 +484,36 @@ impl Transport for Host<'_> {
         if !self.world.borrow_mut().enter(who) {
             return Ok(0);
         }
-        let mut total = 0;
-        if self.world.borrow().has_something_to_poll(who) {
-            let slices = self.world.borrow().slice_count(who);
-            let world = self.world;
-            let connected = || {
-                (0..slices).filter_map(|slice| Some((slice, world.borrow().job_at(who, slice)?)))
+        let (world, mut total) = (self.world, 0);
+        let links = match who {
+            Who::Server => world.borrow().links(who),
+            Who::Client(_) => {
+                let link = self.link(&world.borrow(), 0);
+                world.borrow_mut().connections[link].ends[CLIENT].is_ignored = false;
+                link..link + 1
+            }
+        };
+        if world.borrow().has_something_to_poll(who) {
+            let open = || {
+                links
+                    .clone()
+                    .filter(|&it| world.borrow().connections[it].ends[end].is_open)
             };
-            for (_, job) in connected() {
+            for link in open() {
                 total += self.drain(
-                    |world| &mut world.connections[job].ends[end].completions,
+                    |world| &mut world.connections[link].ends[end].completions,
                     &mut on_event,
                 );
             }
-            if who == Who::Server && slices > 1 {
+            if world.borrow().shared_of(who).is_some() {
                 total += self.drain(|world| world.shared.as_mut().unwrap(), &mut on_event);
             }
-            for (slice, job) in connected() {
-                let ended = world.borrow_mut().connections[job].ends[end].ended.take();
+            for link in open() {
+                let ended = world.borrow_mut().connections[link].ends[end].ended.take();
                 if let Some(cause) = ended {
-                    self.disconnect(slice);
-                    on_event(slice, Event::Ended(cause));
+                    let id = [0, world.borrow().connections[link].id][end];
+                    self.disconnect(id);
+                    on_event(id, Event::Ended(cause));
                     total += 1;
                 }
             }
@@ -458,26 +526,21 @@ impl Transport for Host<'_> {
 
     fn sinks(&self) -> Region {
         let world = self.world.borrow();
-        let connection = &world.connections[world.job_at(self.who, 0).unwrap_or(0)];
+        let account = &world.accounts[world.connections[self.link(&world, 0)].job];
         Region {
             length: world
                 .memory
-                .buffer(connection.ring.unwrap_or(connection.buffers.len()))
-                as u64,
+                .buffer(account.ring.unwrap_or(account.buffers.len())) as u64,
             ..Region::default()
         }
     }
 
-    fn disconnect(&mut self, slice: ConnectionId) {
+    fn disconnect(&mut self, id: ConnectionId) {
         let (world, who) = (&mut *self.world.borrow_mut(), self.who);
         let is_alive = world.has_power || who != Who::Server;
-        let Some(job) = world.job_at(who, slice).filter(|_| is_alive) else {
-            return;
-        };
-        trace!(world, "{who:?} disconnected job {job}");
-        world.connections[job].close(who.end());
-        if who == Who::Server {
-            world.slices[slice] = None;
+        if let Some(link) = self.open_link(world, id).filter(|_| is_alive) {
+            trace!(world, "{who:?} disconnected link {link}");
+            world.connections[link].close(who.end());
         }
     }
 }
@@ -496,9 +559,9 @@ impl Listener for Host<'_> {
         unreachable!("a simulated end has no descriptors")
     }
 
-    fn aim(&mut self, slice: ConnectionId, _: Region) -> Result<()> {
+    fn aim(&mut self, id: ConnectionId, _: Region) -> Result<()> {
         let world = &mut *self.world.borrow_mut();
-        let is_aimed = &mut world.connections[world.storage.owners[slice]].is_aimed;
+        let is_aimed = &mut world.connections[world.ids[id]].is_aimed;
         assert!(!std::mem::replace(is_aimed, true), "it was aimed twice");
         Ok(())
     }
@@ -509,106 +572,28 @@ impl Listener for Host<'_> {
 
     fn accept(
         &mut self,
-        slice: ConnectionId,
-        greet: impl FnOnce(&[u8], Region) -> Reply,
+        id: ConnectionId,
+        greet: impl FnOnce(&[u8]) -> Reply,
     ) -> Result<Admission> {
         let world = &mut *self.world.borrow_mut();
-        world.request_was_seen = false;
-        let job = world.backlog.pop_front().unwrap();
-        if !world.connections[job].ends[CLIENT].is_open || !world.has_power {
+        let (link, hello) = world.take_request();
+        if !world.connections[link].ends[CLIENT].is_open || !world.has_power {
             return Ok(Admission::Gone);
         }
-        trace!(world, "job {job} got slice {slice}");
-        assert!(world.slices[slice].replace(job).is_none(), "it was taken");
-        for other in &world.connections {
-            if other.was_accepted() && other.slice == slice {
-                assert!(
-                    !other.keeps_its_slice() || world.plan.server.keep_serving,
-                    "a used slice was given out again"
-                );
-                world.situations.note(match other.has_withdrawn {
-                    true => WithdrawnSliceReused,
-                    false => SliceReused,
-                });
+        match greet(&hello) {
+            Reply::Welcome(welcome) => world.welcome(link, id, &welcome),
+            Reply::Refusal(greeting) => {
+                world.refuse(link, &greeting);
+                return Ok(Admission::Gone);
             }
         }
-        assert_eq!(
-            world.storage.tasks[slice], 0,
-            "the storage still works for the last client"
-        );
-        world.storage.owners[slice] = job;
-        world.memory.hand_over(slice);
-
-        let JobPlan {
-            offer,
-            settings,
-            longest,
-            ..
-        } = world.plan.jobs[job];
-        let hello = offer.map_or(Vec::new(), |features| {
-            let wish = features.has_staging().then(|| Wish {
-                depth: settings.depth,
-                largest_block: longest * world.plan.cell_size as u32,
-            });
-            Hello {
-                wish,
-                ..Hello::offering(features)
-            }
-            .encode()
-        });
-        let region = Region {
-            length: world.plan.server.slice_size(),
-            ..Region::default()
-        };
-        let Reply::Welcome(greeting) = greet(&hello, region) else {
-            panic!("no simulated end has a token")
-        };
-        let greeting = Greeting::decode(&greeting.encode()).unwrap();
-        let mut others = world.slices.iter().flatten().filter(|&&other| other != job);
-        let is_mixed =
-            others.any(|&it| world.connections[it].is_staged() != greeting.staging.is_some());
-        world.situations.note_if(is_mixed, StagedBesideInPlace);
-        let connection = &mut world.connections[job];
-        if let Some(staging) = greeting.staging {
-            connection.staging =
-                vec![RUBBISH; (greeting.region.length / world.plan.cell_size) as usize];
-            world.situations.note_if(staging.skew > 0, SkewedSlice);
-        }
-        connection.greeting = Some(Ok(greeting.within(offer)));
-        (connection.slice, connection.accepted_at) = (slice, world.now);
-        connection.ends[SERVER] = QueuePair::open(world.plan.server.queues());
         Ok(Admission::Connected(None))
     }
 
     fn reject(&mut self, greet: impl FnOnce(&[u8]) -> Vec<u8>) {
         let world = &mut *self.world.borrow_mut();
-        world.request_was_seen = false;
-        let job = world.backlog.pop_front().unwrap();
-        world.situations.note(ClientRejected);
-        world.connections[job].greeting = Some(Greeting::decode(&greet(&[])));
-
-        let (connections, requested_at) = (&world.connections, world.connections[job].requested_at);
-        let is_full = match world.plan.server.keep_serving {
-            true => (world.slices.iter().zip(&world.storage.tasks)).all(|(slice, &tasks)| {
-                tasks > 0
-                    || slice.is_some_and(|other| {
-                        connections[other]
-                            .closed_at
-                            .is_none_or(|at| at >= requested_at)
-                    })
-            }),
-            false => {
-                connections
-                    .iter()
-                    .filter(|other| other.keeps_its_slice())
-                    .count()
-                    == world.slices.len()
-            }
-        };
-        assert!(
-            is_full || !world.has_power,
-            "job {job} was turned away from a free slice"
-        );
+        let (link, hello) = world.take_request();
+        world.refuse(link, &greet(&hello));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{self, Action, Arrival, Farewell, IoId, IoQueue, Paced, Persist, ServerSummary},
+    client::{Action, Arrival, Farewell, IoId, IoQueue, Method, Paced, Persist, ServerSummary},
     error::{Error, Kind, Result},
     limits::MAX_UNSYNCED_RANGES,
     polling::Clock,
@@ -14,7 +14,7 @@ use crate::{
     memory::{Cells, Stamp},
     open_loop::Timetable,
     plan::{Ending, JobPlan},
-    queue_pair::{Buffer, CLIENT, QueuePair, SERVER},
+    queue_pair::{Buffer, CLIENT, Link, QueuePair, SERVER},
     reads::{Expected, History},
     rng::Draw,
     situation::Situation::*,
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Unborn,
-    Connecting,
+    Connecting(Link),
     Submitting,
     Thinking {
         until: Duration,
@@ -108,11 +108,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn take_turn(&mut self) {
-        let is_killed = self.host.world.borrow().connections[self.index].is_killed;
+        let is_killed = self.host.world.borrow().accounts[self.index].is_killed;
         let outcome = match self.state {
             _ if is_killed => return self.drop_out(),
             State::Unborn => return self.connect(),
-            State::Connecting => return self.start(),
+            State::Connecting(link) => return self.take_greeting(link),
             State::Submitting | State::Thinking { .. } => self.submit(),
             State::Reaping { least } => self.reap(least),
             State::Pacing => self.await_arrival(),
@@ -146,35 +146,63 @@ impl<'a> Job<'a> {
         (self.state, self.waiting_since) = (state, world.now);
         world.process(self.host.who).empty_polls = 0;
         if self.is_over() {
-            world.connections[self.index].close(CLIENT);
+            for link in world.accounts[self.index].links.clone() {
+                world.connections[link].close(CLIENT);
+            }
         }
     }
 
     fn connect(&mut self) {
-        self.enter(State::Connecting);
-        let world = &mut *self.host.world.borrow_mut();
-        let connection = &mut world.connections[self.index];
-        connection.ends[CLIENT] = QueuePair::open(self.plan.settings.queues());
-        connection.buffers = vec![Buffer::default(); self.units.len()];
-        connection.requested_at = world.now;
-        world.backlog.push_back(self.index);
+        let mut world = self.host.world.borrow_mut();
+        let account = &mut world.accounts[self.index];
+        account.buffers = vec![Buffer::default(); self.units.len()];
+        let first = account.links.start;
+        world.ask_to_connect(first);
+        drop(world);
+        self.enter(State::Connecting(first));
     }
 
-    fn start(&mut self) {
-        let greeting = self.host.world.borrow().connections[self.index]
-            .greeting
-            .clone();
+    /// Its queue pairs connect one after another. If it cannot have all, it withdraws those that it has.
+    fn take_greeting(&mut self, link: Link) {
+        let mut world = self.host.world.borrow_mut();
+        let (links, greeting) = (
+            world.accounts[self.index].links.clone(),
+            world.connections[link].greeting.clone(),
+        );
         let Some(Ok(greeting)) = greeting else {
-            return self.enter(State::NeverAdmitted);
+            world.connections[link].close(CLIENT);
+            drop(world);
+            return match link - links.start {
+                0 => self.enter(State::NeverAdmitted),
+                count => self.withdraw(count),
+            };
         };
-        if self.plan.settings.check_server(&greeting, false).is_err() {
-            self.withdraw();
-        } else {
-            self.plan.settings.check_server(&greeting, true).unwrap();
+        let (has_more, count) = (link + 1 < links.end, link + 1 - links.start);
+        if has_more && greeting.features().is_striped() {
+            if self.plan.ending == Ending::NeverClose && world.rng.one_in(3) {
+                world.situations.note(DiedBetweenHandshakes);
+                drop(world);
+                return self.drop_out();
+            }
+            world.ask_to_connect(link + 1);
+            drop(world);
+            return self.enter(State::Connecting(link + 1));
         }
+        let is_served = self.plan.settings.check_server(&greeting, false).is_ok();
+        world.situations.note_if(has_more, StripesNotAgreed);
+        world.situations.note_if(!is_served, FlushNotAgreed);
         let is_paced = greeting.staging.is_some() && self.plan.open_loop.is_some();
-        (self.host.world.borrow_mut().situations).note_if(is_paced, StagedOpenLoop);
-        let client = client::client(self.host, self.plan.settings, greeting);
+        world.situations.note_if(is_paced, StagedOpenLoop);
+        drop(world);
+        if has_more || !is_served {
+            return self.withdraw(count);
+        }
+        self.plan.settings.check_server(&greeting, true).unwrap();
+        self.start(count);
+    }
+
+    fn start(&mut self, queue_pairs: usize) {
+        let client = self.host.client(self.plan, queue_pairs);
         self.client = Some(match self.plan.open_loop {
             Some(plan) => Box::new(Paced::new(client, plan)),
             None => client,
@@ -186,9 +214,9 @@ impl<'a> Job<'a> {
     }
 
     /// As a job does that cannot run on this server.
-    fn withdraw(&mut self) {
-        self.host.world.borrow_mut().situations.note(FlushNotAgreed);
+    fn withdraw(&mut self, queue_pairs: usize) {
         (self.plan.ios, self.plan.ending) = (0, Ending::Withdraw);
+        self.start(queue_pairs);
     }
 
     /// Queues and commits one batch, then decides what to do next.
@@ -327,7 +355,7 @@ impl<'a> Job<'a> {
         let world = &mut *self.host.world.borrow_mut();
         let (unit, stamp) = (io as usize, world.next_stamp());
         let buffer = world.memory.buffer(unit);
-        world.connections[self.index].buffers[unit] = Buffer {
+        world.accounts[self.index].buffers[unit] = Buffer {
             stamp,
             ..Buffer::default()
         };
@@ -339,16 +367,17 @@ impl<'a> Job<'a> {
         let cells = self.plan.draw_cells(&mut world.rng, &mut self.cursor);
         let range = world.memory.range(&cells);
         if world.rng.u32(1..=100) <= self.plan.read_percent {
-            let is_staged = world.connections[self.index].is_staged();
-            self.units[unit] = Some(Io::Read(self.history.expect(cells, stamp, is_staged)));
+            let keeps_order = world.accounts[self.index].keeps_order();
+            self.units[unit] = Some(Io::Read(self.history.expect(cells, stamp, keeps_order)));
             return Action::Read { buffer, range };
         }
-        let cells = world
-            .memory
-            .cells(world.connections[self.index].slice, range);
+        let cells = world.memory.cells(world.accounts[self.index].slice, range);
         let last_unreported = self.writes[self.persistent..].last();
         let overlaps = last_unreported.is_some_and(|(last, _)| last.contains(&cells.start));
         world.situations.note_if(overlaps, OverlappingWrites);
+        world
+            .situations
+            .note_if(overlaps && self.plan.queue_pairs > 1, StripedOverlap);
         self.history.queue(cells.clone(), stamp);
         self.units[unit] = Some(Io::Write(self.writes.len()));
         world.expect_write(self.index, cells.clone(), stamp);
@@ -359,6 +388,7 @@ impl<'a> Job<'a> {
 
     fn step(&mut self) -> Result<()> {
         let host = self.host;
+        host.begin_step();
         let wait = self.client().step(&host)?;
         host.wait(&mut **self.client(), wait)
     }
@@ -377,12 +407,12 @@ impl<'a> Job<'a> {
         while let Some(io) = self.client().take_done() {
             trace!(world, "job {}: I/O {io} is done", self.index);
             let unit = self.units[io as usize].take();
-            let buffer = std::mem::take(&mut world.connections[self.index].buffers[io as usize]);
+            let buffer = std::mem::take(&mut world.accounts[self.index].buffers[io as usize]);
             self.free.push(io);
             match unit.expect("an I/O completed twice") {
                 Io::Write(number) => {
                     let (cells, stamp) = self.writes[number].clone();
-                    let is_staged = world.connections[self.index].is_staged();
+                    let is_staged = world.accounts[self.index].is_staged;
                     assert!(
                         world.memory.is_visible(cells.clone(), stamp),
                         "write {number} is done, and has not arrived"
@@ -393,9 +423,13 @@ impl<'a> Job<'a> {
                     world
                         .situations
                         .note_if(is_staged && has_overtaken, StagedOutOfOrder);
+                    let is_striped = self.plan.queue_pairs > 1;
+                    world
+                        .situations
+                        .note_if(is_striped && has_overtaken, StripedOutOfOrder);
                     match self.plan.settings.persist {
                         // It says nothing of those that it has overtaken.
-                        Persist::Write if is_staged && has_overtaken => assert!(
+                        Persist::Write if (is_staged || is_striped) && has_overtaken => assert!(
                             world.keeps(self.index, number..number + 1),
                             "write {number} was reported persistent, and would be lost"
                         ),
@@ -411,6 +445,10 @@ impl<'a> Job<'a> {
                     world
                         .situations
                         .note_if(writes > self.persistent, SyncOfWrites);
+                    let is_striped = self.plan.queue_pairs > 1;
+                    world
+                        .situations
+                        .note_if(is_striped && writes > self.persistent + 1, StripedSync);
                     self.check_persistent(world, writes);
                 }
             }
@@ -451,15 +489,26 @@ impl<'a> Job<'a> {
             let has_merged = counters.ranges < self.writes.len() as u64;
             world.situations.note_if(has_merged, MergedWrites);
         }
-        let connection = &mut world.connections[self.index];
-        if connection.faulted_since.is_none() {
-            connection.closed_at = Some(world.now);
+        if self.plan.queue_pairs > 1 && self.writes.len() > 1 {
+            world.situations.note(match self.plan.settings.method {
+                _ if world.plan.disk.is_some() => StripedOnDisk,
+                Method::Gpspm => StripedGpspm,
+                Method::Apm => StripedApm,
+                Method::Flush => StripedFlush,
+                Method::Copy => StripedCopy,
+            });
+            world
+                .situations
+                .note_if(self.timetable.is_some(), StripedOpenLoop);
+        }
+        if world.accounts[self.index].faulted_since.is_none() {
+            world.accounts[self.index].closed_at = Some(world.now);
             // With `keep_serving`, the next client may take over between a goodbye and a withdrawal.
             let was_replaced = self.plan.ending == Ending::Withdraw
                 && world.plan.server.keep_serving
-                && !connection.ends[SERVER].is_open;
+                && !world.is_open(self.index, SERVER);
             assert!(
-                connection.ends[CLIENT].posted - counters.finished_work_requests
+                self.sum(world, |own| own.posted) - counters.finished_work_requests
                     <= was_replaced.into(),
                 "work requests were left unfinished by a clean close"
             );
@@ -472,7 +521,7 @@ impl<'a> Job<'a> {
         self.enter(State::Dropped);
         let world = &mut *self.host.world.borrow_mut();
         world.mark_faulted(self.index);
-        let situation = match world.connections[self.index].is_killed {
+        let situation = match world.accounts[self.index].is_killed {
             true => ClientKilled,
             false => ClientLeftWithoutClosing,
         };
@@ -485,7 +534,7 @@ impl<'a> Job<'a> {
         self.check_arrivals(true);
         let world = &mut *self.host.world.borrow_mut();
         trace!(world, "job {} failed: {cause}", self.index);
-        let is_faulted = world.connections[self.index].faulted_since.is_some();
+        let is_faulted = world.accounts[self.index].faulted_since.is_some();
         assert!(
             is_faulted && cause.kind != Kind::Protocol,
             "job {} failed for no fault of the run's: {cause}",
@@ -501,9 +550,9 @@ impl<'a> Job<'a> {
         let held: Vec<IoId> = held.map(|(io, _)| io).collect();
         assert_eq!(unfinished, held, "an I/O neither completed nor failed");
         if self.plan.settings.persist != Persist::Never {
-            let posted = world.connections[self.index].writes_posted;
+            let posted = world.accounts[self.index].writes_posted;
             let persisted = posted.saturating_sub(self.summary().unpersisted_writes);
-            if world.connections[self.index].is_staged() {
+            if world.accounts[self.index].keeps_order() {
                 let kept = (0..self.writes.len()).filter(|&it| world.keeps(self.index, it..it + 1));
                 assert!(
                     kept.count() as u64 >= persisted,
@@ -515,28 +564,36 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Over its queue pairs.
+    fn sum(&self, world: &World, count: fn(&QueuePair) -> u64) -> u64 {
+        let connections = world.connections_of(self.index).iter();
+        connections.map(|it| count(&it.ends[CLIENT])).sum()
+    }
+
     fn check_counters(&mut self) {
         let counters = self.summary().counters;
         let world = &mut *self.host.world.borrow_mut();
-        let connection = &world.connections[self.index];
-        let own = &connection.ends[CLIENT];
+        let freed = self.sum(world, |own| own.freed);
         assert_eq!(
             (counters.work_requests, counters.send_completions),
-            (own.taken, own.taken_signalled),
+            (
+                self.sum(world, |own| own.taken),
+                self.sum(world, |own| own.taken_signalled)
+            ),
             "the client's work requests, and the signalled ones"
         );
         // A client that fails stops listening in the middle of a poll.
         assert!(
-            counters.finished_work_requests == own.freed
-                || counters.finished_work_requests < own.freed && self.state == State::Failed,
+            counters.finished_work_requests == freed
+                || counters.finished_work_requests < freed && self.state == State::Failed,
             "the client counts {} finished work requests, and the card {}",
             counters.finished_work_requests,
-            own.freed
+            freed
         );
         // A job this long has no writes that touch, so each is a range of its own.
         if self.plan.ios as usize > MAX_UNSYNCED_RANGES {
             let (recorded, most) = (
-                connection.writes_posted - counters.ranges,
+                world.accounts[self.index].writes_posted - counters.ranges,
                 MAX_UNSYNCED_RANGES as u64,
             );
             assert!(

@@ -18,12 +18,17 @@ impl World {
     /// Notes a write that the job has queued.
     pub fn expect_write(&mut self, job: usize, cells: Cells, stamp: Stamp) {
         let length = self.memory.range(&cells).length;
-        let writes = &mut self.connections[job].writes;
+        let writes = &mut self.accounts[job].writes;
         let has_wrapped = writes
             .last()
             .is_some_and(|last| last.cells.end > cells.start);
         let end = writes.last().map_or(0, |last| last.end) + length;
-        writes.push(Write { cells, stamp, end });
+        writes.push(Write {
+            cells,
+            stamp,
+            end,
+            is_posted: false,
+        });
         self.situations
             .note_if(has_wrapped && self.is_log(job), LogWrapped);
     }
@@ -43,7 +48,7 @@ impl World {
     }
 
     fn kept_tail(&self, job: usize) -> Option<u64> {
-        let tail = self.connections[job].tail;
+        let tail = self.accounts[job].tail;
         match self.needs_only_visibility(job) {
             true => tail.visible,
             false => tail.durable,
@@ -54,7 +59,7 @@ impl World {
     pub fn keeps(&self, job: usize, writes: ops::Range<usize>) -> bool {
         let is_covered =
             |write: &Write| !self.is_log(job) || self.kept_tail(job) >= Some(write.end);
-        let mut writes = self.connections[job]
+        let mut writes = self.accounts[job]
             .writes
             .iter()
             .take(writes.end)
@@ -63,7 +68,7 @@ impl World {
     }
 
     pub fn tail_is_behind(&self, job: usize) -> bool {
-        let mut writes = self.connections[job].writes.iter();
+        let mut writes = self.accounts[job].writes.iter();
         let first_uncovered = writes.find(|write| Some(write.end) > self.kept_tail(job));
         self.is_log(job) && first_uncovered.is_some_and(|write| self.keeps_data(job, write))
     }
@@ -91,7 +96,7 @@ impl World {
 
     /// A tail can reach the medium at any time once it is visible, so its data must be there first.
     pub fn check_tail(&self, job: usize, value: u64) {
-        let Some(writes) = Some(&self.connections[job].writes).filter(|_| self.is_log(job)) else {
+        let Some(writes) = Some(&self.accounts[job].writes).filter(|_| self.is_log(job)) else {
             panic!("job {job} has no log, and has got a tail");
         };
         let covered = &writes[..writes.partition_point(|write| write.end <= value)];
@@ -109,24 +114,24 @@ impl World {
     pub fn store_tail(&mut self, job: usize, value: u64) {
         trace!(self, "job {job}: the tail is {value}");
         self.check_tail(job, value);
-        let connection = &mut self.connections[job];
-        let before = connection.tail.visible.replace(value);
+        let account = &mut self.accounts[job];
+        let before = account.tail.visible.replace(value);
         assert!(
             before < Some(value),
             "a tail has gone from {before:?} to {value}"
         );
         // An ordinary file is saved by copying, which is not atomic.
         assert!(
-            connection.tail.flushed.is_none(),
+            account.tail.flushed.is_none(),
             "a torn tail: it has changed while it was saved"
         );
         let is_new = |write: &&Write| before < Some(write.end) && write.end <= value;
-        let is_shared = connection.writes.iter().filter(is_new).count() > 1;
+        let is_shared = account.writes.iter().filter(is_new).count() > 1;
         self.situations.note_if(is_shared, SharedTail);
     }
 
     pub fn flush_tail(&mut self, job: usize) {
-        let tail = &mut self.connections[job].tail;
+        let tail = &mut self.accounts[job].tail;
         tail.flushed = Some(
             tail.visible
                 .expect("a flush of a tail that has not arrived"),
@@ -136,14 +141,15 @@ impl World {
     /// As a request from the client has asked.
     pub fn flush_written_tail(&mut self, job: usize) {
         self.flush_tail(job);
-        let connection = &mut self.connections[job];
-        if matches!(connection.greeting, Some(Ok(it)) if it.features().wire() == Wire::Fast) {
-            connection.tail.counted_bytes += 8;
+        let account = &mut self.accounts[job];
+        if matches!(self.connections[account.links.start].greeting, Some(Ok(it)) if it.features().wire() == Wire::Fast)
+        {
+            account.tail.counted_bytes += 8;
         }
     }
 
     pub fn fence_tails(&mut self, succeeds: bool) {
-        for tail in self.connections.iter_mut().map(|it| &mut it.tail) {
+        for tail in self.accounts.iter_mut().map(|it| &mut it.tail) {
             tail.durable = tail.flushed.take().filter(|_| succeeds).or(tail.durable);
         }
     }

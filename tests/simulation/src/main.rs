@@ -3,6 +3,7 @@
 
 mod card;
 mod disk;
+mod handshake;
 mod host;
 mod job;
 mod log;

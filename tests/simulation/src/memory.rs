@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use fiorpma::{protocol::Range, server, transport::ConnectionId};
+use fiorpma::{protocol::Range, server, storage::SliceId};
 
 use crate::plan::LONGEST_IO;
 
@@ -53,7 +53,7 @@ impl Memory {
     }
 
     /// The cells of the workspace that stand for `range` of that slice's slice.
-    pub fn cells(&self, slice: ConnectionId, range: Range) -> Cells {
+    pub fn cells(&self, slice: SliceId, range: Range) -> Cells {
         let cells = self.cells_for(range);
         assert!(cells.end <= CELLS, "no I/O reaches {range}");
         slice * CELLS + cells.start..slice * CELLS + cells.end
@@ -103,6 +103,7 @@ impl Memory {
 
     pub fn write(&mut self, cells: Cells, stamp: Stamp, needs_flush: bool) {
         for cell in &mut self.cells[cells] {
+            assert!(cell.arrived < stamp, "a write has overtaken an earlier one");
             cell.arrived = stamp;
             cell.flushes_owed += u32::from(needs_flush);
         }
@@ -174,7 +175,7 @@ impl Memory {
     }
 
     /// A new client must not have its predecessor's writes flushed in its name.
-    pub fn hand_over(&mut self, slice: ConnectionId) {
+    pub fn hand_over(&mut self, slice: SliceId) {
         for cell in &mut self.cells[slice * CELLS..][..CELLS] {
             cell.flushes_owed = 0;
         }

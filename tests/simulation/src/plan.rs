@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{self, Arrivals, Method, OpenLoop, Persist, Process},
+    client::{self, Arrivals, Method, OpenLoop, Persist, Process, Striped},
     limits::MAX_UNSYNCED_RANGES,
     polling::Polling,
     protocol::{Backing, BackingKind, Features, PAGE, TAIL_SIZE},
@@ -49,11 +49,15 @@ pub struct DiskPlan {
     pub flush: DiskFlush,
     /// Against its moving in place of a card.
     pub odds: u32,
+    /// How many units of staging memory make a piece.
+    pub piece_units: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct JobPlan {
+    /// With the depth of all its queue pairs together.
     pub settings: client::Settings,
+    pub queue_pairs: u16,
     pub offer: Option<Features>,
     pub speed: u32,
     /// Starts once this job is over.
@@ -96,7 +100,7 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Kill(usize),
-    /// If `reported`, a card with work to do gives up with an error, sooner or later.
+    /// One of the job's. If `reported`, a card with work to do gives up with an error, sooner or later.
     LinkDown {
         job: usize,
         reported: bool,
@@ -144,12 +148,16 @@ impl Plan {
         Self::around(rng, jobs, cell_size, connections, keep_serving)
     }
 
+    pub fn disk_piece(&self) -> u64 {
+        self.disk.unwrap().piece_units * u64::from(self.server.staging.unit)
+    }
+
     /// For one server of the replica set that `job` writes to. A cell is a byte.
     pub fn of_replica(rng: &mut Rng, job: JobPlan) -> Self {
         let mut plan = Self::around(rng, vec![job], 1, 1, false);
         plan.faults
             .retain(|(_, fault)| !matches!(fault, Fault::Kill(_)));
-        if matches!(job.settings.method, Method::Flush | Method::Copy) {
+        if matches!(job.settings.method, Method::Flush | Method::Copy) || job.queue_pairs > 1 {
             plan.server.features = Some(flush_offer(rng));
         }
         plan
@@ -173,11 +181,17 @@ impl Plan {
             sector: access.direct.then_some(staging.unit.into()),
             flush: rng.pick(&[DiskFlush::Auto, DiskFlush::Each, DiskFlush::Batch]),
             odds: rng.pick(&[2, 2, 4, 16]),
+            piece_units: rng.pick(&[1, 1, 2, 3, 1024]),
         });
         let credits = match jobs.iter().any(|job| job.can_stage() && job.ios > 64) {
             // Enough to fill a request.
             true => rng.pick(&[2, 64, 64]),
             false => rng.pick(&[1, 2, 2, 3, 8, 32]),
+        };
+        let most_queue_pairs = jobs.iter().map(|job| job.queue_pairs).max().unwrap();
+        let credits = match connections > 1 && !rng.one_in(4) {
+            true => most_queue_pairs.max(credits),
+            false => credits,
         };
         let features = offer(rng).or(is_disk.then_some(Features::FAST));
         let server = server::Settings {
@@ -242,6 +256,26 @@ impl Plan {
 }
 
 impl JobPlan {
+    /// Those of each of its queue pairs.
+    pub fn member_settings(&self) -> client::Settings {
+        let depth = Striped::member_depth(self.settings.depth, self.queue_pairs);
+        client::Settings {
+            depth,
+            ..self.settings
+        }
+    }
+
+    fn striped(self, rng: &mut Rng) -> Self {
+        if self.settings.is_log || !rng.one_in(3) {
+            return self;
+        }
+        Self {
+            queue_pairs: rng.pick(&[2, 2, 3, 5]),
+            offer: Some(self.offer.unwrap_or(Features::FAST) | Features::STRIPED),
+            ..self
+        }
+    }
+
     fn can_stage(&self) -> bool {
         self.offer.is_some_and(Features::has_staging)
     }
@@ -276,10 +310,12 @@ impl JobPlan {
                 method,
                 persist,
                 is_log,
+                reaped_together: rng.pick(&[1, reap_batch, depth]),
                 cq_mod: cq_mod(rng),
                 polling: polling(rng),
                 io_timeout,
             },
+            queue_pairs: 1,
             offer: match method {
                 _ if stages => Some(
                     (Features::offered(rng.bool()) | Features::STAGED)
@@ -328,10 +364,11 @@ impl JobPlan {
                 ios,
                 ending,
                 ..plan
-            };
+            }
+            .striped(rng);
         }
         if stages || persist != Persist::Fsync || !rng.one_in(150) {
-            return plan;
+            return plan.striped(rng);
         }
         // Enough separate ranges, and no sync, to fill the record of what is unsynced.
         Self {

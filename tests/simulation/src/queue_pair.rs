@@ -5,6 +5,7 @@ use std::{collections::VecDeque, ops, time::Duration};
 use fiorpma::{
     error::Error,
     protocol::Greeting,
+    storage::SliceId,
     transport::{ConnectionId, Queues},
 };
 
@@ -16,6 +17,9 @@ use crate::{
 /// The two ends of a connection, as indices.
 pub const CLIENT: usize = 0;
 pub const SERVER: usize = 1;
+
+/// Which of the run's connections. Unlike a server's [`ConnectionId`], it is never used again.
+pub type Link = usize;
 
 /// A log's tail. `None` stands for whatever an earlier job has left there.
 #[derive(Clone, Copy, Default)]
@@ -31,7 +35,7 @@ pub struct Tail {
 #[derive(Debug)]
 pub enum Operation {
     Write {
-        /// Places in the connection's `buffers`.
+        /// Places in the account's `buffers`.
         source: ops::Range<usize>,
         cells: Cells,
         /// The value and the length.
@@ -86,7 +90,7 @@ pub enum Completion {
 /// With the receives that complete on it. It is armed whenever it holds no event.
 #[derive(Default)]
 pub struct CompletionQueue {
-    /// Each with the job whose connection it belongs to.
+    /// Each with its link.
     pub entries: VecDeque<(usize, Completion)>,
     pub receives: u32,
     pub has_event: bool,
@@ -109,8 +113,12 @@ pub struct QueuePair {
     pub was_filled: bool,
     /// The card sees none of these until they are submitted.
     pub unsubmitted: Vec<WorkRequest>,
-    /// In this step or commit.
+    /// In this step or commit, other than for a lone write.
     pub has_submitted: bool,
+    /// A client with several queue pairs hears nothing from one that its last step has not polled,
+    /// and is not woken by one that it has not armed.
+    pub is_ignored: bool,
+    pub is_armed: bool,
     pub unsent: VecDeque<WorkRequest>,
     pub unacknowledged: VecDeque<WorkRequest>,
     pub completions: CompletionQueue,
@@ -150,41 +158,89 @@ pub struct Write {
     pub stamp: Stamp,
     /// The bytes of the job's writes up to and including this one.
     pub end: u64,
+    pub is_posted: bool,
 }
 
-/// Each job has one.
+/// What is known of a job, over all its connections.
 #[derive(Default)]
-pub struct Connection {
-    pub ends: [QueuePair; 2],
-    pub slice: ConnectionId,
-    pub greeting: Option<fiorpma::error::Result<Greeting>>,
+pub struct Account {
+    pub links: ops::Range<Link>,
+    pub slice: SliceId,
+    pub is_staged: bool,
     pub buffers: Vec<Buffer>,
     /// Where in `buffers` a replica set's ring begins, which has an entry for each cell.
     pub ring: Option<usize>,
     /// All that the job has queued, in order.
     pub writes: Vec<Write>,
     pub writes_posted: u64,
-    /// Of the last of those, if more of it are to follow.
+    pub tail: Tail,
+    pub is_killed: bool,
+    /// Since when a fault has given this job a right to fail.
+    pub faulted_since: Option<Duration>,
+    /// How many of its connections the server has taken, and on how many it has heard a withdrawal
+    /// while it has other clients to give the slice to.
+    pub accepted: usize,
+    pub withdrawals: usize,
+    pub closed_at: Option<Duration>,
+}
+
+impl Account {
+    pub fn is_striped(&self) -> bool {
+        self.links.len() > 1
+    }
+
+    /// Whether its I/Os take effect in the order in which they were queued, and may be done in any.
+    pub fn keeps_order(&self) -> bool {
+        self.is_staged || self.is_striped()
+    }
+
+    pub fn has_withdrawn(&self) -> bool {
+        self.accepted > 0 && self.withdrawals == self.accepted
+    }
+
+    /// Whether its slice may hold its data, and so must go to no other client.
+    pub fn keeps_its_slice(&self) -> bool {
+        self.withdrawals < self.accepted
+    }
+
+    /// The write in that buffer goes to a card. Returns its place among the job's writes.
+    pub fn post_write(&mut self, buffer: usize) -> usize {
+        let stamp = self.buffers[buffer].stamp;
+        let place = self.writes.binary_search_by_key(&stamp, |it| it.stamp);
+        let is_next = |&place: &usize| self.is_striped() || place as u64 == self.writes_posted;
+        let place = place
+            .ok()
+            .filter(is_next)
+            .filter(|&it| !self.writes[it].is_posted);
+        let place = place.expect("the server gets another write than the job has made");
+        self.writes[place].is_posted = true;
+        self.writes_posted += 1;
+        place
+    }
+}
+
+/// Each job has one for each of its queue pairs. They have no order among each other.
+#[derive(Default)]
+pub struct Connection {
+    pub job: usize,
+    pub ends: [QueuePair; 2],
+    pub id: ConnectionId,
+    pub greeting: Option<fiorpma::error::Result<Greeting>>,
+    /// The write that it has last staged, and how many cells of it, if more are to follow.
+    pub write_staged: usize,
     pub cells_staged: usize,
     /// Empty unless it takes the staged path.
     pub staging: Vec<Stamp>,
     pub is_aimed: bool,
-    pub tail: Tail,
     /// Arrived, and not yet followed by APM's read-back, or by a FLUSH of their cells.
     pub unpushed: Vec<(Cells, Stamp)>,
     pub answers_arrived: u64,
     pub requests_acknowledged: u64,
     pub down_since: Option<Duration>,
     pub reports_errors: bool,
-    pub is_killed: bool,
-    /// Since when a fault has given this connection a right to fail.
-    pub faulted_since: Option<Duration>,
     pub requested_at: Duration,
     pub accepted_at: Duration,
     pub has_said_goodbye: bool,
-    /// The server has heard a withdrawal, and has other clients to give the slice to.
-    pub has_withdrawn: bool,
-    pub closed_at: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -196,19 +252,6 @@ pub enum Move {
 }
 
 impl Connection {
-    pub fn was_accepted(&self) -> bool {
-        matches!(self.greeting, Some(Ok(_)))
-    }
-
-    pub fn is_staged(&self) -> bool {
-        !self.staging.is_empty()
-    }
-
-    /// Whether its slice may hold its data, and so must go to no other client.
-    pub fn keeps_its_slice(&self) -> bool {
-        self.was_accepted() && !self.has_withdrawn
-    }
-
     /// What the card at `end` can do with its own work, or hear from its peer.
     pub fn next_move(
         &self,
@@ -243,8 +286,8 @@ impl Connection {
 }
 
 impl CompletionQueue {
-    pub fn push(&mut self, job: usize, completion: Completion) {
-        self.entries.push_back((job, completion));
+    pub fn push(&mut self, link: Link, completion: Completion) {
+        self.entries.push_back((link, completion));
         // One event for each arming: while it waits to be taken, further completions raise none.
         self.has_event = true;
     }

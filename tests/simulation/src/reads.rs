@@ -36,9 +36,9 @@ impl History {
         }
     }
 
-    /// The staged path keeps the order of requests. An RDMA read may also see later writes.
-    pub fn expect(&self, cells: Cells, read: Stamp, is_staged: bool) -> Expected {
-        let bounds = |cell: usize| match (is_staged, self.queued[cell]) {
+    /// Unless the client keeps the order of its I/Os, an RDMA read may also see later writes.
+    pub fn expect(&self, cells: Cells, read: Stamp, keeps_order: bool) -> Expected {
+        let bounds = |cell: usize| match (keeps_order, self.queued[cell]) {
             (false, _) => self.completed[cell]..=Stamp::MAX,
             // Whatever an earlier job has left.
             (true, 0) => 0..=read,

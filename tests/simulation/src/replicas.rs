@@ -3,9 +3,7 @@
 use std::{cell::RefCell, time::Duration};
 
 use fiorpma::{
-    client::{
-        self, Action, Farewell, IoId, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication,
-    },
+    client::{Action, Farewell, IoId, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication},
     error::{Error, Kind, Result},
     polling::Wait,
     protocol::Range,
@@ -17,7 +15,7 @@ use crate::{
     host::{Host, Who},
     memory::Stamp,
     plan::{Ending, JobPlan, LONGEST_IO, Plan},
-    queue_pair::{Buffer, CLIENT, QueuePair},
+    queue_pair::{Buffer, CLIENT},
     reads::{Expected, History},
     rng::{Draw, Rng},
     run::{MOST_TURNS, can_move, wake},
@@ -120,12 +118,12 @@ impl<'a> Run<'a> {
         let keep = move |buffer: usize, place: usize, length: u64| {
             for world in worlds {
                 let world = &mut *world.borrow_mut();
-                let connection = &mut world.connections[JOB];
+                let account = &mut world.accounts[JOB];
                 world
                     .situations
-                    .note_if(place == 0 && connection.writes.len() > 1, RingWrapped);
-                let bytes = connection.buffers[buffer / LONGEST_IO];
-                connection.buffers[replication.depth as usize + place..][..length as usize]
+                    .note_if(place == 0 && account.writes.len() > 1, RingWrapped);
+                let bytes = account.buffers[buffer / LONGEST_IO];
+                account.buffers[replication.depth as usize + place..][..length as usize]
                     .fill(bytes);
             }
         };
@@ -161,7 +159,7 @@ impl<'a> Run<'a> {
 
     /// The worlds in which the client's connection is still open.
     fn connected(&self) -> impl Iterator<Item = &'a RefCell<World>> + use<'a> {
-        (self.worlds.iter()).filter(|world| world.borrow().connections[JOB].ends[CLIENT].is_open)
+        (self.worlds.iter()).filter(|world| world.borrow().is_open(JOB, CLIENT))
     }
 
     fn count(&self, test: impl Fn(&World) -> bool) -> usize {
@@ -220,7 +218,7 @@ impl<'a> Run<'a> {
         if is_asleep(world, who) {
             return wake(&mut world.borrow_mut(), who);
         }
-        let (host, server) = (Host { world, who }, &mut self.servers[index]);
+        let (host, server) = (Host::new(world, who), &mut self.servers[index]);
         let (_, wait) = server.step(&host).unwrap();
         host.end_step();
         server.wait(wait).unwrap();
@@ -246,8 +244,11 @@ impl<'a> Run<'a> {
             }
             State::Closing if self.set.is_closed() => return self.check_the_end(),
             _ => {
+                self.worlds
+                    .iter()
+                    .for_each(|it| Host::new(it, THE_CLIENT).begin_step());
                 let (world, who) = (&self.worlds[0], THE_CLIENT);
-                let wait = self.set.step(&Host { world, who });
+                let wait = self.set.step(&Host::new(world, who));
                 self.wait(wait)
             }
         };
@@ -277,13 +278,7 @@ impl<'a> Run<'a> {
     }
 
     fn wait(&mut self, wait: Result<Wait>) -> Result<()> {
-        (self.connected()).for_each(|world| {
-            Host {
-                world,
-                who: THE_CLIENT,
-            }
-            .end_step()
-        });
+        (self.connected()).for_each(|world| Host::new(world, THE_CLIENT).end_step());
         PollSet::default().wait(&mut self.set, wait?)
     }
 
@@ -314,8 +309,8 @@ impl<'a> Run<'a> {
         let cells = self.job.draw_cells(&mut self.rng, &mut self.cursor);
         let range = Range::new(cells.start as u64, cells.len() as u64);
         if self.rng.u32(1..=100) <= self.job.read_percent {
-            let is_staged = self.worlds[0].borrow().connections[JOB].is_staged();
-            self.units[unit] = Some(Io::Read(self.history.expect(cells, stamp, is_staged)));
+            let keeps_order = self.worlds[0].borrow().accounts[JOB].keeps_order();
+            self.units[unit] = Some(Io::Read(self.history.expect(cells, stamp, keeps_order)));
             return Action::Read { buffer, range };
         }
         (self.worlds.iter()).for_each(|it| it.borrow_mut().expect_write(JOB, cells.clone(), stamp));
@@ -328,7 +323,7 @@ impl<'a> Run<'a> {
     /// One of the job's buffers is the same memory in every world.
     fn fill(&self, buffer: usize, stamp: Stamp) {
         for world in self.worlds {
-            world.borrow_mut().connections[JOB].buffers[buffer] = Buffer {
+            world.borrow_mut().accounts[JOB].buffers[buffer] = Buffer {
                 stamp,
                 ..Buffer::default()
             };
@@ -366,7 +361,7 @@ impl<'a> Run<'a> {
                 .expect("an I/O completed twice")
             {
                 Io::Write(number) => {
-                    let write = &first.connections[JOB].writes[number];
+                    let write = &first.accounts[JOB].writes[number];
                     self.history.complete(write.cells.clone(), write.stamp);
                     let overtakes = |it: &Io| matches!(*it, Io::Write(other) if other < number);
                     let has_overtaken = self.units.iter().flatten().any(overtakes);
@@ -378,7 +373,7 @@ impl<'a> Run<'a> {
                 }
                 Io::Sync(writes) => self.count(|world| world.keeps(JOB, 0..writes)),
                 Io::Read(expected) => {
-                    expected.check(&first.connections[JOB].buffers[io as usize]);
+                    expected.check(&first.accounts[JOB].buffers[io as usize]);
                     self.worlds.len()
                 }
             };
@@ -422,7 +417,7 @@ impl<'a> Run<'a> {
         );
         for (member, world) in self.set.summary().servers.iter().zip(self.worlds) {
             let world = world.borrow();
-            let has_all = world.connections[JOB].writes_posted == self.writes as u64
+            let has_all = world.accounts[JOB].writes_posted == self.writes as u64
                 && (self.job.settings.persist == Persist::Never
                     || world.keeps(JOB, 0..self.writes));
             assert!(
@@ -441,10 +436,12 @@ impl<'a> Run<'a> {
                 member.greatest_lag
             );
         }
-        let staged = self.count(|world| world.connections[JOB].is_staged());
+        let staged = self.count(|world| world.accounts[JOB].is_staged);
         (self.situations).note_if((1..self.worlds.len()).contains(&staged), MixedReplicas);
         self.situations
             .note_if(self.job.settings.is_log && self.writes > 0, ReplicatedLog);
+        self.situations
+            .note_if(self.job.queue_pairs > 1 && self.writes > 1, StripedReplicas);
         self.state = State::Over;
     }
 
@@ -491,7 +488,7 @@ fn is_serving(world: &World) -> bool {
 }
 
 fn is_faulted(world: &World) -> bool {
-    world.connections[JOB].faulted_since.is_some()
+    world.accounts[JOB].faulted_since.is_some()
 }
 
 fn is_asleep(world: &RefCell<World>, who: Who) -> bool {
@@ -504,28 +501,23 @@ fn connect(
     job: JobPlan,
     replication: Replication,
 ) -> (SimulatedServer<'_>, (String, Box<dyn IoQueue + '_>)) {
-    let host = |who| Host { world, who };
+    let host = |who| Host::new(world, who);
     let mut server = storage::server(host(Who::Server));
     let mut inside = world.borrow_mut();
-    let (connection, depth) = (&mut inside.connections[JOB], replication.depth as usize);
-    connection.ends[CLIENT] = QueuePair::open(job.settings.queues());
-    connection.ring = replication.ring_size().map(|_| depth);
-    connection.buffers =
+    let (account, depth) = (&mut inside.accounts[JOB], replication.depth as usize);
+
+    account.ring = replication.ring_size().map(|_| depth);
+    account.buffers =
         vec![Buffer::default(); depth + replication.ring_size().unwrap_or(0) as usize];
-    inside.backlog.push_back(JOB);
-    inside.request_was_seen = true;
     let faults = std::mem::take(&mut inside.plan.faults);
     drop(inside);
 
-    _ = server.step(&host(Who::Server)).unwrap();
-    let mut inside = world.borrow_mut();
-    inside.plan.faults = faults;
-    let greeting = inside.connections[JOB].greeting.clone().unwrap().unwrap();
-    (
-        server,
-        (
-            "a server".into(),
-            client::client(host(THE_CLIENT), job.settings, greeting),
-        ),
-    )
+    for link in 0..job.queue_pairs.into() {
+        world.borrow_mut().ask_to_connect(link);
+        world.borrow_mut().request_was_seen = true;
+        _ = server.step(&host(Who::Server)).unwrap();
+    }
+    world.borrow_mut().plan.faults = faults;
+    let client = host(THE_CLIENT).client(job, job.queue_pairs.into());
+    (server, ("a server".into(), client))
 }

@@ -45,7 +45,7 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(world: &'a RefCell<World>) -> Self {
-        let host = |who| Host { world, who };
+        let host = |who| Host::new(world, who);
         let plan = &world.borrow().plan;
         Self {
             world,
@@ -118,8 +118,8 @@ impl<'a> Run<'a> {
                 .plan
                 .follows
                 .is_none_or(|other| self.jobs[other].is_over()),
-            State::Connecting => {
-                world.connections[index].greeting.is_some() || self.server_is_gone(world)
+            State::Connecting(link) => {
+                world.connections[link].greeting.is_some() || self.server_is_gone(world)
             }
             State::Submitting => true,
             State::Thinking { until } => world.now >= until,
@@ -136,7 +136,7 @@ impl<'a> Run<'a> {
 
     fn step_server(&mut self) {
         let (world, who) = (self.world, Who::Server);
-        let host = Host { world, who };
+        let host = Host::new(world, who);
         let (batch, wait) = self.server.step(&host).unwrap();
         host.end_step();
         self.server.wait(wait).unwrap();
@@ -202,13 +202,15 @@ impl<'a> Run<'a> {
                 );
                 [due, too_late].into_iter().for_each(&mut consider);
             }
-            let connection = &world.connections[index];
-            match connection.faulted_since {
+            let connections = world.connections_of(index);
+            match world.accounts[index].faulted_since {
                 _ if !job.is_waiting() || job.is_idle() => {}
                 // A server of one slice hangs up at the goodbye, which a spinning client sees at
                 // its next event check.
                 None if job.plan.ending == Ending::Withdraw
-                    && connection.ends[CLIENT].hang_up_has_come => {}
+                    && connections
+                        .iter()
+                        .any(|it| it.ends[CLIENT].hang_up_has_come) => {}
                 None => assert!(
                     world.now < world.server_paused_until,
                     "a stall: job {index} waits on a healthy link, and nothing is under way"
@@ -219,6 +221,8 @@ impl<'a> Run<'a> {
                     "job {index} outwaited io_timeout"
                 ),
             }
+        }
+        for (link, connection) in world.connections.iter().enumerate() {
             // A client that has said goodbye, or was told of a failure, is given longer to leave.
             if let Some(since) = connection
                 .down_since
@@ -233,7 +237,7 @@ impl<'a> Run<'a> {
                     !connection.ends[SERVER].is_open
                         || connection.has_said_goodbye
                         || world.now - since <= io_timeout + world.server_pauses,
-                    "the server kept job {index} past io_timeout, with its link down"
+                    "the server kept link {link} past io_timeout, though it was down"
                 );
             }
         }
@@ -246,9 +250,9 @@ impl<'a> Run<'a> {
     fn check_the_end(&self) {
         let world = &mut *self.world.borrow_mut();
         let count = |test: &dyn Fn(&Job<'_>, bool) -> bool| {
-            let both = self.jobs.iter().zip(&world.connections);
-            both.filter(|(job, connection)| {
-                connection.was_accepted() && test(job, connection.faulted_since.is_some())
+            let both = self.jobs.iter().zip(&world.accounts);
+            both.filter(|(job, account)| {
+                account.accepted > 0 && test(job, account.faulted_since.is_some())
             })
             .count()
         };
@@ -271,13 +275,24 @@ impl<'a> Run<'a> {
             self.failures_reported >= must_fail,
             "the server took a lost client for one that had closed"
         );
-        let withdrawn = world.connections.iter().filter(|it| it.has_withdrawn);
+        let withdrawn = world.accounts.iter().filter(|it| it.has_withdrawn());
         assert_eq!(self.withdrawals_reported, withdrawn.count());
-        let all_came = accepted - self.withdrawals_reported == world.slices.len()
+        let all_came = accepted - self.withdrawals_reported
+            == usize::from(world.plan.server.connections)
             && !world.plan.server.keep_serving;
         assert_eq!(self.server.is_finished(), all_came);
 
         let counters = self.server.counters();
+        assert_eq!(
+            counters.clients,
+            Some(accepted as u64),
+            "a client counts once"
+        );
+        let served = self.server.served();
+        assert_eq!(
+            counters.bytes,
+            served.iter().map(|it| it.bytes).sum::<u64>()
+        );
         let queue_pairs = world
             .connections
             .iter()
@@ -297,11 +312,7 @@ impl<'a> Run<'a> {
             "the server's work requests: posted, signalled and finished"
         );
         assert_eq!(counters.bytes, self.batch_bytes);
-        let tails: u64 = world
-            .connections
-            .iter()
-            .map(|it| it.tail.counted_bytes)
-            .sum();
+        let tails: u64 = world.accounts.iter().map(|it| it.tail.counted_bytes).sum();
         let fenced = world.memory.fenced_bytes + tails + world.storage.staged_bytes;
         // A request whose flush failed half-way counts for nothing.
         assert!(
@@ -332,6 +343,10 @@ pub fn can_move(world: &mut World, who: Who, polling: Polling) -> bool {
     }
     // Enough for a spinning end to read the clock, and to find its `spin_time` spent.
     let most_polls = if polling == Polling::Spin { 40 } else { 160 };
+    let most_polls = match who {
+        Who::Client(job) => most_polls * u32::from(world.plan.jobs[job].queue_pairs),
+        Who::Server => most_polls,
+    };
     let storage_has_work = match world.plan.disk {
         Some(_) => world.drive.has_done(),
         None => world.storage.has_tasks(),

@@ -115,6 +115,23 @@ situations![
     CutToreWrite,
     MixedReplicas,
     ReplicaOutOfOrder,
+    UnsignalledTransfer,
+    DiskPiecesSideBySide,
+    StripedGpspm,
+    StripedApm,
+    StripedFlush,
+    StripedCopy,
+    StripedOnDisk,
+    StripedSync,
+    StripedOpenLoop,
+    StripedReplicas,
+    StripedOutOfOrder,
+    StripedOverlap,
+    StripedWithdrawal,
+    StripesNotAgreed,
+    TooManyQueuePairs,
+    OneQueuePairDied,
+    DiedBetweenHandshakes,
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

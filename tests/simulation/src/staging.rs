@@ -7,7 +7,7 @@ use fiorpma::{
 
 use crate::{
     memory::{CELLS, Cells, Stamp},
-    queue_pair::Operation,
+    queue_pair::{Link, Operation},
     situation::Situation::*,
     world::World,
 };
@@ -15,44 +15,56 @@ use crate::{
 /// No write has this stamp.
 pub const RUBBISH: Stamp = Stamp::MAX;
 
-/// A copy between the workspace and a job's staging memory, cell by cell.
+/// A copy between the workspace and a connection's staging memory, cell by cell.
 #[derive(Clone, Debug)]
 pub struct Passage {
-    pub job: usize,
+    pub link: Link,
     /// Of the workspace. A read that is rounded out may go on beyond them, where no I/O writes.
     pub cells: Cells,
     pub places: Cells,
 }
 
 impl World {
-    fn places(&self, job: usize, range: Range) -> Cells {
+    fn places(&self, link: Link, range: Range) -> Cells {
         let places = self.memory.cells_for(range);
         assert!(
-            places.end <= self.connections[job].staging.len(),
+            places.end <= self.connections[link].staging.len(),
             "{range} is outside the staging memory"
         );
         places
     }
 
     pub fn passage(&self, Staged { range, area, place }: Staged) -> Passage {
-        let (slice, job) = (self.plan.server.slice(area), self.storage.owners[area]);
+        let link = self.ids[area];
+        let id = self.accounts[self.connections[link].job].slice;
+        let slice = self.plan.server.slice(id);
         assert!(
             slice.offset <= range.offset && range.end() <= slice.end(),
-            "{range} is outside slice {area}"
+            "{range} is outside slice {id}"
         );
         let cells = (self.memory).cells_for(Range::new(range.offset - slice.offset, range.length));
         Passage {
-            job,
-            cells: area * CELLS + cells.start..area * CELLS + cells.end.min(CELLS),
-            places: self.places(job, Range::new(place, range.length)),
+            link,
+            cells: id * CELLS + cells.start..id * CELLS + cells.end.min(CELLS),
+            places: self.places(link, Range::new(place, range.length)),
         }
     }
 
     /// The write whose bytes are staged there, which must be meant for those cells.
-    pub fn staged_write(&self, Passage { job, cells, places }: &Passage) -> Stamp {
-        self.check_tail_is_reset(*job);
-        let connection = &self.connections[*job];
-        let (staged, writes) = (&connection.staging[places.clone()], &connection.writes);
+    pub fn staged_write(
+        &self,
+        Passage {
+            link,
+            cells,
+            places,
+        }: &Passage,
+    ) -> Stamp {
+        let connection = &self.connections[*link];
+        self.check_tail_is_reset(connection.job);
+        let (staged, writes) = (
+            &connection.staging[places.clone()],
+            &self.accounts[connection.job].writes,
+        );
         let write = writes.binary_search_by_key(&staged[0], |write| write.stamp);
         let fits = |meant: &Cells| meant.start <= cells.start && cells.end <= meant.end;
         assert!(
@@ -65,29 +77,40 @@ impl World {
     }
 
     /// Copies that part of a read, counted from its start.
-    pub fn load(&mut self, Passage { job, cells, places }: &Passage, part: Cells) {
+    pub fn load(
+        &mut self,
+        Passage {
+            link,
+            cells,
+            places,
+        }: &Passage,
+        part: Cells,
+    ) {
         let mut found = self.memory.read(cells.clone()).skip(part.start);
-        for place in &mut self.connections[*job].staging[places.clone()][part] {
+        for place in &mut self.connections[*link].staging[places.clone()][part] {
             *place = found.next().unwrap_or(RUBBISH);
         }
     }
 
     /// A client's write into its staging memory, which must be the next piece of the job's writes.
-    pub fn stage(&mut self, job: usize, buffer: usize, range: Range) -> Operation {
-        let places = self.places(job, range);
+    pub fn stage(&mut self, link: Link, buffer: usize, range: Range) -> Operation {
+        let places = self.places(link, range);
         let (index, first) = self.memory.in_buffers(buffer as u64);
-        let connection = &mut self.connections[job];
-        connection.writes_posted += u64::from(connection.cells_staged == 0);
-        let expected = &connection.writes[connection.writes_posted as usize - 1];
-        let (source, first) = match connection.ring {
+        let connection = &mut self.connections[link];
+        let account = &mut self.accounts[connection.job];
+        let (source, first) = match account.ring {
             Some(ring) => (
                 ring + buffer..ring + buffer + places.len(),
                 connection.cells_staged,
             ),
             None => (index..index + 1, first),
         };
+        if connection.cells_staged == 0 {
+            connection.write_staged = account.post_write(source.start);
+        }
+        let expected = &account.writes[connection.write_staged];
         assert!(
-            (connection.buffers[source.start].stamp, first)
+            (account.buffers[source.start].stamp, first)
                 == (expected.stamp, connection.cells_staged)
                 && first + places.len() <= expected.cells.len(),
             "the server gets another write than the job has made"
@@ -98,15 +121,15 @@ impl World {
     }
 
     /// A server's write of what it has read.
-    pub fn unstage(&mut self, job: usize, place: usize, sink: Range) -> Operation {
+    pub fn unstage(&mut self, link: Link, place: usize, sink: Range) -> Operation {
         assert!(
-            self.connections[job].is_aimed,
+            self.connections[link].is_aimed,
             "the transport knows no sinks"
         );
         let (buffer, first) = self.memory.in_buffers(sink.offset);
         self.situations.note_if(first > 0, ReadInPieces);
         Operation::Unstage {
-            places: self.places(job, Range::new(place as u64, sink.length)),
+            places: self.places(link, Range::new(place as u64, sink.length)),
             buffer,
             first,
         }

@@ -4,13 +4,14 @@ use fiorpma::{
     error::{Error, Result},
     protocol::{Range, TAIL_SIZE, Tail},
     server::Server,
-    storage::{Flusher, Geometry, InPlace, OnDisk, Order, Staged, Storage, Task},
-    transport::{Buffers, ConnectionId},
+    storage::{Flusher, Geometry, InPlace, OnDisk, Order, SliceId, Staged, Storage, Task},
+    transport::Buffers,
 };
 use record::Counters;
 
 use crate::{
     host::{Host, error},
+    queue_pair::SERVER,
     rng::Draw,
     situation::Situation::*,
     world::{World, trace},
@@ -74,13 +75,13 @@ pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
                     origin: settings.staging.origin,
                     slice_size: settings.slice_size(),
                 };
-                let credits = settings.staged_credits().into();
+
                 Real::Disk(OnDisk::new(
                     host,
                     geometry,
                     disk.flush,
                     connections,
-                    credits,
+                    plan.disk_piece(),
                 ))
             }
         },
@@ -121,7 +122,7 @@ pub struct Late<'a> {
 impl Late<'_> {
     fn is_staged(&self, task: &Task) -> bool {
         let world = self.host.world.borrow();
-        world.connections[world.storage.owners[task.connection]].is_staged()
+        world.accounts[world.storage.owners[task.slice]].is_staged
     }
 
     /// Which of so many tasks is next, if any is.
@@ -136,12 +137,15 @@ impl Late<'_> {
 }
 
 impl Storage for Late<'_> {
-    fn connect(&mut self, connection: ConnectionId, staging: Option<Buffers>) {
-        either!(&mut self.inner, it => it.connect(connection, staging));
+    fn admit(&mut self, slice: SliceId, tasks: usize) {
+        if matches!(self.inner, Real::Disk(_)) {
+            self.host.world.borrow_mut().storage.flushed_slices &= !(1 << slice);
+        }
+        either!(&mut self.inner, it => it.admit(slice, tasks));
     }
 
-    fn disconnect(&mut self, connection: ConnectionId) {
-        either!(&mut self.inner, it => it.disconnect(connection));
+    fn attach(&mut self, area: usize, memory: Option<Buffers>) {
+        either!(&mut self.inner, it => it.attach(area, memory));
     }
 
     fn start(&mut self, task: Task, order: Order<'_>) {
@@ -150,7 +154,7 @@ impl Storage for Late<'_> {
             Order::Write(staged) => Held::Copy(Order::Write(staged)),
             Order::Read(staged) => Held::Copy(Order::Read(staged)),
         };
-        self.host.world.borrow_mut().storage.tasks[task.connection] += 1;
+        self.host.world.borrow_mut().storage.tasks[task.slice] += 1;
         self.unstarted.push((task, held));
     }
 
@@ -167,7 +171,7 @@ impl Storage for Late<'_> {
                 // A tail covers the tasks before it, and transfers take effect in order.
                 let mut tasks = self.unstarted.iter();
                 index = tasks
-                    .position(|(task, _)| task.connection == picked.connection)
+                    .position(|(task, _)| task.slice == picked.slice)
                     .unwrap();
             }
             let (task, held) = self.unstarted.remove(index);
@@ -192,7 +196,7 @@ impl Storage for Late<'_> {
             let (task, outcome) = self.unreported.remove(index);
             let is_staged = self.is_staged(&task);
             let mut world = self.host.world.borrow_mut();
-            world.storage.tasks[task.connection] -= 1;
+            world.storage.tasks[task.slice] -= 1;
             world.storage.staged_bytes += task.bytes * u64::from(is_staged && outcome.is_ok());
             let mut others = self.unreported.iter().map(|(other, _)| other);
             let overtakes =
@@ -200,7 +204,7 @@ impl Storage for Late<'_> {
             world
                 .situations
                 .note_if(overtakes && !is_staged, DoneOutOfOrder);
-            let is_orphan = world.slices[task.connection].is_none();
+            let is_orphan = !world.connections[world.ids[task.connection]].ends[SERVER].is_open;
             world.situations.note_if(is_orphan, DoneAfterClientLeft);
             drop(world);
             on_done(task, outcome);
@@ -218,7 +222,8 @@ impl Flusher for Host<'_> {
 
     fn store(&mut self, staged: Staged) {
         let world = &mut *self.world.borrow_mut();
-        world.storage.flushed_slices |= 1 << staged.area;
+        let job = world.connections[world.ids[staged.area]].job;
+        world.storage.flushed_slices |= 1 << world.accounts[job].slice;
         if world.enter(self.who) && staged.range.length > 0 {
             trace!(world, "store of {staged:?}");
             let passage = world.passage(staged);
@@ -304,7 +309,7 @@ impl World {
     /// `slices` are bits.
     pub fn fail_slices(&mut self, slices: u32) -> Error {
         self.storage_has_failed = true;
-        for slice in (0..self.slices.len()).filter(|slice| slices >> slice & 1 == 1) {
+        for slice in (0..self.storage.owners.len()).filter(|slice| slices >> slice & 1 == 1) {
             self.mark_faulted(self.storage.owners[slice]);
         }
         error(libc::EIO, "the storage failed")

@@ -8,7 +8,7 @@ use crate::{
     disk::Drive,
     memory::{Memory, Stamp},
     plan::{Fault, Plan},
-    queue_pair::{CLIENT, CompletionQueue, Connection, SERVER},
+    queue_pair::{Account, CLIENT, CompletionQueue, Connection, Link, SERVER},
     rng::Rng,
     situation::{Situation::*, Situations},
     storage::StorageBooks,
@@ -40,12 +40,13 @@ pub struct World {
     /// On a disk too: what a read would find, and what a cut would leave.
     pub memory: Memory,
     pub drive: Drive,
+    pub accounts: Vec<Account>,
     pub connections: Vec<Connection>,
     /// The server's receives, if it has several connections.
     pub shared: Option<CompletionQueue>,
-    /// Which job has each slice.
-    pub slices: Vec<Option<usize>>,
-    pub backlog: VecDeque<usize>,
+    /// The link that the server has last given each of its numbers to.
+    pub ids: Vec<Link>,
+    pub backlog: VecDeque<Link>,
     pub request_was_seen: bool,
     /// The jobs', then the server's.
     pub processes: Vec<Process>,
@@ -63,6 +64,18 @@ pub struct World {
 impl World {
     pub fn new(plan: Plan, rng: Rng, is_traced: bool) -> Self {
         let slices = plan.server.connections;
+        let (mut accounts, mut connections) = (Vec::new(), Vec::new());
+        for (job, it) in plan.jobs.iter().enumerate() {
+            let links = connections.len()..connections.len() + usize::from(it.queue_pairs);
+            connections.resize_with(links.end, || Connection {
+                job,
+                ..Connection::default()
+            });
+            accounts.push(Account {
+                links,
+                ..Account::default()
+            });
+        }
         Self {
             rng,
             is_traced,
@@ -71,12 +84,13 @@ impl World {
             last_stamp: 0,
             memory: Memory::new(&plan.server, plan.cell_size),
             drive: Drive::default(),
-            connections: plan.jobs.iter().map(|_| Connection::default()).collect(),
+            accounts,
+            connections,
             shared: (slices > 1).then(|| CompletionQueue {
                 receives: plan.server.queues().receives * u32::from(slices),
                 ..CompletionQueue::default()
             }),
-            slices: vec![None; slices.into()],
+            ids: Vec::new(),
             backlog: VecDeque::new(),
             request_was_seen: false,
             processes: vec![Process::default(); plan.jobs.len() + 1],
@@ -108,17 +122,31 @@ impl World {
         }
     }
 
+    pub fn connections_of(&self, job: usize) -> &[Connection] {
+        &self.connections[self.accounts[job].links.clone()]
+    }
+
+    /// Whether any of the job's queue pairs is open at that end.
+    pub fn is_open(&self, job: usize, end: usize) -> bool {
+        self.connections_of(job)
+            .iter()
+            .any(|it| it.ends[end].is_open)
+    }
+
     pub fn mark_faulted(&mut self, job: usize) {
-        self.connections[job].faulted_since.get_or_insert(self.now);
+        self.accounts[job].faulted_since.get_or_insert(self.now);
     }
 
     fn strike(&mut self, fault: Fault) {
         trace!(self, "fault: {fault:?}");
         match fault {
-            Fault::Kill(job) => self.connections[job].is_killed = true,
+            Fault::Kill(job) => self.accounts[job].is_killed = true,
             Fault::LinkDown { job, reported } => {
-                self.connections[job].down_since.get_or_insert(self.now);
-                self.connections[job].reports_errors = reported;
+                let link = self.rng.usize(self.accounts[job].links.clone());
+                self.connections[link].down_since.get_or_insert(self.now);
+                self.connections[link].reports_errors = reported;
+                self.situations
+                    .note_if(self.accounts[job].accepted > 1, OneQueuePairDied);
                 self.mark_faulted(job);
             }
             Fault::PauseServer(time) => {
@@ -134,16 +162,17 @@ impl World {
             Fault::FailFence => self.next_fence_fails = true,
             Fault::RefuseWork { job, at_server } => {
                 let end = if at_server { SERVER } else { CLIENT };
-                self.connections[job].ends[end].refuses = true;
+                let link = self.rng.usize(self.accounts[job].links.clone());
+                self.connections[link].ends[end].refuses = true;
             }
             Fault::PowerCut => {
-                let mut jobs = self.plan.jobs.iter().zip(&self.connections);
-                let awaits_flush = jobs.any(|(job, connection)| {
-                    job.settings.method == Method::Flush && !connection.unpushed.is_empty()
+                let awaits_flush = self.connections.iter().any(|it| {
+                    self.plan.jobs[it.job].settings.method == Method::Flush
+                        && !it.unpushed.is_empty()
                 });
                 self.situations
                     .note_if(awaits_flush, CutBetweenWriteAndFlush);
-                let is_behind = (0..self.connections.len()).any(|job| self.tail_is_behind(job));
+                let is_behind = (0..self.accounts.len()).any(|job| self.tail_is_behind(job));
                 self.situations.note_if(is_behind, CutBetweenDataAndTail);
                 self.situations
                     .note_if(self.drive.has_cached(), CutLostDiskCache);
@@ -161,6 +190,6 @@ impl World {
 
     fn stop_server(&mut self) {
         self.server_is_stopped = true;
-        (0..self.connections.len()).for_each(|job| self.mark_faulted(job));
+        (0..self.accounts.len()).for_each(|job| self.mark_faulted(job));
     }
 }
