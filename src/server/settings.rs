@@ -101,7 +101,7 @@ impl Settings {
         );
         let is_striped = hello.is_some_and(|it| it.strand.is_some());
         let offer = self.offer().map(|offer| match is_striped {
-            true => offer - Features::LOG | Features::STRIPED,
+            true => (offer - Features::LOG) | Features::STRIPED,
             false => offer,
         });
         let mut greeting = Greeting {
