@@ -50,7 +50,7 @@ fn make_run_picks_a_transport_and_says_which() {
 }
 
 /// One end of the README's job for two hosts, on a port of its own and on DRAM.
-fn readme_job(lab: &Lab, end: &str, port: u16) -> harness::Fio {
+pub fn readme_job(lab: &Lab, end: &str, port: u16) -> harness::Fio {
     let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
     let prompt = format!("{end}$ fio ");
     let command = readme.lines().find_map(|line| line.strip_prefix(&prompt));
@@ -101,7 +101,7 @@ fn enghelp_lists_every_option_on_shm() {
         .arg(format!("--enghelp={}", library().display()))
         .run();
     let options = "role transport serverip port rdma_api inline_size tos sourceip relaxed_ordering ack_timeout comp_vector token busy_wait_polling spin_time wire cq_mod connect_timeout \
-        io_timeout announce report_file method persist shared_port direct_write_to_pmem connections keep_serving";
+        io_timeout announce report_file method persist shared_port direct_write_to_pmem connections keep_serving staging_size disk_flush queue_pairs";
     for option in options.split_whitespace() {
         let listed = |line: &str| line.split([' ', ':']).next() == Some(option);
         assert!(help.stdout.lines().any(listed), "no {option} in {help}");

@@ -1,6 +1,9 @@
 //! The files in `fio-jobs/` for an SSD and for `method=copy` run.
 
-use crate::examples::{job_file, jobs, run_pair};
+use crate::{
+    examples::{job_file, jobs, run_pair},
+    first_run::readme_job,
+};
 use harness::{Lab, checkout, guest};
 use std::{fs::File, io::Read};
 
@@ -44,4 +47,19 @@ fn the_ssd_pair_writes_durably_to_a_block_device_on_rdma() {
         .unwrap();
     let filled = disk.chunks(4096).filter(|block| *block != [0; 4096]);
     assert_eq!(filled.count() * 4096, disk.len().min(written as usize));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn the_readmes_job_writes_durably_to_a_block_device_on_rdma() {
+    guest::require();
+    let lab = Lab::alone();
+    let port = lab.port();
+    let server = readme_job(&lab, "server", port).arg("--filename=/dev/vda");
+    let server = server.start();
+    let client = readme_job(&lab, "client", port).run().succeeded();
+    let server = server.finish().succeeded();
+    client.assert_said("client", &["block device (persistent)", "direct I/O"]);
+    let written = client.job("client").written();
+    assert!(written > 0 && written == server.job("server").written());
 }
