@@ -99,6 +99,7 @@ pub fn record(
             card: conditions.device.numa_node,
             memory: conditions.memory_node,
             cpu: conditions.cpu_node,
+            card_cpus: (conditions.device.numa_node).and_then(|node| system.usable_cpus_of(node)),
         }),
         backing: conditions.map(|conditions| workspace(config, conditions, verdict)),
         wire: conditions.and_then(|it| it.wire).map(String::from),

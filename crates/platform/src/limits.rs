@@ -13,6 +13,11 @@ pub fn open_files() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
+/// `ulimit -Hn`, to which a server raises its own limit.
+pub fn most_open_files() -> u64 {
+    getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX)
+}
+
 /// `ulimit -v` in bytes, if there is one.
 pub fn address_space() -> Option<u64> {
     getrlimit(Resource::As).current

@@ -2,7 +2,11 @@
 
 use std::thread;
 
+use record::CpuList;
+
 use crate::System;
+
+const NODES: &str = "sys/devices/system/node";
 
 /// The CPUs that this thread may use, within any container's quota.
 pub fn usable_cpus() -> Option<usize> {
@@ -26,6 +30,23 @@ pub fn cpu_numa_node() -> Option<u32> {
 }
 
 impl System {
+    /// How many NUMA nodes have CPUs.
+    pub fn nodes_with_cpus(&self) -> usize {
+        let has_cpus = |node: &&String| self.read(&format!("{NODES}/{node}/cpulist")).is_some();
+        self.list(NODES, "node").iter().filter(has_cpus).count()
+    }
+
+    /// The CPUs of a node that this process may use. `None` where all CPUs are on one node.
+    pub fn usable_cpus_of(&self, node: u32) -> Option<CpuList> {
+        if self.nodes_with_cpus() < 2 {
+            return None;
+        }
+        let allowed = CpuList::of_kernel(&self.field("proc/self/status", "Cpus_allowed_list")?)?;
+        let own = self.read(&format!("{NODES}/node{node}/cpulist"));
+        let own = own.map_or(Some(CpuList::default()), |it| CpuList::of_kernel(&it))?;
+        Some(CpuList(&own.0 & &allowed.0))
+    }
+
     pub fn cpu_model(&self) -> Option<String> {
         let field = |name| self.field("proc/cpuinfo", name);
         // arm64 has only numbers.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
 use crate::tail::TailUpdate;
-use crate::{Disk, DiskFlush, LinkKind, RdmaApi};
+use crate::{CpuList, Disk, DiskFlush, LinkKind, RdmaApi};
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;
@@ -177,11 +177,14 @@ pub struct Link {
     pub max_message: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Numa {
     pub card: Option<u32>,
     pub memory: Option<u32>,
     pub cpu: Option<u32>,
+    /// Those of the card's node that fio may use, on a host whose CPUs are on several nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub card_cpus: Option<CpuList>,
 }
 
 /// The record's `backing`: a workspace as one job used it.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod backing;
+mod cpus;
 mod disk;
 mod format;
 pub mod limits;
@@ -14,6 +15,7 @@ mod verdict;
 mod words;
 
 pub use backing::{Backing, BackingKind, Medium};
+pub use cpus::CpuList;
 pub use disk::{Disk, DiskAccess};
 pub use format::{
     Arrivals, Connection, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options,

@@ -11,27 +11,31 @@ const POLICIES: &str = "sys/devices/system/cpu/cpufreq";
 /// `cards` are the names and the nodes of the RDMA devices.
 pub fn numa(system: &System, cards: &[(&str, u32)]) -> Vec<Finding> {
     let cpus = |node: &str| system.read(&format!("{NODES}/{node}/cpulist"));
-    let nodes = system
-        .list(NODES, "node")
-        .iter()
-        .filter_map(|node| cpus(node))
-        .count();
+    let nodes = system.nodes_with_cpus();
     if nodes < 2 {
         return vec![Finding::ok("numa", "all CPUs are on one node")];
     }
     let near = |node: u32| cpus(&format!("node{node}")).unwrap_or_else(|| "LIST".into());
     let mut findings = Vec::new();
     for &(card, node) in cards {
-        let remedy = format!(
-            "keep jobs beside it: sweep --target-cpus {0}, or --client-cpus {0} on a client",
-            near(node)
-        );
-        findings.push(Finding::new(
-            Level::Note,
-            "numa",
-            format!("{card} is on node {node} of {nodes}"),
-            remedy,
-        ));
+        let message = format!("{card} is on node {node} of {nodes}");
+        findings.push(match system.usable_cpus_of(node) {
+            Some(usable) if usable.0.is_empty() => Finding::new(
+                Level::Warning,
+                "numa",
+                format!("{message}, where this process may use no CPU"),
+                "start fio with CPUs of that node: see its cpuset, taskset or CPUAffinity=",
+            ),
+            usable => Finding::new(
+                Level::Note,
+                "numa",
+                message,
+                format!(
+                    "a sweep keeps its jobs there; give your own cpus_allowed={}",
+                    usable.map_or_else(|| near(node), String::from)
+                ),
+            ),
+        });
     }
     for device in system.list(DAX_DEVICES, "dax") {
         let Some(node) = system.number::<u32>(&format!("{DAX_DEVICES}/{device}/numa_node")) else {
@@ -92,6 +96,7 @@ mod tests {
             ("sys/devices/system/node/node0/cpulist", "0-7\n"),
             ("sys/devices/system/node/node1/cpulist", "8-15\n"),
             ("sys/devices/system/node/node2/cpulist", "\n"),
+            ("proc/self/status", "Cpus_allowed_list:\t8-11\n"),
             ("sys/bus/dax/devices/dax0.0/numa_node", "0\n"),
             ("sys/bus/dax/devices/dax1.0/numa_node", "1\n"),
         ]);
@@ -99,7 +104,12 @@ mod tests {
         assert_found(
             &findings,
             Level::Note,
-            &["mlx5_0 is on node 1 of 2", "--target-cpus 8-15"],
+            &["mlx5_0 is on node 1 of 2", "cpus_allowed=8-11"],
+        );
+        assert_found(
+            &numa(&system, &[("mlx5_1", 0)]),
+            Level::Warning,
+            &["mlx5_1 is on node 0 of 2, where this process may use no CPU"],
         );
         assert_found(&findings, Level::Warning, &["/dev/dax0.0 is on node 0"]);
         assert_found(

@@ -59,7 +59,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         lock_limit,
         !cards.is_empty(),
     ));
-    findings.push(limits::open_files(platform::limits::open_files()));
+    findings.push(limits::open_files(
+        platform::limits::open_files(),
+        platform::limits::most_open_files(),
+    ));
     findings.extend(platform::limits::address_space().map(limits::address_space));
     findings.extend(memory::persistent_memory(&system));
     findings.extend(disks::list(&system));

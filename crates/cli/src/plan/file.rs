@@ -12,7 +12,10 @@ use super::{
     draft::Draft,
     objective::Objective,
     point::Point,
-    study::{BASELINES, MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_REPEATS, MAX_THREADS, Plan, Study},
+    study::{
+        BASELINES, MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_QUEUE_PAIRS, MAX_REPEATS, MAX_THREADS,
+        Plan, Study,
+    },
     values::{Axis, Millis, One, Quorum, Rate, Switch, Within},
     words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Show, Wait, Wire},
 };
@@ -61,6 +64,7 @@ struct StudyFile {
     offered: Option<Axis<Within<1, MAX_OFFERED>>>,
     arrival_process: Option<Axis<Process>>,
     disk_flush: Option<Axis<DiskFlush>>,
+    queue_pairs: Option<Axis<Within<1, MAX_QUEUE_PAIRS>>>,
     baseline: Option<Axis<Method>>,
     objective: Option<One<Objective>>,
 }
@@ -131,6 +135,7 @@ impl StudyFile {
         vary(all, self.rate, |it, rate| it.rate = rate.0)?;
         vary(all, self.read_percent, |it, mix| it.read_percent = mix.0)?;
         vary(all, self.threads, |it, threads| it.threads = threads.0)?;
+        vary(all, self.queue_pairs, |it, count| it.queue_pairs = count.0)?;
         vary(all, self.depth, |it, depth| it.depth = depth.0)?;
         vary(all, self.batch, |it, batch| it.batch = batch.0)?;
         vary(all, self.block_size, |it, size| it.block_size = size)?;
@@ -203,9 +208,12 @@ mod tests {
     #[test]
     fn the_built_in_plans_have_the_same_studies_for_every_method() {
         let [full, quick] = [false, true].map(|quick| parse(built_in(quick)).unwrap());
+        let is_striped = |study: &Study| study.against == Against::QueuePairs;
+        assert!(full.studies.iter().any(is_striped) && !quick.studies.iter().any(is_striped));
         let titles = |plan: &Plan| {
             plan.studies
                 .iter()
+                .filter(|study| !is_striped(study))
                 .map(|study| study.title.clone())
                 .collect::<Vec<_>>()
         };
@@ -295,6 +303,10 @@ mod tests {
             (
                 "replicas = [1, 2, 3]\nquorum = ['all', 2]",
                 "default n2-q2 n3-q3 q2 n3-q2",
+            ),
+            (
+                "queue_pairs = [1, 4]\ndepth = 8\nbaseline = ['local', 'perftest']",
+                "d8 d8-qp4 local-blocking perftest-d8-sequential perftest-d8-sequential-qp4",
             ),
             (
                 "offered = 50\narrival_process = 'poisson'",
@@ -390,6 +402,7 @@ mod tests {
                 "depth = [1, 0]",
                 "\"0\" is not a whole number from 1 to 65535",
             ),
+            ("queue_pairs = 1025", "is not a whole number from 1 to 1024"),
             ("depth = []", "an axis needs a value"),
             ("block_size = '4k, 8k'", "\"4k, 8k\" is not a size"),
             ("wait = 50", "a spin time"),

@@ -37,6 +37,8 @@ pub struct Point {
     pub offered: u32,
     pub arrival_process: Process,
     pub disk_flush: DiskFlush,
+    /// Of each thread, to each server.
+    pub queue_pairs: u32,
 }
 
 impl Point {
@@ -58,7 +60,7 @@ impl Point {
     }
 
     /// Each axis as its name, its prefix in an id, and its value. A new axis goes at the end.
-    pub fn axes(&self) -> [(&'static str, &'static str, String); 19] {
+    pub fn axes(&self) -> [(&'static str, &'static str, String); 20] {
         [
             ("method", "", self.method.to_string()),
             ("wait", "", self.wait.to_string()),
@@ -79,6 +81,7 @@ impl Point {
             ("offered", "offered", self.offered.to_string()),
             ("arrival_process", "", self.arrival_process.to_string()),
             ("disk_flush", "", self.disk_flush.to_string()),
+            ("queue_pairs", "qp", self.queue_pairs.to_string()),
         ]
     }
 
@@ -95,6 +98,7 @@ impl Point {
             Against::Replicas => self.replicas.into(),
             Against::Quorum => self.needed_servers().into(),
             Against::ArrivalRate => self.arrival_rate.into(),
+            Against::QueuePairs => self.queue_pairs.into(),
             Against::ServerCpu | Against::Throughput => return None,
         })
     }
@@ -104,6 +108,11 @@ impl Point {
             0 => self.replicas,
             quorum => quorum,
         }
+    }
+
+    /// The most reads and writes that one queue pair has in flight.
+    pub fn depth_of_each(&self) -> u32 {
+        self.depth.div_ceil(self.queue_pairs)
     }
 
     pub fn is_open_loop(&self) -> bool {
@@ -191,6 +200,7 @@ impl Point {
                 depth: self.depth,
                 batch: self.batch,
                 pattern: Pattern::Sequential,
+                queue_pairs: self.queue_pairs,
                 ..plain
             }),
             _ => None,
@@ -221,6 +231,7 @@ impl Default for Point {
             offered: 0,
             arrival_process: Process::Fixed,
             disk_flush: DiskFlush::Auto,
+            queue_pairs: 1,
         }
     }
 }

@@ -52,7 +52,7 @@ impl Point {
         }
     }
 
-    pub fn settings(&self) -> [Setting; 14] {
+    pub fn settings(&self) -> [Setting; 15] {
         use Against::*;
         let mix = match self.read_percent {
             0 => "writes".into(),
@@ -89,6 +89,11 @@ impl Point {
             ),
             (Some(Quorum), quorum, self.quorum == 0),
             (Some(Threads), counted(self.threads, "thread"), false),
+            (
+                Some(QueuePairs),
+                counted(self.queue_pairs, "queue pair"),
+                self.queue_pairs == 1,
+            ),
             (Some(Depth), format!("depth {}", self.depth), false),
             (Some(Batch), batch, self.batch == 1),
             (Some(Rate), pace, !self.is_paced()),

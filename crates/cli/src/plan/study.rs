@@ -17,6 +17,7 @@ use crate::units::Size;
 pub const MAX_REPEATS: u32 = 1000;
 pub const MAX_POINTS_IN_A_STUDY: usize = 2000;
 pub const MAX_THREADS: u32 = 1024;
+pub const MAX_QUEUE_PAIRS: u32 = record::limits::MAX_QUEUE_PAIRS as u32;
 pub const MAX_OFFERED: u32 = 200;
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
 pub const BASELINES: &str = "baseline takes \"local\" and \"perftest\", once each";
@@ -136,6 +137,7 @@ impl Study {
                 "a rate of 0 means no limit, which is no step of a load: leave it out"
             );
             within("threads", point.threads, 1..=MAX_THREADS)?;
+            within("queue_pairs", point.queue_pairs, 1..=MAX_QUEUE_PAIRS)?;
             within("depth", point.depth, 1..=MAX_DEPTH)?;
             within("batch", point.batch, 1..=MAX_DEPTH)?;
             within("read_percent", point.read_percent, 0..=100)?;

@@ -17,7 +17,7 @@ record::words! {
 
     pub enum Against {
         BlockSize, Threads, Depth, Batch, ReadPercent, Rate, Load, ServerCpu, Replicas, Quorum,
-        ArrivalRate, Throughput,
+        ArrivalRate, Throughput, QueuePairs,
     }
 }
 

@@ -10,11 +10,11 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use record::{Backing, BackingKind, Caveat, Link, LinkKind, RdmaApi};
 
-use super::{dataset::Dataset, disks, link_events::ack_timeout, releases};
+use super::{dataset::Dataset, disks, link_events::ack_timeout, placement, releases};
 use crate::{
     fio::Host,
     plan::{Method, Persist, Point},
-    results::{Machine, Manifest},
+    results::{End, Machine, Manifest},
     units::{Size, counted},
 };
 
@@ -247,14 +247,18 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let yes_or_no =
         |fact: Option<bool>| Vec::from_iter(fact.map(|yes| if yes { "yes" } else { "no" }.into()));
 
-    let target = machine(&site.target, &setup.target, &setup.target_cpus);
-    let replicas = zip(&site.replicas, &setup.replicas).map(|(it, given)| {
-        let host = machine(&it.target, &given.target, &setup.target_cpus);
-        let link = once(link(&it.link)).chain(given.address.clone()).join(", ");
-        format!("{host}; {link}; {}", memory(&it.backing))
-    });
+    let cpus = |end| placement::of(manifest, end).words;
+    let target = machine(&site.target, &setup.target, cpus(End::Server(0)));
+    let replicas = zip(&site.replicas, &setup.replicas)
+        .zip(1..)
+        .map(|((it, given), index)| {
+            let host = machine(&it.target, &given.target, cpus(End::Server(index)));
+            let link = once(link(&it.link)).chain(given.address.clone()).join(", ");
+            format!("{host}; {link}; {}", memory(&it.backing))
+        });
     let clients = zip(&site.clients, &setup.clients);
-    let clients = clients.map(|(it, host)| machine(it, host, &setup.client_cpus));
+    let clients =
+        (clients.zip(0..)).map(|((it, host), index)| machine(it, host, cpus(End::Client(index))));
     let target_link = once(link(&site.link)).chain(setup.address.clone());
     let client_links = seen.client_links.iter().filter(|_| on_rdma).map(link);
     let sources = zip(&setup.clients, &setup.sourceips);
@@ -282,6 +286,9 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     let direct = (on_rdma && is_memory).then_some(setup.direct_write_to_pmem);
     let nodes = |&(card, memory)| format!("card on node {card}, workspace on node {memory}");
     let numa = seen.target_numa.iter().map(nodes);
+    let started = |(role, card, cpu): &(_, u32, u32)| {
+        format!("{role}s on node {cpu}, with their card on node {card}")
+    };
     let time = |millis| humantime::format_duration(Duration::from_millis(millis));
     let (repeats, runtime, ramp) = (plan.repeats, time(plan.runtime_ms), time(plan.ramp_time_ms));
     let runs =
@@ -325,6 +332,10 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("Direct writes to PMem", yes_or_no(direct)),
         ("Target's NUMA placement", numa.collect()),
+        (
+            "Jobs' NUMA nodes",
+            seen.job_nodes.iter().map(started).collect(),
+        ),
         ("Runs", vec![runs]),
         ("fio", versions(|it| Some(it.versions.fio.clone()))),
         (
@@ -340,11 +351,11 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
-fn machine(machine: &Machine, host: &Host, pinned: &Option<String>) -> String {
+fn machine(machine: &Machine, host: &Host, placement: Option<String>) -> String {
     let parts = [
         Some(counted(machine.cpus, "CPU")),
         machine.cpu_model.clone(),
-        pinned.as_ref().map(|cpus| format!("jobs on CPUs {cpus}")),
+        placement,
     ];
     let parts = parts.iter().flatten().join(", ");
     format!("{} ({host}): {parts}", machine.name)

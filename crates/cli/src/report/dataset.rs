@@ -39,6 +39,8 @@ pub struct Seen {
     pub target_links: IndexSet<Link>,
     pub wires: BTreeSet<String>,
     pub target_numa: BTreeSet<(u32, u32)>,
+    /// A role, the node of its card, and that of the CPU on which a job started.
+    pub job_nodes: BTreeSet<(String, u32, u32)>,
     pub huge_pages: BTreeSet<bool>,
     pub disk_access: IndexSet<DiskAccess>,
 }
@@ -336,6 +338,9 @@ impl Seen {
             .extend(backings.filter_map(|it| it.huge_pages));
         let disks = servers.clone().filter_map(Record::disk);
         self.disk_access.extend(disks.map(|it| it.access));
+        let job = |it: &Record| Some((it.job.role.clone(), it.numa.card?, it.numa.cpu?));
+        let all = servers.clone().chain(run.client_records());
+        self.job_nodes.extend(all.filter_map(job));
         let nodes = |record: &Record| record.numa.card.zip(record.numa.memory);
         self.target_numa.extend(servers.filter_map(nodes));
     }

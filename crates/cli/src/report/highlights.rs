@@ -45,6 +45,7 @@ pub fn variants(comparison: &Comparison) -> Vec<Variant> {
             it.read_percent > 0,
             it.replicas > 1,
             it.append_log,
+            it.queue_pairs > 1,
         ]
     };
     let mut by_name = IndexMap::<_, Vec<_>>::new();
@@ -98,6 +99,7 @@ pub fn weight(point: &Point) -> impl Ord + use<> {
         is_disturbed,
         point.depth,
         point.threads,
+        point.queue_pairs,
         point.block_size.0.abs_diff(4096),
     )
 }

@@ -12,7 +12,7 @@ use super::{
     figures::{Figures, Spread},
     gate::Gate,
     metric::{METRICS, Metric},
-    releases,
+    placement, releases,
 };
 use crate::plan::Point;
 
@@ -31,6 +31,7 @@ pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
             "points": sweep.points.keys().map(|it| point(comparison, index, it)).collect_vec(),
             "releases": releases::of(sweep),
             "disks": sweep.manifest.site.disks().collect_vec(),
+            "placement": placement::all(&sweep.manifest),
         })
     };
     let all = json!({

@@ -19,6 +19,7 @@ mod link_events;
 mod losses;
 mod metric;
 mod page;
+mod placement;
 mod ratio;
 mod releases;
 mod section;

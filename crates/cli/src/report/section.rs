@@ -245,6 +245,7 @@ fn x_axis(study: &Study, measured: &[f64]) -> Axis {
         Against::BlockSize => ("Block size", true),
         Against::Threads => ("Threads on each client host", true),
         Against::Depth => ("I/Os in flight on each thread", true),
+        Against::QueuePairs => ("Queue pairs of each thread", true),
         Against::Batch => ("I/Os submitted together", true),
         Against::ReadPercent => ("Reads, % of I/Os", false),
         Against::Rate => ("I/Os a second on each thread", true),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use record::{Backing, Caveat, Disk, Link, Verdict, Versions};
+use record::{Backing, Caveat, CpuList, Disk, Link, Verdict, Versions};
 use serde::{Deserialize, Serialize};
 
 use super::End;
@@ -89,6 +89,10 @@ pub struct Site {
 pub struct Card {
     pub link: Link,
     pub port: Option<u8>,
+    /// Its NUMA node.
+    pub node: Option<u32>,
+    /// Those of that node that fio may use, on a host whose CPUs are on several nodes.
+    pub cpus: Option<CpuList>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,6 +175,11 @@ impl Site {
             End::Server(_) | End::Local => 0,
             End::Client(index) => 1 + self.replicas.len() + index,
         })
+    }
+
+    /// Where an end's jobs run unless a flag says otherwise. `None` for anywhere.
+    pub fn cpus_near_card(&self, end: End) -> Option<&CpuList> {
+        self.card(end)?.cpus.as_ref().filter(|it| !it.0.is_empty())
     }
 
     /// Of each of the point's servers.

@@ -33,7 +33,8 @@ impl Sweep<'_> {
         }
     }
 
-    pub fn get_consent(&self, site: &Site) -> Result<()> {
+    /// `to_fill` tells of each target whether it is then written whole.
+    pub fn get_consent(&self, site: &Site, to_fill: &[bool]) -> Result<()> {
         let Some(path) = &self.setup.workspace else {
             return Ok(());
         };
@@ -46,6 +47,14 @@ impl Sweep<'_> {
             };
             ensure!(!interrupt::requested(), Interrupted);
             tell(&describe(&format!("{path} on {place}"), signatures));
+        }
+        for target in to_fill.iter().positions(|&it| it) {
+            tell(&format!(
+                "Before any run, even one that only reads, it overwrites all {} of {path} from byte {} at {}.",
+                self.reach(target),
+                self.setup.offset,
+                self.describe(End::Server(target))
+            ));
         }
         if !self.options.yes {
             tell("Type yes to go on:");

@@ -47,6 +47,12 @@ impl Sweep<'_> {
             self.extents()
                 .map(|extent| format!("It overwrites {extent}.")),
         );
+        summary.extend(self.setup.workspace.as_ref().map(|_| {
+            "On a block device or a file with holes it first writes all of that, even if the plan only reads.".into()
+        }));
+        summary.extend(self.setup.address.as_ref().map(|_| {
+            "On a host with several NUMA nodes, jobs without cpus_allowed get the CPUs of their card's node.".into()
+        }));
         summary
             .push("Its servers and clients also get a random token, which is never shown.".into());
         summary.extend(self.any_remote().then(|| {

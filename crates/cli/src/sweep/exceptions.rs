@@ -7,11 +7,11 @@ use record::{
     rules::{Caller, Conflict, Demand, Means, Supply},
 };
 
-use super::{options::CpuList, request::Sweep};
+use super::{placement::Placement, request::Sweep};
 use crate::{
     fio::Host,
     plan::{Method, Point, Wait},
-    results::{End, Exception, Machine, Site},
+    results::{End, Exception, Site},
     units::{Size, counted},
 };
 
@@ -21,11 +21,11 @@ const TAIL_BYTES: u64 = 8;
 /// The least unit of staging memory.
 const CACHE_LINE: u32 = 64;
 const DEEPEST_PERFTEST: u32 = 15_000;
+const MOST_PERFTEST_QUEUE_PAIRS: u32 = 16_384;
 
 /// The jobs of one role on one host that need a CPU.
 struct CpuDemand<'a> {
-    machine: &'a Machine,
-    allowed: Option<&'a CpuList>,
+    place: Placement<'a>,
     jobs: usize,
 }
 
@@ -70,22 +70,32 @@ impl Sweep<'_> {
             wire: point.wire,
             api: setup.rdma_api.as_ref().and_then(|word| word.parse().ok()),
             relaxed_ordering: setup.relaxed_ordering,
-            queue_pairs: 1,
+            queue_pairs: point.queue_pairs as u16,
         })?;
         let caller = Caller::of(demand.method, point.wire);
-        site.backings(point).try_for_each(|backing| {
-            let server = Supply {
-                backing,
-                direct_write_to_pmem: setup.direct_write_to_pmem,
-                has_fast_wire: true,
-                has_flush: true,
-                takes_requests: true,
-                stages: caller.is_staged_on(backing),
-            };
-            // Even a point that only reads would be listed under that method's name.
-            demand.check_supply(server, true)?;
-            caller.check(backing)
-        })
+        site.backings(point)
+            .enumerate()
+            .try_for_each(|(index, backing)| {
+                let server = Supply {
+                    backing,
+                    direct_write_to_pmem: setup.direct_write_to_pmem,
+                    has_fast_wire: true,
+                    has_flush: true,
+                    takes_requests: true,
+                    stages: caller.is_staged_on(backing),
+                };
+                // Even a point that only reads would be listed under that method's name.
+                demand.check_supply(server, true)?;
+                caller.check(backing)?;
+                let stripes_writes = point.queue_pairs > 1 && point.read_percent < 100;
+                let link = site
+                    .server(index)
+                    .1
+                    .kind
+                    .as_ref()
+                    .filter(|_| stripes_writes);
+                link.map_or(Ok(()), |link| demand.check_striping(link, server.stages))
+            })
     }
 
     fn why_no_such_log(&self, point: &Point, site: &Site) -> Option<&'static str> {
@@ -134,8 +144,12 @@ impl Sweep<'_> {
             Some("perftest runs only where this host is the one client")
         } else if !self.setup.sourceips.is_empty() {
             Some("perftest might not take the link that --sourceip chooses")
-        } else if point.depth > DEEPEST_PERFTEST {
+        } else if point.depth_of_each() > DEEPEST_PERFTEST {
             Some("perftest takes no depth above 15000")
+        } else if point.depth % point.queue_pairs != 0 {
+            Some("perftest needs a depth that is a multiple of the queue pairs")
+        } else if point.threads * point.queue_pairs > MOST_PERFTEST_QUEUE_PAIRS {
+            Some("perftest takes no more than 16384 queue pairs")
         } else {
             None
         }
@@ -154,17 +168,15 @@ impl Sweep<'_> {
             _ => (0, point.threads),
         };
         let target = |index| CpuDemand {
-            machine: site.server(index).0,
-            allowed: self.options.target_cpus.as_ref(),
+            place: self.placement(End::Server(index), site),
             jobs: servers,
         };
-        let client = |machine| CpuDemand {
-            machine,
-            allowed: self.options.client_cpus.as_ref(),
+        let client = |index| CpuDemand {
+            place: self.placement(End::Client(index), site),
             jobs: clients as usize,
         };
         let targets = (0..point.replicas as usize).map(target);
-        let all = Vec::from_iter(targets.chain(site.clients.iter().map(client)));
+        let all = Vec::from_iter(targets.chain((0..site.clients.len()).map(client)));
         let (targets, clients) = all.split_at(point.replicas as usize);
 
         let spins = point.wait != Wait::Blocking;
@@ -187,8 +199,7 @@ impl Sweep<'_> {
     /// A local job polls for its disk.
     fn local_oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
         let all = [CpuDemand {
-            machine: &site.target,
-            allowed: self.options.target_cpus.as_ref(),
+            place: self.placement(End::Local, site),
             jobs: self.connections(point),
         }];
         let shortage = all[0]
@@ -205,11 +216,13 @@ fn why_not_so_deep(point: &Point, site: &Site) -> Option<String> {
     let unit = u64::from(sectors.fold(CACHE_LINE, u32::max));
     // A block may start anywhere in a unit. A lone one that does not fit goes in pieces.
     let room = point.block_size.0.next_multiple_of(unit) + unit;
+    // Queue pairs get equal shares of the memory.
+    let blocks = point.depth_of_each() * point.queue_pairs;
     if (is_staged || point.method == Method::Local) && point.depth > MAX_TRANSFERS.into() {
         Some(format!(
             "a disk, or method=copy, takes no depth above {MAX_TRANSFERS}"
         ))
-    } else if is_staged && point.depth > 1 && room * u64::from(point.depth) > MAX_STAGING_SIZE {
+    } else if is_staged && point.depth > 1 && room * u64::from(blocks) > MAX_STAGING_SIZE {
         let most = Size(MAX_STAGING_SIZE);
         Some(format!(
             "the blocks in flight must fit in the server's staging memory, of {most} at most"
@@ -225,33 +238,32 @@ pub fn needs_whole_pages(site: &Site, point: &Point) -> bool {
 
 impl CpuDemand<'_> {
     fn shares_cpus_with(&self, other: &Self) -> bool {
-        let apart = self
-            .allowed
-            .zip(other.allowed)
-            .is_some_and(|(ours, theirs)| ours.0.is_disjoint(&theirs.0));
-        self.machine.is(other.machine) && !apart
+        let lists = self.place.cpus.zip(other.place.cpus);
+        let apart = lists.is_some_and(|(ours, theirs)| ours.0.is_disjoint(&theirs.0));
+        self.place.machine.is(other.place.machine) && !apart
     }
 
     fn shortage(&self, all: &[Self]) -> Option<String> {
-        let sharing: Vec<_> = all
-            .iter()
-            .filter(|other| other.shares_cpus_with(self))
-            .collect();
-        let lists: Option<Vec<_>> = sharing.iter().map(|demand| demand.allowed).collect();
-        let shared = lists.map_or(self.machine.cpus, |lists| {
+        let machine = self.place.machine;
+        let jobs = |demands: &[&Self]| demands.iter().map(|it| it.jobs).sum();
+        let sharing = Vec::from_iter(all.iter().filter(|it| it.shares_cpus_with(self)));
+        let lists: Option<Vec<_>> = sharing.iter().map(|it| it.place.cpus).collect();
+        let shared = lists.map_or(machine.cpus, |lists| {
             lists.iter().flat_map(|list| &list.0).unique().count()
         });
-        let together = (sharing.iter().map(|demand| demand.jobs).sum(), shared);
-        let alone = (
-            self.jobs,
-            self.allowed.map_or(self.machine.cpus, |list| list.0.len()),
-        );
-        let (_, cpus) = [together, alone]
-            .into_iter()
-            .find(|(jobs, cpus)| jobs > cpus)?;
+        // A quota binds the jobs of all nodes together.
+        let beside = Vec::from_iter(all.iter().filter(|it| it.place.machine.is(machine)));
+        let most = beside.iter().map(|it| it.place.most).max()?;
+        let (_, cpus) = [
+            (jobs(&sharing), shared),
+            (self.jobs, self.place.count()),
+            (jobs(&beside), most),
+        ]
+        .into_iter()
+        .find(|(jobs, cpus)| jobs > cpus)?;
         Some(format!(
             "the jobs on {} outnumber their {}",
-            self.machine.name,
+            machine.name,
             counted(cpus, "CPU")
         ))
     }
@@ -259,19 +271,15 @@ impl CpuDemand<'_> {
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args, FromArgMatches};
-    use record::WireChoice as Wire;
+    use record::{LinkKind, WireChoice as Wire};
     use serde_json::json;
 
     use super::*;
-    use crate::{plan::Persist, sweep::options::Options};
+    use crate::{plan::Persist, sweep::options::parsed};
 
     /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
     fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {
-        let line = format!("sweep --dry-run {arguments}");
-        let command = Options::augment_args(clap::Command::new("sweep"));
-        let matches = command.get_matches_from(line.split_whitespace());
-        let options = Options::from_arg_matches(&matches).unwrap();
+        let options = parsed(arguments);
         let sweep = Sweep::new(&options).unwrap();
         let mut site = sweep.assumed_site();
         site.clients
@@ -285,6 +293,9 @@ mod tests {
         site.disk = site.backing.kind.is_disk().then(record::Disk::default);
         site.backing.copy_only = kind == "fsdax" && arguments.contains("--address unpaged");
         site.link.software = arguments.contains("--address rxe");
+        site.link.kind = arguments
+            .contains("--address siw")
+            .then_some(LinkKind::Iwarp);
         match sweep.exception(&point, &site) {
             None => "as planned",
             Some(Exception::Impossible(_)) => "impossible",
@@ -467,6 +478,54 @@ mod tests {
         ] {
             let (arguments, point) = (format!("--local {arguments}"), point(axes));
             assert_eq!(fate(&arguments, kind, point), expected, "{kind}: {point}");
+        }
+    }
+
+    #[test]
+    fn queue_pairs_run_only_where_order_depth_and_staging_memory_hold() {
+        let big = 100 << 20;
+        for (address, mut axes, expected) in [
+            ("a", json!({"persist": "never"}), "as planned"),
+            ("a", json!({"append_log": true}), "impossible"),
+            ("a", json!({"wire": "classic"}), "impossible"),
+            ("siw", json!({}), "as planned"),
+            ("siw", json!({"persist": "fsync"}), "impossible"),
+            (
+                "siw",
+                json!({"persist": "never", "read_percent": 100}),
+                "as planned",
+            ),
+            (
+                "siw",
+                json!({"persist": "never", "method": "copy"}),
+                "as planned",
+            ),
+            (
+                "a",
+                json!({"method": "copy", "block_size": big, "depth": 8}),
+                "as planned",
+            ),
+            (
+                "a",
+                json!({"method": "copy", "block_size": big, "depth": 9}),
+                "impossible",
+            ),
+            (
+                "a",
+                json!({"method": "perftest", "depth": 16_000}),
+                "as planned",
+            ),
+            ("a", json!({"method": "perftest", "depth": 6}), "impossible"),
+            ("a", json!({"method": "perftest"}), "impossible"),
+        ] {
+            axes["queue_pairs"] = 4.into();
+            let point: Point = serde_json::from_value(axes).unwrap();
+            let arguments = format!("--local --address {address}");
+            assert_eq!(
+                fate(&arguments, "dram", point),
+                expected,
+                "{address}: {point}"
+            );
         }
     }
 

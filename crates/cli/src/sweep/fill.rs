@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use super::request::Sweep;
 use crate::{
@@ -17,10 +18,10 @@ const BLOCK: u64 = 1 << 20;
 
 impl Sweep<'_> {
     /// Targets take turns, since two of them may be one machine.
-    pub fn fill(&self, needs_it: impl Fn(usize) -> bool) -> Result<()> {
-        for target in (0..self.targets()).filter(|&it| needs_it(it)) {
+    pub fn fill(&self, to_fill: &[bool]) -> Result<()> {
+        for target in to_fill.iter().positions(|&it| it) {
             let end = End::Server(target);
-            let length = self.plan.size.0 * self.slices_of(target) as u64;
+            let length = self.reach(target).0;
             let (size, place) = (Size(length), self.describe(end));
             tell(&format!(
                 "Writing {size} once at {place}, so that every run finds it written."

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
-use record::limits::MAX_STAGING_SIZE;
+use record::{
+    CpuList,
+    limits::{MAX_DEPTH, MAX_STAGING_SIZE},
+};
 
-use super::request::Sweep;
+use super::{placement::Placement, request::Sweep};
 use crate::{
     fio::JobFile,
     plan::{DiskFlush, Method, Pattern, Persist, Point, Wait},
@@ -30,6 +33,7 @@ impl Sweep<'_> {
             self.exception(point, site),
             Some(Exception::ClientsBlock(_))
         );
+        let placement = self.placement(end, site);
         match end {
             End::Server(index) => {
                 let mut jobs = self.server(
@@ -37,6 +41,7 @@ impl Sweep<'_> {
                     index,
                     index * self.connections(point),
                     self.connections(point),
+                    placement.cpus,
                 )?;
                 let is_on_disk = site.disk(index).is_some();
                 // A client takes only what its depth needs.
@@ -45,13 +50,13 @@ impl Sweep<'_> {
                     point.is_staged(is_on_disk).then_some(MAX_STAGING_SIZE),
                 )
                 .set_some("disk_flush", disk_flush.filter(|_| is_on_disk));
-                self.add_load(&mut jobs, point, site.server(index).0.cpus);
+                self.add_load(&mut jobs, point, placement);
                 Ok(jobs)
             }
-            End::Client(index) => self.client(point, index, polls),
+            End::Client(index) => self.client(point, index, polls, placement.cpus),
             End::Local => {
                 let mut jobs = self.job(end)?;
-                self.set_workspace(&mut jobs, 0, self.connections(point))?;
+                self.set_workspace(&mut jobs, 0, self.connections(point), placement.cpus)?;
                 self.set_workload(&mut jobs, point);
                 jobs.set_some("busy_wait_polling", site.disk(0).map(|_| u8::from(polls)))
                     .set_some("disk_flush", disk_flush);
@@ -66,16 +71,24 @@ impl Sweep<'_> {
             wait: Wait::Blocking,
             ..Point::default()
         };
-        self.server(&point, target, 0, self.slices_of(target).max(1))
+        let cpus = self.given_cpus(End::Server(target));
+        self.server(&point, target, 0, self.slices_of(target).max(1), cpus)
     }
 
-    fn server(&self, point: &Point, index: usize, first: usize, slices: usize) -> Result<JobFile> {
+    fn server(
+        &self,
+        point: &Point,
+        index: usize,
+        first: usize,
+        slices: usize,
+        cpus: Option<&CpuList>,
+    ) -> Result<JobFile> {
         let mut jobs = self.connected(End::Server(index), index, first)?;
         // Longer than the clients', who know better why they did not get through.
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10);
-        self.set_workspace(&mut jobs, first, slices)?;
+        self.set_workspace(&mut jobs, first, slices, cpus)?;
         jobs.set("size", self.plan.size.0)
-            .set("iodepth", point.depth.max(LEAST_SLOTS));
+            .set("iodepth", slots(point));
         jobs.set("busy_wait_polling", u8::from(point.wait == Wait::Polling));
         if let Wait::Spin { micros } = point.wait {
             jobs.set("spin_time", micros);
@@ -88,9 +101,14 @@ impl Sweep<'_> {
         Ok(jobs)
     }
 
-    fn set_workspace(&self, jobs: &mut JobFile, first: usize, slices: usize) -> Result<()> {
-        jobs.set("numjobs", slices)
-            .set_some("cpus_allowed", self.options.target_cpus.as_ref());
+    fn set_workspace(
+        &self,
+        jobs: &mut JobFile,
+        first: usize,
+        slices: usize,
+        cpus: Option<&CpuList>,
+    ) -> Result<()> {
+        jobs.set("numjobs", slices).set_some("cpus_allowed", cpus);
         if let Some(workspace) = self.options.workspace()? {
             let ahead = self.plan.size.0.saturating_mul(first as u64);
             jobs.set("filename", workspace.as_filename())
@@ -99,29 +117,34 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn add_load(&self, jobs: &mut JobFile, point: &Point, all_cpus: usize) {
+    fn add_load(&self, jobs: &mut JobFile, point: &Point, placement: Placement) {
         if point.load == 0 {
             return;
         }
-        let cpus = self.options.target_cpus.as_ref();
         // fio ends a cpuio load once no other job is left.
         let longest = 2 * CONNECT_TIMEOUT + self.plan.run_length();
         jobs.job("load")
             .set("ioengine", "cpuio")
             .set("cpuload", point.load)
             .set("cpuchunks", 5000)
-            .set("numjobs", cpus.map_or(all_cpus, |it| it.0.len()))
-            .set_some("cpus_allowed", cpus)
+            .set("numjobs", placement.count())
+            .set_some("cpus_allowed", placement.cpus)
             .set("time_based", 1)
             .set("runtime", format!("{}ms", longest.as_millis()));
     }
 
-    fn client(&self, point: &Point, index: usize, poll: bool) -> Result<JobFile> {
+    fn client(
+        &self,
+        point: &Point,
+        index: usize,
+        poll: bool,
+        cpus: Option<&CpuList>,
+    ) -> Result<JobFile> {
         let first = index * point.threads as usize;
         let mut jobs = self.connected(End::Client(index), 0, first)?;
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs());
         jobs.set("numjobs", point.threads)
-            .set_some("cpus_allowed", self.options.client_cpus.as_ref());
+            .set_some("cpus_allowed", cpus);
         jobs.set_some("sourceip", self.setup.sourceips.get(index));
         jobs.set("method", point.method)
             .set("wire", point.wire)
@@ -140,6 +163,7 @@ impl Sweep<'_> {
         let replicas = (1..point.replicas as usize).map(replica).join(",");
         jobs.set_some("replicas", Some(replicas).filter(|it| !it.is_empty()))
             .set_some("quorum", Some(point.quorum).filter(|&it| it > 0))
+            .set_some("queue_pairs", Some(point.queue_pairs).filter(|&it| it > 1))
             .set_some("append_log", point.append_log.then_some(1))
             .set_some(
                 "persist",
@@ -223,4 +247,10 @@ impl Sweep<'_> {
         jobs.set("report_file", "-");
         Ok(jobs)
     }
+}
+
+/// Queue pairs get equal shares of a server's slots, and each may have a sync beside its I/Os.
+fn slots(point: &Point) -> u32 {
+    let syncs = u32::from(point.queue_pairs > 1);
+    ((point.depth_of_each() + syncs) * point.queue_pairs).clamp(LEAST_SLOTS, MAX_DEPTH)
 }

@@ -7,6 +7,7 @@ mod fill;
 mod jobs;
 mod options;
 mod perftest;
+mod placement;
 mod progress;
 mod remote;
 mod request;
@@ -18,6 +19,7 @@ mod trials;
 
 use std::{
     collections::HashSet,
+    iter::zip,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -131,14 +133,17 @@ impl Sweep<'_> {
         let (site, holes) = self.survey()?;
         if let Some(results) = earlier {
             resume::ensure_same(folder, "site", &results.manifest.site, &site)?;
-            self.get_consent(&site)?;
-            self.fill(|target| holes[target])?;
+            self.get_consent(&site, &holes)?;
+            self.fill(&holes)?;
             return Ok(results);
         }
         self.fit(&site);
-        self.get_consent(&site)?;
         // An SSD answers a read of what was never written without going to its flash.
-        self.fill(|target| holes[target] || site.server(target).2.kind == BackingKind::Block)?;
+        let unwritten = zip(holes, site.servers())
+            .map(|(holes, (.., backing))| holes || backing.kind == BackingKind::Block)
+            .collect_vec();
+        self.get_consent(&site, &unwritten)?;
+        self.fill(&unwritten)?;
         let manifest = Manifest {
             format: results::FORMAT.into(),
             version: results::VERSION,

@@ -1,17 +1,14 @@
 //! The command line of a sweep.
 
 use std::{
-    collections::BTreeSet,
-    fmt,
     path::{self, PathBuf},
-    str::FromStr,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use itertools::Itertools;
-use record::limits::MAX_SERVERS;
+use record::{CpuList, limits::MAX_SERVERS};
 
 use crate::{
     fio::{self, Fio, Host, Literal},
@@ -68,10 +65,10 @@ pub struct Options {
     // Far from the engine's default, where a server that somebody has started by hand would be.
     #[arg(long, default_value_t = 27204, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Hosts")]
     pub port: u16,
-    /// Keep the target's jobs on these CPUs, such as 0-7,16
+    /// Keep the target's jobs on these CPUs, such as 0-7,16 [default: those of its card's NUMA node]
     #[arg(long, value_name = "LIST", help_heading = "Hosts")]
     pub target_cpus: Option<CpuList>,
-    /// Keep the clients' jobs on these CPUs
+    /// Keep the clients' jobs on these CPUs [default: those of each one's card's NUMA node]
     #[arg(long, value_name = "LIST", help_heading = "Hosts")]
     pub client_cpus: Option<CpuList>,
 
@@ -242,48 +239,12 @@ fn ack_timeout(text: &str) -> Result<String, &'static str> {
         .ok_or("write a time with its unit, from 1us to 1h, such as 500us or 4ms")
 }
 
-#[derive(Clone)]
-pub struct CpuList(pub BTreeSet<u16>);
-
-impl FromStr for CpuList {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-                .filter(|range| !range.is_empty() && *range.end() < 1024)
-        };
-        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
-        let ranges = ranges
-            .ok_or_else(|| format!("{text:?} is not a list of CPUs below 1024, such as 0-7,16"))?;
-        Ok(Self(ranges.into_iter().flatten().collect()))
-    }
-}
-
-impl fmt::Display for CpuList {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let cpus = Vec::from_iter(&self.0);
-        let ranges = cpus.chunk_by(|&&a, &&b| a + 1 == b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        f.write_str(&Vec::from_iter(ranges).join(","))
-    }
-}
-
+/// Those of a dry run with these arguments.
 #[cfg(test)]
-mod tests {
-    use super::*;
+pub fn parsed(arguments: &str) -> Options {
+    use clap::{Args, FromArgMatches};
 
-    #[test]
-    fn cpu_lists_have_one_spelling() {
-        assert_eq!(
-            "16, 2-3,0,1".parse::<CpuList>().unwrap().to_string(),
-            "0-3,16"
-        );
-        for text in ["", "3-1", "a", "1,,2", "0-5000"] {
-            assert!(text.parse::<CpuList>().is_err(), "{text}");
-        }
-    }
+    let line = format!("sweep --dry-run {arguments}");
+    let command = Options::augment_args(clap::Command::new("sweep"));
+    Options::from_arg_matches(&command.get_matches_from(line.split_whitespace())).unwrap()
 }

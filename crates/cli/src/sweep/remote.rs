@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use record::CpuList;
 
 use crate::{
     fio::{Fio, Host, JobFile, Message, Processes, random_word},
-    sweep::{jobs::CONNECT_TIMEOUT, options::CpuList},
+    sweep::jobs::CONNECT_TIMEOUT,
 };
 
 /// Whether fio and the shell both take it as one word, and as nothing but text.

@@ -109,15 +109,20 @@ impl<'a> Sweep<'a> {
         each.max().unwrap_or(0).max(self.setup.clients.len())
     }
 
+    /// How many bytes of a target's workspace, from the offset, the sweep may overwrite.
+    pub fn reach(&self, target: usize) -> Size {
+        Size(
+            self.plan
+                .size
+                .0
+                .saturating_mul(self.slices_of(target) as u64),
+        )
+    }
+
     /// What the sweep may overwrite on each target, in words.
     pub fn extents(&self) -> impl Iterator<Item = String> {
         (0..self.targets()).map(|target| {
-            let length = Size(
-                self.plan
-                    .size
-                    .0
-                    .saturating_mul(self.slices_of(target) as u64),
-            );
+            let length = self.reach(target);
             let host = match self.host(End::Server(target)) {
                 Host::Local => "this host".into(),
                 remote => remote.to_string(),

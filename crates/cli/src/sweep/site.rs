@@ -194,6 +194,8 @@ fn card(record: &str) -> Result<Card> {
     Ok(Card {
         link: link(&record).context("a host did not name its link")?,
         port: record.port_counters.map(|it| it.port),
+        node: record.numa.card,
+        cpus: record.numa.card_cpus,
     })
 }
 

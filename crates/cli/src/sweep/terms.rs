@@ -10,7 +10,7 @@ const PHRASES: [(&str, &str); 6] = [
     ("direct_write_to_pmem=1", "--direct-write-to-pmem"),
 ];
 
-const OPTIONS: [(&str, &str); 10] = [
+const OPTIONS: [(&str, &str); 11] = [
     ("serverip", "--address"),
     ("filename", "--workspace"),
     ("rdma_api", "--rdma-api"),
@@ -19,6 +19,7 @@ const OPTIONS: [(&str, &str); 10] = [
     ("ack_timeout", "--ack-timeout"),
     ("cpus_allowed", "--target-cpus or --client-cpus"),
     ("numjobs", "the plan's threads"),
+    ("queue_pairs", "the plan's queue_pairs"),
     ("iodepth", "the plan's depth"),
     ("bs", "the plan's block_size"),
 ];

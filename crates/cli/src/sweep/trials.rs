@@ -23,6 +23,8 @@ enum Need {
     /// Queues that are longer than those of the first trial. Cards refuse some that are within the
     /// limits which they report.
     Depth(u32),
+    /// That many at that depth, which takes descriptors and locked memory too.
+    QueuePairs(u32, u32),
 }
 
 impl Need {
@@ -33,7 +35,14 @@ impl Need {
             _ => None,
         };
         let is_deep = on_rdma && point.depth > LEAST_SLOTS;
-        (method.into_iter()).chain(is_deep.then_some(Self::Depth(point.depth)))
+        let queues = match point.queue_pairs {
+            1 => is_deep.then_some(Self::Depth(point.depth)),
+            count => Some(Self::QueuePairs(
+                count,
+                if is_deep { point.depth } else { 1 },
+            )),
+        };
+        method.into_iter().chain(queues)
     }
 
     fn words(self) -> String {
@@ -41,6 +50,7 @@ impl Need {
             Self::Flush => "FLUSH needs a card and a driver that have it on every host".into(),
             Self::Perftest => "perftest must be installed on this host and the target, from release 23.07 on for IPv6".into(),
             Self::Depth(depth) => format!("a depth of {depth} needs cards with such queues"),
+            Self::QueuePairs(count, _) => format!("{count} queue pairs need hosts with room for them"),
         }
     }
 }
@@ -75,6 +85,17 @@ impl Sweep<'_> {
 
     fn try_out(&self, need: Need, site: &Site) -> Result<Option<String>> {
         let read = self.plain_read(site);
+        // The smallest blocks, so that a lack of memory is not taken for the card's limit.
+        let with_queues = |queue_pairs, depth| Point {
+            queue_pairs,
+            depth,
+            block_size: Size(if needs_whole_pages(site, &read) {
+                PAGE
+            } else {
+                1
+            }),
+            ..read
+        };
         let point = match need {
             Need::Flush => Point {
                 method: Method::Flush,
@@ -86,16 +107,8 @@ impl Sweep<'_> {
                 }
                 read.baseline(Baseline::Perftest).expect("a read is no mix")
             }
-            // The smallest blocks, so that a lack of memory is not taken for the card's limit.
-            Need::Depth(depth) => Point {
-                depth,
-                block_size: Size(if needs_whole_pages(site, &read) {
-                    PAGE
-                } else {
-                    1
-                }),
-                ..read
-            },
+            Need::Depth(depth) => with_queues(1, depth),
+            Need::QueuePairs(count, depth) => with_queues(count, depth),
         };
         let (error, _) = self.trial(point, site)?;
         Ok(error.map(|error| format!("{}, and a trial failed on {error}", need.words())))

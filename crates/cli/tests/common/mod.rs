@@ -146,6 +146,7 @@ pub fn saved(lab: &Lab, row: &Row, repeat: u32, name: &str) -> String {
         ("offered", "offered", "0"),
         ("", "arrival_process", "fixed"),
         ("", "disk_flush", "auto"),
+        ("qp", "queue_pairs", "1"),
     ];
     let unusual = axes
         .iter()

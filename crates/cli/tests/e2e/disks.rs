@@ -115,6 +115,33 @@ fn a_sparse_file_on_shm_is_filled_and_measured_beside_its_local_baseline() {
 }
 
 #[test]
+fn a_plan_that_only_reads_on_shm_names_the_fill_before_it_asks_and_keeps_to_it() {
+    let lab = Lab::new();
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs::write(file.path(), vec![0xa5; MIB as usize + 4096]).unwrap();
+    file.as_file().set_len(3 * MIB).unwrap();
+    let (before, port) = (fs::read(file.path()).unwrap(), lab.ports(2));
+    let answering = |answer: &str| {
+        let command = sweep(&lab, port, &plan(1, "200ms", "read_percent = 100"));
+        let command = command
+            .args(["--local", "--offset", "1m", "--workspace"])
+            .arg(file.path());
+        command
+            .under(["sh", "-c", "echo $0 | \"$@\"", answer])
+            .run()
+    };
+    answering("no").failed_with(&["only reads, it overwrites all 1 MiB", "give --yes"]);
+    assert!(fs::read(file.path()).unwrap() == before);
+    answering("yes").succeeded();
+    let after = fs::read(file.path()).unwrap();
+    let parts = after.chunks(MIB as usize).zip(before.chunks(MIB as usize));
+    assert_eq!(
+        Vec::from_iter(parts.map(|(now, then)| now == then)),
+        [true, false, true]
+    );
+}
+
+#[test]
 #[ignore = "needs the guest"]
 fn a_sweep_on_a_block_device_names_what_is_there_and_compares_it_with_its_local_baseline() {
     guest::require();

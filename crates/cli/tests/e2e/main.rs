@@ -12,6 +12,8 @@ mod fabric;
 mod hosts;
 mod load;
 mod perftest;
+mod placement;
+mod queue_pairs;
 mod replicas;
 mod resume;
 mod script;

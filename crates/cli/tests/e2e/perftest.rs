@@ -34,6 +34,12 @@ fn a_dry_run_on_shm_hosts_gives_perftest_the_points_address_and_settings() {
             "ib_write",
         ),
         (
+            "depth = 32\nbatch = 16\nthreads = 2\nqueue_pairs = 4",
+            "192.0.2.1",
+            "--tx-depth=8 --post_list=4 --cq-mod=4 --qp=8 ",
+            "Not possible",
+        ),
+        (
             "depth = 2048\nbatch = 2048",
             "192.0.2.1",
             "--cq-mod=1024 ",

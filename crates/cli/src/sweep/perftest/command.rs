@@ -36,22 +36,25 @@ impl Sweep<'_> {
         let writes = point.read_percent == 0;
         let program = if writes { "ib_write" } else { "ib_read" };
         let (size, millis) = (point.block_size.0, self.plan.runtime_ms);
-        let Point { depth, threads, .. } = *point;
-        if (depth, threads) == (1, 1) {
+        // perftest's depth is that of each queue pair.
+        let (depth, queue_pairs) = (point.depth_of_each(), point.threads * point.queue_pairs);
+        if (depth, queue_pairs) == (1, 1) {
             // Only a count of operations gives percentiles. This many suit a link of 100 MB/s.
             let count = (4 * millis)
                 .min(millis * 100_000 / size)
                 .clamp(100, 1_000_000);
             return format!("{program}_lat --iters={count}");
         }
-        let (seconds, batch) = (millis.div_ceil(1000), point.batch.min(depth));
+        let seconds = millis.div_ceil(1000);
+        // The engine deals a batch out among its queue pairs.
+        let batch = point.batch.div_ceil(point.queue_pairs).min(depth);
         let list = if depth % batch == 0 { batch } else { 1 };
         // The engine hears of each read, and of each batch of writes. perftest needs a divisor.
         let most = if writes { LARGEST_CQ_MOD } else { 1 };
         let cq_mod = (1..=most).rfind(|it| list % it == 0).unwrap_or(1);
         format!(
             "{program}_bw --duration={seconds} --tx-depth={depth} --post_list={list} \
-             --cq-mod={cq_mod} --qp={threads}"
+             --cq-mod={cq_mod} --qp={queue_pairs}"
         )
     }
 
@@ -69,7 +72,7 @@ impl Sweep<'_> {
     }
 }
 
-fn flags_for(Card { link, port }: &Card, point: &Point) -> impl Iterator<Item = String> {
+fn flags_for(Card { link, port, .. }: &Card, point: &Point) -> impl Iterator<Item = String> {
     let exponent = |micros: f64| (micros / ACK_TIMEOUT_UNIT_US).log2().round() as u8;
     let size = point.block_size.0;
     let transfer = match point.read_percent {
@@ -106,6 +109,8 @@ mod tests {
                 ..Link::default()
             },
             port: Some(2),
+            node: None,
+            cpus: None,
         };
         for (block, read_percent, last) in [
             (96, 0, "--inline_size=96"),

@@ -9,10 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use record::CpuList;
 
 use super::{
     jobs::CONNECT_TIMEOUT,
-    options::CpuList,
     remote::{ErrorFile, is_plain},
     request::Sweep,
 };
@@ -37,7 +37,7 @@ impl Sweep<'_> {
     ) -> Result<(Option<String>, Vec<Transcript>)> {
         let (fio, target) = (&self.options.fio, &self.setup.target);
         let command = self.perftest_command(point, site.card(End::Server(0)));
-        let cpus = self.options.target_cpus.as_ref();
+        let cpus = self.placement(End::Server(0), site).cpus;
         let (mut all, mut job_file) = (Processes::new(fio, "normal"), String::new());
         let remote = (*target != Host::Local).then(ErrorFile::new).transpose()?;
         if let Some(errors) = &remote {
@@ -99,7 +99,7 @@ impl Sweep<'_> {
     ) -> (Option<String>, Output) {
         let mut command = self.perftest_command(point, site.card(End::Client(0)));
         command.extend(["--", self.perftest_address()].map(String::from));
-        let command = pinned(self.options.client_cpus.as_ref(), &command);
+        let command = pinned(self.placement(End::Client(0), site).cpus, &command);
         let (began, mut attempt) = (Instant::now(), SERVER);
         loop {
             attempt += 1;
