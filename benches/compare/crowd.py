@@ -100,7 +100,8 @@ class AmongIdle:
         ours = Ours(self.work, server=serving(self.connections))
         with ours.listening(rig, seconds_with(rig, self.idle)) as (server, client):
             with idle_clients(rig, client, self.idle):
-                with start_job(rig, "client", client, rig.seconds) as busy:
+                options = client | self.work.options(rig.seconds)
+                with start_job(rig, "client", options, rig.seconds) as busy:
                     output = busy.finish()
             check_served(server, self.idle + 1)
         return {"": rate(output, self.work)}

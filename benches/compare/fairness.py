@@ -25,7 +25,8 @@ class BesideLarge:
 
     def measure(self, rig: Rig) -> Figures:
         serve: Options = {"connections": 2, "size": 2 * self.large.size}
-        ours = Ours(self.small, server=serve, client=BLOCKING)
+        # Three jobs may have only two CPUs, where one that spun would measure the scheduler.
+        ours = Ours(self.small, BLOCKING, server=serve)
         with ours.listening(rig, rig.seconds) as (server, client):
             endless = client | self.large.options(rig.seconds) | {"runtime": "1d"}
             with start_job(rig, "large", endless, rig.seconds) as stream:

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fio_abi::{Engine, File, Job};
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, failure},
     polling::Clock,
     protocol::Range,
     report::Outcome,
@@ -33,8 +33,15 @@ impl Clock for Job {
 /// Ends a wait during set-up when fio stops the job.
 pub fn check_stop(job: &Job) -> Result<()> {
     match job.is_stopping() {
-        true => Err(Error::stopped()),
         false => Ok(()),
+        true if job.is_interrupted() || !job.option(c"steadystate").is_given() => {
+            Err(Error::stopped())
+        }
+        true => Err(failure!(
+            ETIMEDOUT,
+            "steadystate has ended the job before its first I/O, since fio counts from its own start; \
+             start the server first, or lengthen ss_ramp"
+        )),
     }
 }
 

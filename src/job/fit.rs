@@ -188,11 +188,13 @@ impl ClientPlan {
             ));
         }
         let at_a_time = u64::from(depth.min(slots));
-        if size < at_a_time * staging.room_for(Range::new(0, block)) {
+        let on_each = at_a_time.div_ceil(self.options.queue_pairs.into());
+        if server.region.length < on_each * staging.room_for(Range::new(0, block)) {
             notes.push(format!(
                 "the server gives this client {size} bytes of staging memory, less than \
-                 {at_a_time} I/Os of bs={block} need, so I/Os wait for room or go in pieces; raise \
-                 staging_size on the server"
+                 {at_a_time} I/Os of bs={block} need{}, so I/Os wait for room or go in pieces; raise \
+                 staging_size on the server",
+                if self.options.queue_pairs > 1 { " when its queue pairs share that" } else { "" }
             ));
         }
         let (sector, is_direct) = (

@@ -80,6 +80,9 @@ impl<L: Listener, S: Storage> Server<L, S> {
             return Ok((None, self.idle(clock)));
         }
         let (bytes, taken) = self.take_done()?;
+        if self.storage.has_work() {
+            self.listener.expect_long_steps();
+        }
         let now = clock.now();
         self.ready.retain(|id| {
             if let Some(session) = &mut self.roll.sessions[id] {
@@ -168,7 +171,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
             return Wait::Nothing;
         }
         match self.timer.idle_wait(polling, now) {
-            Wait::Sleep(_) => Wait::Sleep(self.next_watch - now),
+            Wait::Sleep(_) => Wait::Sleep(self.next_watch.saturating_sub(now)),
             wait => wait,
         }
     }

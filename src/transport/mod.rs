@@ -122,6 +122,9 @@ pub trait Listener: Transport {
     /// From now on a sleep also ends when `descriptor` is readable. It outlives the listener.
     fn watch(&mut self, descriptor: BorrowedFd<'_>) -> Result<()>;
 
+    /// The server has a backlog, so polls are further apart, and the next may cost more.
+    fn expect_long_steps(&mut self) {}
+
     /// What a spinning server does between empty polls.
     fn relax(&self) {
         std::hint::spin_loop();

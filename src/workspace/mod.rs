@@ -26,7 +26,7 @@ use record::{Backing, BackingKind};
 
 use self::buffers::Areas;
 use crate::{
-    error::{CancelCheck, Context, Error, Result},
+    error::{CancelCheck, Context, Error, Result, ensure},
     protocol::{Range, Tail},
     storage::{Flusher, Staged},
 };
@@ -137,6 +137,15 @@ fn fresh(size: u64, sharing: Sharing) -> std::io::Result<(Mapping, Option<Mapped
 /// One connection's staging memory, faulted in.
 pub fn staging(size: u64, sharing: Sharing) -> Result<(Buffers, Option<MappedFile>)> {
     let make = || {
+        // The kernel would sooner kill a process than refuse. Asking takes longer than a small one.
+        let available = (size >= 1 << 20).then(|| System::real().available_memory());
+        ensure!(
+            available
+                .flatten()
+                .is_none_or(|available| size <= available / 2),
+            ENOMEM,
+            "this host has too little memory left"
+        );
         let (mapping, file) = fresh(size, sharing).context("cannot map it")?;
         mapping.ask_for_huge_pages(&|| Ok(()))?;
         mapping.fault_in(mapping.whole(), &|| Ok(()))?;

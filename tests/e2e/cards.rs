@@ -106,7 +106,7 @@ fn a_card_with_the_limits_of_mlx5_runs_what_it_can_and_says_so_on_soft_roce() {
     // Soft-RoCE's own limit is 512.
     let granted =
         ["writing", "long", "greedy"].map(|name| run.report(name).count("link.inline_size"));
-    assert_eq!(granted, [256, 128, 512]);
+    assert_eq!(granted, [220, 128, 512]);
     assert_eq!(run.job("server").written(), 3 * 16 * KIB);
 }
 
@@ -203,7 +203,7 @@ fn every_family_runs_every_kind_of_job_for_several_clients_on_soft_roce() {
             .map(|it| it.with("thread"));
         lab.fio(jobs).on_stand_in(family).start()
     });
-    let granted = [(256, 16), (96, 126), (96, 127), (256, 32)];
+    let granted = [(220, 16), (96, 126), (96, 127), (220, 32)];
     for (run, (inline_size, reads)) in runs.into_iter().zip(granted) {
         let run = run.finish().succeeded();
         for (name, _) in work {

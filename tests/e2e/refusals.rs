@@ -86,7 +86,7 @@ fn workloads_that_cannot_work_and_all_beyond_a_limit_are_refused_on_shm() {
         ("bs=1025m size=2g", &["bs=1074790400", "1073741824"]),
         ("bssplit=4k/99:2g/1 size=2g", &["bs=2147483648", "1073741824"]),
         ("role=server iodepth=65536", &["iodepth=65536", "limit of 65535"]),
-        ("role=server connections=257", &["connections=257", "from 1 to 256"]),
+        ("role=server connections=4097", &["connections=4097", "from 1 to 4096"]),
         ("role=server connections=64", &["size=131072", "connections=64", "raise size"]),
         ("role=server size=1000t", &["size=1099511627776000", "lower size"]),
         ("role=server nrfiles=2", &["nrfiles=2", "numjobs"]),

@@ -435,7 +435,11 @@ impl<T: Waitable> Waitable for StagedClient<T> {
         self.connection.take_events(set, sleep)
     }
 
+    /// If the disk is this host's, the kernel's workers for it may need the CPU that this end spins on.
     fn relax(&self) {
-        self.connection.relax();
+        match self.staging.disk {
+            Some(_) => std::thread::yield_now(),
+            None => self.connection.relax(),
+        }
     }
 }

@@ -74,6 +74,9 @@ pub struct Geometry {
     pub origin: u64,
     /// Each client's, one after another.
     pub slice_size: u64,
+    /// The part of the workspace that may be written directly. The pages at its ends may be shared
+    /// with another server, whose cached writes this one cannot take turns with.
+    pub own_pages: Range,
 }
 
 /// The bytes that an I/O touches, and how.
@@ -94,6 +97,11 @@ impl Geometry {
         (self.sector).is_some_and(|sector| (offset | length) & (sector - 1) == 0)
     }
 
+    pub(super) fn writes_directly(self, range: Range) -> bool {
+        let is_own = range.offset >= self.own_pages.offset && range.end() <= self.own_pages.end();
+        is_own && self.is_whole_sectors(range)
+    }
+
     /// The whole sectors round a read, unless they hold bytes of another slice, or of none.
     pub(super) fn rounded(self, staged: Staged, slice: SliceId) -> Option<Staged> {
         let slice = Range::new(slice as u64 * self.slice_size, self.slice_size);
@@ -110,7 +118,7 @@ impl Geometry {
     pub(super) fn tail(self, place: Range) -> Range {
         let sector = self.sector.filter(|&sector| sector <= PAGE);
         let whole = sector.map(|sector| Range::new(place.offset, sector));
-        (whole.filter(|&it| self.is_whole_sectors(it))).unwrap_or(place)
+        (whole.filter(|&it| self.writes_directly(it))).unwrap_or(place)
     }
 
     /// Linux keeps a direct write and the page cache in step only if they take turns at a folio.

@@ -27,6 +27,8 @@ struct Counts {
     buffered_writes: u64,
     synced_writes: u64,
     tails: u64,
+    /// The commands that carried a sync.
+    own_syncs: u64,
 }
 
 pub struct OnDisk<D> {
@@ -181,6 +183,7 @@ impl<D: Disk> OnDisk<D> {
             },
             Kind::Sync => unreachable!("it moves no bytes"),
         };
+        self.counts.own_syncs += u64::from(syncs);
         self.queues[slice].start_piece(index, length, syncs);
         let sequence = io.sequence;
         self.disk.start(
@@ -285,7 +288,7 @@ impl<D: Disk> OnDisk<D> {
         Access {
             range,
             writes: true,
-            is_direct: self.geometry.is_whole_sectors(range),
+            is_direct: self.geometry.writes_directly(range),
         }
     }
 
@@ -357,7 +360,7 @@ impl<D: Disk> Storage for OnDisk<D> {
 
     fn add_to(&self, counters: &mut Counters) {
         let counts = &self.counts;
-        counters.fences = Some(self.flushes_begun + counts.synced_writes + counts.tails);
+        counters.fences = Some(self.flushes_begun + counts.own_syncs);
         counters.tail_updates += counts.tails;
         counters.disk_reads = Some(counts.reads);
         counters.disk_writes = Some(counts.writes);

@@ -248,7 +248,7 @@ impl<B: Backend> PollGroup<B> {
     /// `on_other` gets what is ready of the listener's own.
     pub fn wait(&mut self, sleep: Duration, mut on_other: impl FnMut(Source)) -> Result<()> {
         self.descriptors.wait(sleep)?;
-        // A spinning server never takes a queue's event, so the card raises no further interrupts.
+        // A spinning server seldom takes a queue's event, so the card raises no further interrupts.
         let takes_events = !sleep.is_zero();
         while let Some(source) = self.descriptors.next_ready() {
             match source {
@@ -260,8 +260,12 @@ impl<B: Backend> PollGroup<B> {
                     .for_each(|it| it.drain.is_notified |= takes_events),
                 Source::SharedCompletions(index) => (self.completions[index].iter_mut())
                     .for_each(|it| it.1.is_notified |= takes_events),
+                // Thousands of these that stayed ready would crowd out the rest.
                 Source::Completions(id) => {
-                    self.touch(id, |it| it.queue.drain.is_notified |= takes_events)
+                    let is_crowd = self.by_id.len() > 1;
+                    self.touch(id, |it| {
+                        it.queue.drain.is_notified |= takes_events || is_crowd
+                    })
                 }
                 Source::Events(id) => self.touch(id, Connection::take_event),
                 Source::Endpoint | Source::Rejected(_) => on_other(source),

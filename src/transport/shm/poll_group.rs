@@ -19,6 +19,8 @@ const PATIENCE: u32 = 1024;
 const GLANCES: usize = 2;
 /// A poll that has found events puts that off, so as not to delay them, until it owes so many.
 const MOST_OWED: usize = 64;
+/// These take about a tenth as long as the flush of a piece.
+const GLANCES_IN_A_LONG_STEP: usize = 256;
 /// How far ahead a quiet ring's cache line is fetched.
 const LOOKAHEAD: usize = 16;
 
@@ -151,6 +153,11 @@ impl PollGroup {
             self.glance_at_quiet();
         }
         total
+    }
+
+    /// Has the next poll look at many more quiet rings.
+    pub fn look_further(&mut self) {
+        self.owed += GLANCES_IN_A_LONG_STEP;
     }
 
     fn glance_at_quiet(&mut self) {

@@ -269,6 +269,10 @@ impl Listener for ShmListener {
         Ok(())
     }
 
+    fn expect_long_steps(&mut self) {
+        self.group.look_further();
+    }
+
     fn has_request(&self) -> bool {
         self.pending.is_some()
     }

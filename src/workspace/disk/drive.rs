@@ -64,7 +64,13 @@ impl Drive {
     }
 
     pub fn geometry(&self, slice_size: u64) -> Geometry {
+        let (window, page) = (self.file.window, platform::page_size());
+        let (start, end) = (
+            window.offset.next_multiple_of(page),
+            window.end() / page * page,
+        );
         Geometry {
+            own_pages: Range::new(start - window.offset, end.saturating_sub(start)),
             sector: self.file.facts.sector_size.map(u64::from),
             origin: self.file.window.offset,
             slice_size,

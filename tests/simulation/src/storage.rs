@@ -74,6 +74,7 @@ pub fn server(host: Host<'_>) -> SimulatedServer<'_> {
                     sector: disk.sector,
                     origin: settings.staging.origin,
                     slice_size: settings.slice_size(),
+                    own_pages: Range::new(0, settings.workspace_size),
                 };
 
                 Real::Disk(OnDisk::new(
