@@ -56,7 +56,7 @@ fn a_small_write_to_a_disk_passes_a_large_one() {
             sector: Some(UNIT.into()),
             origin: 0,
             slice_size: LARGE,
-            own_pages: Range::new(0, 2 * LARGE),
+            own_pages: fiorpma::range::Range::new(0, 2 * LARGE),
         };
         let storage = OnDisk::new(disk, geometry, flush, 2, PIECE);
         // Its write and its flush each wait for the pieces that the disk has.
