@@ -119,7 +119,7 @@ impl<L: Listener> ServerJob<L> {
     }
 
     fn step(&mut self, job: &Job) -> Result<Option<Batch>> {
-        let clients = self.server().clients();
+        let (clients, connections) = (self.server().clients(), self.server().connections());
         let (batch, wait) = self.server().step(job)?;
         self.server().wait(wait)?;
         while let Some(notice) = self.server().take_notice() {
@@ -129,11 +129,12 @@ impl<L: Listener> ServerJob<L> {
             // The sync is how fio will ask for `linger`.
             job.option(c"end_fsync")
                 .set(siblings().has_clients().into());
-            // The job's run time starts with the first client that stays.
-            if clients == 0 {
-                self.running_since = siblings::now();
-                job.reset_statistics();
-            }
+        }
+        // The job's run time starts with the first client that stays, once all its queue pairs are there.
+        let has_grown = self.server().connections() > connections;
+        if self.server().clients() == 1 && (clients == 0 || has_grown) {
+            self.running_since = siblings::now();
+            job.reset_statistics();
         }
         Ok(batch)
     }

@@ -2,12 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod greeting;
+mod hello;
 mod message;
 mod staging;
 mod token;
 mod transfer;
 
-pub use greeting::{Features, Greeting, Hello, Region, Strand};
+pub use greeting::{Greeting, Region};
+pub use hello::{Features, Hello, Strand};
 pub use message::{
     Answer, Encoder, MAX_ANSWER, MAX_RANGES, MAX_REQUEST, Request, WITHDRAWAL, Wire, immediate_for,
     range_of_immediate,

@@ -152,7 +152,8 @@ fn a_bad_greeting_is_refused() {
             "wrapping",
             |mut greeting| {
                 greeting.region.address = u64::MAX;
-                mock::welcome(greeting)
+                // A listener would fill a welcome's region in.
+                Refusal(greeting.encode())
             },
             unusable,
         ),

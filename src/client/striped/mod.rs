@@ -193,6 +193,14 @@ impl<'a> Striped<'a> {
         }
     }
 
+    fn leave_out_the_idle(&mut self) {
+        let (members, is_leaving) = (&self.members, self.has_told_farewell());
+        self.busy.retain(|index| match is_leaving {
+            true => !members[index].client.is_closed(),
+            false => index == 0 || members[index].holds > 0,
+        });
+    }
+
     fn has_told_farewell(&self) -> bool {
         self.is_closing && self.farewell.is_none()
     }
@@ -226,6 +234,7 @@ impl IoQueue for Striped<'_> {
     fn step(&mut self, clock: &dyn Clock) -> Result<Wait> {
         let issued = self.issue(clock)?;
         self.pass_farewell_on(clock);
+        self.leave_out_the_idle();
         let (mut least, done) = (issued, self.done.len());
         for place in 0..self.busy.ids().len() {
             let index = self.busy.ids()[place];
@@ -233,11 +242,7 @@ impl IoQueue for Striped<'_> {
             self.collect(index);
             least = least.into_iter().chain([wait?]).min();
         }
-        let (members, is_leaving) = (&self.members, self.has_told_farewell());
-        self.busy.retain(|index| match is_leaving {
-            true => !members[index].client.is_closed(),
-            false => index == 0 || members[index].holds > 0,
-        });
+        self.leave_out_the_idle();
         let found = (self.done.len() > done).then_some(Wait::Nothing);
         let waits = [least, self.issue(clock)?, found];
         Ok(waits.into_iter().flatten().min().unwrap_or(Wait::Nothing))

@@ -94,6 +94,12 @@ mod tests {
         assert_eq!(tally.missed(), []);
     }
 
+    /// A stripe polled a queue pair that it then left out of its sleep.
+    #[test]
+    fn a_rare_seed_passes() {
+        run(778_011, false);
+    }
+
     #[test]
     fn a_seed_replays() {
         for seed in 0..50 {
