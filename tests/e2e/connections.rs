@@ -178,3 +178,42 @@ fn a_server_for_one_client_ends_when_that_one_cannot_start() {
         .failed_with(&["does not fit"]);
     server.finish().succeeded();
 }
+
+#[test]
+fn a_client_that_steadystate_ends_before_it_connects_fails_on_shm() {
+    let lab = Lab::new();
+    let client = lab.client(lab.port());
+    let client = client.with("steadystate=iops:100% ss_dur=2 time_based runtime=1h");
+    lab.fio([client])
+        .run()
+        .failed_with(&["steadystate has ended the job"]);
+}
+
+/// The page at either end may be another server's too.
+#[test]
+fn a_page_that_lies_partly_in_a_disks_workspace_is_never_written_directly_on_shm() {
+    let lab = Lab::new();
+    let (server, client) = lab.pair();
+    let file = lab.file("disk", vec![1; 32 * KIB as usize]);
+    let server = server
+        .set("filename", file.display())
+        .with("offset=2k size=16k");
+    let run = lab
+        .fio([server, client.with("bs=2k size=16k")])
+        .run()
+        .succeeded();
+    let report = run.report("server");
+    let sector = report.get("backing.disk.sector_size").as_u64();
+    let buffered = if sector.is_some_and(|it| it <= 2 * KIB) {
+        2
+    } else {
+        8
+    };
+    assert_eq!(
+        (
+            report.counter("disk_writes"),
+            report.counter("buffered_writes")
+        ),
+        (8, buffered)
+    );
+}
