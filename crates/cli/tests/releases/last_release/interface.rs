@@ -73,7 +73,8 @@ fn commands_and_flags() {
 fn files_in_target_release() {
     assert_kept("librpma_gpspm_client", |release| {
         let paths = fs::read_dir(release).unwrap().map(|it| it.unwrap().path());
-        let files = paths.filter(|path| path.is_file());
+        // An rlib serves only that release's own tests, and no manual names it.
+        let files = paths.filter(|it| it.is_file() && it.extension() != Some("rlib".as_ref()));
         (files.map(|path| path.file_name().unwrap().to_string_lossy().into())).collect()
     });
 }
