@@ -111,6 +111,7 @@ pub fn record(
         servers: replicas.map(|served| server(config, served)).collect(),
         arrivals: outcome.and_then(|outcome| outcome.arrivals),
         connections: outcome.map_or_else(Vec::new, |outcome| outcome.connections.clone()),
+        breakdown: None,
     }
 }
 
@@ -233,6 +234,7 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         queue_pairs: client
             .map(|client| client.queue_pairs)
             .filter(|&count| count > 1),
+        breakdown: None,
         staging_size: server.map(|server| server.staging_size),
         disk_flush: conditions.and_then(|conditions| conditions.disk_flush(config.role)),
     }

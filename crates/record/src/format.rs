@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backing::{Backing, BackingKind, Medium, known_medium};
 use crate::tail::TailUpdate;
-use crate::{CpuList, Disk, DiskFlush, LinkKind, RdmaApi};
+use crate::{Breakdown, CpuList, Disk, DiskFlush, LinkKind, RdmaApi};
 
 pub const FORMAT: &str = "fiorpma-report";
 pub const VERSION: u64 = 1;
@@ -46,6 +46,9 @@ pub struct Record {
     /// On a server: each slice that has had a client.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
+    /// On a client with `breakdown=1` that has finished an I/O.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breakdown: Option<Breakdown>,
 }
 
 /// What a server has done for the clients of one slice, over all their queue pairs.
@@ -318,6 +321,9 @@ pub struct Options {
     /// A client's, where it has several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_pairs: Option<u16>,
+    /// A client's, where it is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breakdown: Option<u8>,
 }
 
 /// The optional ones are a server's.

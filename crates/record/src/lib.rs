@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod backing;
+mod breakdown;
 mod cpus;
 mod disk;
 mod format;
@@ -15,6 +16,7 @@ mod verdict;
 mod words;
 
 pub use backing::{Backing, BackingKind, Medium};
+pub use breakdown::{Breakdown, Parts};
 pub use cpus::CpuList;
 pub use disk::{Disk, DiskAccess};
 pub use format::{
