@@ -120,6 +120,8 @@ pub struct Direction {
 #[derive(Deserialize)]
 pub struct Latency {
     pub mean: f64,
+    #[serde(default)]
+    pub max: u64,
     #[serde(rename = "N")]
     pub samples: u64,
     /// From `json+`: how many I/Os took about so many nanoseconds.
@@ -154,6 +156,7 @@ impl Job {
             possible("iops", io.iops)?;
             possible("total_ios", io.total_ios as f64)?;
             possible("lat_ns.mean", io.lat_ns.mean)?;
+            possible("lat_ns.max", io.lat_ns.max as f64)?;
             possible("lat_ns.N", io.lat_ns.samples as f64)?;
             for (&nanoseconds, &count) in &io.lat_ns.bins {
                 possible("a number in lat_ns.bins", nanoseconds.max(count) as f64)?;

@@ -65,6 +65,7 @@ struct StudyFile {
     arrival_process: Option<Axis<Process>>,
     disk_flush: Option<Axis<DiskFlush>>,
     queue_pairs: Option<Axis<Within<1, MAX_QUEUE_PAIRS>>>,
+    breakdown: Option<Axis<Switch>>,
     baseline: Option<Axis<Method>>,
     objective: Option<One<Objective>>,
 }
@@ -117,6 +118,7 @@ impl StudyFile {
         let steps = needs_steps.then(|| Axis(STEPS_TO_SATURATION.map(Within).into()));
 
         let all = &mut vec![Point::default()];
+        vary(all, self.breakdown, |it, on| it.breakdown = on.0)?;
         vary(all, self.persist, |it, persist| it.persist = persist)?;
         vary(all, self.method, |it, method| it.method = method)?;
         vary(all, self.wait, |it, wait| it.wait = wait)?;
@@ -307,6 +309,10 @@ mod tests {
             (
                 "queue_pairs = [1, 4]\ndepth = 8\nbaseline = ['local', 'perftest']",
                 "d8 d8-qp4 local-blocking perftest-d8-sequential perftest-d8-sequential-qp4",
+            ),
+            (
+                "breakdown = [false, true]\nbaseline = 'local'",
+                "default breakdown1 local-blocking",
             ),
             (
                 "offered = 50\narrival_process = 'poisson'",

@@ -11,6 +11,8 @@ use crate::units::Size;
 pub const FIRST_AXES: usize = 11;
 /// And version 2 this many.
 pub const SECOND_AXES: usize = 18;
+/// So many stand before `buffered_writes` in the CSV.
+pub const THIRD_AXES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,6 +41,8 @@ pub struct Point {
     pub disk_flush: DiskFlush,
     /// Of each thread, to each server.
     pub queue_pairs: u32,
+    /// Whether the clients record where their time goes, which costs a little.
+    pub breakdown: bool,
 }
 
 impl Point {
@@ -60,7 +64,7 @@ impl Point {
     }
 
     /// Each axis as its name, its prefix in an id, and its value. A new axis goes at the end.
-    pub fn axes(&self) -> [(&'static str, &'static str, String); 20] {
+    pub fn axes(&self) -> [(&'static str, &'static str, String); 21] {
         [
             ("method", "", self.method.to_string()),
             ("wait", "", self.wait.to_string()),
@@ -82,6 +86,11 @@ impl Point {
             ("arrival_process", "", self.arrival_process.to_string()),
             ("disk_flush", "", self.disk_flush.to_string()),
             ("queue_pairs", "qp", self.queue_pairs.to_string()),
+            (
+                "breakdown",
+                "breakdown",
+                u8::from(self.breakdown).to_string(),
+            ),
         ]
     }
 
@@ -232,6 +241,7 @@ impl Default for Point {
             arrival_process: Process::Fixed,
             disk_flush: DiskFlush::Auto,
             queue_pairs: 1,
+            breakdown: false,
         }
     }
 }

@@ -52,7 +52,7 @@ impl Point {
         }
     }
 
-    pub fn settings(&self) -> [Setting; 15] {
+    pub fn settings(&self) -> [Setting; 16] {
         use Against::*;
         let mix = match self.read_percent {
             0 => "writes".into(),
@@ -76,6 +76,7 @@ impl Point {
         let log = if self.append_log { "a log" } else { "no log" };
         let is_even = self.arrival_process == Process::Fixed;
         let process = if is_even { "even" } else { "Poisson" };
+        let breakdown = if self.breakdown { "with the" } else { "no" };
         let batch = format!("batches of up to {}", self.batch);
         [
             (Some(BlockSize), self.block_size.to_string(), false),
@@ -105,6 +106,7 @@ impl Point {
                 format!("disk_flush={}", self.disk_flush),
                 self.disk_flush == DiskFlush::Auto,
             ),
+            (None, format!("{breakdown} breakdown"), !self.breakdown),
         ]
         .map(|(axis, words, plain)| Setting { axis, words, plain })
     }

@@ -10,13 +10,14 @@ use crate::{
     results::perftest::Perftest,
 };
 
-/// The I/Os of some jobs. It holds only sums, so that tallies add up.
+/// The I/Os of some jobs. It holds only sums and a maximum, so that tallies add up.
 #[derive(Clone, Copy, Default)]
 struct Tally {
     bytes_per_second: f64,
     iops: f64,
     ios: u128,
     nanoseconds: f64,
+    longest_ns: u64,
 }
 
 impl Tally {
@@ -32,6 +33,7 @@ impl Tally {
         Self {
             ios: latency.samples.into(),
             nanoseconds: latency.mean * latency.samples as f64,
+            longest_ns: latency.max,
             ..Self::default()
         }
     }
@@ -45,6 +47,7 @@ impl Tally {
         self.iops += other.iops;
         self.ios += other.ios;
         self.nanoseconds += other.nanoseconds;
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
     }
 }
 
@@ -158,6 +161,7 @@ impl Sample {
             Metric::Tail(io, one_in) => {
                 Some(tail(&self.histograms[io as usize], one_in.into())? as f64 / 1e3)
             }
+            Metric::Max(io) => Some(tally(io).longest_ns as f64 / 1e3).filter(|&it| it > 0.0),
             Metric::ServerCpu => self.server_cpu,
             Metric::ServerFlush => self.flushes.mean_micros(),
             Metric::Sync => self.syncs.mean_micros(),
@@ -284,7 +288,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::report::metric::P99_99;
+    use crate::report::metric::{MAX, P99_99};
 
     /// A job of one second whose reads and writes, of 1000 bytes, are given as (microseconds,
     /// count).
@@ -297,8 +301,8 @@ mod tests {
                 .sum();
             let bins =
                 BTreeMap::from_iter(ios.iter().map(|(micros, count)| (micros * 1000, count)));
-            let latency =
-                json!({"N": count, "mean": time as f64 / count.max(1) as f64, "bins": bins});
+            let (mean, max) = (time as f64 / count.max(1) as f64, bins.keys().max());
+            let latency = json!({"N": count, "mean": mean, "max": max.unwrap_or(&0), "bins": bins});
             json!({"bw_bytes": count * 1000, "iops": count, "total_ios": count, "runtime": 1000, "lat_ns": latency})
         };
         let job = json!({"jobname": "", "error": 0, "usr_cpu": 30, "sys_cpu": 10, "read": direction(reads), "write": direction(writes)});
@@ -317,6 +321,8 @@ mod tests {
         assert_eq!(value(&run, Metric::Mean(Io::Reads)), Some(101.0));
         assert_eq!(value(&run, P99), Some(1.0));
         assert_eq!(value(&run, P99_9), Some(101.0));
+        assert_eq!(value(&run, MAX), Some(101.0));
+        assert_eq!(value(&run, Metric::Max(Io::Writes)), Some(1.0));
         assert_eq!(value(&run, BANDWIDTH), Some(1.0));
         assert_eq!(value(&run, Metric::Bandwidth(Io::Writes)), Some(0.99));
         assert_eq!(value(&run, Metric::Iops), Some(1.0));
@@ -342,6 +348,7 @@ mod tests {
                 .map(|it| [it.value, it.least, it.most])
         };
         assert_eq!(spread(P99), Some([1.0, 1.0, 301.0]));
+        assert_eq!(spread(MAX), Some([301.0, 1.0, 301.0]));
         assert_eq!(value(&runs, MEAN), Some(2.0));
         assert_eq!(spread(Metric::Iops), Some([1.5, 0.01, 2.99]));
     }
@@ -363,7 +370,12 @@ mod tests {
     #[test]
     fn what_was_not_measured_has_no_figure() {
         let run = [Sample::new([&job(&[], &[(1, 9999)])], &[])];
-        for metric in [P99_99, Metric::Mean(Io::Reads), Metric::ServerCpu] {
+        for metric in [
+            P99_99,
+            Metric::Mean(Io::Reads),
+            Metric::Max(Io::Reads),
+            Metric::ServerCpu,
+        ] {
             assert_eq!(value(&run, metric), None, "{metric:?}");
         }
         assert_eq!(value(&[], BANDWIDTH), None);

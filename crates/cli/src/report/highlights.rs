@@ -46,6 +46,7 @@ pub fn variants(comparison: &Comparison) -> Vec<Variant> {
             it.replicas > 1,
             it.append_log,
             it.queue_pairs > 1,
+            it.breakdown,
         ]
     };
     let mut by_name = IndexMap::<_, Vec<_>>::new();
@@ -101,5 +102,6 @@ pub fn weight(point: &Point) -> impl Ord + use<> {
         point.threads,
         point.queue_pairs,
         point.block_size.0.abs_diff(4096),
+        point.breakdown,
     )
 }

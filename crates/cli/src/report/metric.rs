@@ -9,6 +9,8 @@ pub enum Metric {
     Mean(Io),
     /// The latency that all but one I/O in so many stay within.
     Tail(Io, u64),
+    /// The longest that any I/O took.
+    Max(Io),
     ServerCpu,
     /// The mean time from a server's taking a batch of requests to the end of its fence.
     ServerFlush,
@@ -29,12 +31,15 @@ pub const P50: Metric = Metric::Tail(Io::All, 2);
 pub const P99: Metric = Metric::Tail(Io::All, 100);
 pub const P99_9: Metric = Metric::Tail(Io::All, 1000);
 pub const P99_99: Metric = Metric::Tail(Io::All, 10_000);
+pub const MAX: Metric = Metric::Max(Io::All);
 
 /// So many have the places in the CSV that they had beside version 1 of the results folder.
 pub const FIRST_METRICS: usize = 12;
+/// And so many those that they had beside version 2.
+pub const SECOND_METRICS: usize = 22;
 
 /// Every metric, under the name of its column in the CSV.
-pub const METRICS: [(&str, Metric); 22] = [
+pub const METRICS: [(&str, Metric); 25] = [
     ("bandwidth_mb_s", BANDWIDTH),
     ("read_mb_s", Metric::Bandwidth(Io::Reads)),
     ("write_mb_s", Metric::Bandwidth(Io::Writes)),
@@ -57,6 +62,9 @@ pub const METRICS: [(&str, Metric); 22] = [
     ("write_p99_us", Metric::Tail(Io::Writes, 100)),
     ("write_p99_9_us", Metric::Tail(Io::Writes, 1000)),
     ("write_p99_99_us", Metric::Tail(Io::Writes, 10_000)),
+    ("max_us", MAX),
+    ("read_max_us", Metric::Max(Io::Reads)),
+    ("write_max_us", Metric::Max(Io::Writes)),
 ];
 
 impl Metric {
@@ -75,6 +83,7 @@ impl Metric {
                     of(io)
                 )
             }
+            Self::Max(io) => format!("Maximum {}latency", of(io)),
             Self::ServerCpu => "Server CPU".into(),
             Self::ServerFlush => "Server's flush".into(),
             Self::Sync => "Mean sync latency".into(),
@@ -92,6 +101,7 @@ impl Metric {
             Self::Bandwidth(_) => Some(Self::Bandwidth(io)),
             Self::Mean(_) => Some(Self::Mean(io)),
             Self::Tail(_, one_in) => Some(Self::Tail(io, one_in)),
+            Self::Max(_) => Some(Self::Max(io)),
             other => (io == Io::All).then_some(other),
         }
     }
@@ -131,7 +141,10 @@ impl Metric {
     }
 
     pub fn has_baseline(self) -> bool {
-        !matches!(self, Self::ServerCpu | Self::ServerFlush | Self::Sync)
+        matches!(
+            self,
+            Self::Bandwidth(_) | Self::Iops | Self::Mean(_) | Self::Tail(..)
+        )
     }
 }
 

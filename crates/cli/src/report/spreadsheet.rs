@@ -9,9 +9,9 @@ use record::BackingKind;
 use super::{
     comparison::Comparison,
     figures::Figures,
-    metric::{FIRST_METRICS, METRICS, Metric},
+    metric::{FIRST_METRICS, METRICS, Metric, SECOND_METRICS},
 };
-use crate::plan::{FIRST_AXES, Method, Point, SECOND_AXES};
+use crate::plan::{FIRST_AXES, Method, Point, SECOND_AXES, THIRD_AXES};
 
 /// How every such file starts.
 pub const SIGNATURE: &str = "sweep,host,method,wait,";
@@ -77,6 +77,13 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
             }
         }
     };
+    let add_interval = |row: &mut Row, name: &str, metric| {
+        if comparison.several() {
+            let interval = ratio(metric).and_then(|it| it.interval);
+            row.number(format!("{name}_ratio_low"), interval.map(|[low, _]| low));
+            row.number(format!("{name}_ratio_high"), interval.map(|[_, high]| high));
+        }
+    };
     let (axes, mut row) = (point.axes(), Row::default());
     let add_axes = |row: &mut Row, axes: &[(&str, &str, String)]| {
         axes.iter()
@@ -112,8 +119,8 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
     add_figures(&mut row, &METRICS[..FIRST_METRICS]);
 
     add_axes(&mut row, &axes[FIRST_AXES..SECOND_AXES]);
-    add_figures(&mut row, &METRICS[FIRST_METRICS..]);
-    for (name, metric) in METRICS {
+    add_figures(&mut row, &METRICS[FIRST_METRICS..SECOND_METRICS]);
+    for &(name, metric) in &METRICS[..SECOND_METRICS] {
         for baseline in Method::BASELINES
             .into_iter()
             .filter(|_| metric.has_baseline())
@@ -126,17 +133,18 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
                 share.map(|(_, share)| share),
             );
         }
-        if comparison.several() {
-            let interval = ratio(metric).and_then(|it| it.interval);
-            row.number(format!("{name}_ratio_low"), interval.map(|[low, _]| low));
-            row.number(format!("{name}_ratio_high"), interval.map(|[_, high]| high));
-        }
+        add_interval(&mut row, name, metric);
     }
     row.text("doubtful", measured.is_doubtful);
     row.text("id", point.id(0));
-    add_axes(&mut row, &axes[SECOND_AXES..]);
+    add_axes(&mut row, &axes[SECOND_AXES..THIRD_AXES]);
     let buffered = measured.disk_writes.buffered().filter(|_| host.is_none());
     row.text("buffered_writes", buffered.iter().join(""));
+    add_axes(&mut row, &axes[THIRD_AXES..]);
+    for &(name, metric) in &METRICS[SECOND_METRICS..] {
+        add_figures(&mut row, &[(name, metric)]);
+        add_interval(&mut row, name, metric);
+    }
     Ok(row)
 }
 

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{
     comparison::Comparison,
     figures::Estimate,
-    metric::{BANDWIDTH, Io, MEAN, Metric, P50, P99, P99_9, P99_99},
+    metric::{BANDWIDTH, Io, MAX, MEAN, Metric, P50, P99, P99_9, P99_99},
     ratio::Difference,
     series::{Member, Series},
 };
@@ -39,9 +39,10 @@ fn columns(study: &Study) -> Vec<Metric> {
             P99,
             P99_9,
             P99_99,
+            MAX,
             Metric::Iops,
         ],
-        Show::Bandwidth => vec![BANDWIDTH, Metric::Iops, MEAN, P50, P99],
+        Show::Bandwidth => vec![BANDWIDTH, Metric::Iops, MEAN, P50, P99, MAX],
     };
     let has_syncs = study.points.iter().any(|it| it.persist == Persist::Fsync);
     metrics.extend(has_syncs.then_some(Metric::Sync));

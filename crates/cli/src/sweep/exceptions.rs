@@ -10,7 +10,7 @@ use record::{
 use super::{placement::Placement, request::Sweep};
 use crate::{
     fio::Host,
-    plan::{Method, Point, Wait},
+    plan::{Method, Point, Wait, Wire},
     results::{End, Exception, Site},
     units::{Size, counted},
 };
@@ -47,6 +47,7 @@ impl Sweep<'_> {
         };
         (why_not.or_else(|| self.why_no_such_log(point, site)))
             .or_else(|| self.why_not_on_faulty_paging(point, site))
+            .or_else(|| why_no_breakdown(point))
             .map(String::from)
             .or_else(|| self.why_no_such_block(point, site))
             .or_else(|| why_not_so_deep(point, site))
@@ -209,6 +210,12 @@ impl Sweep<'_> {
     }
 }
 
+fn why_no_breakdown(point: &Point) -> Option<&'static str> {
+    (point.breakdown && point.wire == Wire::Classic && point.has_requests(false)).then_some(
+        "the answers of wire=classic have no room for the server's part of the breakdown",
+    )
+}
+
 /// The engine would run such a point, at a lower depth than it is listed under.
 fn why_not_so_deep(point: &Point, site: &Site) -> Option<String> {
     let is_staged = site.is_staged(point);
@@ -271,7 +278,7 @@ impl CpuDemand<'_> {
 
 #[cfg(test)]
 mod tests {
-    use record::{LinkKind, WireChoice as Wire};
+    use record::LinkKind;
     use serde_json::json;
 
     use super::*;

@@ -164,6 +164,7 @@ impl Sweep<'_> {
         jobs.set_some("replicas", Some(replicas).filter(|it| !it.is_empty()))
             .set_some("quorum", Some(point.quorum).filter(|&it| it > 0))
             .set_some("queue_pairs", Some(point.queue_pairs).filter(|&it| it > 1))
+            .set_some("breakdown", point.breakdown.then_some(1))
             .set_some("append_log", point.append_log.then_some(1))
             .set_some(
                 "persist",

@@ -147,6 +147,7 @@ pub fn saved(lab: &Lab, row: &Row, repeat: u32, name: &str) -> String {
         ("", "arrival_process", "fixed"),
         ("", "disk_flush", "auto"),
         ("qp", "queue_pairs", "1"),
+        ("breakdown", "breakdown", "0"),
     ];
     let unusual = axes
         .iter()
@@ -194,6 +195,7 @@ pub fn assert_agrees_with_fio(row: &Row, json: &str) {
     assert_figure(row, "bandwidth_mb_s", said("/bw_bytes") / 1e6);
     assert_figure(row, "kiops", said("/iops") / 1e3);
     assert_figure(row, "mean_us", said("/lat_ns/mean") / 1e3);
+    assert_figure(row, "max_us", said("/lat_ns/max") / 1e3);
     assert_figure(row, "p50_us", said("/lat_ns/percentile/50.000000") / 1e3);
     if said("/lat_ns/N") >= 100.0 {
         assert_figure(row, "p99_us", said("/lat_ns/percentile/99.000000") / 1e3);
