@@ -54,18 +54,18 @@ run: need-run plugin
 	@packaging/run-local
 
 .PHONY: test test-host test-guest
-test: need-run-guest-memcheck-browser-bench test-host test-guest
+test: need-run-guest-memcheck-browser-ssh-bench test-host test-guest
 
-test-host: need-run-memcheck plugin
+test-host: need-run-memcheck-ssh plugin
 	cargo test --workspace -- $(HOST_FLAGS) $(T)
 
-test-guest: need-run-guest plugin
+test-guest: need-run-guest-ssh plugin
 	tests/lab/guests default -- $(T)
 
 # The other back end, software iWARP, newer kernels and other Debians: the whole suite on each, or a short pass.
 # GUESTS='NAME...' picks some of tests/lab/guests.
 .PHONY: test-guests test-guests-short
-test-guests: need-run-guest plugin
+test-guests: need-run-guest-ssh plugin
 	tests/lab/guests $(GUESTS) -- $(T)
 
 test-guests-short: need-run-guest plugin

@@ -11,6 +11,7 @@ License: GPL-2.0-only
 Requires: fio >= 3.19, util-linux
 Recommends: libibverbs-utils
 Recommends: librpma
+Recommends: openssh-clients
 Suggests: ndctl
 
 %description

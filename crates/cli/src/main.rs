@@ -11,6 +11,7 @@ mod manual;
 mod plan;
 mod report;
 mod results;
+mod ssh;
 mod sweep;
 mod units;
 
@@ -27,7 +28,7 @@ static RELEASE: LazyLock<String> = LazyLock::new(release::name);
 #[derive(Parser)]
 #[command(name = "fiorpma", version = RELEASE.as_str())]
 enum Command {
-    /// Check this host and try its cards, with a remedy for each finding. Changes nothing
+    /// Check this host or others and try their cards, with a remedy for each finding. Changes nothing
     Doctor(doctor::Options),
     /// Run a plan of fio jobs and write DIR/report.html. The same command resumes
     Sweep(Box<sweep::Options>),
@@ -46,6 +47,9 @@ enum Command {
     /// Write the manual pages into a folder
     #[command(hide = true)]
     Manual { folder: PathBuf },
+    /// Serve a sweep or a doctor that has logged in with ssh
+    #[command(hide = true)]
+    Agent(fio::Fio),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +76,7 @@ fn run(command: Command) -> Result<ExitCode> {
             print(&String::from_utf8(script)?)?;
         }
         Command::Manual { folder } => manual::write(Command::command(), &folder)?,
+        Command::Agent(fio) => ssh::agent::run(&fio)?,
     }
     Ok(ExitCode::SUCCESS)
 }

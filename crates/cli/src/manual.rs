@@ -57,6 +57,7 @@ const COMMANDS: [Page; 7] = [
     Page {
         name: "fiorpma-doctor",
         examples: &[
+            ("fiorpma doctor ssh://server ssh://client", "Check two hosts, and that they can run a job with each other."),
             ("fiorpma doctor --thorough", "Try all that the engine asks of a card, for a bug report."),
             ("fiorpma doctor --fio ~/fio/fio --json", "Check this host with another fio, for a script."),
         ],
@@ -67,6 +68,10 @@ const COMMANDS: [Page; 7] = [
         name: "fiorpma-sweep",
         examples: &[
             ("fiorpma sweep --local --quick --out results", "Run a small evaluation on this host."),
+            (
+                "fiorpma sweep --target ssh://server --client ssh://client --quick --out results",
+                "Run it between two hosts that have fiorpma and sshd, on the server's DRAM.",
+            ),
             (
                 "fiorpma sweep --target pmem1 --address 192.0.2.1 --workspace /dev/dax0.0 --out results",
                 "Run the built-in plan against a host that runs fio --server. This overwrites the device.",

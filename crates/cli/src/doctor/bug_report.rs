@@ -16,7 +16,7 @@ const SOFTWARE: [&str; 6] = [
 ];
 
 pub fn write(system: &System, findings: &[Finding], cards: &[Card], all: &[Series]) -> String {
-    let software = findings.iter().filter(|it| SOFTWARE.contains(&it.check));
+    let software = findings.iter().filter(|it| SOFTWARE.contains(&&*it.check));
     let mut lines = Vec::from_iter(software.map(|it| format!("{}: {}", it.check, it.message)));
     let distribution = system.read("etc/os-release").and_then(|text| {
         let name = text

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
@@ -16,9 +16,9 @@ pub enum Level {
     Error,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Finding {
-    pub check: &'static str,
+    pub check: String,
     pub level: Level,
     pub message: String,
     pub remedy: Option<String>,
@@ -27,7 +27,7 @@ pub struct Finding {
 impl Finding {
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
         Self {
-            check,
+            check: check.into(),
             level: Level::Ok,
             message: message.into(),
             remedy: None,
@@ -41,7 +41,7 @@ impl Finding {
         remedy: impl Into<String>,
     ) -> Self {
         Self {
-            check,
+            check: check.into(),
             level,
             message: message.into(),
             remedy: Some(remedy.into()),

@@ -1,4 +1,4 @@
-//! One short verified job on a card, with both ends on this host and DRAM as the workspace.
+//! One short verified job with DRAM as the workspace.
 
 use std::{fmt, net::IpAddr, time::Duration};
 
@@ -41,6 +41,15 @@ pub struct Trial {
     pub client: Options,
 }
 
+/// Where the two ends run.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub server: &'a Host,
+    pub client: &'a Host,
+    /// The server's. `None` for `shm`.
+    pub address: Option<IpAddr>,
+}
+
 pub enum Outcome {
     /// With the client's link.
     Passed(Link),
@@ -76,30 +85,40 @@ impl Trial {
         }
     }
 
+    /// With both ends on this host.
     pub fn run(&self, fio: &Fio, address: IpAddr) -> Result<Outcome> {
+        let route = Route {
+            server: &Host::Local,
+            client: &Host::Local,
+            address: Some(address),
+        };
+        self.run_along(fio, route)
+    }
+
+    pub fn run_along(&self, fio: &Fio, route: Route) -> Result<Outcome> {
         let token = Token::random()?;
         for _ in 1..PORTS_TO_TRY {
-            match self.run_on_some_port(fio, address, &token)? {
+            match self.run_on_some_port(fio, route, &token)? {
                 Outcome::Failed(why) if is_port_in_use(&why) => {}
                 outcome => return Ok(outcome),
             }
         }
-        self.run_on_some_port(fio, address, &token)
+        self.run_on_some_port(fio, route, &token)
     }
 
-    fn run_on_some_port(&self, fio: &Fio, address: IpAddr, token: &Token) -> Result<Outcome> {
+    fn run_on_some_port(&self, fio: &Fio, route: Route, token: &Token) -> Result<Outcome> {
         // Only binding tells whether an RDMA port is free. These are above Linux's ephemeral ones.
         let port = 61_000 + u16::from_str_radix(&random_word()?[..3], 16)?;
-        let [server, client] = self.job_files(fio, address, port, token)?;
+        let [server, client] = self.job_files(fio, route, port, token)?;
         let has_failed = |end: &Process| end.output().engine_error().is_some();
         let mut ends = Processes::new(fio, "json");
 
         // The client starts only once the port is ours, so it never calls on another's server.
-        ends.start(SERVER, &Host::Local, &server)?;
+        ends.start(SERVER, route.server, &server)?;
         let is_listening = |all: &Started| all[&SERVER].arrivals(Message::Listening).count() > 0;
         let mut waited = ends.wait_until(TIMEOUT, |all| is_listening(all) || all[&SERVER].ended());
         if waited.is_ok() && is_listening(&ends.all) {
-            ends.start(CLIENT, &Host::Local, &client)?;
+            ends.start(CLIENT, route.client, &client)?;
             waited = ends.wait_until(TIMEOUT, |all| {
                 let (server, client) = (&all[&SERVER], &all[&CLIENT]);
                 let has_connected = client.arrivals(Message::Connected).count() > 0;
@@ -126,16 +145,20 @@ impl Trial {
         })
     }
 
-    fn job_files(&self, fio: &Fio, at: IpAddr, port: u16, token: &Token) -> Result<[JobFile; 2]> {
-        let engine = fio.engine()?;
-        let [mut server, mut client] = ["server", "client"].map(|role| {
+    fn job_files(&self, fio: &Fio, route: Route, port: u16, token: &Token) -> Result<[JobFile; 2]> {
+        let ends = [
+            ("server", fio.engine_on(route.server)?),
+            ("client", fio.engine_on(route.client)?),
+        ];
+        let [mut server, mut client] = ends.map(|(role, engine)| {
             let mut jobs = JobFile::default();
             jobs.job(role)
-                .set("ioengine", &engine)
+                .set("ioengine", engine)
                 .set("role", role)
-                .set("serverip", at)
+                .set_some("transport", route.address.is_none().then_some("shm"))
+                .set_some("serverip", route.address)
                 .set("port", port)
-                .set("rdma_api", self.api)
+                .set_some("rdma_api", route.address.and(Some(self.api)))
                 .set("report_file", "-")
                 .set_token(token)
                 // Trying out the CPU's clock would take longer than the job.

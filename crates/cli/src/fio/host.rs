@@ -2,6 +2,8 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
+use crate::ssh::Destination;
+
 const FIO_SERVER_PORT: u16 = 8765;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,9 +14,23 @@ pub enum Host {
         name: String,
         port: u16,
     },
+    /// It runs a plain fio, as this host does.
+    Ssh(Destination),
 }
 
 impl Host {
+    pub fn is_fio_server(&self) -> bool {
+        matches!(self, Self::Remote { .. })
+    }
+
+    /// As it stands in a sentence.
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Local => "this host".into(),
+            other => other.to_string(),
+        }
+    }
+
     /// The argument that makes fio send its jobs there. The prefix keeps fio from taking the name
     /// for a file of hosts.
     pub fn client_argument(&self) -> Option<String> {
@@ -35,10 +51,12 @@ impl FromStr for Host {
         let text = text.trim();
         if text == "local" {
             return Ok(Self::Local);
+        } else if Destination::is_meant_by(text) {
+            return text.parse().map(Self::Ssh);
         }
         let bad = || {
             format!(
-                "{text:?} is not a fio server: write HOST or HOST,PORT, with a host name or an IP address"
+                "{text:?} is not a host: write ssh://[USER@]HOST[:PORT], or for a fio server HOST or HOST,PORT, with a host name or an IP address"
             )
         };
         let bare = ["ip:", "ip4:", "ip6:"]
@@ -80,6 +98,7 @@ impl fmt::Display for Host {
         match self {
             Self::Local => f.write_str("local"),
             Self::Remote { name, port } => write!(f, "{name},{port}"),
+            Self::Ssh(destination) => destination.fmt(f),
         }
     }
 }

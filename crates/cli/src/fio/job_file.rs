@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::Serialize;
 
-use super::token::Token;
+use super::{child::Input, token::Token};
 
 /// Text that fio reads back from a job file unchanged.
 ///
@@ -54,6 +54,7 @@ pub struct JobFile {
     text: String,
     /// With its place in the text.
     token: Option<(Token, usize)>,
+    keeps_files: bool,
 }
 
 impl JobFile {
@@ -82,17 +83,26 @@ impl JobFile {
         self
     }
 
+    /// Has fio run in a new folder. What it writes there comes back in [`super::Output::files`].
+    pub fn keep_files(&mut self) -> &mut Self {
+        self.keeps_files = true;
+        self
+    }
+
     /// The file for people. It lacks the token, and runs as well without.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    pub(super) fn text_for_fio(&self) -> String {
+    pub(super) fn input(&self) -> Input {
         let mut text = self.text.clone();
         if let Some((token, place)) = &self.token {
             text.insert_str(*place, &token.option());
         }
-        text
+        Input {
+            stdin: text,
+            keeps_files: self.keeps_files,
+        }
     }
 
     pub(super) fn token(&self) -> Option<Token> {

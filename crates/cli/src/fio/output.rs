@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::message::{Fault, Message};
+use super::{
+    child::Files,
+    message::{Fault, Message},
+};
 
 /// fio prints six decimals, and the top is a petabyte a second or a latency of eleven days.
 pub const PLAUSIBLE: RangeInclusive<f64> = 1e-6..=1e15;
@@ -22,6 +25,8 @@ pub struct Output {
     pub log: String,
     /// What the lines of the log mean.
     pub messages: Vec<Message>,
+    /// What it wrote under [`super::JobFile::keep_files`].
+    pub files: Files,
 }
 
 impl Output {

@@ -43,8 +43,8 @@ pub fn try_plugin(fio: &Fio) -> Result<Result<Record>> {
 
 /// Asks all hosts at once. Each job file ends with a job called `server`.
 pub fn ask(fio: &Fio, hosts: Vec<(&Host, JobFile)>) -> Result<Vec<Result<Record>>> {
-    let any_remote = hosts.iter().any(|(host, _)| **host != Host::Local);
-    let release = any_remote.then(|| fio.version()).transpose()?;
+    let any_server = hosts.iter().any(|(host, _)| host.is_fio_server());
+    let release = any_server.then(|| fio.version()).transpose()?;
     // Only the normal format has the line in which a fio server tells its release.
     let mut processes = Processes::new(fio, "normal");
     for (number, (host, mut server)) in hosts.into_iter().enumerate() {

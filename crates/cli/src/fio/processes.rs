@@ -1,22 +1,27 @@
 //! Runs several fio processes side by side, and leaves none behind.
 
 use std::{
-    io::{self, BufRead, BufReader, Read, Write},
-    os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
     sync::mpsc::{Receiver, Sender, channel},
-    thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use indexmap::IndexMap;
-use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{
-    host::Host, job_file::JobFile, message::Message, output::Output, program::Fio, token::Token,
+    child::{Child, Event, Files, Stop},
+    host::Host,
+    job_file::JobFile,
+    message::Message,
+    output::Output,
+    program::{Fio, Program},
+    token::Token,
 };
-use crate::{console::tell, interrupt};
+use crate::{
+    console::tell,
+    interrupt::{self, Interrupted},
+    ssh,
+};
 
 /// Long, because every wake-up here takes a CPU from a job that is being measured.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -28,24 +33,28 @@ pub struct Processes<'a> {
     format: &'static str,
     /// Under the numbers that the caller gave them, in the order of their start.
     pub all: Started,
-    sender: Sender<Event>,
-    events: Receiver<Event>,
+    sender: Sender<(usize, Event)>,
+    events: Receiver<(usize, Event)>,
 }
 
 pub type Started = IndexMap<usize, Process>;
 
 pub struct Process {
-    child: Child,
+    handle: Handle,
+    started: Instant,
     pub host: Host,
     /// Its stdout and its stderr so far.
     printed: [String; 2],
     pub messages: Vec<(Message, Instant)>,
-    open_streams: u8,
+    files: Files,
+    has_ended: bool,
     token: Option<Token>,
 }
 
-/// Which process and which of its streams, and the next line with its time, or None at the end.
-struct Event(usize, usize, Option<(String, Instant)>);
+enum Handle {
+    Here(Child),
+    OverSsh(ssh::Job),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum WaitError {
@@ -55,7 +64,7 @@ pub enum WaitError {
 
 impl Process {
     pub fn ended(&self) -> bool {
-        self.open_streams == 0
+        self.has_ended
     }
 
     /// When each such message arrived.
@@ -65,12 +74,19 @@ impl Process {
             .filter_map(move |(message, at)| (*message == wanted).then_some(*at))
     }
 
+    pub fn stdout(&self) -> &str {
+        &self.printed[0]
+    }
+
     pub fn stderr(&self) -> &str {
         &self.printed[1]
     }
 
     pub fn output(&self) -> Output {
-        Output::new(&self.printed[0], &self.printed[1])
+        Output {
+            files: self.files.clone(),
+            ..Output::new(self.stdout(), self.stderr())
+        }
     }
 }
 
@@ -87,75 +103,90 @@ impl<'a> Processes<'a> {
         }
     }
 
+    /// Runs a program to its end, on a host that is no fio server. Gives its stdout and its stderr.
+    pub fn run(
+        fio: &'a Fio,
+        host: &Host,
+        program: Program,
+        arguments: &[&str],
+        limit: Duration,
+    ) -> Result<(String, String)> {
+        let mut one = Self::new(fio, "normal");
+        one.spawn(0, host, program, arguments)?;
+        let waited = one.wait_until(limit, |all| all[&0].ended());
+        ensure!(waited != Err(WaitError::Interrupted), Interrupted);
+        ensure!(waited.is_ok(), "it did not end in {} s", limit.as_secs());
+        Ok((one.all[&0].stdout().into(), one.all[&0].stderr().into()))
+    }
+
     /// Each host gets a fio of its own, so that every line is known to be that host's.
     pub fn start(&mut self, number: usize, host: &Host, jobs: &JobFile) -> Result<()> {
-        let mut fio = self.fio_for(host);
         // `fio --client` does not take "-" for its standard input.
-        fio.arg("/proc/self/fd/0");
-        let spawned = self.launch(number, host, fio, jobs);
-        spawned.with_context(|| self.fio.cannot_run())
+        self.start_fio(number, host, "/proc/self/fd/0".into(), jobs)
     }
 
     /// Has a fio server run a job file that lies on its own host.
     pub fn start_remote_file(&mut self, number: usize, host: &Host, path: &str) -> Result<()> {
-        let mut fio = self.fio_for(host);
-        fio.arg(format!("--remote-config={path}"));
-        let spawned = self.launch(number, host, fio, &JobFile::default());
-        spawned.with_context(|| self.fio.cannot_run())
+        let source = format!("--remote-config={path}");
+        self.start_fio(number, host, source, &JobFile::default())
     }
 
-    /// Starts a program other than fio on this host.
-    pub fn spawn(&mut self, number: usize, command: Command) -> io::Result<()> {
-        self.launch(number, &Host::Local, command, &JobFile::default())
+    /// Starts a program other than fio, on a host that is no fio server.
+    pub fn spawn(
+        &mut self,
+        number: usize,
+        host: &Host,
+        program: Program,
+        arguments: &[impl AsRef<str>],
+    ) -> Result<()> {
+        let arguments = Vec::from_iter(arguments.iter().map(|it| it.as_ref().into()));
+        self.launch(number, host, program, arguments, &JobFile::default())
     }
 
-    fn fio_for(&self, host: &Host) -> Command {
-        let mut fio = self.fio.command();
-        fio.args([&format!("--output-format={}", self.format), "--eta=never"])
-            .args(host.client_argument());
-        fio
+    fn start_fio(
+        &mut self,
+        number: usize,
+        host: &Host,
+        source: String,
+        jobs: &JobFile,
+    ) -> Result<()> {
+        let mut arguments = vec![
+            format!("--output-format={}", self.format),
+            "--eta=never".into(),
+        ];
+        arguments.extend(host.client_argument().into_iter().chain([source]));
+        self.launch(number, host, Program::Fio, arguments, jobs)
     }
 
     fn launch(
         &mut self,
         number: usize,
         host: &Host,
-        mut command: Command,
+        program: Program,
+        arguments: Vec<String>,
         jobs: &JobFile,
-    ) -> io::Result<()> {
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            // Ctrl-C then reaches only us, and a run that it cut short cannot pass for a whole one.
-            .process_group(0)
-            .spawn()?;
-        self.listen(number, 0, child.stdout.take().expect("piped"));
-        self.listen(number, 1, child.stderr.take().expect("piped"));
-        // A fio that ends before it has read its jobs says why on those streams.
-        let mut stdin = child.stdin.take().expect("piped");
-        let _ = stdin.write_all(jobs.text_for_fio().as_bytes());
+    ) -> Result<()> {
+        let (sender, started) = (self.sender.clone(), Instant::now());
+        let report = move |event| drop(sender.send((number, event)));
+        let (logins, input) = (&self.fio.logins, jobs.input());
+        let handle = match host {
+            Host::Ssh(host) => {
+                Handle::OverSsh(logins.start(host, program, arguments, input, report))
+            }
+            _ => Handle::Here(program.spawn(self.fio, &arguments, &input, report)?),
+        };
         let process = Process {
-            child,
+            handle,
+            started,
             host: host.clone(),
             printed: Default::default(),
             messages: Vec::new(),
-            open_streams: 2,
+            files: Files::new(),
+            has_ended: false,
             token: jobs.token(),
         };
         self.all.insert(number, process);
         Ok(())
-    }
-
-    fn listen(&self, number: usize, stream: usize, pipe: impl Read + Send + 'static) {
-        let sender = self.sender.clone();
-        thread::spawn(move || {
-            for bytes in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
-                let line = format!("{}\n", String::from_utf8_lossy(&bytes));
-                sender.send(Event(number, stream, Some((line, Instant::now()))))?;
-            }
-            sender.send(Event(number, stream, None))
-        });
     }
 
     pub fn wait_until(
@@ -191,19 +222,21 @@ impl<'a> Processes<'a> {
 
     fn take_events(&mut self) {
         let first = self.events.recv_timeout(POLL_INTERVAL).ok();
-        for Event(number, stream, line) in first.into_iter().chain(self.events.try_iter()) {
+        for (number, event) in first.into_iter().chain(self.events.try_iter()) {
             let process = &mut self.all[&number];
-            match line {
-                Some((mut line, at)) => {
+            match event {
+                Event::Line(stream, mut line, after) => {
                     if let Some(token) = &process.token {
                         line = token.conceal_in(&line);
                     }
+                    // By the program's own host, since ssh may hold a line back for a while.
+                    let at = process.started + after.min(process.started.elapsed());
                     process
                         .messages
                         .extend(Message::parse(&line).map(|it| (it, at)));
-                    process.printed[stream] += &line;
+                    process.printed[stream as usize] += &line;
                 }
-                None => process.open_streams = process.open_streams.saturating_sub(1),
+                Event::Ended(files) => (process.files, process.has_ended) = (files, true),
             }
         }
     }
@@ -217,29 +250,31 @@ impl<'a> Processes<'a> {
             if start.elapsed() >= SIGINT_INTERVAL * asked {
                 // A fio server forgets a stop that comes before its jobs. A local fio does not, and
                 // would answer a second one in the middle of its JSON.
-                self.signal(Signal::INT, |process| {
-                    !process.ended() && (process.host != Host::Local || asked == 0)
+                self.signal(Stop::Ask, |process| {
+                    !process.ended() && (process.host.is_fio_server() || asked == 0)
                 });
                 asked += 1;
             }
             self.take_events();
         }
-        self.signal(Signal::KILL, |_| true);
+        self.signal(Stop::Kill, |_| true);
         for process in self.all.values_mut().filter(|process| !process.ended()) {
-            if process.host != Host::Local {
+            if process.host.is_fio_server() {
                 tell(&format!(
                     "{} does not answer. Any jobs that it has end with their runtime.",
                     process.host
                 ));
             }
-            process.open_streams = 0;
+            process.has_ended = true;
         }
     }
 
-    /// Children are reaped only on drop, so their process groups cannot have become anyone else's.
-    fn signal(&self, signal: Signal, whom: impl Fn(&Process) -> bool) {
+    fn signal(&self, how: Stop, whom: impl Fn(&Process) -> bool) {
         for process in self.all.values().filter(|process| whom(process)) {
-            let _ = kill_process_group(Pid::from_child(&process.child), signal);
+            match &process.handle {
+                Handle::Here(child) => child.stop(how),
+                Handle::OverSsh(job) => job.stop(how),
+            }
         }
     }
 }
@@ -247,8 +282,5 @@ impl<'a> Processes<'a> {
 impl Drop for Processes<'_> {
     fn drop(&mut self) {
         self.stop();
-        for process in self.all.values_mut() {
-            let _ = process.child.wait();
-        }
     }
 }

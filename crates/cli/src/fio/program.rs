@@ -2,13 +2,21 @@
 
 use std::{
     env,
+    ffi::OsString,
     path::{self, Path, PathBuf},
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
-use super::job_file::Literal;
+use super::{
+    child::{Child, Event, Input},
+    host::Host,
+    job_file::Literal,
+};
+use crate::ssh::Logins;
 
 pub const LAYOUTS: fio_layout::Store = fio_layout::Store("fiorpma");
 const PLUGIN: &str = "libfiorpma.so";
@@ -27,14 +35,30 @@ pub struct Fio {
     /// A layout file for the plugin to take in place of any that it would find.
     #[arg(skip)]
     pub layout: Option<PathBuf>,
+    /// The hosts whose own fio is run through ssh.
+    #[arg(skip)]
+    pub logins: Logins,
 }
 
 impl Fio {
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
+        // It may be run in another folder.
+        let absolute = |path: &Path| path::absolute(path).unwrap_or(path.into());
+        let mut command = Command::new(match self.program.components().count() {
+            1 => self.program.clone(),
+            _ => absolute(&self.program),
+        });
+        let layout = (self.layout.clone()).or(env::var_os(LAYOUTS.variable()).map(PathBuf::from));
+        command.envs(layout.map(|it| (LAYOUTS.variable(), absolute(&it))));
         command.stdin(Stdio::null());
-        command.envs(self.layout.iter().map(|it| (LAYOUTS.variable(), it)));
         command
+    }
+
+    /// Those that choose the same programs.
+    fn flags(&self) -> Vec<OsString> {
+        let plugin = self.plugin.iter().map(|it| ("--plugin", it));
+        let all = plugin.chain([("--fio", &self.program)]);
+        Vec::from_iter(all.flat_map(|(flag, path)| [flag.into(), path.into()]))
     }
 
     pub fn path(&self) -> Result<PathBuf> {
@@ -87,6 +111,56 @@ impl Fio {
         };
         let path = self.plugin.clone().or_else(beside_us);
         engine_at(path.map(path::absolute).transpose()?.as_deref())
+    }
+
+    /// The same on any host. One that has not been asked is taken to have it on its loader's path.
+    pub fn engine_on(&self, host: &Host) -> Result<Literal> {
+        let facts = match host {
+            Host::Local => return self.engine(),
+            Host::Remote { .. } => None,
+            Host::Ssh(host) => self.logins.facts(host),
+        };
+        let Some(facts) = facts else {
+            return engine_at(None);
+        };
+        let engine = facts.engine.and_then(|it| it.parse());
+        engine.map_err(|why| anyhow!("{host}: {why}"))
+    }
+}
+
+/// Each host has its own.
+#[derive(Serialize, Deserialize)]
+pub enum Program {
+    Fio,
+    /// `fiorpma doctor`, with the host's fio and plugin.
+    Doctor,
+    Named(String),
+}
+
+impl Program {
+    /// Starts it on this host.
+    pub fn spawn(
+        &self,
+        fio: &Fio,
+        arguments: &[String],
+        input: &Input,
+        report: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Result<Child> {
+        let (mut command, failure) = match self {
+            Self::Fio => (fio.command(), fio.cannot_run()),
+            Self::Doctor => {
+                let mut doctor = Command::new(env::current_exe()?);
+                doctor.arg("doctor").args(fio.flags());
+                (doctor, "cannot run the doctor".into())
+            }
+            Self::Named(name) => (Command::new(name), format!("cannot run {name}")),
+        };
+        command.args(arguments);
+        let folder = input.keeps_files.then(|| TempDir::with_prefix("fiorpma-"));
+        let folder = folder
+            .transpose()
+            .context("cannot make a folder for fio's logs (check TMPDIR)")?;
+        Child::spawn(command, &input.stdin, folder, report).context(failure)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Says what a sweep will overwrite, and asks first.
 
-use std::{env, io, process::Command, time::Duration};
+use std::{io, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use record::BackingKind;
 
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     console::tell,
-    fio::{Host, Processes},
+    fio::{Fio, Host, Processes, Program},
     interrupt::{self, Interrupted},
     results::{End, Site},
 };
@@ -41,10 +41,11 @@ impl Sweep<'_> {
         let devices =
             (0..self.targets()).filter(|&it| site.server(it).2.kind == BackingKind::Block);
         for host in devices.map(|it| self.host(End::Server(it))).unique() {
-            let (signatures, place) = match host {
-                Host::Local => (signatures_here(path), "this host".into()),
-                _ => (self.signatures_at(host, path), host.to_string()),
+            let signatures = match host.is_fio_server() {
+                true => self.signatures_through_fio(host, path),
+                false => signatures(&self.options.fio, host, path),
             };
+            let place = host.in_words();
             ensure!(!interrupt::requested(), Interrupted);
             tell(&describe(&format!("{path} on {place}"), signatures));
         }
@@ -67,7 +68,7 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn signatures_at(&self, host: &Host, path: &str) -> Result<String> {
+    fn signatures_through_fio(&self, host: &Host, path: &str) -> Result<String> {
         ensure!(
             is_plain(path),
             "such a path cannot be passed to a program there"
@@ -95,18 +96,18 @@ impl Sweep<'_> {
     }
 }
 
-fn signatures_here(path: &str) -> Result<String> {
-    let mut programs = env::var_os("PATH").unwrap_or_default();
-    programs.push(format!(":{SYSTEM_PROGRAMS}"));
-    let mut wipefs = Command::new("wipefs");
-    wipefs
-        .env("PATH", programs)
-        .args(ONLY_LIST)
-        .args(["--", path]);
-    let output = wipefs.output().context("cannot run util-linux's wipefs")?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    ensure!(output.status.success(), text(&output.stderr));
-    Ok(text(&output.stdout))
+fn signatures(fio: &Fio, host: &Host, path: &str) -> Result<String> {
+    let flags = ONLY_LIST.join(" ");
+    let script = format!(r#"PATH=$PATH:{SYSTEM_PROGRAMS}; wipefs {flags} -- "$1" && echo {END}"#);
+    let (shell, arguments) = (
+        Program::Named("/bin/sh".into()),
+        ["-c", &script, "sh", path],
+    );
+    let (list, errors) = Processes::run(fio, host, shell, &arguments, CONNECT_TIMEOUT)?;
+    match list.trim_end().strip_suffix(END) {
+        Some(signatures) => Ok(signatures.into()),
+        None => bail!("{}", errors.trim()),
+    }
 }
 
 fn describe(device: &str, signatures: Result<String>) -> String {
@@ -131,12 +132,14 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::sweep::options::parsed;
 
     #[test]
     fn what_a_device_holds_is_named_or_said_to_be_unknown() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("image");
-        let said = || describe("D", signatures_here(path.to_str().unwrap()));
+        let fio = parsed("--local").fio;
+        let said = || describe("D", signatures(&fio, &Host::Local, path.to_str().unwrap()));
         assert!(
             said().contains("cannot be seen from here (wipefs: "),
             "{}",

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{progress::clock, request::Sweep, site::ASSUMED_CPUS};
+use super::{options::UNKNOWN_ADDRESS, progress::clock, request::Sweep, site::ASSUMED_CPUS};
 use crate::{
     plan::{Method, Point},
     results::{Exception, Site},
@@ -58,6 +58,11 @@ impl Sweep<'_> {
         summary.extend(self.any_remote().then(|| {
             format!("No host was asked: the others are taken to have {ASSUMED_CPUS} CPUs.")
         }));
+        summary.extend(self.options.finds_addresses().then(|| {
+            format!(
+                "{UNKNOWN_ADDRESS} stands for the RDMA address that each target will be asked for."
+            )
+        }));
         summary.extend(self.setup.workspace.as_ref().map(|path| {
             let kind = if site.disk.is_some() {
                 "a disk"
@@ -74,7 +79,7 @@ impl Sweep<'_> {
         if point.method == Method::Perftest {
             let command = self.perftest_command(point, None).join(" ");
             return Ok(format!(
-                "# On the target, and here with its address: {command}\n\
+                "# On the target, and on the client with its address: {command}\n\
                  # Each end adds its own card, and what the engine was granted there.\n\n"
             ));
         }

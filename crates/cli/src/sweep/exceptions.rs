@@ -141,8 +141,8 @@ impl Sweep<'_> {
     fn why_no_perftest(&self, point: &Point) -> Option<&'static str> {
         if self.setup.address.is_none() {
             Some("perftest needs an RDMA device, and shm has none")
-        } else if self.setup.clients != [Host::Local] {
-            Some("perftest runs only where this host is the one client")
+        } else if !matches!(self.setup.clients[..], [Host::Local | Host::Ssh(_)]) {
+            Some("perftest runs only with one client, which is this host or an ssh host")
         } else if !self.setup.sourceips.is_empty() {
             Some("perftest might not take the link that --sourceip chooses")
         } else if point.depth_of_each() > DEEPEST_PERFTEST {

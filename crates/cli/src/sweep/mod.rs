@@ -5,6 +5,7 @@ mod dry_run;
 mod exceptions;
 mod fill;
 mod jobs;
+mod logins;
 mod options;
 mod perftest;
 mod placement;
@@ -51,6 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
     let earlier = lock.earlier_sweep()?;
     if let Some(Results { manifest, .. }) = &earlier {
         sweep.fit(&manifest.site);
+        sweep.keep_addresses_of(&manifest.setup);
         resume::ensure_same(folder, "plan", &manifest.plan, &sweep.plan)?;
         resume::ensure_same(folder, "setup", &manifest.setup, &sweep.setup)?;
         if options.label.is_some() {
@@ -129,6 +131,7 @@ impl Sweep<'_> {
         }
         self.announce_extents();
         interrupt::catch()?;
+        self.log_in()?;
         tell("Checking the hosts.");
         let (site, holes) = self.survey()?;
         if let Some(results) = earlier {
@@ -155,6 +158,7 @@ impl Sweep<'_> {
             site,
             plan: self.plan.clone(),
         };
+        self.options.fio.logins.ensure_connected()?;
         Results::create(folder, manifest)
     }
 
@@ -192,6 +196,7 @@ impl Sweep<'_> {
                     )
                 }
             };
+            self.options.fio.logins.ensure_connected()?;
             let files = results::run::files(&status, transcripts)?;
             results.save_run(&point, repeat, &files)?;
             if let Some(error) = status.error {
@@ -203,7 +208,7 @@ impl Sweep<'_> {
     }
 
     fn time_per_run(&self) -> Duration {
-        let remote = self.any_remote();
+        let remote = self.hosts().any(|(_, host)| host.is_fio_server());
         self.plan.run_length() + Duration::from_millis(if remote { 2500 } else { 400 })
     }
 

@@ -14,8 +14,12 @@ use crate::{
     fio::{self, Fio, Host, Literal},
     plan::{self, Draft, Objective},
     results::{Replica, Setup},
+    ssh,
     units::{Size, counted},
 };
+
+/// Stands for a target's address until the target has been asked.
+pub const UNKNOWN_ADDRESS: &str = "ADDRESS-OF-THE-TARGET";
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("place").required(true).args(["local", "targets"])))]
@@ -43,22 +47,23 @@ pub struct Options {
     /// Run all ends on this host: on shm, unless --address is given
     #[arg(long, help_heading = "Hosts")]
     local: bool,
-    /// The host that serves the workspace, where `fio --server` runs; or "local". Repeat it for each
-    /// replica
-    #[arg(long = "target", value_name = "HOST[,PORT]", help_heading = "Hosts")]
+    /// The host that serves the workspace: ssh://[USER@]HOST[:PORT], HOST[,PORT] of a `fio --server`,
+    /// or "local". Repeat it for each replica
+    #[arg(long = "target", value_name = "HOST", help_heading = "Hosts")]
     targets: Vec<Host>,
-    /// A client host, where `fio --server` runs; repeat it for more [default: local]
+    /// A client host, written as a target is; repeat it for more [default: local]
     #[arg(
         long = "client",
-        value_name = "HOST[,PORT]",
+        value_name = "HOST",
         conflicts_with = "local",
         help_heading = "Hosts"
     )]
     clients: Vec<Host>,
-    /// The address of the target's RDMA device; give one for each target, in their order
+    /// The address of the target's RDMA device; give one for each target, in their order [default:
+    /// the only one that an ssh host has]
     #[arg(long = "address", value_name = "IP", help_heading = "Hosts")]
     addresses: Vec<Literal>,
-    /// Use shared memory instead of RDMA, between fio servers that are all on one machine
+    /// Use shared memory instead of RDMA, between hosts that are all on one machine
     #[arg(long, conflicts_with = "addresses", help_heading = "Hosts")]
     shm: bool,
     /// The engine's first port; each client thread takes the next
@@ -106,11 +111,10 @@ pub struct Options {
     #[arg(long, short, help_heading = "Workspace")]
     pub yes: bool,
 
-    /// The plugin on the other hosts [default: on their loader's path]
-    #[arg(long, value_name = "FILE", help_heading = "Programs")]
-    remote_plugin: Option<PathBuf>,
     #[command(flatten)]
     pub fio: Fio,
+    #[command(flatten)]
+    pub remote: ssh::Options,
 }
 
 impl Options {
@@ -129,11 +133,17 @@ impl Options {
         (!self.local).then_some(self.targets.len())
     }
 
+    /// Whether the targets are to be asked for their addresses.
+    pub fn finds_addresses(&self) -> bool {
+        !self.local && !self.shm && self.addresses.is_empty()
+    }
+
     pub fn setup(&self) -> Result<Setup> {
         let (addresses, targets) = (self.addresses.len(), self.targets.len().max(1));
         ensure!(
-            self.local || self.shm || addresses > 0,
-            "--target needs --address, the address of its RDMA device (`fiorpma doctor` there lists them), or --shm"
+            !self.finds_addresses() || !self.targets.iter().any(Host::is_fio_server),
+            "--target needs --address, the address of its RDMA device (`fiorpma doctor` there lists them), or --shm. \
+             Only a host that is written as ssh://HOST can be asked for it"
         );
         ensure!(
             addresses == 0 || addresses == targets,
@@ -162,14 +172,17 @@ impl Options {
             || given > 0
             || self.relaxed_ordering;
         ensure!(
-            addresses > 0 || !has_fabric_flag,
+            addresses > 0 || self.finds_addresses() || !has_fabric_flag,
             "--rdma-api, --tos, --ack-timeout, --sourceip and --relaxed-ordering do nothing on shm: give --address"
         );
         ensure!(
             self.ack_timeout.is_none() || self.rdma_api.as_deref() != Some("librpma"),
             "--ack-timeout cannot work with --rdma-api librpma, which has no way to set it: drop one of the two"
         );
-        let address = |index: usize| self.addresses.get(index).map(Literal::to_string);
+        let address = |index: usize| match self.finds_addresses() {
+            true => Some(UNKNOWN_ADDRESS.into()),
+            false => self.addresses.get(index).map(Literal::to_string),
+        };
         let replica = |(index, target): (usize, &Host)| Replica {
             target: target.clone(),
             address: address(index),
@@ -223,9 +236,9 @@ impl Options {
 
     /// The value of `ioengine` on a host.
     pub fn engine(&self, host: &Host) -> Result<Literal> {
-        match host {
-            Host::Local => self.fio.engine(),
-            Host::Remote { .. } => fio::engine_at(self.remote_plugin.as_deref()),
+        match self.remote.remote_plugin.as_deref() {
+            Some(path) if *host != Host::Local => fio::engine_at(Some(path)),
+            _ => self.fio.engine_on(host),
         }
     }
 }

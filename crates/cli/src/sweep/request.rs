@@ -65,11 +65,15 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// Every target, and then every client.
+    pub fn hosts(&self) -> impl Iterator<Item = (End, &Host)> {
+        let targets = (0..self.targets()).map(End::Server);
+        let clients = (0..self.setup.clients.len()).map(End::Client);
+        targets.chain(clients).map(|end| (end, self.host(end)))
+    }
+
     pub fn any_remote(&self) -> bool {
-        let targets = (0..self.targets()).map(|index| self.setup.server(index).0);
-        targets
-            .chain(&self.setup.clients)
-            .any(|host| *host != Host::Local)
+        self.hosts().any(|(_, host)| *host != Host::Local)
     }
 
     pub fn describe(&self, end: End) -> String {
@@ -123,10 +127,7 @@ impl<'a> Sweep<'a> {
     pub fn extents(&self) -> impl Iterator<Item = String> {
         (0..self.targets()).map(|target| {
             let length = self.reach(target);
-            let host = match self.host(End::Server(target)) {
-                Host::Local => "this host".into(),
-                remote => remote.to_string(),
-            };
+            let host = self.host(End::Server(target)).in_words();
             let offset = self.setup.offset;
             match &self.setup.workspace {
                 Some(path) => format!("up to {length} of {path} on {host}, from byte {offset}"),

@@ -8,7 +8,7 @@ use record::Record;
 
 use super::{jobs::CONNECT_TIMEOUT, request::Sweep, terms::in_sweep_terms};
 use crate::{
-    fio::{Host, JobFile, Message, Output, Process, Processes, Started, WaitError, output::Job},
+    fio::{JobFile, Message, Output, Process, Processes, Started, WaitError, output::Job},
     interrupt::Interrupted,
     plan::{Method, Point},
     results::{
@@ -98,7 +98,7 @@ impl Sweep<'_> {
             // start together.
             start(fios, clients)?;
             self.wait(fios, point, CONNECT_TIMEOUT, |client| {
-                client.host == Host::Local || client.arrivals(Message::Starting).count() > 0
+                !client.host.is_fio_server() || client.arrivals(Message::Starting).count() > 0
             })?;
             start(fios, servers)?;
         }

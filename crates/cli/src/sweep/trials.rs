@@ -48,7 +48,7 @@ impl Need {
     fn words(self) -> String {
         match self {
             Self::Flush => "FLUSH needs a card and a driver that have it on every host".into(),
-            Self::Perftest => "perftest must be installed on this host and the target, from release 23.07 on for IPv6".into(),
+            Self::Perftest => "perftest must be installed on the client and the target, from release 23.07 on for IPv6".into(),
             Self::Depth(depth) => format!("a depth of {depth} needs cards with such queues"),
             Self::QueuePairs(count, _) => format!("{count} queue pairs need hosts with room for them"),
         }

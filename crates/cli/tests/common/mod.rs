@@ -82,6 +82,21 @@ pub fn across(command: Fio, servers: &[FioServer]) -> Fio {
         .args((!guest::inside()).then_some("--shm"))
 }
 
+/// On `shm`.
+pub fn wait_for_a_connection(port: u16) {
+    // An accepted connection has its listener's name, and the state 03.
+    let is_connection = |line: &str| {
+        line.ends_with(&format!("@fiorpma/{port}")) && line.split(' ').nth(5) == Some("03")
+    };
+    wait_until("the client to connect", || {
+        fs::read_to_string("/proc/net/unix")
+            .unwrap()
+            .lines()
+            .any(is_connection)
+            .then_some(())
+    });
+}
+
 pub const FIRST_RUNS: &str = "runs/gpspm-blocking-bs512-t1-d1-b1-r0-random-rate0-load0-auto";
 
 pub fn copy_sample(lab: &Lab, name: &str) {

@@ -1,4 +1,4 @@
-use std::{fs, path::Path};
+use std::path::Path;
 
 use harness::{Lab, wait_until};
 
@@ -105,17 +105,7 @@ fn ctrl_c_on_shm_ends_the_jobs_on_other_hosts_too() {
     )
     .start();
     sweep.wait_for("1/1, ");
-    // An accepted connection has its listener's name, and the state 03.
-    let is_connection = |line: &str| {
-        line.ends_with(&format!("@fiorpma/{port}")) && line.split(' ').nth(5) == Some("03")
-    };
-    wait_until("the client to connect", || {
-        fs::read_to_string("/proc/net/unix")
-            .unwrap()
-            .lines()
-            .any(is_connection)
-            .then_some(())
-    });
+    wait_for_a_connection(port);
     assert_eq!(sweep.interrupt().code(), Some(130));
     wait_until("only the fio servers to be left", || {
         servers

@@ -17,6 +17,8 @@ mod queue_pairs;
 mod replicas;
 mod resume;
 mod script;
+mod ssh;
+mod sshd;
 mod sweep;
 mod token;
 mod workspace;

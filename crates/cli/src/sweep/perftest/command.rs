@@ -2,9 +2,14 @@
 //!
 //! The MTU needs no flag: rdma_cm gives the path the same one as it gives the engine's.
 
-use std::{net::Ipv6Addr, process::Command};
+use std::net::Ipv6Addr;
 
-use crate::{plan::Point, results::Card, sweep::request::Sweep};
+use crate::{
+    fio::{Processes, Program},
+    plan::Point,
+    results::{Card, End},
+    sweep::{jobs::CONNECT_TIMEOUT, request::Sweep},
+};
 
 const LARGEST_CQ_MOD: u32 = 1024;
 /// A card's timeout is this, times a power of two.
@@ -61,12 +66,15 @@ impl Sweep<'_> {
     /// `None` too if perftest does not run, which its trial then reports.
     pub fn why_perftest_is_too_old(&self) -> Option<String> {
         self.setup.ack_timeout.as_ref()?;
-        let printed = Command::new("ib_read_lat").arg("--version").output().ok()?;
-        let printed = String::from_utf8_lossy(&printed.stdout);
+        let (fio, client) = (&self.options.fio, self.host(End::Client(0)));
+        let perftest = Program::Named("ib_read_lat".into());
+        let (printed, _) =
+            Processes::run(fio, client, perftest, &["--version"], CONNECT_TIMEOUT).ok()?;
         let version = printed.split_once("Version:")?.1.trim();
         (version.parse::<f64>().ok()? < FIRST_WITH_ACK_TIMEOUT).then(|| {
             format!(
-                "--ack-timeout needs perftest 24.10 or later, and this host's is older ({version})"
+                "--ack-timeout needs perftest 24.10 or later, and that of {} is older ({version})",
+                client.in_words()
             )
         })
     }

@@ -1,13 +1,10 @@
-//! One run of perftest: its server on the target, and its client on this host.
+//! One run of perftest: its server on the target, and its client on the one client host.
 
 mod command;
 
-use std::{
-    process::Command,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use record::CpuList;
 
@@ -17,7 +14,7 @@ use super::{
     request::Sweep,
 };
 use crate::{
-    fio::{Host, Message, Output, Processes, WaitError},
+    fio::{Host, Message, Output, Processes, Program, WaitError},
     interrupt::{self, Interrupted},
     plan::Point,
     results::{End, Site, perftest::Perftest, run::Transcript},
@@ -39,7 +36,7 @@ impl Sweep<'_> {
         let command = self.perftest_command(point, site.card(End::Server(0)));
         let cpus = self.placement(End::Server(0), site).cpus;
         let (mut all, mut job_file) = (Processes::new(fio, "normal"), String::new());
-        let remote = (*target != Host::Local).then(ErrorFile::new).transpose()?;
+        let remote = target.is_fio_server().then(ErrorFile::new).transpose()?;
         if let Some(errors) = &remote {
             // A card's name comes from the other host.
             for word in &command {
@@ -55,7 +52,7 @@ impl Sweep<'_> {
             _ = all.wait_until(CONNECT_TIMEOUT, |all| {
                 all[&SERVER].ended() || all[&SERVER].arrivals(Message::ProgramStarted).count() > 0
             });
-        } else if let Err(error) = spawn(&mut all, SERVER, &pinned(cpus, &command)) {
+        } else if let Err(error) = spawn(&mut all, SERVER, target, &pinned(cpus, &command)) {
             return Ok((Some(format!("{error:#}")), Vec::new()));
         }
         let (error, client) = self.run_perftest_client(&mut all, point, site);
@@ -68,7 +65,7 @@ impl Sweep<'_> {
         };
         ensure!(!interrupt::requested(), Interrupted);
         server.log = format!("$ {}\n{}", command.join(" "), server.log);
-        if *target != Host::Local {
+        if target.is_fio_server() {
             server.log += &format!("{said}\n");
         }
         let said = server.error_message().unwrap_or(said);
@@ -100,11 +97,12 @@ impl Sweep<'_> {
         let mut command = self.perftest_command(point, site.card(End::Client(0)));
         command.extend(["--", self.perftest_address()].map(String::from));
         let command = pinned(self.placement(End::Client(0), site).cpus, &command);
+        let host = self.host(End::Client(0));
         let (began, mut attempt) = (Instant::now(), SERVER);
         loop {
             attempt += 1;
             _ = all.wait_until(RETRY_INTERVAL, |_| false);
-            if let Err(error) = spawn(all, attempt, &command) {
+            if let Err(error) = spawn(all, attempt, host, &command) {
                 return (Some(format!("{error:#}")), Output::default());
             }
             let waited = all.wait_until(self.longest_run(), |all| all[&attempt].ended());
@@ -115,7 +113,10 @@ impl Sweep<'_> {
                     Ok(()) => client.stderr().lines().map(str::trim).take(3).join("; "),
                     Err(_) => format!("it hung for {} s", self.longest_run().as_secs()),
                 };
-                format!("this host, whose perftest gave no figures ({cause})")
+                format!(
+                    "{}, whose perftest gave no figures ({cause})",
+                    host.in_words()
+                )
             });
             let is_hopeless = waited == Err(WaitError::Interrupted)
                 || server.ended()
@@ -133,9 +134,7 @@ fn pinned(cpus: Option<&CpuList>, command: &[String]) -> Vec<String> {
     (taskset.into_iter().flatten().chain(command.to_vec())).collect()
 }
 
-fn spawn(all: &mut Processes, number: usize, words: &[String]) -> Result<()> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    let spawned = all.spawn(number, command);
-    spawned.with_context(|| format!("this host, which cannot run {}", words[0]))
+fn spawn(all: &mut Processes, number: usize, host: &Host, words: &[String]) -> Result<()> {
+    let spawned = all.spawn(number, host, Program::Named(words[0].clone()), &words[1..]);
+    spawned.map_err(|error| anyhow!("{}, which {error:#}", host.in_words()))
 }
