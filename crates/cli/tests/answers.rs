@@ -287,8 +287,8 @@ fn the_count_of_changes_leaves_out_points_in_doubt() {
     let all = figures(&lab, "old", &[lab.path("new").to_str().unwrap()]);
     assert_eq!(
         answer(&all, "Change"),
-        "Of 3 figures in mean latency, p99 and bandwidth, new against old has 0 worse, 0 better, 3 \
-         within noise and 0 that the runs cannot tell. That leaves out 3 figures of points that are \
+        "Of 3 figures in mean latency, p99 and bandwidth, new has 0 worse than old, 0 better, 3 \
+         within noise and 0 too scattered to tell. That leaves out 3 figures of points that are \
          in doubt (‡) in either sweep."
     );
 
@@ -303,7 +303,7 @@ fn the_count_of_changes_leaves_out_points_in_doubt() {
         "Change",
     );
     assert!(
-        change.contains("has 2 worse, 0 better") && change.contains("Chance alone"),
+        change.contains("has 2 worse than old, 0 better") && change.contains("Chance alone"),
         "{change}"
     );
 }
@@ -499,7 +499,7 @@ fn the_best_figures_in_the_headline_are_the_highest() {
     }
     let most = answer(&figures(&lab, "results", &[]), "Bandwidth");
     assert!(
-        most.starts_with("The most is 9.00 MB/s") && most.contains("reach 4.10 MB/s"),
+        most.starts_with("The most is 9.00 MB/s") && most.contains("reached 4.10 MB/s"),
         "{most}"
     );
 }

@@ -103,7 +103,7 @@ fn the_gate_judges_syncs_and_says_when_it_cannot_tell() {
             |json| json["jobs"][0]["sync"]["lat_ns"]["mean"] = json!(500_000),
         );
     }
-    let loss = "Mean sync latency went from 50.0 µs to 500 µs, ×10.0";
+    let loss = "Mean sync latency went from 50.0 µs to 500 µs, 10.0 times as high";
     let failed = gate(&lab, &[]);
     assert!(
         failed.code() == Some(3) && failed.stdout.contains(loss),
@@ -113,7 +113,7 @@ fn the_gate_judges_syncs_and_says_when_it_cannot_tell() {
     edit(&lab.path("new/results.json"), |json| {
         json["plan"]["repeats"] = json!(1)
     });
-    assert_gate(&lab, 4, &[&format!("{loss} noise unknown")]);
+    assert_gate(&lab, 4, &[&format!("{loss} (noise unknown)")]);
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn points_that_are_all_slower_are_worse_together_and_the_page_says_the_same() {
     let new = lab.path("new");
     let overall = answer(&figures(&lab, "old", &[new.to_str().unwrap()]), "Overall");
     assert!(
-        overall.contains("together, mean latency is ×2.06 worse"),
+        overall.contains("together, mean latency is 2.06 times as high (worse)"),
         "{overall}"
     );
     let (_, rest) = overall.split_once("at least ").unwrap();
@@ -177,7 +177,7 @@ fn single_runs_cannot_tell_a_loss_and_pass_only_without_one() {
         &lab,
         4,
         &[
-            "×13.0 noise unknown",
+            "13.0 times as high (noise unknown)",
             "To settle it, measure both sweeps with `repeats = 5`",
         ],
     );

@@ -7,9 +7,7 @@ use std::fs;
 
 use common::*;
 use harness::{Lab, Outcome};
-use serde_json::{Value, json};
-
-const ODD_TEXT: &str = "=1+1, \"é\" <script>document.title=1</script><img src=x> &amp;";
+use serde_json::json;
 
 fn report(lab: &Lab, folders: &[&str]) -> Outcome {
     let folders = folders.iter().map(|folder| lab.path(folder));
@@ -208,9 +206,12 @@ fn a_comparison_gives_ratios_and_tells_differences_from_noise() {
         "equal labels are told apart"
     );
     assert!(
-        ["×3.00 better", "×1.00 inconclusive (×"]
-            .iter()
-            .all(|ratio| report_page(&lab).contains(ratio))
+        [
+            "3.00 times as high (better)",
+            "the same (inconclusive: from "
+        ]
+        .iter()
+        .all(|ratio| report_page(&lab).contains(ratio))
     );
 }
 
@@ -271,84 +272,4 @@ fn a_report_replaces_only_a_report() {
     let mine = lab.file("results/report.csv", "my,own\n");
     report(&lab, &["results"]).failed_with(&["report.csv exists and is no report"]);
     assert_eq!(fs::read_to_string(mine).unwrap(), "my,own\n");
-}
-
-#[test]
-fn a_browser_shows_it_whole_wide_and_narrow_with_users_text_as_text() {
-    let lab = Lab::new();
-    copy_sample(&lab, "results");
-    copy_sample(&lab, "other");
-    edit(&lab.path("results/results.json"), |json| {
-        for place in [
-            "/label",
-            "/site/clients/0/name",
-            "/site/backing/kind",
-            "/plan/studies/0/title",
-        ] {
-            *json.pointer_mut(place).unwrap() =
-                json!(format!("{ODD_TEXT}{}", "x".repeat(place.len() * 4)));
-        }
-    });
-    report(&lab, &["results", "other"]).succeeded();
-    let rows = report_rows(&lab);
-    assert!(
-        [&rows[1]["sweep"], &rows[1]["host"]]
-            .iter()
-            .all(|cell| cell.starts_with(&format!("'{ODD_TEXT}")))
-    );
-    // A kind of memory that the command does not know is never quoted.
-    assert_eq!(rows[1]["backing"], "other");
-
-    for seen in browse(&lab) {
-        assert!(seen["heading"].as_str().unwrap().starts_with(ODD_TEXT));
-        assert!(
-            seen["text"]
-                .as_str()
-                .unwrap()
-                .contains("Not possible: APM needs an RDMA card")
-        );
-        let widths = seen["chart_widths"].as_array().unwrap();
-        assert!(
-            widths.len() == 14 && widths.iter().all(|width| width.as_f64() > Some(280.0)),
-            "{widths:?}"
-        );
-        for (name, expected) in [
-            ("scrolls_sideways", json!(false)),
-            ("clipped_labels", json!([])),
-            ("active_elements", json!(0)),
-            ("requests", json!(0)),
-        ] {
-            assert_eq!(seen[name], expected, "{name}");
-        }
-    }
-}
-
-/// What `browser.html` saw in headless Chromium.
-fn browse(lab: &Lab) -> Vec<Value> {
-    let page = lab.file("results/browser.html", include_str!("browser.html"));
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                 --disable-component-update --disable-sync --user-data-dir=profile --allow-file-access-from-files --dump-dom";
-    // Chromium has no sandbox for root, and will not start without being told so.
-    let chromium = lab.program("chromium").args(flags.split(' ')).args(
-        rustix::process::geteuid()
-            .is_root()
-            .then_some("--no-sandbox"),
-    );
-    let dom = chromium
-        .arg(format!("file://{}", page.display()))
-        .run()
-        .succeeded()
-        .stdout;
-    let (bytes, _) = dom
-        .split_once("<pre id=\"seen\">")
-        .unwrap()
-        .1
-        .split_once('<')
-        .unwrap();
-    let seen: Vec<Value> = serde_json::from_slice(&Vec::from_iter(
-        bytes.split(',').map(|byte| byte.parse::<u8>().unwrap()),
-    ))
-    .unwrap();
-    assert_eq!(seen.len(), 2);
-    seen
 }

@@ -3,6 +3,7 @@
 mod child;
 mod host;
 mod job_file;
+pub mod logs;
 mod message;
 pub mod output;
 pub mod probe;

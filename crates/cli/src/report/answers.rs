@@ -1,12 +1,12 @@
 //! The report's answers, in sentences.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, iter::once};
 
 use itertools::Itertools;
 use record::LinkKind;
 
 use super::{
-    capacity, changes,
+    breakdown_bars, capacity, changes,
     comparison::Comparison,
     dataset::Dataset,
     highlights::{Picks, has_queueing, variants, weight},
@@ -18,8 +18,12 @@ use crate::{
     units::rounded,
 };
 
+/// A variant's points of the most bandwidth: among all its workloads, and among the plainest.
+const PEAKS: [fn(&Picks) -> Point; 2] = [|it| it.bandwidth.best, |it| it.bandwidth.plain];
+
 /// Each with its topic. None rests on a point that is in doubt, unless it says so.
 pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
+    let on_hosts = &comparison.on_hosts;
     let load = comparison.studies();
     let load = load
         .iter()
@@ -27,13 +31,10 @@ pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
     let load = load.map(|it| ("Load", Some(it)));
     let all = match &comparison.sweeps[..] {
         [sweep] => {
-            let picks = variants(comparison)
-                .into_iter()
-                .filter_map(|it| it.picks)
-                .collect_vec();
-            let on_hosts = &comparison.on_hosts;
+            let picks = picks(comparison);
             let first = [
                 ("Latency", latency(sweep, &picks, on_hosts)),
+                ("Slow writes", breakdown_bars::answer(sweep, "", on_hosts)),
                 ("Bandwidth", bandwidth(sweep, &picks, on_hosts)),
             ];
             let last = [
@@ -50,12 +51,44 @@ pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
                     ("Releases", releases::difference(&sweeps[0], &sweeps[it])),
                 ]
             });
-            changes.chain(load).collect()
+            let slow = sweeps.iter().map(|it| {
+                let whose = format!(" in {}", it.label);
+                ("Slow writes", breakdown_bars::answer(it, &whose, on_hosts))
+            });
+            changes.chain(slow).chain(load).collect()
         }
     };
     all.into_iter()
         .filter_map(|(topic, text)| Some((topic, text?)))
         .collect()
+}
+
+fn picks(comparison: &Comparison) -> Vec<Picks> {
+    let variants = variants(comparison).into_iter();
+    variants.filter_map(|it| it.picks).collect()
+}
+
+/// The points behind one sweep's answers on latency, bandwidth, the cost of the flush and commits.
+pub fn points(comparison: &Comparison) -> [Vec<Point>; 4] {
+    let (sweep, picks) = (&comparison.sweeps[0], picks(comparison));
+    let with_rivals = |point: Point| once(point).chain(rivals(sweep, &point));
+    let peaks = PEAKS.iter().filter_map(|pick| widest(sweep, &picks, *pick));
+    let bare = unflushed(sweep).filter(|_| flush_cost(sweep, "").is_some());
+    let all = [
+        fastest(sweep, &picks)
+            .into_iter()
+            .flat_map(with_rivals)
+            .collect_vec(),
+        peaks.map(|(point, _)| point).collect(),
+        bare.into_iter().flat_map(with_rivals).collect(),
+        logs(sweep)
+            .into_iter()
+            .flatten()
+            .flat_map(|it| rivals(sweep, &it))
+            .collect(),
+    ];
+    let is_trusted = |it: &Point| sweep.trusted_value(it, MEAN).is_some();
+    all.map(|points| points.into_iter().filter(is_trusted).collect())
 }
 
 /// Such as "1.2 µs with GPSPM polling, and 8.1 µs with APM".
@@ -74,7 +107,7 @@ fn means(sweep: &Dataset, points: impl IntoIterator<Item = Point>) -> Option<Str
 }
 
 /// The same workload under every variant, as far as it persists each write.
-fn rivals<'a>(sweep: &'a Dataset, of: &Point) -> impl Iterator<Item = Point> + use<'a> {
+pub fn rivals<'a>(sweep: &'a Dataset, of: &Point) -> impl Iterator<Item = Point> + use<'a> {
     let of = *of;
     let is_rival = move |it: &Point| {
         let same = Point {
@@ -111,19 +144,23 @@ fn shares(sweep: &Dataset, point: &Point, metric: Metric) -> String {
 fn queueing(point: &Point) -> &'static str {
     match has_queueing(point) {
         true => {
-            " That is the time under load, which includes queueing behind other I/Os: the latency \
-             of a lone I/O needs a sound point at depth 1 in a closed loop."
+            " That is the time under load, which includes queueing behind other I/Os. The sweep has \
+             no reliable figure for one I/O at a time (depth 1)."
         }
         false => "",
     }
 }
 
-fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
+fn fastest(sweep: &Dataset, picks: &[Picks]) -> Option<Point> {
     let lightest = picks.iter().map(|it| it.lightest).min_set_by_key(weight);
     let mean = |it: &Point| sweep.trusted_value(it, MEAN).unwrap_or(f64::MAX);
-    let point = lightest
+    lightest
         .into_iter()
-        .min_by(|a, b| mean(a).total_cmp(&mean(b)))?;
+        .min_by(|a, b| mean(a).total_cmp(&mean(b)))
+}
+
+fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
+    let point = fastest(sweep, picks)?;
     let show = |metric: Metric| Some(metric.show(sweep.trusted_value(&point, metric)?));
     let mut text = format!(
         "With {}, the mean is {}, p50 {} and p99 {} ({}{on_hosts}).",
@@ -148,15 +185,19 @@ fn latency(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
     let whole = String::from_iter(write.map(|it| format!(" of a write's {it}")));
     text.extend(show(Metric::ServerFlush).map(|it| format!(" {whose} takes {it}{whole}.")));
     let others = means(sweep, rivals(sweep, &point).filter(|it| *it != point));
-    text.extend(others.map(|others| format!(" The mean is {others}.")));
+    text.extend(others.map(|others| format!(" By comparison, the mean is {others}.")));
     Some(text)
 }
 
+fn widest(sweep: &Dataset, picks: &[Picks], pick: fn(&Picks) -> Point) -> Option<(Point, f64)> {
+    let best = picks.iter().map(pick);
+    let best = best.filter_map(|it| Some((it, sweep.trusted_value(&it, BANDWIDTH)?)));
+    best.max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
 fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String> {
-    let most = |pick: fn(&Picks) -> Point| {
-        let best = picks.iter().map(pick);
-        let best = best.filter_map(|it| Some((it, sweep.trusted_value(&it, BANDWIDTH)?)));
-        let (point, most) = best.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let most = |pick| {
+        let (point, most) = widest(sweep, picks, pick)?;
         let excess = sweep.points[&point].excess_percent;
         Some(format!(
             "{}, with {} ({}{on_hosts}){}.{}",
@@ -167,13 +208,12 @@ fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String>
             shares(sweep, &point, BANDWIDTH)
         ))
     };
-    let (of_all, plain) = (
-        most(|it| it.bandwidth.best)?,
-        most(|it| it.bandwidth.plain)?,
-    );
+    let (of_all, plain) = (most(PEAKS[0])?, most(PEAKS[1])?);
     Some(match of_all == plain {
         true => format!("The most is {of_all}"),
-        false => format!("The most is {of_all} The plainest workloads reach {plain}"),
+        false => {
+            format!("The most is {of_all} On its simplest workloads, the sweep reached {plain}")
+        }
     })
 }
 
@@ -186,19 +226,23 @@ fn comparable(sweep: &Dataset) -> impl Iterator<Item = Point> {
     })
 }
 
-fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+fn unflushed(sweep: &Dataset) -> Option<Point> {
     let is_staged = |point: &Point| sweep.manifest.site.is_staged(point);
     // On shm and iWARP, a write that waits for no flush makes no round trip, unless it is staged.
     let makes_round_trips = |point: &Point| {
         let mut links = (0..point.replicas as usize).map(|it| sweep.manifest.site.server(it).1);
         is_staged(point) || links.all(|it| !it.is_shm() && it.kind != Some(LinkKind::Iwarp))
     };
-    let bare = comparable(sweep)
+    comparable(sweep)
         .filter(|it| it.persist == Persist::Never && makes_round_trips(it))
-        .min_by_key(|it| (is_staged(it), weight(it)))?;
+        .min_by_key(|it| (is_staged(it), weight(it)))
+}
+
+fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+    let bare = unflushed(sweep)?;
+    let is_staged = sweep.manifest.site.is_staged(&bare);
     // The method and the wait are a part of a staged write's time, with or without a flush.
-    let is_alike =
-        |it: &Point| !is_staged(&bare) || (it.method, it.wait) == (bare.method, bare.wait);
+    let is_alike = |it: &Point| !is_staged || (it.method, it.wait) == (bare.method, bare.wait);
     Some(format!(
         "Without a flush{} the mean is {} ({}{on_hosts}). A flush makes it {}.{}",
         sweep.points[&bare].how_clients_waited(),
@@ -209,7 +253,8 @@ fn flush_cost(sweep: &Dataset, on_hosts: &str) -> Option<String> {
     ))
 }
 
-fn commits(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+/// A log on one server, and on the most that were measured.
+fn logs(sweep: &Dataset) -> Option<[Point; 2]> {
     let logs = comparable(sweep).filter(|it| it.append_log);
     let point = logs.min_by_key(|it| (Reverse(it.replicas), weight(it)))?;
     let alone = Point {
@@ -217,6 +262,11 @@ fn commits(sweep: &Dataset, on_hosts: &str) -> Option<String> {
         quorum: 0,
         ..point
     };
+    Some([alone, point])
+}
+
+fn commits(sweep: &Dataset, on_hosts: &str) -> Option<String> {
+    let [alone, point] = logs(sweep)?;
     let clause = |point: Point| {
         let place = match point.replicas {
             1 => "one server".into(),

@@ -6,9 +6,9 @@ use super::{
     comparison::Comparison,
     losses::Compared,
     metric::{BANDWIDTH, MEAN, P99},
-    ratio::Difference,
+    ratio::{Difference, in_words},
 };
-use crate::units::{counted, rounded};
+use crate::{plan::Point, units::counted};
 
 /// All points together, and the greatest loss beyond chance: the one that a gate goes by.
 pub fn overall(comparison: &Comparison, sweep: usize) -> Option<String> {
@@ -21,22 +21,38 @@ pub fn overall(comparison: &Comparison, sweep: usize) -> Option<String> {
         none if none.is_empty() => none,
         ratios => format!("Over all points together, {ratios}. "),
     };
-    let losses = (figures.iter()).filter_map(|it| Some((it, it.metric.loss_percent(it.proven?))));
-    let whose = format!("{} against {}", other.label, first.label);
-    text += &match losses.max_by(|a, b| a.1.total_cmp(&b.1)) {
-        Some((it, percent)) => format!(
-            "The greatest loss of {whose} that is beyond chance is at least {}%, in {} ({}).",
-            rounded(percent),
+    let (old, new) = (&first.label, &other.label);
+    text += &match greatest_proven(figures.iter()) {
+        Some((it, least)) => format!(
+            "The greatest loss that chance cannot explain is in {}, which in {new} is at least {} ({}).",
             name(it),
+            in_words(least),
             it.place()
         ),
-        None => format!("The runs are no proof of any loss of {whose}, among so many figures."),
+        None => format!(
+            "Allowing for chance, the runs do not prove that {new} is worse than {old} anywhere."
+        ),
     };
     let mut points = figures.iter().filter_map(|it| it.point);
     if points.any(|it| first.points[&it].is_doubtful || other.points[&it].is_doubtful) {
         text += " That includes the points in doubt (‡), since a loss is often the cause of doubt.";
     }
     (!figures.is_empty()).then_some(text)
+}
+
+/// With its mildest ratio.
+fn greatest_proven<'a>(figures: impl Iterator<Item = &'a Compared>) -> Option<(&'a Compared, f64)> {
+    let size = |(it, least): &(&Compared, f64)| it.metric.loss_percent(*least);
+    let losses = figures.filter_map(|it| Some((it, it.proven?)));
+    losses.max_by(|a, b| size(a).total_cmp(&size(b)))
+}
+
+/// The point of the greatest loss beyond chance that any single point has.
+pub fn greatest_loss(comparison: &Comparison, sweep: usize) -> Option<Point> {
+    let figures = comparison.compared[sweep].iter();
+    greatest_proven(figures.filter(|it| it.point.is_some()))?
+        .0
+        .point
 }
 
 pub fn counts(comparison: &Comparison, sweep: usize) -> Option<String> {
@@ -58,12 +74,12 @@ pub fn counts(comparison: &Comparison, sweep: usize) -> Option<String> {
     let counts = ratios.iter().counts_by(|(.., ratio)| ratio.difference);
     let count = |difference| counts.get(&difference).copied().unwrap_or(0);
     let mut text = format!(
-        "Of {} in mean latency, p99 and bandwidth, {} against {} has {} worse, {} better, {} within \
-         noise and {} that the runs cannot tell.",
+        "Of {} in mean latency, p99 and bandwidth, {} has {} worse than {}, {} better, {} within \
+         noise and {} too scattered to tell.",
         counted(ratios.len(), "figure"),
         other.label,
-        first.label,
         count(Difference::Worse),
+        first.label,
         count(Difference::Better),
         count(Difference::WithinNoise),
         count(Difference::Inconclusive) + count(Difference::NoiseUnknown),
@@ -83,8 +99,9 @@ pub fn counts(comparison: &Comparison, sweep: usize) -> Option<String> {
         let greatest = such.max_by(|a, b| a.2.value.ln().abs().total_cmp(&b.2.value.ln().abs()));
         text.extend(greatest.map(|(point, metric, ratio)| {
             format!(
-                " The greatest {name} is in {}, {ratio} ({point}).",
-                metric.name().to_lowercase()
+                " The greatest {name} is in {}, which is {} ({point}).",
+                metric.name().to_lowercase(),
+                in_words(ratio.value)
             )
         }));
     }

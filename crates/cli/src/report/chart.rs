@@ -4,6 +4,7 @@
 use std::f64::consts::{FRAC_PI_2, TAU};
 
 use anyhow::Result;
+use itertools::Itertools;
 use maud::{Markup, PreEscaped};
 use plotters::{coord::Shift, prelude::*};
 
@@ -64,8 +65,19 @@ pub struct Line {
     pub marks: Vec<Option<Mark>>,
 }
 
-/// `rule` is a value to mark across the chart.
-pub fn chart(x: &Axis, y: &Axis, lines: &[Line], rule: Option<f64>) -> Result<Markup> {
+/// A line of too many values to mark each.
+pub struct Trace {
+    pub style: Style,
+    /// From left to right. None breaks the line.
+    pub path: Vec<Option<(f64, f64)>>,
+}
+
+/// `draw` is given the pixel of any pair of values.
+fn between_axes(
+    x: &Axis,
+    y: &Axis,
+    draw: impl FnOnce(&Canvas, &dyn Fn(f64, f64) -> Pixel) -> Result<()>,
+) -> Result<Markup> {
     svg(SIZE, |canvas| {
         let mut builder = ChartBuilder::on(canvas);
         builder
@@ -87,8 +99,33 @@ pub fn chart(x: &Axis, y: &Axis, lines: &[Line], rule: Option<f64>) -> Result<Ma
             .x_desc(&x.title)
             .y_desc(&y.title)
             .draw()?;
+        draw(canvas, &|x, y| chart.backend_coord(&(x, y)))
+    })
+}
 
-        let at = |x, y| chart.backend_coord(&(x, y));
+/// Each trace has its mark at its highest value, and wherever a value stands alone.
+pub fn traces(x: &Axis, y: &Axis, traces: &[Trace]) -> Result<Markup> {
+    between_axes(x, y, |canvas, at| {
+        for Trace { style, path } in traces {
+            let pixel = |&(x, y): &(f64, f64)| at(x, y);
+            for stretch in path.split(Option::is_none) {
+                match Vec::from_iter(stretch.iter().flatten().map(pixel).dedup())[..] {
+                    [] => {}
+                    [alone] => style.marker(canvas, alone, false)?,
+                    ref pixels => style.line(canvas, pixels.into())?,
+                }
+            }
+            if let Some(peak) = path.iter().flatten().max_by(|a, b| a.1.total_cmp(&b.1)) {
+                style.marker(canvas, pixel(peak), false)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// `rule` is a value to mark across the chart.
+pub fn chart(x: &Axis, y: &Axis, lines: &[Line], rule: Option<f64>) -> Result<Markup> {
+    between_axes(x, y, |canvas, at| {
         if let Some(height) = rule {
             let ends = [x.range().start, x.range().end].map(|end| at(end, height));
             canvas.draw(&PathElement::new(ends, INK.stroke_width(DASHED)))?;

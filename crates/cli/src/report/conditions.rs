@@ -94,7 +94,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
     say(
         points.iter().any(|it| it.method == Method::Apm) && !setup.direct_write_to_pmem,
         "APM without --direct-write-to-pmem.",
-        "Its writes may have stopped in the CPU's cache, while GPSPM paid for flushing them.",
+        "Its writes may have stopped in the CPU's cache, so it may look faster than durable writes are.",
     );
     let is_unflushed = |point: &Point| {
         let mut backings = (0..point.replicas as usize).map(|it| site.server(it).2);
@@ -118,7 +118,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
     say(
         any_has(Caveat::VisibilityOnly),
         "FLUSH gave only visibility.",
-        "It was of the global type, which may cost less than one that makes writes persistent.",
+        "It made the writes readable at the target but not durable, which may cost less.",
     );
     say(
         site.link.kind == Some(LinkKind::Iwarp) && has_unanswered_writes,
@@ -160,7 +160,7 @@ pub fn caveats(dataset: &Dataset) -> Vec<(String, String)> {
     say(
         plan.repeats == 1,
         "One run of each point.",
-        "The spread is unknown.",
+        "How much the figures vary from run to run is unknown.",
     );
 
     let (planned, succeeded, failed) = dataset.runs();
@@ -291,8 +291,9 @@ fn rows(dataset: &Dataset) -> Vec<(&'static str, Vec<String>)> {
     };
     let time = |millis| humantime::format_duration(Duration::from_millis(millis));
     let (repeats, runtime, ramp) = (plan.repeats, time(plan.runtime_ms), time(plan.ramp_time_ms));
-    let runs =
-        format!("{repeats} of each point, interleaved: {runtime} measured after {ramp} of ramp");
+    let runs = format!(
+        "{repeats} of each point, taking turns: {runtime} measured after {ramp} of warm-up"
+    );
     let [disk, disk_access, buffered_writes] = disks::rows(dataset);
     vec![
         ("Started", vec![manifest.started.clone()]),

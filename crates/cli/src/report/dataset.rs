@@ -1,12 +1,14 @@
 //! One sweep's results, read and added up.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use record::{DiskAccess, Link, Record};
 
 use super::{
+    answer_times::AnswerTimes,
+    breakdown::BreakdownSums,
     disks::DiskWrites,
     doubts::Doubts,
     figures::{Figures, Sample},
@@ -51,6 +53,10 @@ pub struct Measured {
     /// The figures of each client host, if there are several.
     pub hosts: Vec<Figures>,
     pub disk_writes: DiskWrites,
+    pub breakdown: BreakdownSums,
+    pub answer_times: AnswerTimes,
+    /// Those of its good runs. What only a few points need is read from there.
+    pub run_folders: Vec<PathBuf>,
     pub failed: usize,
     pub impossible: bool,
     pub clients_block: bool,
@@ -185,6 +191,9 @@ impl Measured {
                     skew_ms = skew_ms.max(run.start_skew_ms);
                     seen.add(&run);
                     measured.disk_writes.add(&run);
+                    measured.breakdown.add(&run);
+                    measured.answer_times.add(&run);
+                    measured.run_folders.push(results.run_folder(point, repeat));
                     doubts.add(point, &run, Duration::from_millis(plan.runtime_ms));
                     total.push(match &run.perftest {
                         Some(it) => Sample::of_perftest(it, point.block_size.0),

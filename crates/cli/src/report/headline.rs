@@ -1,5 +1,6 @@
 //! The main figures of each variant, under the answers.
 
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use maud::{Markup, html};
 
@@ -12,11 +13,27 @@ use super::{
 use crate::plan::Point;
 
 pub fn headline(comparison: &Comparison) -> Markup {
-    let variants = variants(comparison);
-    if comparison.several() {
-        side_by_side(comparison, &variants)
-    } else {
-        cards(comparison, &variants)
+    let variants = variants(comparison).into_iter();
+    let (variants, absent): (Vec<_>, Vec<_>) = variants.partition(|it| it.picks.is_some());
+    let mut reasons = IndexMap::<_, IndexSet<_>>::new();
+    for variant in &absent {
+        let possible = comparison
+            .at(&variant.any_point)
+            .filter(|(_, it)| !it.impossible);
+        for remark in possible.filter_map(|(_, it)| it.remarks.last()) {
+            reasons.entry(remark).or_default().insert(&variant.name);
+        }
+    }
+    html! {
+        @if variants.is_empty() {
+        } @else if comparison.several() {
+            (side_by_side(comparison, &variants))
+        } @else {
+            (cards(comparison, &variants))
+        }
+        @for (remark, names) in reasons {
+            p.remarks { b { "No main figures for " (names.iter().join(", ")) "." } " " (remark) "." }
+        }
     }
 }
 
@@ -42,7 +59,6 @@ fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
             @for variant in variants {
                 div.card {
                     h3 { (variant.name) }
-                    @if variant.picks.is_none() { p.aside { (why_absent(comparison, variant)) } }
                     @for (point, metrics, rank) in facts(variant) {
                         div.fact {
                             @for &metric in metrics {
@@ -57,6 +73,7 @@ fn cards(comparison: &Comparison, variants: &[Variant]) -> Markup {
                 }
             }
         }
+        p.remarks { "Under each figure are its lowest and highest run, and how it compares with any baseline." }
     }
 }
 
@@ -69,9 +86,6 @@ fn side_by_side(comparison: &Comparison, variants: &[Variant]) -> Markup {
                 @for variant in variants {
                     tbody {
                         tr { th colspan=(datasets.len() + 1) { h3 { (variant.name) } } }
-                        @if variant.picks.is_none() {
-                            tr { th.aside colspan=(datasets.len() + 1) { (why_absent(comparison, variant)) } }
-                        }
                         @for (point, metrics, _) in facts(variant) {
                             @for &metric in metrics {
                                 tr {
@@ -86,7 +100,7 @@ fn side_by_side(comparison: &Comparison, variants: &[Variant]) -> Markup {
                 }
             }
         }
-        p.remarks { "Bandwidth and I/O rate are compared at the best points of the first sweep that has them, among those that no sweep has in doubt." }
+        p.remarks { "Bandwidth and I/O rate are compared on the workload where the first sweep did best. Workloads that are in doubt (‡) in any sweep are passed over." }
     }
 }
 
@@ -104,10 +118,4 @@ fn workload(comparison: &Comparison, point: &Point, metrics: &[Metric]) -> Marku
             @if let Some(percent) = excess.filter(|_| is_sum) { "; may be up to " (percent) "% too high" }
         }
     }
-}
-
-fn why_absent(comparison: &Comparison, variant: &Variant) -> String {
-    let measured = comparison.at(&variant.any_point);
-    let remarks = measured.filter_map(|(_, it)| it.remarks.last());
-    remarks.unique().map(|it| format!("{it}. ")).collect()
 }

@@ -93,6 +93,8 @@ fn point(comparison: &Comparison, index: usize, point: &Point) -> Value {
         "buffered_writes": measured.disk_writes.buffered(),
         "figures": figures(&measured.total, in_context),
         "hosts": measured.hosts.iter().enumerate().map(host).collect_vec(),
+        "breakdown": measured.breakdown.means(),
+        "answer_times": measured.answer_times.servers().collect_vec(),
     })
 }
 

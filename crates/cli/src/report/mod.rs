@@ -1,10 +1,15 @@
 //! `fiorpma report`: from results folders to one HTML file and a CSV file beside it.
 
+mod answer_times;
 mod answers;
 mod axis;
+mod behind;
+mod breakdown;
+mod breakdown_bars;
 mod capacity;
 mod changes;
 mod chart;
+mod closer_look;
 mod comparison;
 mod conditions;
 mod dataset;
@@ -15,8 +20,10 @@ mod gate;
 mod headline;
 mod highlights;
 mod json;
+mod left_out;
 mod link_events;
 mod losses;
+mod methods;
 mod metric;
 mod page;
 mod placement;
@@ -27,6 +34,7 @@ mod series;
 mod spreadsheet;
 mod table;
 mod terminal;
+mod timeline;
 
 use std::{
     fs::{self, File},

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{
-    answers::answers, comparison::Comparison, conditions, dataset::Dataset, gate::Gate,
-    headline::headline, releases, section::section,
+    answers::answers, behind, closer_look, comparison::Comparison, conditions, dataset::Dataset,
+    gate::Gate, headline::headline, left_out, methods, releases, section::section,
 };
 
 /// How every report starts.
@@ -16,7 +16,10 @@ pub const SIGNATURE: &str = "<!DOCTYPE html><html lang=\"en\"><head><meta charse
 pub fn page(comparison: &Comparison, gate: Option<&Gate>) -> Result<String> {
     let datasets = &comparison.sweeps[..];
     let title = datasets.iter().map(|it| &it.label).join(" vs ");
-    let studies = comparison.studies();
+    let (undrawn, studies): (Vec<_>, Vec<_>) = (comparison.studies().into_iter())
+        .partition(|it| left_out::is_wholly_left_out(comparison, it));
+    let left_out = left_out::section(comparison, &undrawn);
+    let (behind, terms) = (behind::groups(comparison), methods::of_measured(comparison));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -32,21 +35,26 @@ pub fn page(comparison: &Comparison, gate: Option<&Gate>) -> Result<String> {
                 header {
                     p.aside { "fiorpma: the cost of persistent writes over RDMA" }
                     h1 { (title) }
-                    @if let [first, _, ..] = datasets { p.aside { "Ratios are to " b { (first.label) } "." } }
+                    @if let [first, _, ..] = datasets { p.aside { "Each figure is compared with that of " b { (first.label) } "." } }
                 }
                 div.answers {
                     @for dataset in datasets {
                         p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::link_and_workspace(dataset)) " Release: " (releases::summary(dataset)) "." }
                     }
+                    @if !terms.is_empty() { (methods::paragraph(&[&terms[..], &[methods::PERCENTILES]].concat())) }
                     @if let Some(gate) = gate { p { b { "Gate." } " " (gate.summary()) } }
                     @for (topic, text) in answers(comparison) { p { b { (topic) "." } " " (text) } }
                 }
                 (caveats(datasets))
                 (headline(comparison))
                 nav {
+                    @if left_out.is_some() { a href="#left-out" { (left_out::TITLE) } }
+                    @if !behind.is_empty() { a href="#behind" { (closer_look::TITLE) } }
                     @for (number, study) in (1..).zip(&studies) { a href={ "#study-" (number) } { (study.title) } }
                     a href="#conditions" { "Conditions" }
                 }
+                @if let Some(left_out) = left_out { (left_out) }
+                @if !behind.is_empty() { (closer_look::section(comparison, &behind)?) }
                 @for (number, study) in (1..).zip(&studies) { (section(comparison, study, &format!("study-{number}"))?) }
                 section #conditions { h2 { "Conditions" } (conditions::table(datasets)) }
                 section { h2 { "What the figures mean" } (meanings(datasets.len() > 1)) }
@@ -71,7 +79,7 @@ fn caveats(datasets: &[Dataset]) -> Markup {
                 @if unlike {
                     li {
                         b { "Different numbers of client hosts: " (hosts().join(" vs ")) "." }
-                        " Threads are counted on each host and figures over all, so the loads differ."
+                        " Each host runs the same threads, so the sweep with more hosts put more load on its server."
                     }
                 }
                 @for ((what, so), whose) in all {
@@ -87,20 +95,20 @@ fn meanings(comparing: bool) -> Markup {
         dl {
             (PreEscaped(include_str!("meanings.html")))
             @if comparing {
-                dt { "Ratios" }
+                dt { "Better, worse, within noise and inconclusive" }
                 dd {
-                    "A sweep's figure over the first sweep's. It is better or worse if its 95% "
-                    "interval, from Welch's t-test on the runs, leaves out 1, so about one in twenty "
-                    "equal pairs is still marked. It is within noise if that interval lies within 10% "
-                    "of 1, and otherwise inconclusive: more repeats would tell. The runs of one sweep "
-                    "do not show how a machine differs from one day to the next."
+                    "A figure is better or worse than the first sweep's if the runs show a difference "
+                    "with 95% confidence, by Welch's t-test, so about one in twenty equal pairs is still "
+                    "marked. It is within noise if they show that any difference is under 10%. Otherwise "
+                    "it is inconclusive, and more repeats would tell. The runs of one sweep do not show "
+                    "how a machine differs from one day to the next."
                 }
                 dt { "Losses beyond chance" }
                 dd {
-                    "Among many ratios, some are called worse by chance. A loss is beyond chance if "
-                    "it remains once the interval is widened for the number of figures, or if all "
-                    "points together are worse. Sweeps that do not differ show one at most one time "
-                    "in twenty. The gate calls a figure worse only for such a loss."
+                    "Among many figures, some are called worse by chance. A loss is beyond chance if "
+                    "it still stands once their number is allowed for, or if all points together are "
+                    "worse. Sweeps that do not differ show such a loss at most one time in twenty. "
+                    "Only such a loss fails --fail-if-worse."
                 }
             }
         }

@@ -147,17 +147,35 @@ impl Ratio {
     }
 }
 
+/// A ratio as people say it, such as "4.2% higher", "91% lower" or "12.0 times as high".
+pub fn in_words(ratio: f64) -> String {
+    let percent = 100.0 * (ratio - 1.0).abs();
+    let direction = if ratio > 1.0 { "higher" } else { "lower" };
+    match percent {
+        _ if ratio >= 2.0 => format!("{} times as high", rounded(ratio)),
+        _ if ratio < 0.01 => "over 99% lower".into(),
+        ..0.05 => "the same".into(),
+        ..9.95 => format!("{percent:.1}% {direction}"),
+        _ => format!("{percent:.0}% {direction}"),
+    }
+}
+
 impl fmt::Display for Ratio {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "×{} {}", rounded(self.value), self.difference.words())?;
-        match self
+        let range = match self
             .interval
             .filter(|_| self.difference == Difference::Inconclusive)
         {
-            Some([low, high]) if low < 1e-3 || high >= 1e3 => f.write_str(" (almost any ratio)"),
-            Some([low, high]) => write!(f, " (×{} to ×{})", rounded(low), rounded(high)),
-            None => Ok(()),
-        }
+            Some([low, high]) if low < 1e-2 || high >= 1e2 => ": the runs differ too much".into(),
+            Some([low, high]) => format!(": from {} to {}", in_words(low), in_words(high)),
+            None => String::new(),
+        };
+        write!(
+            f,
+            "{} ({}{range})",
+            in_words(self.value),
+            self.difference.words()
+        )
     }
 }
 
@@ -191,11 +209,24 @@ mod tests {
     #[test]
     fn twelve_times_slower_is_never_within_noise() {
         let of = |other: &[f64]| ratio(other, &[0.9, 1.1], MEAN).unwrap().to_string();
-        assert_eq!(of(&[9.0, 15.0]), "×12.0 worse");
+        assert_eq!(of(&[9.0, 15.0]), "12.0 times as high (worse)");
         // t is 12.1 at 1.02 degrees of freedom, and the standard error of the logarithms 0.98.
-        assert!(of(&[3.0, 21.0]).starts_with("×12.0 inconclusive ("));
+        assert!(of(&[3.0, 21.0]).starts_with("12.0 times as high (inconclusive: "));
         let wide = ratio(&[0.8, 1.0, 1.2], &[0.8, 1.0, 1.2], MEAN).unwrap();
-        assert_eq!(wide.to_string(), "×1.00 inconclusive (×0.631 to ×1.58)");
+        assert_eq!(
+            wide.to_string(),
+            "the same (inconclusive: from 37% lower to 58% higher)"
+        );
+    }
+
+    #[test]
+    fn a_ratio_is_put_as_people_say_it() {
+        assert_eq!(
+            [0.0004, 0.0873, 0.958, 1.0004, 1.0996, 1.5, 2.0]
+                .map(in_words)
+                .join(", "),
+            "over 99% lower, 91% lower, 4.2% lower, the same, 10% higher, 50% higher, 2.00 times as high"
+        );
     }
 
     #[test]

@@ -8,8 +8,9 @@ use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::{
+    answer_times,
     axis::Axis,
-    capacity,
+    breakdown_bars, capacity,
     chart::{self, Line, Mark, Style},
     comparison::Comparison,
     dataset::{Measured, Remark},
@@ -56,24 +57,37 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
             .any(|(_, it)| it.total.get(Metric::ServerFlush).is_some())
     };
     charted.retain(|&it| it != Metric::ServerFlush || curves.iter().any(has_flushes));
+    let (mut figures, mut lacking) = (Vec::new(), Vec::new());
+    for metric in charted.into_iter().filter(|_| !curves.is_empty()) {
+        match figure(study, &curves, metric)? {
+            Some(figure) => figures.push(figure),
+            None => lacking.push(metric.name().to_lowercase()),
+        }
+    }
+    let rows = series::rows(comparison, study.against, &series);
     Ok(html! {
         section id=(id) {
             h2 { (study.title) }
             p.aside { (shared_settings) (comparison.on_hosts) }
             @for sentence in capacity::sentences(comparison, study) { p { (sentence) } }
-            @if !curves.is_empty() {
+            @if !figures.is_empty() {
                 ul.legend {
                     @for curve in &curves {
                         li { (chart::key(curve.style, study.against != Against::ServerCpu)?) span { (curve.name) } }
                     }
                 }
-                div.charts { @for metric in charted { (figure(study, &curves, metric)?) } }
+                div.charts { @for figure in figures { (figure) } }
+            }
+            @if !lacking.is_empty() {
+                p.remarks { "There were too few I/Os to draw " (lacking.join(" or ")) ": raise the plan's runtime." }
             }
             (remarks(comparison, study.against, &series))
             details open[comparison.several() || !comparison.on_hosts.is_empty()] {
                 summary { "Figures" }
                 (table(comparison, study, &series))
             }
+            (breakdown_bars::bars(&rows))
+            (answer_times::table(&rows))
         }
     })
 }
@@ -155,7 +169,7 @@ fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
 
 /// A colour of its own for each variant and setting. The first setting of a usual variant keeps
 /// that variant's, and the others start with the colours that are needed least.
-fn colours(subjects: IndexSet<(String, usize)>) -> HashMap<(String, usize), usize> {
+pub fn colours(subjects: IndexSet<(String, usize)>) -> HashMap<(String, usize), usize> {
     let usual = |(variant, setting): &(String, usize)| {
         USUAL_VARIANTS
             .iter()
@@ -173,7 +187,8 @@ fn colours(subjects: IndexSet<(String, usize)>) -> HashMap<(String, usize), usiz
     subjects.into_iter().map(with_colour).collect()
 }
 
-fn figure(study: &Study, curves: &[Curve], metric: Metric) -> Result<Markup> {
+/// `None` if no curve has this figure.
+fn figure(study: &Study, curves: &[Curve], metric: Metric) -> Result<Option<Markup>> {
     let line = |curve: &Curve| {
         let mark = |&(place, measured): &(&Point, &Measured)| {
             Some(Mark {
@@ -192,25 +207,24 @@ fn figure(study: &Study, curves: &[Curve], metric: Metric) -> Result<Markup> {
     let (xs, mut ys): (Vec<_>, Vec<_>) = marks
         .flat_map(|Mark { x, y, .. }| [(x.least, y.least), (x.most, y.most)])
         .unzip();
+    if xs.is_empty() {
+        return Ok(None);
+    }
     let bound = study.objective.map(capacity::bound);
     let rule = bound
         .filter(|&(bounded, _)| bounded == metric)
         .map(|(_, limit)| limit);
-    ys.extend(rule.filter(|_| !xs.is_empty()));
+    ys.extend(rule);
     let higher = metric.more_is_better();
     let log = !higher || study.against == Against::BlockSize;
-    Ok(html! {
+    Ok(Some(html! {
         figure {
-            figcaption { (metric.name()) " (" @if higher { "higher" } @else { "lower" } " is better)" @if rule.is_some() { ", and the objective" } }
-            @if ys.is_empty() {
-                p.empty { "Too few I/Os for this figure: raise the plan's runtime." }
-            } @else {
-                div role="img" aria-label={ (metric.name()) ". The table below has the same figures." } {
-                    (chart::chart(&x_axis(study, &xs), &measured_axis("", metric, &ys, log), &lines, rule)?)
-                }
+            figcaption { (metric.name()) " (" @if higher { "higher" } @else { "lower" } " is better)" @if rule.is_some() { ". The dashed level is the objective" } }
+            div role="img" aria-label={ (metric.name()) ". The table below has the same figures." } {
+                (chart::chart(&x_axis(study, &xs), &measured_axis("", metric, &ys, log), &lines, rule)?)
             }
         }
-    })
+    }))
 }
 
 /// A point that has missed its rate lies where it ran.
@@ -229,7 +243,7 @@ fn x_of(against: Against, place: &Point, measured: &Measured, hosts: usize) -> O
     }
 }
 
-fn measured_axis(name: &str, metric: Metric, values: &[f64], log: bool) -> Axis {
+pub fn measured_axis(name: &str, metric: Metric, values: &[f64], log: bool) -> Axis {
     let (least, most) = values
         .iter()
         .copied()
@@ -271,13 +285,14 @@ fn x_axis(study: &Study, measured: &[f64]) -> Axis {
     Axis::through(title, positions.unique().map(tick).collect(), measured, log)
 }
 
-/// Each remark of each sweep once, with the points that it is about.
+/// Each remark of each sweep once, with the points that it is about. Why a point could not run is
+/// said once for the whole page.
 fn remarks(comparison: &Comparison, against: Against, all: &[Series]) -> Markup {
     let mut subjects = IndexMap::<_, Vec<_>>::new();
     for Series { name, members, .. } in all {
         let mut places = IndexMap::<_, Vec<_>>::new();
         for Member { point, place } in members {
-            for (sweep, measured) in comparison.at(point) {
+            for (sweep, measured) in comparison.at(point).filter(|(_, it)| !it.impossible) {
                 for remark in measured.remarks.iter().unique() {
                     places
                         .entry((sweep, remark))

@@ -3,6 +3,10 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::{
+    comparison::Comparison,
+    dataset::{Dataset, Measured},
+};
 use crate::plan::{Against, Point, Setting, Study};
 
 /// Points that differ only along a study's axis.
@@ -22,7 +26,21 @@ pub struct Member {
     pub place: Point,
 }
 
+/// One sweep's measurement of a point, under a name that tells it from the study's others.
+pub struct Row<'a> {
+    pub name: String,
+    pub sweep: &'a Dataset,
+    pub measured: &'a Measured,
+}
+
 impl Series {
+    pub fn name_at(&self, place: &Point, against: Against) -> String {
+        [self.name.clone()]
+            .into_iter()
+            .chain(place.place(against))
+            .join(", ")
+    }
+
     pub fn variant(&self) -> String {
         self.members[0].point.variant()
     }
@@ -53,6 +71,26 @@ pub fn split(study: &Study) -> (String, Vec<Series>) {
         all.extend(series_of(is_drawn, &baseline).1);
     }
     (shared, all)
+}
+
+pub fn rows<'a>(comparison: &'a Comparison, against: Against, all: &[Series]) -> Vec<Row<'a>> {
+    let mut rows = Vec::new();
+    for series in all {
+        for Member { point, place } in &series.members {
+            for (index, measured) in comparison.at(point) {
+                let sweep = &comparison.sweeps[index];
+                let label = comparison.several().then(|| format!("{}: ", sweep.label));
+                let name =
+                    label.unwrap_or_default() + &series.name_at(place, against) + measured.signs();
+                rows.push(Row {
+                    name,
+                    sweep,
+                    measured,
+                });
+            }
+        }
+    }
+    rows
 }
 
 fn group(against: Against, members: &[Member], is_drawn: bool) -> (String, Vec<Series>) {

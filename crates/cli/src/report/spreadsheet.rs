@@ -7,6 +7,7 @@ use itertools::Itertools;
 use record::BackingKind;
 
 use super::{
+    breakdown::Part,
     comparison::Comparison,
     figures::Figures,
     metric::{FIRST_METRICS, METRICS, Metric, SECOND_METRICS},
@@ -144,6 +145,16 @@ fn row(comparison: &Comparison, index: usize, point: &Point, host: Option<usize>
     for &(name, metric) in &METRICS[SECOND_METRICS..] {
         add_figures(&mut row, &[(name, metric)]);
         add_interval(&mut row, name, metric);
+    }
+    let breakdown = measured.breakdown.means().filter(|_| host.is_none());
+    for (ios, parts) in [
+        ("all", breakdown.map(|it| it.all)),
+        ("tail", breakdown.map(|it| it.tail)),
+    ] {
+        for part in Part::ALL {
+            let micros = parts.and_then(|it| part.of(&it));
+            row.number(format!("breakdown_{ios}_{}", part.field()), micros);
+        }
     }
     Ok(row)
 }

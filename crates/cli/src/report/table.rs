@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::{
     comparison::Comparison,
     figures::Estimate,
+    left_out::is_left_out,
     metric::{BANDWIDTH, Io, MAX, MEAN, Metric, P50, P99, P99_9, P99_99},
     ratio::Difference,
     series::{Member, Series},
@@ -23,8 +24,9 @@ pub fn table(comparison: &Comparison, study: &Study, all_series: &[Series]) -> M
                 @for metric in &metrics { th { (metric.name()) } }
             } }
             @for series in all_series { @for Member { point, place } in &series.members {
-                @let name = html! { (series.name) @if let Some(place) = place.place(study.against) { ", " (place) } };
-                tbody { (rows(comparison, &name, point, &metrics)) }
+                @if !is_left_out(comparison, point) {
+                    tbody { (rows(comparison, &series.name_at(place, study.against), point, &metrics)) }
+                }
             } }
         } }
     }
@@ -52,7 +54,7 @@ fn columns(study: &Study) -> Vec<Metric> {
 
 /// For each sweep, a row of totals and one for each of its client hosts. In a mix, the reads and the
 /// writes follow each of those.
-fn rows(comparison: &Comparison, name: &Markup, point: &Point, metrics: &[Metric]) -> Markup {
+fn rows(comparison: &Comparison, name: &str, point: &Point, metrics: &[Metric]) -> Markup {
     let directions = |cell: &dyn Fn(Metric) -> Markup| {
         html! {
             @if point.is_mix() {
@@ -111,7 +113,7 @@ pub fn total(comparison: &Comparison, sweep: usize, point: &Point, metric: Metri
 fn share_of(baseline: Method, share: f64) -> String {
     match share < 2.0 {
         true => format!("{}% of {baseline}", rounded(100.0 * share)),
-        false => format!("{}× {baseline}", rounded(share)),
+        false => format!("{} times {baseline}", rounded(share)),
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
     comparison::Comparison,
     conditions,
     highlights::{has_queueing, variants},
+    methods,
     metric::{BANDWIDTH, MEAN, Metric, P50, P99},
 };
 
@@ -34,7 +35,9 @@ pub fn summary(comparison: &Comparison) -> String {
         for (name, peak) in [("bandwidth", picks.bandwidth), ("I/O rate", picks.iops)] {
             if peak.best != peak.plain {
                 let (variant, workload) = (&variant.name, peak.best.workload());
-                peaks.push(format!("The best {name} with {variant} is of {workload}."));
+                peaks.push(format!(
+                    "The best {name} with {variant} was reached on this workload: {workload}."
+                ));
             }
         }
         workloads.push((workload, variant.name.clone()));
@@ -50,16 +53,17 @@ pub fn summary(comparison: &Comparison) -> String {
         let mut figures = (1..row.len()).map(|it| format!("{:>1$}", row[it], width(it)));
         format!("{:1$}   {2}", row[0], width(0), figures.join("   "))
     };
-    let notes = match workloads
-        .iter()
-        .map(|(workload, _)| workload)
-        .all_equal_value()
-    {
-        Ok(workload) => vec![format!("The latencies are of {workload}.")],
-        Err(_) => Vec::from_iter(
-            (workloads.iter()).map(|(it, name)| format!("The latencies with {name} are of {it}.")),
-        ),
-    };
+    let notes =
+        match workloads
+            .iter()
+            .map(|(workload, _)| workload)
+            .all_equal_value()
+        {
+            Ok(workload) => vec![format!("The latencies are for this workload: {workload}.")],
+            Err(_) => Vec::from_iter((workloads.iter()).map(|(it, name)| {
+                format!("The latencies with {name} are for this workload: {it}.")
+            })),
+        };
     let table = rows
         .iter()
         .filter(|_| rows.len() > 1)
@@ -70,7 +74,11 @@ pub fn summary(comparison: &Comparison) -> String {
         .into_iter()
         .map(|(topic, text)| format!("{topic}: {text}"));
     let caveats = conditions::caveats(sweep).into_iter().map(|(what, _)| what);
+    let terms = methods::of_measured(comparison).into_iter();
     let parts = [
+        terms
+            .map(|(word, meaning)| format!("{word} {meaning}"))
+            .join("\n"),
         table.collect_vec().join("\n"),
         answers.collect_vec().join("\n"),
         caveats.collect_vec().join(" "),

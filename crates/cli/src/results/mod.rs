@@ -1,6 +1,7 @@
 //! The results folder, a stored format: docs/results-format.md.
 
 pub mod atomic;
+pub mod logs;
 mod manifest;
 pub mod perftest;
 pub mod run;
@@ -81,8 +82,12 @@ impl Results {
         Ok(saved)
     }
 
+    pub fn run_folder(&self, point: &Point, repeat: u32) -> PathBuf {
+        self.point_folder(point).join(repeat.to_string())
+    }
+
     pub fn run(&self, point: &Point, repeat: u32) -> Result<Run> {
-        let folder = self.point_folder(point).join(repeat.to_string());
+        let folder = self.run_folder(point, repeat);
         Run::read(&folder, point, self.manifest.setup.clients.len())
     }
 
@@ -93,7 +98,7 @@ impl Results {
 
     /// An earlier attempt, which failed, is moved aside.
     pub fn save_run(&self, point: &Point, repeat: u32, files: &[(String, String)]) -> Result<()> {
-        let folder = self.point_folder(point).join(repeat.to_string());
+        let folder = self.run_folder(point, repeat);
         let mut asides = (1..).map(|n| folder.with_file_name(format!("{repeat}{FAILED}{n}")));
         if folder.exists() {
             let aside = asides.find(|it| !it.exists()).expect("numbers never end");

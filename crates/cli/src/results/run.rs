@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::perftest::Perftest;
 use crate::{
-    fio::{Output, output::Job},
+    fio::{
+        Output,
+        output::{Job, PLAUSIBLE},
+    },
     plan::{DAY_MS, Method, Point},
 };
 
@@ -79,7 +82,7 @@ impl End {
         }
     }
 
-    fn file_stem(self) -> String {
+    pub(super) fn file_stem(self) -> String {
         match self {
             Self::Server(0) | Self::Local => "target".into(),
             Self::Server(index) => format!("target-{}", index + 1),
@@ -147,7 +150,7 @@ impl Run {
             let records = (0..)
                 .map(|n| format!("{side}.report.{n}.json"))
                 .take_while(|name| folder.join(name).exists())
-                .map(|name| read(folder, &name, |json| Ok(Record::parse(json)?)))
+                .map(|name| read(folder, &name, parse_record))
                 .try_collect()?;
             match end {
                 End::Server(_) => run.servers.push(Side { jobs, records }),
@@ -185,7 +188,30 @@ impl Run {
     }
 }
 
-fn read<T>(folder: &Path, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
+/// Refuses times that no run can have measured, so that every sum and share stays finite.
+fn parse_record(json: &str) -> Result<Record> {
+    let record = Record::parse(json)?;
+    let parts = record.breakdown.iter().flat_map(|it| [it.all, it.tail]);
+    let parts = parts.flat_map(|it| {
+        [
+            Some(it.client_us),
+            it.link_us,
+            it.medium_us,
+            it.server_wait_us,
+        ]
+    });
+    let answers = record.servers.iter().flat_map(|it| it.answer_times);
+    let answers = answers.flat_map(|it| [it.mean_us, it.p99_us, it.max_us]);
+    for micros in parts.flatten().chain(answers) {
+        ensure!(
+            (0.0..=*PLAUSIBLE.end()).contains(&micros),
+            "a time cannot be {micros:e} µs"
+        );
+    }
+    Ok(record)
+}
+
+pub(super) fn read<T>(folder: &Path, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
     let read = || parse(&read_text(&folder.join(name))?);
     read().with_context(|| format!("the saved {name} is damaged"))
 }
