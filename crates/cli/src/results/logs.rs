@@ -1,12 +1,18 @@
 //! A run's saved logs of its rate and its worst latency.
 
-use std::path::Path;
+use std::{iter::zip, path::Path};
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use super::run::{End, read};
-use crate::{fio::logs::Entry, plan::Point};
+use crate::{
+    fio::{
+        Output,
+        logs::{Entry, KINDS, by_thread},
+    },
+    plan::Point,
+};
 
 /// Of one thread that timed I/Os.
 pub struct ThreadLogs {
@@ -14,8 +20,15 @@ pub struct ThreadLogs {
     pub lat: Vec<Entry>,
 }
 
-pub(super) fn file_name(side: &str, kind: &str, thread: usize) -> String {
-    format!("{side}.{kind}.{thread}.log")
+/// The names and contents of the logs among what one end has left.
+pub(super) fn files(side: &str, output: &Output) -> Vec<(String, String)> {
+    let threads = by_thread(&output.files).into_iter().enumerate();
+    let named = threads.flat_map(|(thread, logs)| zip(file_names(side, thread), logs));
+    named.collect()
+}
+
+fn file_names(side: &str, thread: usize) -> [String; 2] {
+    KINDS.map(|kind| format!("{side}.{kind}.{thread}.log"))
 }
 
 /// Those of every thread, or none if the run kept no logs.
@@ -26,7 +39,7 @@ pub fn read_all(folder: &Path, point: &Point, clients: usize) -> Result<Vec<Thre
             End::Client(_) => point.threads as usize,
             End::Local => point.threads as usize * clients,
         };
-        (0..count).map(move |n| ["iops", "lat"].map(|kind| file_name(&end.file_stem(), kind, n)))
+        (0..count).map(move |n| file_names(&end.file_stem(), n))
     };
     let ends = End::all(point, clients).into_iter();
     let names = ends.flat_map(threads_of).collect_vec();

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use record::Record;
 use serde::{Deserialize, Serialize};
 
-use super::perftest::Perftest;
+use super::{logs, perftest::Perftest};
 use crate::{
     fio::{
         Output,
@@ -108,6 +108,7 @@ pub fn files(status: &Status, ends: Vec<Transcript>) -> Result<Vec<(String, Stri
     } in ends
     {
         let side = end.file_stem();
+        files.extend(logs::files(&side, &output));
         files.push((format!("{side}.fio"), job_file));
         files.push((format!("{side}.json"), output.json));
         files.push((format!("{side}.log"), output.log));

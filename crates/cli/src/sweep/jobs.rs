@@ -218,7 +218,8 @@ impl Sweep<'_> {
             .set("ramp_time", format!("{}ms", self.plan.ramp_time_ms))
             .set("lat_percentiles", 1)
             .set("clat_percentiles", 0)
-            .set("percentile_list", "50:99:99.9:99.99");
+            .set("percentile_list", "50:99:99.9:99.99")
+            .log_over_time(self.plan.runtime_ms, point.persist == Persist::Fsync);
     }
 
     fn port(&self, slice: usize) -> usize {

@@ -11,6 +11,7 @@ mod doctor_jobs;
 mod fabric;
 mod hosts;
 mod load;
+mod over_time;
 mod perftest;
 mod placement;
 mod queue_pairs;

@@ -21,6 +21,7 @@ fn sweeps_with(release: &str) {
         let row = &report_rows(&lab)[0];
         assert_agrees_with_fio(row, &saved(&lab, row, 1, "client-1.json"));
         assert!(report_page(&lab).contains(&format!("fio-{release}")));
+        assert!(report_page(&lab).contains("Worst latency in each"));
         fs::remove_dir_all(lab.path("results")).unwrap();
     }
 }
