@@ -230,7 +230,7 @@ fn an_answer_names_its_workload_and_what_else_its_figure_holds() {
     assert_eq!(
         answer(&figures(&lab, "load", &[]), "Load"),
         "The highest load that keeps p99 latency under 2.00 µs is 1.00 kIOPS with GPSPM polling, \
-         the highest step tried (4 KiB, writes, random offsets, 1 thread, depth 1, 75% CPU load). \
+         the highest load tried (4 KiB, writes, random offsets, 1 thread, depth 1, 75% CPU load). \
          A rate is a closed loop, which hides stalls: arrival_rate may give less."
     );
 
@@ -333,7 +333,8 @@ fn the_table_of_a_mix_has_every_figure_for_all_ios_and_for_each_direction() {
             [("read", 10_000, 1000, 7000), ("write", 30_000, 5000, 9000)]
         {
             let bins = json!({usual.to_string(): count - 5, slow.to_string(): 5});
-            json["jobs"][0][direction]["lat_ns"] = json!({"N": count, "mean": usual, "bins": bins});
+            json["jobs"][0][direction]["lat_ns"] =
+                json!({"N": count, "mean": usual, "max": slow + 10, "bins": bins});
         }
     });
     let table = first_table(&lab, "results");
@@ -343,8 +344,11 @@ fn the_table_of_a_mix_has_every_figure_for_all_ios_and_for_each_direction() {
     );
     let total = Vec::from_iter(table[1].split('|'));
     assert_eq!([total[1], total[6]], ["4.00 µs", "9.00 µs"]);
-    assert_eq!(table[2], "Reads|1.00 µs||1.00 µs|1.00 µs|1.00 µs|7.00 µs||");
-    assert!(table[3].starts_with("Writes|5.00 µs||5.00 µs|5.00 µs|5.00 µs|9.00 µs||"));
+    assert_eq!(
+        table[2],
+        "Reads|1.00 µs||1.00 µs|1.00 µs|1.00 µs|7.00 µs|7.01 µs||"
+    );
+    assert!(table[3].starts_with("Writes|5.00 µs||5.00 µs|5.00 µs|5.00 µs|9.00 µs|9.01 µs||"));
 }
 
 #[test]
@@ -393,7 +397,7 @@ fn the_highest_load_is_the_step_up_to_which_all_meet_the_objective() {
         (
             load("first", [9, 1, 1, 1], &|| ()),
             json!(null),
-            "lowest step gave 9.00 µs",
+            "gave 9.00 µs at the lowest load tried",
         ),
         (
             load("full", [1, 1, 1, 9], &|| ()),
@@ -403,7 +407,7 @@ fn the_highest_load_is_the_step_up_to_which_all_meet_the_objective() {
         (
             load("all", [1; 4], &|| ()),
             json!("rate400"),
-            "the highest step tried",
+            "the highest load tried",
         ),
         (
             load("missed", [1; 4], &slow_down),
@@ -413,7 +417,7 @@ fn the_highest_load_is_the_step_up_to_which_all_meet_the_objective() {
         (
             load("hole", [1; 4], &remove),
             json!("rate100"),
-            "next step has no sound figure",
+            "next load has no reliable figure",
         ),
     ] {
         assert!(point == expected && text.contains(words), "{point}: {text}");
@@ -446,7 +450,10 @@ fn a_step_that_left_ios_unissued_is_in_doubt_and_meets_no_objective() {
         assert_eq!(sweep["points"][0]["doubtful"], unissued > 0);
     }
     let page = page_of(&lab, "results");
-    assert!(page.contains("never issued 2 I/Os") && page.contains("lowest step did not keep up"));
+    assert!(
+        page.contains("never issued 2 I/Os")
+            && page.contains("did not keep up with the lowest load")
+    );
 }
 
 #[test]

@@ -52,8 +52,8 @@ impl fmt::Display for Literal {
 #[derive(Default)]
 pub struct JobFile {
     text: String,
-    /// With its place in the text.
-    token: Option<(Token, usize)>,
+    /// With its places in the text.
+    token: Option<(Token, Vec<usize>)>,
     keeps_files: bool,
 }
 
@@ -77,9 +77,10 @@ impl JobFile {
         }
     }
 
-    /// One job of a file can have a token.
+    /// The jobs of a file that have a token all have the same.
     pub fn set_token(&mut self, token: &Token) -> &mut Self {
-        self.token = Some((token.clone(), self.text.len()));
+        let (_, places) = self.token.get_or_insert((token.clone(), Vec::new()));
+        places.push(self.text.len());
         self
     }
 
@@ -96,8 +97,8 @@ impl JobFile {
 
     pub(super) fn input(&self) -> Input {
         let mut text = self.text.clone();
-        if let Some((token, place)) = &self.token {
-            text.insert_str(*place, &token.option());
+        if let Some((token, places)) = &self.token {
+            (places.iter().rev()).for_each(|&place| text.insert_str(place, &token.option()));
         }
         Input {
             stdin: text,

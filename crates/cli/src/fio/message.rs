@@ -1,5 +1,8 @@
 //! The one place that knows the words of fio's and the engine's lines.
 
+/// The name of the jobs of a plan's background stream.
+pub const BACKGROUND: &str = "background";
+
 /// What a line of text from fio means. A fio server puts its host's name before each.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
@@ -8,6 +11,7 @@ pub enum Message {
     EngineError(String),
     Listening,
     Connected,
+    BackgroundConnected,
     /// fio is starting its jobs.
     Starting,
     /// fio's `exec` engine is starting its program.
@@ -48,7 +52,10 @@ impl Message {
             } else if line.contains(": listening on ") {
                 Self::Listening
             } else if line.contains(": connected to ") {
-                Self::Connected
+                match line.contains(&format!("fiorpma: {BACKGROUND}")) {
+                    true => Self::BackgroundConnected,
+                    false => Self::Connected,
+                }
             } else if line.contains(" : Running /") {
                 Self::ProgramStarted
             } else if line.contains("Starting ") {

@@ -63,6 +63,13 @@ pub enum WaitError {
 }
 
 impl Process {
+    fn stop(&self, how: Stop) {
+        match &self.handle {
+            Handle::Here(child) => child.stop(how),
+            Handle::OverSsh(job) => job.stop(how),
+        }
+    }
+
     pub fn ended(&self) -> bool {
         self.has_ended
     }
@@ -241,6 +248,11 @@ impl<'a> Processes<'a> {
         }
     }
 
+    /// Has one fio end the jobs that it still runs, and print its results.
+    pub fn ask_to_stop(&self, number: usize) {
+        self.all[&number].stop(Stop::Ask);
+    }
+
     /// Asks every fio to stop, which `fio --client` passes on to its server, and kills those that
     /// do not.
     pub fn stop(&mut self) {
@@ -271,10 +283,7 @@ impl<'a> Processes<'a> {
 
     fn signal(&self, how: Stop, whom: impl Fn(&Process) -> bool) {
         for process in self.all.values().filter(|process| whom(process)) {
-            match &process.handle {
-                Handle::Here(child) => child.stop(how),
-                Handle::OverSsh(job) => job.stop(how),
-            }
+            process.stop(how);
         }
     }
 }

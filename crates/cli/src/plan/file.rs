@@ -1,29 +1,20 @@
 //! The TOML form of a plan.
 
-use std::{fs, mem, path::Path};
+use std::{fs, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use itertools::{Itertools, iproduct};
-use record::limits::{MAX_DEPTH, MAX_SERVERS};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use serde::Deserialize;
 use toml::Value;
 
 use super::{
     draft::Draft,
-    objective::Objective,
-    point::Point,
-    study::{
-        BASELINES, MAX_OFFERED, MAX_POINTS_IN_A_STUDY, MAX_QUEUE_PAIRS, MAX_REPEATS, MAX_THREADS,
-        Plan, Study,
-    },
-    values::{Axis, Millis, One, Quorum, Rate, Switch, Within},
-    words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Show, Wait, Wire},
+    study::{MAX_REPEATS, Plan},
+    study_file::StudyFile,
+    values::{Millis, One, Within},
 };
 use crate::units::Size;
 
-/// The steps of a study against throughput that sets no pace of its own. They are closer together
-/// where latency bends upwards.
-const STEPS_TO_SATURATION: [u32; 8] = [10, 25, 50, 70, 80, 90, 95, 100];
 const VERSION: i64 = 1;
 
 #[derive(Deserialize)]
@@ -37,37 +28,6 @@ struct PlanFile {
     size: Option<One<Size>>,
     #[serde(default)]
     study: Vec<StudyFile>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StudyFile {
-    title: Option<String>,
-    show: One<Show>,
-    against: One<Against>,
-    method: Option<Axis<Method>>,
-    wait: Option<Axis<Wait>>,
-    block_size: Option<Axis<Size>>,
-    threads: Option<Axis<Within<1, MAX_THREADS>>>,
-    depth: Option<Axis<Within<1, MAX_DEPTH>>>,
-    batch: Option<Axis<Within<1, MAX_DEPTH>>>,
-    read_percent: Option<Axis<Within<0, 100>>>,
-    pattern: Option<Axis<Pattern>>,
-    rate: Option<Axis<Rate>>,
-    load: Option<Axis<Within<0, 100>>>,
-    wire: Option<Axis<Wire>>,
-    persist: Option<Axis<Persist>>,
-    append_log: Option<Axis<Switch>>,
-    replicas: Option<Axis<Within<1, MAX_SERVERS>>>,
-    quorum: Option<Axis<Quorum>>,
-    arrival_rate: Option<Axis<Rate>>,
-    offered: Option<Axis<Within<1, MAX_OFFERED>>>,
-    arrival_process: Option<Axis<Process>>,
-    disk_flush: Option<Axis<DiskFlush>>,
-    queue_pairs: Option<Axis<Within<1, MAX_QUEUE_PAIRS>>>,
-    breakdown: Option<Axis<Switch>>,
-    baseline: Option<Axis<Method>>,
-    objective: Option<One<Objective>>,
 }
 
 pub fn read(path: &Path) -> Result<Draft> {
@@ -110,92 +70,10 @@ pub fn parse(text: &str) -> Result<Draft> {
     Ok(draft)
 }
 
-impl StudyFile {
-    fn expand(self) -> Result<Study> {
-        let (One(show), One(against)) = (self.show, self.against);
-        let needs_steps =
-            against == Against::Throughput && self.rate.is_none() && self.arrival_rate.is_none();
-        let steps = needs_steps.then(|| Axis(STEPS_TO_SATURATION.map(Within).into()));
-
-        let all = &mut vec![Point::default()];
-        vary(all, self.breakdown, |it, on| it.breakdown = on.0)?;
-        vary(all, self.persist, |it, persist| it.persist = persist)?;
-        vary(all, self.method, |it, method| it.method = method)?;
-        vary(all, self.wait, |it, wait| it.wait = wait)?;
-        vary(all, self.disk_flush, |it, how| it.disk_flush = how)?;
-        vary(all, self.wire, |it, wire| it.wire = wire)?;
-        vary(all, self.pattern, |it, pattern| it.pattern = pattern)?;
-        vary(all, self.append_log, |it, log| it.append_log = log.0)?;
-        vary(all, self.quorum, |it, quorum| it.quorum = quorum.0)?;
-        vary(all, self.replicas, |it, count| it.replicas = count.0)?;
-        vary(all, self.arrival_process, |it, how| {
-            it.arrival_process = how
-        })?;
-        vary(all, self.arrival_rate, |it, rate| it.arrival_rate = rate.0)?;
-        vary(all, self.offered.or(steps), |it, step| it.offered = step.0)?;
-        vary(all, self.load, |it, load| it.load = load.0)?;
-        vary(all, self.rate, |it, rate| it.rate = rate.0)?;
-        vary(all, self.read_percent, |it, mix| it.read_percent = mix.0)?;
-        vary(all, self.threads, |it, threads| it.threads = threads.0)?;
-        vary(all, self.queue_pairs, |it, count| it.queue_pairs = count.0)?;
-        vary(all, self.depth, |it, depth| it.depth = depth.0)?;
-        vary(all, self.batch, |it, batch| it.batch = batch.0)?;
-        vary(all, self.block_size, |it, size| it.block_size = size)?;
-        let most = |of: fn(&Point) -> u32| all.iter().map(of).max().unwrap_or(0);
-        let (quorum, replicas) = (most(|it| it.quorum), most(|it| it.replicas));
-        ensure!(
-            quorum <= replicas,
-            "quorum {quorum} is above replicas {replicas}, which counts all servers: raise replicas"
-        );
-        ensure!(
-            all.iter().any(Point::is_open_loop)
-                || all.iter().all(|it| it.arrival_process == Process::Fixed),
-            "arrival_process does nothing without arrival_rate or offered: give one of them"
-        );
-
-        let title = || format!("The {show} against {against}").replace('_', " ");
-        let baseline = |method| match method {
-            Method::Local => Ok(Baseline::Local),
-            Method::Perftest => Ok(Baseline::Perftest),
-            _ => Err(anyhow!(BASELINES)),
-        };
-        let baselines = self.baseline.into_iter().flat_map(|Axis(methods)| methods);
-        Ok(Study {
-            title: self.title.unwrap_or_else(title),
-            show,
-            against,
-            points: mem::take(all),
-            baselines: baselines.map(baseline).try_collect()?,
-            objective: self.objective.map(|One(objective)| objective),
-        })
-    }
-}
-
-/// Replaces each point with one for every value of the axis.
-fn vary<T: Copy>(
-    points: &mut Vec<Point>,
-    axis: Option<Axis<T>>,
-    set: fn(&mut Point, T),
-) -> Result<()> {
-    let Some(Axis(values)) = axis else {
-        return Ok(());
-    };
-    ensure!(
-        points.len() * values.len() <= MAX_POINTS_IN_A_STUDY,
-        "its axes combine into more than {MAX_POINTS_IN_A_STUDY} points: split it"
-    );
-    let with = |(&(mut point), &value)| {
-        set(&mut point, value);
-        point
-    };
-    *points = iproduct!(&*points, &values).map(with).collect();
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::built_in;
+    use crate::plan::{Against, Study, built_in};
 
     const STUDY: &str = "[[study]]\nshow = 'latency'\nagainst = 'block_size'\n";
 
@@ -212,10 +90,11 @@ mod tests {
         let [full, quick] = [false, true].map(|quick| parse(built_in(quick)).unwrap());
         let is_striped = |study: &Study| study.against == Against::QueuePairs;
         assert!(full.studies.iter().any(is_striped) && !quick.studies.iter().any(is_striped));
+        assert!(full.studies.iter().any(Study::is_of_sharing));
         let titles = |plan: &Plan| {
             plan.studies
                 .iter()
-                .filter(|study| !is_striped(study))
+                .filter(|study| !is_striped(study) && !study.is_of_sharing())
                 .map(|study| study.title.clone())
                 .collect::<Vec<_>>()
         };
@@ -315,6 +194,19 @@ mod tests {
                 "default breakdown1 local-blocking",
             ),
             (
+                "replicas = [1, 2, 3, 4]\nquorum = ['Majority', 2]",
+                "default n2-q2 n3-q2 n4-q3 q2 n4-q2",
+            ),
+            ("threads = 8\nserver_threads = ['each', 2]", "t8 t8-st2"),
+            (
+                "background = ['none', {}, {block_size = '4MiB', depth = 4}, {depth = 4, block_size = '4m'}]",
+                "default bgb5c248ca7de1948c",
+            ),
+            (
+                "fio = {random_distribution = ['zipf:1.2', 'ZIPF:1.20']}\nbaseline = 'local'",
+                "fio72896a98a46abd72 local-blocking-fio72896a98a46abd72",
+            ),
+            (
                 "offered = 50\narrival_process = 'poisson'",
                 "default offered50-poisson",
             ),
@@ -333,6 +225,22 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_plan_has_the_same_points() {
+        let axes = "method = ['gpspm', 'apm']\nserver_threads = 1\nfio.randseed = 1\n\
+                    background = [{method = 'gpspm', fio.randseed = 2}, {append_log = true}]";
+        let plan = parse(&format!("{STUDY}{axes}")).unwrap();
+        let stored = serde_json::to_string(&plan).unwrap();
+        assert_eq!(serde_json::from_str::<Plan>(&stored).unwrap(), plan);
+        let methods = plan
+            .points()
+            .map(|it| it.background_stream().unwrap().method);
+        assert_eq!(
+            methods.map(|it| it.to_string()).join(" "),
+            "gpspm gpspm gpspm apm"
+        );
+    }
+
+    #[test]
     fn axes_that_contradict_each_other_are_refused() {
         for (axes, expected) in [
             (
@@ -344,6 +252,26 @@ mod tests {
                 "rate = 5\narrival_process = 'poisson'",
                 "does nothing without arrival_rate",
             ),
+            (
+                "background.block_size = '1g'",
+                "its background stream: block_size 1 GiB does not fit",
+            ),
+            (
+                "background.method = 'local'",
+                "its background stream: local is no method",
+            ),
+            (
+                "background.offered = 50",
+                "a background stream has no \"offered\"",
+            ),
+            ("background.background.depth = 2", "has no \"background\""),
+            ("fio.bs = '4k'", "use the plan's block_size"),
+            (
+                "pattern = 'sequential'\nfio.random_distribution = 'zipf:2'",
+                "needs pattern",
+            ),
+            ("offered = 50\nfio.thinktime = 5", "needs no rate"),
+            ("fio.rate_process = 'poisson'", "needs a rate"),
             ("method = 'local'", "list it under baseline"),
             ("baseline = 'apm'", "baseline takes"),
             ("objective = 'p99 < 1ms'", "needs against = \"throughput\""),
@@ -415,6 +343,14 @@ mod tests {
             ("method = true", "\"true\" is not one of"),
             ("method = {}", "found table"),
             ("quorum = 0", "\"0\" is not a whole number from 1 to 16"),
+            ("server_threads = 0", "or \"each\""),
+            (
+                "background = {depth = 0}",
+                "\"0\" is not a whole number from 1",
+            ),
+            ("background = true", "found boolean"),
+            ("fio = {exec_prerun = 'id'}", "not among the options of fio"),
+            ("fio = 'randseed=1'", "expected { key = value }"),
             ("rate = '1,5k'", "such as 2500 or \"10k\""),
             ("objective = 'p99 < 20'", "a time with its unit"),
         ] {

@@ -1,6 +1,13 @@
-//! A bound on latency, for which a study names the highest load.
+//! A bound on latency, for which a study names the highest load or the most clients.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{
+    cmp::Ordering::{self, Greater, Less},
+    fmt,
+    str::FromStr,
+    time::Duration,
+};
+
+use super::values::duration;
 
 /// Each as the number of I/Os of which one may take longer.
 const FIGURES: [(&str, Option<u64>); 5] = [
@@ -11,6 +18,21 @@ const FIGURES: [(&str, Option<u64>); 5] = [
     ("mean", None),
 ];
 
+/// Each with its side, and whether the limit itself will do. A sign stands before any that it holds.
+const SIGNS: [(&str, Ordering, bool); 11] = [
+    ("<=", Less, true),
+    (">=", Greater, true),
+    ("≤", Less, true),
+    ("≥", Greater, true),
+    ("<", Less, false),
+    (">", Greater, false),
+    ("=", Less, true),
+    ("under", Less, false),
+    ("below", Less, false),
+    ("over", Greater, false),
+    ("above", Greater, false),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Objective {
     /// `None` for the mean.
@@ -18,19 +40,47 @@ pub struct Objective {
     pub limit: Duration,
 }
 
+/// A figure, a sign and a limit, as in `p99 < 20us`. The two texts are in lower case.
+pub struct Inequality {
+    pub figure: String,
+    /// On which side of the limit the figure is to lie.
+    pub side: Ordering,
+    pub may_equal: bool,
+    pub limit: String,
+}
+
+impl Inequality {
+    pub fn parse(text: &str) -> Option<Self> {
+        let lower = text.to_lowercase();
+        SIGNS.into_iter().find_map(|(sign, side, may_equal)| {
+            let (figure, limit) = lower.split_once(sign)?;
+            Some(Self {
+                figure: figure.trim().into(),
+                side,
+                may_equal,
+                limit: limit.trim().into(),
+            })
+        })
+    }
+
+    /// The limit, if it is a time above zero that the figure is to stay under.
+    pub fn longest(&self) -> Option<Duration> {
+        duration(&self.limit).filter(|it| !it.is_zero() && self.side == Less)
+    }
+
+    pub fn objective(&self) -> Option<Objective> {
+        let &(_, one_in) = FIGURES.iter().find(|(name, _)| *name == self.figure)?;
+        let limit = self.longest()?;
+        Some(Objective { one_in, limit })
+    }
+}
+
 impl FromStr for Objective {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let lower = text.trim().to_lowercase();
-        let read = |(name, one_in): (&str, _)| {
-            let rest = lower.strip_prefix(name)?.trim_start();
-            let signs = ["<=", "<", "≤", "=", "under", "below"];
-            let time = signs.iter().find_map(|sign| rest.strip_prefix(sign))?;
-            let limit = humantime::parse_duration(time.trim()).ok()?;
-            (!limit.is_zero()).then_some(Self { one_in, limit })
-        };
-        FIGURES.into_iter().find_map(read).ok_or_else(|| {
+        let objective = Inequality::parse(text).and_then(|it| it.objective());
+        objective.ok_or_else(|| {
             format!(
                 "{text:?} is not an objective such as \"p99 < 20us\": give mean, p50, p99, p99.9 \
                  or p99.99, and a time with its unit"

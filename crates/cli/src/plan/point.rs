@@ -1,10 +1,18 @@
 //! One workload to measure, and the axes along which workloads differ.
 
-use std::iter::zip;
+use std::{
+    hash::Hasher,
+    iter::{once, zip},
+};
 
+use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
 
-use super::words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Wait, Wire};
+use super::{
+    background::Background,
+    fio_options::FioOptions,
+    words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Process, Wait, Wire},
+};
 use crate::units::Size;
 
 /// Version 1 of the results folder has only this many axes.
@@ -43,6 +51,10 @@ pub struct Point {
     pub queue_pairs: u32,
     /// Whether the clients record where their time goes, which costs a little.
     pub breakdown: bool,
+    /// Of each server, for the clients of all hosts. 0 stands for one for each client.
+    pub server_threads: u32,
+    pub background: Option<Background>,
+    pub fio: FioOptions,
 }
 
 impl Point {
@@ -52,8 +64,12 @@ impl Point {
         let mut parts = Vec::new();
         for (index, (axis, default)) in zip(self.axes(), Self::default().axes()).enumerate() {
             if index < spelled_out || axis != default {
-                let (_, prefix, value) = axis;
-                parts.push(format!("{prefix}{value}"));
+                parts.push(match axis {
+                    ("background" | "fio", prefix, text) => {
+                        format!("{prefix}{:016x}", digest(&text))
+                    }
+                    (_, prefix, value) => format!("{prefix}{value}"),
+                });
             }
         }
         if parts.is_empty() {
@@ -64,7 +80,12 @@ impl Point {
     }
 
     /// Each axis as its name, its prefix in an id, and its value. A new axis goes at the end.
-    pub fn axes(&self) -> [(&'static str, &'static str, String); 21] {
+    pub fn axes(&self) -> [(&'static str, &'static str, String); 24] {
+        let server_threads = match self.server_threads {
+            0 => "each".into(),
+            count => count.to_string(),
+        };
+        let background = String::from_iter(self.background.map(|it| it.to_string()));
         [
             ("method", "", self.method.to_string()),
             ("wait", "", self.wait.to_string()),
@@ -91,6 +112,9 @@ impl Point {
                 "breakdown",
                 u8::from(self.breakdown).to_string(),
             ),
+            ("server_threads", "st", server_threads),
+            ("background", "bg", background),
+            ("fio", "fio", self.fio.to_string()),
         ]
     }
 
@@ -108,6 +132,7 @@ impl Point {
             Against::Quorum => self.needed_servers().into(),
             Against::ArrivalRate => self.arrival_rate.into(),
             Against::QueuePairs => self.queue_pairs.into(),
+            Against::ServerThreads => self.server_threads.into(),
             Against::ServerCpu | Against::Throughput => return None,
         })
     }
@@ -117,6 +142,19 @@ impl Point {
             0 => self.replicas,
             quorum => quorum,
         }
+    }
+
+    pub fn majority(&self) -> u32 {
+        self.replicas / 2 + 1
+    }
+
+    pub fn background_stream(&self) -> Option<Self> {
+        Some(self.background?.beside(self))
+    }
+
+    /// All that its servers see: its own workload, and any in the background.
+    pub fn streams(&self) -> impl Iterator<Item = Self> + Clone + use<> {
+        once(*self).chain(self.background_stream())
     }
 
     /// The most reads and writes that one queue pair has in flight.
@@ -132,6 +170,15 @@ impl Point {
         self.is_open_loop() || self.rate > 0
     }
 
+    /// Whether fio, and not the engine, makes its threads wait between I/Os.
+    pub fn sleeps_in_fio(&self) -> bool {
+        self.rate > 0 || self.fio.get("thinktime").is_some()
+    }
+
+    pub fn has_random_pace(&self) -> bool {
+        self.arrival_process == Process::Poisson || self.fio.get("rate_process") == Some("poisson")
+    }
+
     pub fn is_mix(&self) -> bool {
         (1..100).contains(&self.read_percent)
     }
@@ -143,26 +190,36 @@ impl Point {
 
     /// Whether a server has something to wait for: flush requests, or all I/Os.
     pub fn has_requests(&self, has_disk: bool) -> bool {
-        self.is_staged(has_disk) || self.method == Method::Gpspm && self.persist != Persist::Never
+        self.streams().any(|it| {
+            it.is_staged(has_disk) || it.method == Method::Gpspm && it.persist != Persist::Never
+        })
     }
 
     /// Sets the axes that make no difference to this workload, so that it is measured only once.
     pub fn normalized(mut self, has_disk: bool) -> Self {
-        if self.persist == Persist::Never && self.method.of_engine().flushes_by_card() {
+        let is_unflushed = self.persist == Persist::Never && self.background.is_none();
+        if is_unflushed && self.method.of_engine().flushes_by_card() {
             self.method = Method::Gpspm;
         }
         if !self.has_requests(has_disk) {
             self.wait = Wait::Blocking;
         }
-        let syncs_writes = self.persist == Persist::Write && self.read_percent < 100;
-        if !(has_disk && self.is_staged(has_disk) && syncs_writes) {
+        let syncs_writes = |it: Self| {
+            it.is_staged(has_disk) && it.persist == Persist::Write && it.read_percent < 100
+        };
+        if !(has_disk && self.streams().any(syncs_writes)) {
             self.disk_flush = DiskFlush::Auto;
-        }
-        if self.append_log {
-            self.pattern = Pattern::Sequential;
         }
         if self.quorum == self.replicas {
             self.quorum = 0;
+        }
+        self.with_plain_workload()
+    }
+
+    /// The part of [`Self::normalized`] that holds whatever the servers are.
+    pub(super) fn with_plain_workload(mut self) -> Self {
+        if self.append_log {
+            self.pattern = Pattern::Sequential;
         }
         if !self.is_open_loop() {
             self.arrival_process = Process::Fixed;
@@ -198,10 +255,12 @@ impl Point {
                 batch: self.batch,
                 pattern: self.pattern,
                 disk_flush: self.disk_flush,
+                fio: self.fio.unpaced(),
                 ..plain
             }),
             Baseline::Local => Some(Self {
                 pattern: self.pattern,
+                fio: self.fio.unpaced(),
                 ..plain
             }),
             Baseline::Perftest if !self.is_mix() => Some(Self {
@@ -215,6 +274,13 @@ impl Point {
             _ => None,
         }
     }
+}
+
+/// Stands in a folder's name for text that could be too long for one.
+fn digest(text: &str) -> u64 {
+    let mut hasher = FnvHasher::default();
+    hasher.write(text.as_bytes());
+    hasher.finish()
 }
 
 /// Results folders leave these values out, so they can never change.
@@ -242,6 +308,9 @@ impl Default for Point {
             disk_flush: DiskFlush::Auto,
             queue_pairs: 1,
             breakdown: false,
+            server_threads: 0,
+            background: None,
+            fio: FioOptions::default(),
         }
     }
 }

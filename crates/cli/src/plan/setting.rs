@@ -22,6 +22,14 @@ impl Setting {
         (self.axis).is_some_and(|own| own == axis || own.is_pace() && axis.is_pace())
     }
 
+    /// Names a quorum as a majority, and leaves any other setting alone.
+    pub fn with_a_majority(mut self) -> Self {
+        if self.axis == Some(Against::Quorum) {
+            (self.words, self.plain) = ("quorum of a majority".into(), false);
+        }
+        self
+    }
+
     pub fn describe<'a>(settings: impl IntoIterator<Item = &'a Self>) -> String {
         let unusual = settings.into_iter().filter(|it| !it.plain);
         unusual.map(|it| &it.words).join(", ")
@@ -39,8 +47,11 @@ impl Point {
             (Method::Local, Wait::Blocking) => "Local memory".into(),
             (Method::Local, _) => "Local disk".into(),
             (Method::Perftest, _) => "perftest".into(),
-            (Method::Apm, _) => "APM".into(),
-            (Method::Flush, _) => "FLUSH".into(),
+            (Method::Apm, Wait::Blocking) => "APM".into(),
+            (Method::Flush, Wait::Blocking) => "FLUSH".into(),
+            // Their server waits only for a background stream.
+            (Method::Apm, _) => format!("APM with the server {wait}"),
+            (Method::Flush, _) => format!("FLUSH with the server {wait}"),
             (Method::Gpspm, _) => format!("GPSPM {wait}"),
             (Method::Copy, _) => format!("Copy {wait}"),
         };
@@ -52,7 +63,7 @@ impl Point {
         }
     }
 
-    pub fn settings(&self) -> [Setting; 16] {
+    pub fn settings(&self) -> [Setting; 19] {
         use Against::*;
         let mix = match self.read_percent {
             0 => "writes".into(),
@@ -77,6 +88,18 @@ impl Point {
         let is_even = self.arrival_process == Process::Fixed;
         let process = if is_even { "even" } else { "Poisson" };
         let breakdown = if self.breakdown { "with the" } else { "no" };
+        let server_threads = match self.server_threads {
+            0 => "a server thread each".into(),
+            count => counted(count, "server thread"),
+        };
+        let background = match self.background {
+            None => "no background stream".into(),
+            Some(stream) => format!("beside a background stream ({})", stream.words()),
+        };
+        let fio = match self.fio.is_empty() {
+            true => "fio's defaults".into(),
+            false => self.fio.to_string(),
+        };
         let batch = format!("batches of up to {}", self.batch);
         [
             (Some(BlockSize), self.block_size.to_string(), false),
@@ -90,6 +113,11 @@ impl Point {
             ),
             (Some(Quorum), quorum, self.quorum == 0),
             (Some(Threads), counted(self.threads, "thread"), false),
+            (
+                Some(ServerThreads),
+                server_threads,
+                self.server_threads == 0,
+            ),
             (
                 Some(QueuePairs),
                 counted(self.queue_pairs, "queue pair"),
@@ -106,6 +134,8 @@ impl Point {
                 format!("disk_flush={}", self.disk_flush),
                 self.disk_flush == DiskFlush::Auto,
             ),
+            (None, fio, self.fio.is_empty()),
+            (None, background, self.background.is_none()),
             (None, format!("{breakdown} breakdown"), !self.breakdown),
         ]
         .map(|(axis, words, plain)| Setting { axis, words, plain })

@@ -21,6 +21,8 @@ pub const MAX_QUEUE_PAIRS: u32 = record::limits::MAX_QUEUE_PAIRS as u32;
 pub const MAX_OFFERED: u32 = 200;
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
 pub const BASELINES: &str = "baseline takes \"local\" and \"perftest\", once each";
+pub const OBJECTIVES: &str =
+    "against = \"throughput\", or server_threads and against = \"threads\" or \"server_threads\"";
 const MAX_BLOCK: Size = Size(record::limits::MAX_BLOCK);
 
 /// Results store this form, so that they do not depend on a plan file's defaults.
@@ -42,6 +44,9 @@ pub struct Study {
     #[serde(default)]
     pub baselines: Vec<Baseline>,
     pub objective: Option<Objective>,
+    /// Whether its plan asked for a majority, which is then one series whatever its size.
+    #[serde(default)]
+    pub majority: bool,
 }
 
 impl Plan {
@@ -56,11 +61,11 @@ impl Plan {
         all.copied().unique().sorted_by_key(|&it| it as u8)
     }
 
-    /// Gives it to every study against throughput. False if there is none.
+    /// Gives it to every study that can have one. False if there is none.
     pub fn set_objective(&mut self, objective: Objective) -> bool {
         let studies = self.studies.iter_mut();
-        let of_load = studies.filter(|it| it.against == Against::Throughput);
-        of_load.map(|it| it.objective = Some(objective)).count() > 0
+        let able = studies.filter(|it| it.takes_objective());
+        able.map(|it| it.objective = Some(objective)).count() > 0
     }
 
     /// How long the clients of one run work.
@@ -88,6 +93,16 @@ impl Plan {
 }
 
 impl Study {
+    /// Whether it varies how many clients share a server thread.
+    pub fn is_of_sharing(&self) -> bool {
+        matches!(self.against, Against::Threads | Against::ServerThreads)
+            && self.points.iter().any(|it| it.server_threads > 0)
+    }
+
+    fn takes_objective(&self) -> bool {
+        self.against == Against::Throughput || self.is_of_sharing()
+    }
+
     /// Its points, each after the one that it takes its rate from, and then their baselines.
     fn all_points(&self) -> impl Iterator<Item = Point> {
         let with_saturation = |&point: &Point| point.saturation().into_iter().chain([point]);
@@ -104,29 +119,14 @@ impl Study {
         );
         ensure!(self.baselines.iter().all_unique(), BASELINES);
         ensure!(
-            self.objective.is_none() || self.against == Against::Throughput,
-            "an objective needs against = \"throughput\""
+            self.objective.is_none() || self.takes_objective(),
+            "an objective needs {OBJECTIVES}"
         );
         for point in &self.points {
-            ensure!(
-                !point.method.is_baseline(),
-                "{} is no method: list it under baseline",
-                point.method
-            );
-            let paces = [point.rate, point.arrival_rate, point.offered];
-            ensure!(
-                paces.iter().filter(|&&pace| pace > 0).count() < 2,
-                "rate, arrival_rate and offered each set the pace: give only one of them"
-            );
-            let block = point.block_size;
-            ensure!(
-                (1..=MAX_BLOCK.0).contains(&block.0),
-                "block_size {block} is not from 1 B to {MAX_BLOCK}"
-            );
-            ensure!(
-                block.0 <= size.0,
-                "block_size {block} does not fit in size {size}: raise size"
-            );
+            check_stream(point, size)?;
+            if let Some(stream) = point.background_stream() {
+                check_stream(&stream, size).context("its background stream")?;
+            }
             ensure!(
                 !self.against.is_pace() || point.position(self.against) != Some(0),
                 "{} 0 means no limit, which has no place on an axis of rates: give it a study of its own",
@@ -136,24 +136,52 @@ impl Study {
                 self.against != Against::Throughput || point.is_paced(),
                 "a rate of 0 means no limit, which is no step of a load: leave it out"
             );
-            within("threads", point.threads, 1..=MAX_THREADS)?;
-            within("queue_pairs", point.queue_pairs, 1..=MAX_QUEUE_PAIRS)?;
-            within("depth", point.depth, 1..=MAX_DEPTH)?;
-            within("batch", point.batch, 1..=MAX_DEPTH)?;
-            within("read_percent", point.read_percent, 0..=100)?;
-            within("rate", point.rate, 0..=MAX_RATE)?;
-            within("load", point.load, 0..=100)?;
-            within("replicas", point.replicas, 1..=MAX_SERVERS)?;
-            within("quorum", point.quorum, 0..=MAX_SERVERS)?;
             ensure!(
-                point.quorum != point.replicas,
-                "a quorum of all is written as 0"
+                self.against != Against::ServerThreads || point.server_threads > 0,
+                "against = \"server_threads\" needs numbers for server_threads, as in [1, 2, 4]"
             );
-            within("arrival_rate", point.arrival_rate, 0..=MAX_RATE)?;
-            within("offered", point.offered, 0..=MAX_OFFERED)?;
         }
         Ok(())
     }
+}
+
+fn check_stream(point: &Point, size: Size) -> Result<()> {
+    ensure!(
+        !point.method.is_baseline(),
+        "{} is no method: list it under baseline",
+        point.method
+    );
+    let paces = [point.rate, point.arrival_rate, point.offered];
+    ensure!(
+        paces.iter().filter(|&&pace| pace > 0).count() < 2,
+        "rate, arrival_rate and offered each set the pace: give only one of them"
+    );
+    let block = point.block_size;
+    ensure!(
+        (1..=MAX_BLOCK.0).contains(&block.0),
+        "block_size {block} is not from 1 B to {MAX_BLOCK}"
+    );
+    ensure!(
+        block.0 <= size.0,
+        "block_size {block} does not fit in size {size}: raise size"
+    );
+    within("threads", point.threads, 1..=MAX_THREADS)?;
+    within("queue_pairs", point.queue_pairs, 1..=MAX_QUEUE_PAIRS)?;
+    within("depth", point.depth, 1..=MAX_DEPTH)?;
+    within("batch", point.batch, 1..=MAX_DEPTH)?;
+    within("read_percent", point.read_percent, 0..=100)?;
+    within("rate", point.rate, 0..=MAX_RATE)?;
+    within("load", point.load, 0..=100)?;
+    within("replicas", point.replicas, 1..=MAX_SERVERS)?;
+    within("quorum", point.quorum, 0..=MAX_SERVERS)?;
+    ensure!(
+        point.quorum != point.replicas,
+        "a quorum of all is written as 0"
+    );
+    within("arrival_rate", point.arrival_rate, 0..=MAX_RATE)?;
+    within("offered", point.offered, 0..=MAX_OFFERED)?;
+    within("server_threads", point.server_threads, 0..=MAX_THREADS)?;
+    point.fio.check(point)
 }
 
 fn within(name: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {

@@ -1,18 +1,26 @@
 //! The values in a plan file, as people write them.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr, time::Duration};
 
 use record::limits::{MAX_RATE, MAX_SERVERS};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
-use super::study::DAY_MS;
+use super::study::{DAY_MS, MAX_THREADS};
 
 /// A value, quoted or not.
 pub struct One<T>(pub T);
 
 /// A value, or a list of them.
 pub struct Axis<T>(pub Vec<T>);
+
+pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Value>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Array(values) if values.is_empty() => Err(Error::custom("an axis needs a value")),
+        Value::Array(values) => Ok(values),
+        value => Ok(vec![value]),
+    }
+}
 
 fn scalar<T: FromStr<Err: Display>, E: Error>(value: Value) -> Result<T, E> {
     let text = match value {
@@ -38,14 +46,7 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for One<T> {
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Axis<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let values = match Value::deserialize(deserializer)? {
-            Value::Array(values) if values.is_empty() => {
-                return Err(Error::custom("an axis needs a value"));
-            }
-            Value::Array(values) => values,
-            value => vec![value],
-        };
-        values
+        list(deserializer)?
             .into_iter()
             .map(scalar)
             .collect::<Result<_, _>>()
@@ -131,20 +132,45 @@ impl FromStr for Switch {
     }
 }
 
-/// 0 stands for all servers.
 #[derive(Clone, Copy)]
-pub struct Quorum(pub u32);
+pub enum Quorum {
+    All,
+    Majority,
+    Of(u32),
+}
 
 impl FromStr for Quorum {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim().eq_ignore_ascii_case("all") {
+        match text.trim().to_lowercase().as_str() {
+            "all" => Ok(Self::All),
+            "majority" => Ok(Self::Majority),
+            _ => (text.parse::<Within<1, MAX_SERVERS>>())
+                .map(|it| Self::Of(it.0))
+                .map_err(|why| why + ", \"all\" or \"majority\""),
+        }
+    }
+}
+
+/// 0 stands for one for each client.
+#[derive(Clone, Copy)]
+pub struct ServerThreads(pub u32);
+
+impl FromStr for ServerThreads {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("each") {
             return Ok(Self(0));
         }
-        let count = text.parse::<Within<1, MAX_SERVERS>>();
-        count
+        (text.parse::<Within<1, MAX_THREADS>>())
             .map(|it| Self(it.0))
-            .map_err(|why| why + ", or \"all\"")
+            .map_err(|why| why + ", or \"each\" for one for each client")
     }
+}
+
+/// A time with its unit. A Greek mu looks just like the micro sign.
+pub fn duration(text: &str) -> Option<Duration> {
+    humantime::parse_duration(&text.trim().replace('\u{3bc}', "u")).ok()
 }

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use record::Word;
 pub use record::{DiskFlush, Persist, Process, WireChoice as Wire};
 
+use super::values::duration;
+
 record::words! {
     pub enum Method { Gpspm, Apm, Flush, Copy, Local, Perftest }
 
@@ -17,7 +19,7 @@ record::words! {
 
     pub enum Against {
         BlockSize, Threads, Depth, Batch, ReadPercent, Rate, Load, ServerCpu, Replicas, Quorum,
-        ArrivalRate, Throughput, QueuePairs,
+        ArrivalRate, Throughput, QueuePairs, ServerThreads,
     }
 }
 
@@ -67,8 +69,8 @@ impl FromStr for Wait {
         match text.trim().to_lowercase().as_str() {
             "polling" => Ok(Self::Polling),
             "blocking" => Ok(Self::Blocking),
-            time => match humantime::parse_duration(time).map(|time| time.as_micros()) {
-                Ok(micros @ 1..=1_000_000) => Ok(Self::Spin {
+            time => match duration(time).map(|time| time.as_micros()) {
+                Some(micros @ 1..=1_000_000) => Ok(Self::Spin {
                     micros: micros as u32,
                 }),
                 _ => Err(format!(

@@ -11,7 +11,7 @@ use super::{
     dataset::Dataset,
     highlights::{Picks, has_queueing, variants, weight},
     metric::{BANDWIDTH, Io, MEAN, Metric, P50, P99},
-    releases,
+    releases, sharing,
 };
 use crate::{
     plan::{Method, Persist, Point, Wait},
@@ -24,11 +24,13 @@ const PEAKS: [fn(&Picks) -> Point; 2] = [|it| it.bandwidth.best, |it| it.bandwid
 /// Each with its topic. None rests on a point that is in doubt, unless it says so.
 pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
     let on_hosts = &comparison.on_hosts;
-    let load = comparison.studies();
-    let load = load
+    let studies = comparison.studies();
+    let shared = (studies.iter()).flat_map(|it| sharing::sentences(comparison, it));
+    let load = studies
         .iter()
         .flat_map(|it| capacity::sentences(comparison, it));
     let load = load.map(|it| ("Load", Some(it)));
+    let load = load.chain(shared.map(|it| ("Sharing", Some(it))));
     let all = match &comparison.sweeps[..] {
         [sweep] => {
             let picks = picks(comparison);

@@ -6,11 +6,12 @@ use itertools::Itertools;
 
 use super::{
     answers, breakdown_bars,
-    capacity::capacities,
+    capacity::{Capacity, capacities},
     changes,
     comparison::Comparison,
     highlights::{variants, weight},
     metric::MEAN,
+    sharing,
 };
 use crate::plan::{Method, Point};
 
@@ -60,10 +61,17 @@ pub fn groups(comparison: &Comparison) -> Vec<Group> {
 fn of_sweep(comparison: &Comparison) -> Vec<Choice> {
     let sweep = &comparison.sweeps[0];
     let [latency, bandwidth, flush, commits] = answers::points(comparison);
-    let loads = sweep.manifest.plan.studies.iter().filter_map(|study| {
-        let best = capacities(sweep, study, study.objective?).into_iter();
-        let title = format!("The highest load within the objective: {}", study.title);
-        Some((title, best.filter_map(|it| Some(it.best?.0)).collect()))
+    let loads = sweep.manifest.plan.studies.iter();
+    let loads = loads.filter(|it| it.objective.is_some()).map(|study| {
+        let (most, pick): (_, fn(&Capacity) -> _) = match study.is_of_sharing() {
+            true => ("most clients", sharing::carried),
+            false => ("highest load", |it| Some(it.best()?.0)),
+        };
+        let title = format!("The {most} within the objective: {}", study.title);
+        (
+            title,
+            capacities(sweep, study).iter().filter_map(pick).collect(),
+        )
     });
     let titled = |(title, points): (&str, Vec<Point>)| (title.to_owned(), points);
     let first = [

@@ -1,24 +1,26 @@
 //! The highest load that meets a study's objective.
 
+use std::time::Duration;
+
 use super::{
     comparison::Comparison,
     dataset::Dataset,
     metric::{Io, MEAN, Metric},
     series,
 };
-use crate::plan::{Objective, Point, Study};
+use crate::plan::{Against, Objective, Point, Study};
 
 /// What one series of one sweep can take.
 pub struct Capacity {
     pub series: String,
-    /// The highest step up to which all meet the objective, and its rate in kIOPS.
-    pub best: Option<(Point, f64)>,
-    /// The lowest step that does not meet it. `None` if all that ran do.
-    stop: Option<Stop>,
+    /// The lightest steps, as far as all meet the objective, each with its rate in kIOPS.
+    pub met: Vec<(Point, f64)>,
+    /// The lightest step that does not meet it. `None` if all that ran do.
+    pub stop: Option<(Point, Stop)>,
 }
 
 #[derive(Clone, Copy)]
-enum Stop {
+pub enum Stop {
     /// With this latency.
     TooSlow(f64),
     Overloaded,
@@ -26,17 +28,28 @@ enum Stop {
     Unknown,
 }
 
+impl Capacity {
+    /// The step that meets the objective at the highest rate.
+    pub fn best(&self) -> Option<(Point, f64)> {
+        self.met.iter().copied().max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}
+
 /// The figure that an objective bounds, and the bound in that figure's unit.
 pub fn bound(objective: Objective) -> (Metric, f64) {
     let metric = objective
         .one_in
         .map_or(MEAN, |it| Metric::Tail(Io::All, it));
-    (metric, objective.limit.as_secs_f64() * 1e6)
+    (metric, micros(objective.limit))
 }
 
-/// Leaves out the series that have no runs.
-pub fn capacities(sweep: &Dataset, study: &Study, objective: Objective) -> Vec<Capacity> {
-    let (metric, limit) = bound(objective);
+pub fn micros(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
+}
+
+/// Leaves out the series that have no runs. Without an objective, any sound step will do.
+pub fn capacities(sweep: &Dataset, study: &Study) -> Vec<Capacity> {
+    let (metric, limit) = study.objective.map_or((MEAN, f64::INFINITY), bound);
     let has_runs = |point: &Point| sweep.points.get(point).is_some_and(|it| it.total.runs > 0);
     let was_tried = |point: &Point| sweep.points[point].total.runs + sweep.points[point].failed > 0;
     let rate_if_met = |point: &Point| {
@@ -55,12 +68,20 @@ pub fn capacities(sweep: &Dataset, study: &Study, objective: Objective) -> Vec<C
         if !series.is_drawn || !steps.iter().any(has_runs) {
             return None;
         }
+        if study.is_of_sharing() {
+            steps.retain(|it| it.server_threads > 0 && !sweep.points[it].impossible);
+        }
+        if study.against == Against::ServerThreads {
+            steps.reverse();
+        }
         steps.truncate(steps.iter().rposition(was_tried)? + 1);
         let met = (steps.iter()).map_while(|it| Some((*it, rate_if_met(it).ok()?)));
         Some(Capacity {
             series: series.name,
-            best: met.max_by(|a, b| a.1.total_cmp(&b.1)),
-            stop: steps.iter().find_map(|it| rate_if_met(it).err()),
+            met: met.collect(),
+            stop: steps
+                .iter()
+                .find_map(|it| Some((*it, rate_if_met(it).err()?))),
         })
     };
     series::split(study)
@@ -70,29 +91,35 @@ pub fn capacities(sweep: &Dataset, study: &Study, objective: Objective) -> Vec<C
         .collect()
 }
 
+/// Names a sweep in a sentence, if there are several.
+pub fn whose(comparison: &Comparison, sweep: &Dataset) -> String {
+    String::from_iter(comparison.several().then(|| format!(" in {}", sweep.label)))
+}
+
 /// One for each sweep.
 pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
-    let Some(objective) = study.objective else {
+    let Some(objective) = study.objective.filter(|_| !study.is_of_sharing()) else {
         return Vec::new();
     };
     let (metric, limit) = bound(objective);
     let clause = |sweep: &Dataset, it: &Capacity| {
         let series = &it.series;
-        let Some((point, rate)) = it.best else {
-            return match it.stop {
+        let stop = it.stop.map(|(_, why)| why);
+        let Some((point, rate)) = it.best() else {
+            return match stop {
                 Some(Stop::TooSlow(latency)) => {
                     let latency = metric.show(latency);
-                    format!("none with {series}, whose lowest step gave {latency}")
+                    format!("none with {series}, which gave {latency} at the lowest load tried")
                 }
                 Some(Stop::Overloaded) => {
-                    format!("none with {series}, whose lowest step did not keep up")
+                    format!("none with {series}, which did not keep up with the lowest load tried")
                 }
-                _ => format!("unknown with {series}, whose lowest step has no sound figure"),
+                _ => format!("unknown with {series}, whose lowest load has no reliable figure"),
             };
         };
-        let more = match it.stop {
-            None => ", the highest step tried",
-            Some(Stop::Unknown) => ", whose next step has no sound figure",
+        let more = match stop {
+            None => ", the highest load tried",
+            Some(Stop::Unknown) => ", whose next load has no reliable figure",
             Some(_) => "",
         };
         let waited = sweep.points[&point].how_clients_waited();
@@ -104,14 +131,10 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         false => "",
     };
     let sentence = |sweep: &Dataset| {
-        let capacities = capacities(sweep, study, objective);
+        let capacities = capacities(sweep, study);
         let clauses = Vec::from_iter(capacities.iter().map(|it| clause(sweep, it)));
         let (name, limit) = (metric.name().to_lowercase(), metric.show(limit));
-        let whose = if comparison.several() {
-            format!(" in {}", sweep.label)
-        } else {
-            String::new()
-        };
+        let whose = whose(comparison, sweep);
         (!clauses.is_empty()).then(|| {
             format!(
                 "The highest load that keeps {name} under {limit}{whose} is {} ({workload}).{caution}",

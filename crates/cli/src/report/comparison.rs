@@ -90,6 +90,7 @@ impl Comparison {
                         joined.points.extend(&study.points);
                         joined.baselines.extend(&study.baselines);
                         joined.objective = joined.objective.or(study.objective);
+                        joined.majority |= study.majority;
                     }
                     _ => studies.push(study.clone()),
                 }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Fewer give no p99.
-const LEAST_IOS: u128 = 100;
+pub const LEAST_IOS: u128 = 100;
 /// An error of up to this share of a sum goes without saying.
 const NEGLIGIBLE_EXCESS: f64 = 0.02;
 
@@ -197,10 +197,12 @@ impl Measured {
                     doubts.add(point, &run, Duration::from_millis(plan.runtime_ms));
                     total.push(match &run.perftest {
                         Some(it) => Sample::of_perftest(it, point.block_size.0),
-                        None => Sample::new(run.client_jobs(), run.server_jobs()).with_flushes(
-                            run.servers.iter().map(|it| &it.jobs[..]),
-                            point.needed_servers() as usize,
-                        ),
+                        None => Sample::new(run.client_jobs(), run.server_jobs())
+                            .with_flushes(
+                                run.servers.iter().map(|it| &it.jobs[..]),
+                                point.needed_servers() as usize,
+                            )
+                            .beside(&run.background),
                     });
                     if run.clients.len() > 1 {
                         hosts.resize_with(run.clients.len(), Vec::new);

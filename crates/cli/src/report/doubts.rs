@@ -6,7 +6,7 @@ use record::{BackingKind, Workspace};
 
 use super::link_events::LinkEvents;
 use crate::{
-    plan::{Point, Process},
+    plan::Point,
     results::{Run, run::Side},
 };
 
@@ -37,7 +37,7 @@ impl Doubts {
     pub fn add(&mut self, point: &Point, run: &Run, runtime: Duration) {
         // A paced client sleeps in fio, and a server without io_uring in its disk's calls. A load
         // is there to crowd the server.
-        let clients = run.clients.iter().filter(|_| point.rate == 0);
+        let clients = run.clients.iter().filter(|_| !point.sleeps_in_fio());
         let servers = run.servers.iter().filter(|side| {
             let mut backings = side.records.iter().flat_map(|it| &it.backing);
             point.load == 0 && !backings.any(makes_plain_calls)
@@ -52,9 +52,9 @@ impl Doubts {
 
         let (threads, seconds) = (run.client_jobs().count() as f64, runtime.as_secs_f64());
         let asked = threads * run.arrival_rate().unwrap_or(point.rate.into()) as f64;
-        let chance = match point.arrival_process {
-            Process::Fixed => 0.0,
-            Process::Poisson => 3.0 * (asked * seconds).sqrt(),
+        let chance = match point.has_random_pace() {
+            false => 0.0,
+            true => 3.0 * (asked * seconds).sqrt(),
         };
         self.asked += asked;
         self.reached += run.iops();

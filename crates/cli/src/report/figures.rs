@@ -63,6 +63,10 @@ pub struct Sample {
     syncs: Tally,
     flushes: Tally,
     server_cpu: Option<f64>,
+    /// The I/Os a second of each client.
+    rates: Vec<f64>,
+    /// In bytes a second.
+    background: Option<f64>,
     /// All that there is of a run that fio did not make.
     given: Vec<(Metric, f64)>,
 }
@@ -85,6 +89,7 @@ impl Sample {
                     sample.add(io as usize, Tally::of(direction), bins.clone());
                 }
             }
+            sample.rates.push(job.read.iops + job.write.iops);
             (job.sync.iter()).for_each(|it| sample.syncs.add(Tally::of_latency(&it.lat_ns)));
         }
         for job in servers {
@@ -109,6 +114,15 @@ impl Sample {
         flushes.sort_by(|a, b| a.0.total_cmp(&b.0));
         flushes.truncate(quorum);
         self.flushes = flushes.pop().unwrap_or_default().1;
+        self
+    }
+
+    /// A server's flushes hold those of both streams, so they say nothing of the first.
+    pub fn beside(mut self, background: &[Job]) -> Self {
+        for job in background {
+            *self.background.get_or_insert(0.0) += job.read.bw_bytes + job.write.bw_bytes;
+            self.flushes = Tally::default();
+        }
         self
     }
 
@@ -154,6 +168,7 @@ impl Sample {
             return Some(self.given.iter().find(|(it, _)| *it == metric)?.1);
         }
         let tally = |io| self.tallies[io as usize];
+        let rates = (self.rates.iter().map(|it| it / 1e3)).filter(|_| self.rates.len() > 1);
         match metric {
             Metric::Bandwidth(io) => Some(tally(io).bytes_per_second / 1e6),
             Metric::Iops => Some(tally(Io::All).iops / 1e3),
@@ -165,6 +180,9 @@ impl Sample {
             Metric::ServerCpu => self.server_cpu,
             Metric::ServerFlush => self.flushes.mean_micros(),
             Metric::Sync => self.syncs.mean_micros(),
+            Metric::Background => Some(self.background? / 1e6),
+            Metric::SlowestClient => rates.reduce(f64::min),
+            Metric::FastestClient => rates.reduce(f64::max),
         }
     }
 }
@@ -198,7 +216,7 @@ impl Figures {
             let mut estimate = Estimate::of(&runs)?;
             match metric {
                 Metric::Tail(io, one_in) if ios(io) < one_in.into() => return None,
-                Metric::Bandwidth(_) | Metric::Iops | Metric::ServerCpu => {}
+                _ if metric.more_is_better() || metric == Metric::ServerCpu => {}
                 // perftest's runs cannot be pooled, so they keep their mean.
                 _ if !samples[0].given.is_empty() => {}
                 _ => estimate.spread.value = pool.value(metric)?,
@@ -326,6 +344,8 @@ mod tests {
         assert_eq!(value(&run, BANDWIDTH), Some(1.0));
         assert_eq!(value(&run, Metric::Bandwidth(Io::Writes)), Some(0.99));
         assert_eq!(value(&run, Metric::Iops), Some(1.0));
+        assert_eq!(value(&run, Metric::SlowestClient), Some(0.01));
+        assert_eq!(value(&run, Metric::FastestClient), Some(0.99));
         assert_eq!(value(&run, Metric::ServerCpu), Some(80.0));
         assert_eq!(value(&run, Metric::ServerFlush), Some(1.0));
         assert_eq!(

@@ -42,10 +42,28 @@ impl FromStr for Limit {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+pub enum Verdict {
     NoWorse,
     CannotTell,
     Worse,
+}
+
+impl Verdict {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::NoWorse => "Passed",
+            Self::CannotTell => "Cannot tell",
+            Self::Worse => "Failed",
+        }
+    }
+
+    pub fn exit_code(self) -> ExitCode {
+        ExitCode::from(match self {
+            Self::NoWorse => 0,
+            Self::Worse => 3,
+            Self::CannotTell => 4,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -208,12 +226,8 @@ impl Gate {
         self.findings.push(finding);
     }
 
-    pub fn exit_code(&self) -> ExitCode {
-        ExitCode::from(match self.verdict {
-            Verdict::NoWorse => 0,
-            Verdict::Worse => 3,
-            Verdict::CannotTell => 4,
-        })
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
     }
 
     /// What decides comes last, where a reader looks first.
@@ -231,11 +245,7 @@ impl Gate {
         let is_all_worse = |it: &Finding| it.point == ALL_POINTS && it.outcome == Outcome::Worse;
         let mut text = format!(
             "{}: of {}, {} worse by more than {}% beyond noise, {} inconclusive; {} missing or failed.",
-            match self.verdict {
-                Verdict::NoWorse => "Passed",
-                Verdict::CannotTell => "Cannot tell",
-                Verdict::Worse => "Failed",
-            },
+            self.verdict.word(),
             counted(self.compared, "figure"),
             count(Outcome::Worse),
             self.limit_percent.0,

@@ -47,6 +47,9 @@ pub fn variants(comparison: &Comparison) -> Vec<Variant> {
             it.append_log,
             it.queue_pairs > 1,
             it.breakdown,
+            it.server_threads > 0,
+            it.background.is_some(),
+            !it.fio.is_empty(),
         ]
     };
     let mut by_name = IndexMap::<_, Vec<_>>::new();
@@ -95,13 +98,14 @@ pub fn has_queueing(point: &Point) -> bool {
 
 /// Least for the point with the least queueing that is nearest to 4 KiB.
 pub fn weight(point: &Point) -> impl Ord + use<> {
-    let is_disturbed = point.load > 0 || point.is_paced() || point.read_percent > 0;
+    let is_disturbed =
+        point.load > 0 || point.is_paced() || point.read_percent > 0 || point.background.is_some();
     (
         is_disturbed,
         point.depth,
         point.threads,
         point.queue_pairs,
         point.block_size.0.abs_diff(4096),
-        point.breakdown,
+        (point.breakdown, point.server_threads, !point.fio.is_empty()),
     )
 }

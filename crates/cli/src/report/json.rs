@@ -10,16 +10,16 @@ use super::{
     conditions,
     dataset::Dataset,
     figures::{Figures, Spread},
-    gate::Gate,
     metric::{METRICS, Metric},
-    placement, releases,
+    placement, releases, sharing,
+    verdicts::Verdicts,
 };
 use crate::plan::Point;
 
 const FORMAT: &str = "fiorpma-figures";
 const VERSION: u64 = 1;
 
-pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
+pub fn json(comparison: &Comparison, verdicts: &Verdicts) -> String {
     let answers = answers(comparison).into_iter();
     let sweep = |(index, sweep): (usize, &Dataset)| {
         let caveats = conditions::caveats(sweep).into_iter();
@@ -32,6 +32,7 @@ pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
             "releases": releases::of(sweep),
             "disks": sweep.manifest.site.disks().collect_vec(),
             "placement": placement::all(&sweep.manifest),
+            "sharing": sharing::json(sweep),
         })
     };
     let all = json!({
@@ -39,7 +40,8 @@ pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
         "version": VERSION,
         "answers": answers.map(|(topic, text)| json!({"topic": topic, "text": text})).collect_vec(),
         "sweeps": comparison.sweeps.iter().enumerate().map(sweep).collect_vec(),
-        "gate": gate,
+        "gate": verdicts.gate,
+        "bounds": verdicts.bounds,
     });
     format!("{all:#}\n")
 }
@@ -47,16 +49,16 @@ pub fn json(comparison: &Comparison, gate: Option<&Gate>) -> String {
 fn objectives(sweep: &Dataset) -> Vec<Value> {
     let mut all = Vec::new();
     for study in &sweep.manifest.plan.studies {
-        let Some(objective) = study.objective else {
+        let Some(objective) = study.objective.filter(|_| !study.is_of_sharing()) else {
             continue;
         };
-        all.extend(capacities(sweep, study, objective).into_iter().map(|it| {
+        all.extend(capacities(sweep, study).into_iter().map(|it| {
             json!({
                 "study": study.title,
                 "objective": objective,
                 "series": it.series,
-                "point": it.best.map(|(point, _)| point.id(0)),
-                "kiops": it.best.map(|(_, rate)| rate),
+                "point": it.best().map(|(point, _)| point.id(0)),
+                "kiops": it.best().map(|(_, rate)| rate),
             })
         }));
     }

@@ -16,6 +16,11 @@ pub enum Metric {
     ServerFlush,
     /// The mean latency of the clients' syncs.
     Sync,
+    /// The bandwidth of the second stream.
+    Background,
+    /// The I/O rates of the two clients that lie furthest apart.
+    SlowestClient,
+    FastestClient,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +44,7 @@ pub const FIRST_METRICS: usize = 12;
 pub const SECOND_METRICS: usize = 22;
 
 /// Every metric, under the name of its column in the CSV.
-pub const METRICS: [(&str, Metric); 25] = [
+pub const METRICS: [(&str, Metric); 28] = [
     ("bandwidth_mb_s", BANDWIDTH),
     ("read_mb_s", Metric::Bandwidth(Io::Reads)),
     ("write_mb_s", Metric::Bandwidth(Io::Writes)),
@@ -65,6 +70,9 @@ pub const METRICS: [(&str, Metric); 25] = [
     ("max_us", MAX),
     ("read_max_us", Metric::Max(Io::Reads)),
     ("write_max_us", Metric::Max(Io::Writes)),
+    ("background_mb_s", Metric::Background),
+    ("slowest_client_kiops", Metric::SlowestClient),
+    ("fastest_client_kiops", Metric::FastestClient),
 ];
 
 impl Metric {
@@ -87,6 +95,9 @@ impl Metric {
             Self::ServerCpu => "Server CPU".into(),
             Self::ServerFlush => "Server's flush".into(),
             Self::Sync => "Mean sync latency".into(),
+            Self::Background => "Background bandwidth".into(),
+            Self::SlowestClient => "Slowest client".into(),
+            Self::FastestClient => "Fastest client".into(),
         }
     }
 
@@ -114,8 +125,10 @@ impl Metric {
     /// The unit that suits a value, and how many of the CSV's unit it is.
     pub fn unit_for(self, value: f64) -> (&'static str, f64) {
         let units = match self {
-            Self::Bandwidth(_) => ["kB/s", "MB/s", "GB/s", "TB/s"],
-            Self::Iops => ["IOPS", "kIOPS", "MIOPS", "GIOPS"],
+            Self::Bandwidth(_) | Self::Background => ["kB/s", "MB/s", "GB/s", "TB/s"],
+            Self::Iops | Self::SlowestClient | Self::FastestClient => {
+                ["IOPS", "kIOPS", "MIOPS", "GIOPS"]
+            }
             Self::ServerCpu => return ("% of one CPU", 1.0),
             _ => ["ns", "µs", "ms", "s"],
         };
@@ -131,7 +144,14 @@ impl Metric {
     }
 
     pub fn more_is_better(self) -> bool {
-        matches!(self, Self::Bandwidth(_) | Self::Iops)
+        matches!(
+            self,
+            Self::Bandwidth(_)
+                | Self::Iops
+                | Self::Background
+                | Self::SlowestClient
+                | Self::FastestClient
+        )
     }
 
     /// By how many percent a figure is worse, given its ratio to an earlier one.

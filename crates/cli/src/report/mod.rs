@@ -4,6 +4,7 @@ mod answer_times;
 mod answers;
 mod axis;
 mod behind;
+mod bounds;
 mod breakdown;
 mod breakdown_bars;
 mod capacity;
@@ -31,10 +32,12 @@ mod ratio;
 mod releases;
 mod section;
 mod series;
+mod sharing;
 mod spreadsheet;
 mod table;
 mod terminal;
 mod timeline;
+mod verdicts;
 
 use std::{
     fs::{self, File},
@@ -51,12 +54,14 @@ use itertools::Itertools;
 use crate::{
     console::{plain, print, tell},
     interrupt,
-    plan::Objective,
+    plan::{OBJECTIVES, Objective},
     results::{Results, atomic},
 };
+use bounds::Bound;
 use comparison::Comparison;
 use dataset::Dataset;
-use gate::{Gate, Limit};
+use gate::Limit;
+use verdicts::{Demands, Verdicts};
 
 const REPORT: &str = "report.html";
 
@@ -76,7 +81,11 @@ pub struct Options {
     /// lacks a point; and with 4 if the runs cannot tell
     #[arg(long, value_name = "PERCENT")]
     fail_if_worse: Option<Limit>,
-    /// Name the highest load under this bound, such as "p99 < 20us", in place of the plan's
+    /// Exit with 3 if a point misses this bound, such as "p99 < 500us" or "iops > 100k", and with 4
+    /// if one has too little data to tell. Give it once for each bound
+    #[arg(long, value_name = "BOUND")]
+    fail_unless: Vec<Bound>,
+    /// Name the highest load, or the most clients, under this bound, such as "p99 < 20us", in place of the plan's
     #[arg(long, value_name = "BOUND")]
     objective: Option<Objective>,
 }
@@ -106,30 +115,32 @@ pub fn run(options: &Options) -> Result<ExitCode> {
                 .filter(|&it| it)
                 .count()
                 > 0,
-            "--objective needs a study with against = \"throughput\", and these results have none"
+            "--objective needs a study with {OBJECTIVES}, and these results have none"
         );
     }
+    let demands = Demands {
+        limit: options.fail_if_worse,
+        bounds: &options.fail_unless,
+    };
     let (comparison, mut lines) = match html {
-        Some(html) => write(all, &html, options.fail_if_worse)?,
+        Some(html) => write(all, &html, demands)?,
         None => (load(all)?, Vec::new()),
     };
-    let gate = options
-        .fail_if_worse
-        .map(|limit| Gate::judge(&comparison, limit));
-    lines.extend(gate.iter().flat_map(Gate::lines).map(|line| plain(&line)));
+    let verdicts = Verdicts::of(&comparison, demands);
+    lines.extend(verdicts.lines().map(|line| plain(&line)));
     if options.json {
         lines.iter().for_each(|line| tell(line));
-        print(&json::json(&comparison, gate.as_ref()))?;
+        print(&json::json(&comparison, &verdicts))?;
     } else {
         print(&(lines.join("\n") + "\n"))?;
     }
-    Ok(gate.map_or(ExitCode::SUCCESS, |it| it.exit_code()))
+    Ok(verdicts.exit_code())
 }
 
 /// Standard output has only the two paths, for scripts.
 pub fn conclude_sweep(results: Results) -> Result<()> {
     let html = results.folder.join(REPORT);
-    let (comparison, paths) = write(vec![results], &html, None)?;
+    let (comparison, paths) = write(vec![results], &html, Demands::default())?;
     tell(&terminal::summary(&comparison));
     Ok(print(&(paths.join("\n") + "\n"))?)
 }
@@ -156,19 +167,14 @@ fn check_out(out: &Path) -> Result<&Path> {
 }
 
 /// Also returns the names of the two files.
-fn write(
-    all: Vec<Results>,
-    html: &Path,
-    limit: Option<Limit>,
-) -> Result<(Comparison, Vec<String>)> {
+fn write(all: Vec<Results>, html: &Path, demands: Demands) -> Result<(Comparison, Vec<String>)> {
     let csv = html.with_extension("csv");
     ensure_replaceable(html, page::SIGNATURE)?;
     ensure_replaceable(&csv, spreadsheet::SIGNATURE)?;
     let (page, rows, comparison) = interrupt::abortable(|| {
         let comparison = load(all)?;
-        let gate = limit.map(|limit| Gate::judge(&comparison, limit));
         anyhow::Ok((
-            page::page(&comparison, gate.as_ref())?,
+            page::page(&comparison, &Verdicts::of(&comparison, demands))?,
             spreadsheet::csv(&comparison)?,
             comparison,
         ))

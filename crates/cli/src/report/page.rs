@@ -7,13 +7,13 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{
     answers::answers, behind, closer_look, comparison::Comparison, conditions, dataset::Dataset,
-    gate::Gate, headline::headline, left_out, methods, releases, section::section,
+    headline::headline, left_out, methods, releases, section::section, verdicts::Verdicts,
 };
 
 /// How every report starts.
 pub const SIGNATURE: &str = "<!DOCTYPE html><html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"generator\" content=\"fiorpma";
 
-pub fn page(comparison: &Comparison, gate: Option<&Gate>) -> Result<String> {
+pub fn page(comparison: &Comparison, verdicts: &Verdicts) -> Result<String> {
     let datasets = &comparison.sweeps[..];
     let title = datasets.iter().map(|it| &it.label).join(" vs ");
     let (undrawn, studies): (Vec<_>, Vec<_>) = (comparison.studies().into_iter())
@@ -42,7 +42,7 @@ pub fn page(comparison: &Comparison, gate: Option<&Gate>) -> Result<String> {
                         p.aside { @if comparison.several() { b { (dataset.label) ". " } } (conditions::link_and_workspace(dataset)) " Release: " (releases::summary(dataset)) "." }
                     }
                     @if !terms.is_empty() { (methods::paragraph(&[&terms[..], &[methods::PERCENTILES]].concat())) }
-                    @if let Some(gate) = gate { p { b { "Gate." } " " (gate.summary()) } }
+                    @for (topic, text) in verdicts.summaries() { p { b { (topic) "." } " " (text) } }
                     @for (topic, text) in answers(comparison) { p { b { (topic) "." } " " (text) } }
                 }
                 (caveats(datasets))

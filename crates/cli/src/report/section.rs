@@ -17,6 +17,7 @@ use super::{
     figures::Spread,
     metric::{BANDWIDTH, MEAN, Metric, P50, P99, P99_9, P99_99},
     series::{self, Member, Series},
+    sharing,
     table::table,
 };
 use crate::{
@@ -51,6 +52,8 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
     let (shared_settings, series) = series::split(study);
     let curves = curves(comparison, &series);
     let mut charted = charted(study);
+    let has_background = study.points.iter().any(|it| it.background.is_some());
+    charted.extend(has_background.then_some(Metric::Background));
     let has_flushes = |it: &Curve| {
         it.points
             .iter()
@@ -70,6 +73,7 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
             h2 { (study.title) }
             p.aside { (shared_settings) (comparison.on_hosts) }
             @for sentence in capacity::sentences(comparison, study) { p { (sentence) } }
+            @for sentence in sharing::sentences(comparison, study) { p { (sentence) } }
             @if !figures.is_empty() {
                 ul.legend {
                     @for curve in &curves {
@@ -135,7 +139,7 @@ fn curves<'a>(comparison: &'a Comparison, all: &'a [Series]) -> Vec<Curve<'a>> {
     for series in all {
         let (colour, setting) = (colours[&subject(series)], setting_of(series));
         let mut by_sweep = BTreeMap::<_, Vec<_>>::new();
-        for Member { point, place } in &series.members {
+        for Member { point, place, .. } in &series.members {
             for (sweep, measured) in comparison.at(point) {
                 by_sweep.entry(sweep).or_default().push((place, measured));
             }
@@ -260,6 +264,7 @@ fn x_axis(study: &Study, measured: &[f64]) -> Axis {
         Against::Threads => ("Threads on each client host", true),
         Against::Depth => ("I/Os in flight on each thread", true),
         Against::QueuePairs => ("Queue pairs of each thread", true),
+        Against::ServerThreads => ("Server threads", true),
         Against::Batch => ("I/Os submitted together", true),
         Against::ReadPercent => ("Reads, % of I/Os", false),
         Against::Rate => ("I/Os a second on each thread", true),
@@ -291,7 +296,7 @@ fn remarks(comparison: &Comparison, against: Against, all: &[Series]) -> Markup 
     let mut subjects = IndexMap::<_, Vec<_>>::new();
     for Series { name, members, .. } in all {
         let mut places = IndexMap::<_, Vec<_>>::new();
-        for Member { point, place } in members {
+        for Member { point, place, .. } in members {
             for (sweep, measured) in comparison.at(point).filter(|(_, it)| !it.impossible) {
                 for remark in measured.remarks.iter().unique() {
                     places

@@ -24,6 +24,7 @@ pub struct Member {
     pub point: Point,
     /// The study's point in whose place it stands. A baseline may lack the study's axis.
     pub place: Point,
+    pub by_majority: bool,
 }
 
 /// One sweep's measurement of a point, under a name that tells it from the study's others.
@@ -58,8 +59,9 @@ pub fn split(study: &Study) -> (String, Vec<Series>) {
     let own = |point| Member {
         point,
         place: point,
+        by_majority: false,
     };
-    let (shared, mut all) = series_of(true, &|&point| Some(own(point)));
+    let (shared, mut all) = group(study.against, &own_members(study), true);
     let (_, closed_loops) = series_of(false, &|point| point.saturation().map(own));
     all.extend(closed_loops.into_iter().map(|it| Series {
         name: it.name + ", closed loop",
@@ -67,7 +69,12 @@ pub fn split(study: &Study) -> (String, Vec<Series>) {
     }));
     for &kind in &study.baselines {
         let is_drawn = study.points[0].position(study.against).is_some();
-        let baseline = |&place: &Point| place.baseline(kind).map(|point| Member { point, place });
+        let baseline = |&place: &Point| {
+            place.baseline(kind).map(|point| Member {
+                point,
+                ..own(place)
+            })
+        };
         all.extend(series_of(is_drawn, &baseline).1);
     }
     (shared, all)
@@ -76,7 +83,7 @@ pub fn split(study: &Study) -> (String, Vec<Series>) {
 pub fn rows<'a>(comparison: &'a Comparison, against: Against, all: &[Series]) -> Vec<Row<'a>> {
     let mut rows = Vec::new();
     for series in all {
-        for Member { point, place } in &series.members {
+        for Member { point, place, .. } in &series.members {
             for (index, measured) in comparison.at(point) {
                 let sweep = &comparison.sweeps[index];
                 let label = comparison.several().then(|| format!("{}: ", sweep.label));
@@ -93,9 +100,37 @@ pub fn rows<'a>(comparison: &'a Comparison, against: Against, all: &[Series]) ->
     rows
 }
 
+/// A majority is one series, whatever its size. That of one or two servers is all of them, so such
+/// a point may stand in two.
+fn own_members(study: &Study) -> Vec<Member> {
+    let is_majority = |it: &Point| study.majority && it.needed_servers() == it.majority();
+    let others = study.points.iter().filter(|it| !is_majority(it));
+    let other_quorums = others.map(|it| it.quorum).unique().collect_vec();
+    let members = |&point: &Point| {
+        let by_number = !is_majority(&point) || other_quorums.contains(&point.quorum);
+        let ways = [
+            by_number.then_some(false),
+            is_majority(&point).then_some(true),
+        ];
+        ways.into_iter().flatten().map(move |by_majority| Member {
+            point,
+            place: point,
+            by_majority,
+        })
+    };
+    study.points.iter().flat_map(members).collect()
+}
+
 fn group(against: Against, members: &[Member], is_drawn: bool) -> (String, Vec<Series>) {
     let off_axis = |member: &Member| {
-        let settings = member.point.settings().into_iter();
+        let settings = member
+            .point
+            .settings()
+            .into_iter()
+            .map(|it| match member.by_majority {
+                true => it.with_a_majority(),
+                false => it,
+            });
         settings.filter(|it| !it.lies_along(against)).collect_vec()
     };
     let all = members.iter().map(off_axis).collect_vec();
@@ -110,7 +145,7 @@ fn group(against: Against, members: &[Member], is_drawn: bool) -> (String, Vec<S
         groups.entry(key).or_default().push(*member);
     }
     let series = groups.into_iter().map(|((variant, settings), members)| {
-        let order = |Member { place, point }: &Member| {
+        let order = |Member { place, point, .. }: &Member| {
             (
                 place.position(against),
                 point.rate,
@@ -132,4 +167,29 @@ fn group(against: Against, members: &[Member], is_drawn: bool) -> (String, Vec<S
     });
     let shared = shared.iter().map(|&index| &all[0][index]);
     (Setting::describe(shared), series.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::parse;
+
+    #[test]
+    fn a_majority_is_one_series() {
+        let text = "[[study]]\nshow = 'latency'\nagainst = 'replicas'\n\
+                    replicas = [1, 3, 5]\nquorum = ['all', 'majority']";
+        let (_, all) = split(&parse(text).unwrap().fitted(&[]).studies[0]);
+        let quorums = |it: &Series| {
+            it.members
+                .iter()
+                .map(|it| it.point.needed_servers())
+                .join(" ")
+        };
+        assert_eq!(
+            all.iter()
+                .map(|it| format!("{}: {}", it.settings[0], quorums(it)))
+                .collect_vec(),
+            ["quorum of all: 1 3 5", "quorum of a majority: 1 2 3"]
+        );
+    }
 }

@@ -23,7 +23,7 @@ pub fn table(comparison: &Comparison, study: &Study, all_series: &[Series]) -> M
                 th { "Point" }
                 @for metric in &metrics { th { (metric.name()) } }
             } }
-            @for series in all_series { @for Member { point, place } in &series.members {
+            @for series in all_series { @for Member { point, place, .. } in &series.members {
                 @if !is_left_out(comparison, point) {
                     tbody { (rows(comparison, &series.name_at(place, study.against), point, &metrics)) }
                 }
@@ -48,6 +48,11 @@ fn columns(study: &Study) -> Vec<Metric> {
     };
     let has_syncs = study.points.iter().any(|it| it.persist == Persist::Fsync);
     metrics.extend(has_syncs.then_some(Metric::Sync));
+    if study.points.iter().any(|it| it.server_threads > 0) {
+        metrics.extend([Metric::SlowestClient, Metric::FastestClient]);
+    }
+    let has_background = study.points.iter().any(|it| it.background.is_some());
+    metrics.extend(has_background.then_some(Metric::Background));
     metrics.push(Metric::ServerCpu);
     metrics
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{logs, perftest::Perftest};
 use crate::{
     fio::{
-        Output,
+        BACKGROUND, Output,
         output::{Job, PLAUSIBLE},
     },
     plan::{DAY_MS, Method, Point},
@@ -44,6 +44,8 @@ pub struct Run {
     pub servers: Vec<Side>,
     /// The jobs that time the I/Os. A local baseline has only these.
     pub clients: Vec<Side>,
+    /// The jobs of a second stream, which ran on the first client host.
+    pub background: Vec<Job>,
     /// In place of any jobs.
     pub perftest: Option<Perftest>,
 }
@@ -142,17 +144,24 @@ impl Run {
             return Ok(run);
         }
         for end in End::all(point, clients) {
-            let (side, job) = (end.file_stem(), end.role());
-            let jobs = read(folder, &format!("{side}.json"), |json| {
-                let jobs = Job::parse_all(json, job)?;
-                ensure!(!jobs.is_empty(), "it has no job called {job}");
-                Ok(jobs)
-            })?;
-            let records = (0..)
+            let side = end.file_stem();
+            let jobs_called = |job| {
+                read(folder, &format!("{side}.json"), |json| {
+                    let jobs = Job::parse_all(json, job)?;
+                    ensure!(!jobs.is_empty(), "it has no job called {job}");
+                    Ok(jobs)
+                })
+            };
+            let jobs = jobs_called(end.role())?;
+            if end == End::Client(0) && point.background.is_some() {
+                run.background = jobs_called(BACKGROUND)?;
+            }
+            let mut records: Vec<Record> = (0..)
                 .map(|n| format!("{side}.report.{n}.json"))
                 .take_while(|name| folder.join(name).exists())
                 .map(|name| read(folder, &name, parse_record))
                 .try_collect()?;
+            records.retain(|it| it.job.name != BACKGROUND);
             match end {
                 End::Server(_) => run.servers.push(Side { jobs, records }),
                 _ => run.clients.push(Side { jobs, records }),

@@ -87,6 +87,9 @@ impl Sweep<'_> {
         if point.offered > 0 {
             text += "# The clients get an arrival_rate once the run with no rate limit has been made.\n";
         }
+        if point.background.is_some() {
+            text += "# The sweep ends the background jobs as soon as the clients are done.\n";
+        }
         for end in self.ends(point) {
             let jobs = self.job_file(point, end, site)?;
             text += &format!("# For {}\n{}\n", self.describe(end), jobs.text());

@@ -1,16 +1,15 @@
 //! Finds the points that cannot run as planned, before any is run.
 
-use itertools::Itertools;
 use record::{
     TransportKind,
-    limits::{MAX_STAGING_SIZE, MAX_TRANSFERS},
+    limits::{MAX_CONNECTIONS, MAX_DEPTH, MAX_STAGING_SIZE, MAX_TRANSFERS},
     rules::{Caller, Conflict, Demand, Means, Supply},
 };
 
-use super::{placement::Placement, request::Sweep};
+use super::{jobs::slots_for_each, request::Sweep};
 use crate::{
     fio::Host,
-    plan::{Method, Point, Wait, Wire},
+    plan::{Method, Persist, Point, Wire},
     results::{End, Exception, Site},
     units::{Size, counted},
 };
@@ -23,12 +22,6 @@ const CACHE_LINE: u32 = 64;
 const DEEPEST_PERFTEST: u32 = 15_000;
 const MOST_PERFTEST_QUEUE_PAIRS: u32 = 16_384;
 
-/// The jobs of one role on one host that need a CPU.
-struct CpuDemand<'a> {
-    place: Placement<'a>,
-    jobs: usize,
-}
-
 impl Sweep<'_> {
     pub fn exception(&self, point: &Point, site: &Site) -> Option<Exception> {
         if point.quorum > point.replicas {
@@ -40,6 +33,18 @@ impl Sweep<'_> {
             let why = format!("{} servers need --target given as often", point.replicas);
             return Some(Exception::Impossible(why));
         }
+        let of_background = || {
+            let why = self.why_no_such_stream(&point.background_stream()?, site)?;
+            Some(format!("for the background stream, {why}"))
+        };
+        (self.why_no_such_stream(point, site))
+            .or_else(of_background)
+            .or_else(|| self.why_no_such_sharing(point))
+            .map(Exception::Impossible)
+            .or_else(|| self.oversubscription(point, site))
+    }
+
+    fn why_no_such_stream(&self, point: &Point, site: &Site) -> Option<String> {
         let why_not = match point.method {
             Method::Local => None,
             Method::Perftest => self.why_no_perftest(point),
@@ -51,8 +56,37 @@ impl Sweep<'_> {
             .map(String::from)
             .or_else(|| self.why_no_such_block(point, site))
             .or_else(|| why_not_so_deep(point, site))
-            .map(Exception::Impossible)
-            .or_else(|| self.oversubscription(point, site))
+    }
+
+    fn why_no_such_sharing(&self, point: &Point) -> Option<String> {
+        let seating = self.seating(point);
+        let connections = seating.most_connections() as u64;
+        let further_queue_pairs = |stream: Option<Point>, clients: u64| {
+            clients * stream.map_or(0, |it| u64::from(it.queue_pairs) - 1)
+        };
+        let background = seating.background as u64;
+        let queue_pairs = further_queue_pairs(Some(*point), connections - background)
+            + further_queue_pairs(point.background_stream(), background);
+        if point.server_threads as usize > self.connections(point) {
+            Some("there are more server threads than clients to share them".into())
+        } else if !seating.is_shared() {
+            None
+        } else if self.plan.size.0 % PAGE != 0 {
+            Some(
+                "clients that share a server thread need the plan's size to be a multiple of 4 KiB"
+                    .into(),
+            )
+        } else if connections.max(queue_pairs) > MAX_CONNECTIONS.into() {
+            Some(format!(
+                "a server thread takes {MAX_CONNECTIONS} clients at most, and as many further queue pairs"
+            ))
+        } else if connections * u64::from(slots_for_each(point)) > MAX_DEPTH.into() {
+            Some(format!(
+                "the clients of a server thread get equal shares of its {MAX_DEPTH} request slots, too few for this depth"
+            ))
+        } else {
+            None
+        }
     }
 
     /// Whether the hosts have FLUSH takes a trial as well: see [`Self::exceptions`].
@@ -155,63 +189,11 @@ impl Sweep<'_> {
             None
         }
     }
-
-    /// A job that spins while another waits for its CPU measures the scheduler's time slice. So
-    /// where jobs outnumber CPUs, clients block, and a server that is meant to spin is not run.
-    fn oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
-        let (servers, clients) = match point.method {
-            Method::Local => return self.local_oversubscription(point, site),
-            // It has one thread, however many queue pairs.
-            Method::Perftest => (1, 1),
-            _ if point.has_requests(site.has_disk(point)) => {
-                (self.connections(point), point.threads)
-            }
-            _ => (0, point.threads),
-        };
-        let target = |index| CpuDemand {
-            place: self.placement(End::Server(index), site),
-            jobs: servers,
-        };
-        let client = |index| CpuDemand {
-            place: self.placement(End::Client(index), site),
-            jobs: clients as usize,
-        };
-        let targets = (0..point.replicas as usize).map(target);
-        let all = Vec::from_iter(targets.chain((0..site.clients.len()).map(client)));
-        let (targets, clients) = all.split_at(point.replicas as usize);
-
-        let spins = point.wait != Wait::Blocking;
-        let shortage = targets.iter().find_map(|target| target.shortage(&all));
-        if let Some(shortage) = shortage.filter(|_| spins) {
-            return Some(Exception::Impossible(format!(
-                "a spinning server needs a CPU for every job, and {shortage}"
-            )));
-        }
-        // The load is there to crowd the server, but not the client that times it.
-        let mut pairs = clients.iter().cartesian_product(targets);
-        let loaded =
-            point.load > 0 && pairs.any(|(client, target)| client.shares_cpus_with(target));
-        let shortage = clients.iter().find_map(|client| client.shortage(&all));
-        shortage
-            .or(loaded.then(|| "they share their CPUs with the load".into()))
-            .map(Exception::ClientsBlock)
-    }
-
-    /// A local job polls for its disk.
-    fn local_oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
-        let all = [CpuDemand {
-            place: self.placement(End::Local, site),
-            jobs: self.connections(point),
-        }];
-        let shortage = all[0]
-            .shortage(&all)
-            .filter(|_| point.wait == Wait::Polling);
-        shortage.map(Exception::ClientsBlock)
-    }
 }
 
 fn why_no_breakdown(point: &Point) -> Option<&'static str> {
-    (point.breakdown && point.wire == Wire::Classic && point.has_requests(false)).then_some(
+    let flushes = point.method == Method::Gpspm && point.persist != Persist::Never;
+    (point.breakdown && point.wire == Wire::Classic && flushes).then_some(
         "the answers of wire=classic have no room for the server's part of the breakdown",
     )
 }
@@ -243,46 +225,13 @@ pub fn needs_whole_pages(site: &Site, point: &Point) -> bool {
     point.method != Method::Copy && site.backings(point).any(|it| it.needs_whole_pages())
 }
 
-impl CpuDemand<'_> {
-    fn shares_cpus_with(&self, other: &Self) -> bool {
-        let lists = self.place.cpus.zip(other.place.cpus);
-        let apart = lists.is_some_and(|(ours, theirs)| ours.0.is_disjoint(&theirs.0));
-        self.place.machine.is(other.place.machine) && !apart
-    }
-
-    fn shortage(&self, all: &[Self]) -> Option<String> {
-        let machine = self.place.machine;
-        let jobs = |demands: &[&Self]| demands.iter().map(|it| it.jobs).sum();
-        let sharing = Vec::from_iter(all.iter().filter(|it| it.shares_cpus_with(self)));
-        let lists: Option<Vec<_>> = sharing.iter().map(|it| it.place.cpus).collect();
-        let shared = lists.map_or(machine.cpus, |lists| {
-            lists.iter().flat_map(|list| &list.0).unique().count()
-        });
-        // A quota binds the jobs of all nodes together.
-        let beside = Vec::from_iter(all.iter().filter(|it| it.place.machine.is(machine)));
-        let most = beside.iter().map(|it| it.place.most).max()?;
-        let (_, cpus) = [
-            (jobs(&sharing), shared),
-            (self.jobs, self.place.count()),
-            (jobs(&beside), most),
-        ]
-        .into_iter()
-        .find(|(jobs, cpus)| jobs > cpus)?;
-        Some(format!(
-            "the jobs on {} outnumber their {}",
-            machine.name,
-            counted(cpus, "CPU")
-        ))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use record::LinkKind;
     use serde_json::json;
 
     use super::*;
-    use crate::{plan::Persist, sweep::options::parsed};
+    use crate::{plan::Wait, sweep::options::parsed};
 
     /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
     fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {
@@ -533,6 +482,30 @@ mod tests {
                 expected,
                 "{address}: {point}"
             );
+        }
+    }
+
+    #[test]
+    fn shared_server_threads_need_fewer_cpus_and_room_for_both_streams() {
+        for (axes, expected) in [
+            (json!({"threads": 3}), "impossible"),
+            (json!({"threads": 3, "server_threads": 1}), "as planned"),
+            (
+                json!({"threads": 3, "server_threads": 1, "background": {}}),
+                "impossible",
+            ),
+            (json!({"server_threads": 2}), "impossible"),
+            (json!({"background": {"depth": 32_767}}), "as planned"),
+            (json!({"background": {"depth": 32_768}}), "impossible"),
+            (json!({"background": {"method": "apm"}}), "impossible"),
+            (
+                json!({"background": {"threads": 3}, "wait": "blocking"}),
+                "clients block",
+            ),
+            (json!({"breakdown": true, "wire": "classic"}), "impossible"),
+        ] {
+            let point = serde_json::from_value(axes).unwrap();
+            assert_eq!(fate("--local", "dram", point), expected, "{point}");
         }
     }
 

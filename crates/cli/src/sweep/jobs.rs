@@ -1,18 +1,15 @@
 //! The job files of a point.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
 use itertools::Itertools;
-use record::{
-    CpuList,
-    limits::{MAX_DEPTH, MAX_STAGING_SIZE},
-};
+use record::limits::{MAX_DEPTH, MAX_STAGING_SIZE};
 
-use super::{placement::Placement, request::Sweep};
+use super::{placement::Placement, request::Sweep, seating::Seating};
 use crate::{
-    fio::JobFile,
-    plan::{DiskFlush, Method, Pattern, Persist, Point, Wait},
+    fio::{BACKGROUND, JobFile},
+    plan::{DiskFlush, Pattern, Persist, Point, Wait},
     results::{End, Exception, Site},
 };
 
@@ -20,6 +17,9 @@ use crate::{
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const LEAST_SLOTS: u32 = 128;
+const LEAST_SLOTS_FOR_EACH: u32 = 8;
+/// The jobs of a run do not start at quite the same moment.
+const LEAST_RAMP_BESIDE_A_BACKGROUND_MS: u64 = 1000;
 
 impl Sweep<'_> {
     /// How long a point's jobs can take, from their start to their exit.
@@ -27,42 +27,75 @@ impl Sweep<'_> {
         CONNECT_TIMEOUT + self.plan.run_length() + EXIT_TIMEOUT
     }
 
+    /// How long after its start a client is first measured.
+    pub fn ramp_time_ms(&self, point: &Point) -> u64 {
+        let least = point
+            .background
+            .map_or(0, |_| LEAST_RAMP_BESIDE_A_BACKGROUND_MS);
+        self.plan.ramp_time_ms.max(least)
+    }
+
+    /// The sweep ends a background stream once the clients are done, and an open loop may take
+    /// twice its runtime. This ends one whose sweep was killed.
+    pub fn background_runtime_ms(&self) -> u64 {
+        2 * self.plan.runtime_ms + EXIT_TIMEOUT.as_millis() as u64 / 2
+    }
+
     pub fn job_file(&self, point: &Point, end: End, site: &Site) -> Result<JobFile> {
-        let disk_flush = Some(point.disk_flush).filter(|&it| it != DiskFlush::Auto);
         let polls = !matches!(
             self.exception(point, site),
             Some(Exception::ClientsBlock(_))
         );
-        let placement = self.placement(end, site);
+        let (placement, seating) = (self.placement(end, site), self.seating(point));
+        let disk_flush = Some(point.disk_flush).filter(|&it| it != DiskFlush::Auto);
+        let mut jobs = JobFile::default();
         match end {
             End::Server(index) => {
-                let mut jobs = self.server(
-                    point,
-                    index,
-                    index * self.connections(point),
-                    self.connections(point),
-                    placement.cpus,
-                )?;
                 let is_on_disk = site.disk(index).is_some();
-                // A client takes only what its depth needs.
-                jobs.set_some(
-                    "staging_size",
-                    point.is_staged(is_on_disk).then_some(MAX_STAGING_SIZE),
-                )
-                .set_some("disk_flush", disk_flush.filter(|_| is_on_disk));
+                let is_staged = point.streams().any(|it| it.is_staged(is_on_disk));
+                for threads in seating.server_jobs() {
+                    let first = index * seating.slices();
+                    self.add_server(&mut jobs, point, index, (seating, first), threads)?;
+                    // A client takes only what its depth needs.
+                    jobs.set_some("cpus_allowed", placement.cpus)
+                        .set_some("staging_size", is_staged.then_some(MAX_STAGING_SIZE))
+                        .set_some("disk_flush", disk_flush.filter(|_| is_on_disk));
+                }
                 self.add_load(&mut jobs, point, placement);
-                Ok(jobs)
             }
-            End::Client(index) => self.client(point, index, polls, placement.cpus),
+            End::Client(index) => {
+                let ramp_time_ms = self.ramp_time_ms(point);
+                let add = |jobs: &mut JobFile, name, stream: &Point, seats| {
+                    self.add_client(jobs, name, stream, index, seating, seats)?;
+                    jobs.set("busy_wait_polling", u8::from(polls))
+                        .set_some("cpus_allowed", placement.cpus);
+                    self.set_workload(jobs, stream);
+                    anyhow::Ok(())
+                };
+                if let Some(stream) = point.background_stream().filter(|_| index == 0) {
+                    for thread in 0..seating.server_threads {
+                        add(&mut jobs, BACKGROUND, &stream, (thread, seating.background))?;
+                        set_times(&mut jobs, ramp_time_ms, self.background_runtime_ms());
+                    }
+                }
+                let threads = point.threads as usize;
+                for seats in seating.client_jobs(index * threads..(index + 1) * threads) {
+                    add(&mut jobs, end.role(), point, seats)?;
+                    self.set_measuring(&mut jobs, point);
+                }
+            }
             End::Local => {
-                let mut jobs = self.job(end)?;
-                self.set_workspace(&mut jobs, 0, self.connections(point), placement.cpus)?;
+                self.add_job(&mut jobs, end.role(), end)?;
+                jobs.set("numjobs", self.connections(point))
+                    .set_some("cpus_allowed", placement.cpus);
+                self.set_workspace(&mut jobs, 0)?;
                 self.set_workload(&mut jobs, point);
+                self.set_measuring(&mut jobs, point);
                 jobs.set_some("busy_wait_polling", site.disk(0).map(|_| u8::from(polls)))
                     .set_some("disk_flush", disk_flush);
-                Ok(jobs)
             }
         }
+        Ok(jobs)
     }
 
     /// Opens a target's real address, with every port and all of the workspace that the plan needs.
@@ -71,44 +104,52 @@ impl Sweep<'_> {
             wait: Wait::Blocking,
             ..Point::default()
         };
-        let cpus = self.given_cpus(End::Server(target));
-        self.server(&point, target, 0, self.slices_of(target).max(1), cpus)
+        let (mut jobs, slices) = (JobFile::default(), self.slices_of(target).max(1));
+        self.add_server(
+            &mut jobs,
+            &point,
+            target,
+            (Seating::apart(slices), 0),
+            0..slices,
+        )?;
+        jobs.set_some("cpus_allowed", self.given_cpus(End::Server(target)));
+        Ok(jobs)
     }
 
-    fn server(
+    /// One job for those threads of a server, whose ports and slices are counted from `first`.
+    fn add_server(
         &self,
+        jobs: &mut JobFile,
         point: &Point,
         index: usize,
-        first: usize,
-        slices: usize,
-        cpus: Option<&CpuList>,
-    ) -> Result<JobFile> {
-        let mut jobs = self.connected(End::Server(index), index, first)?;
+        (seating, first): (Seating, usize),
+        threads: Range<usize>,
+    ) -> Result<()> {
+        let (end, slices) = (End::Server(index), seating.slices_of(threads.start));
+        self.add_job(jobs, end.role(), end)?;
+        self.set_link(jobs, index, first + threads.start);
         // Longer than the clients', who know better why they did not get through.
-        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10);
-        self.set_workspace(&mut jobs, first, slices, cpus)?;
-        jobs.set("size", self.plan.size.0)
-            .set("iodepth", slots(point));
+        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10)
+            .set("numjobs", threads.len());
+        self.set_workspace(jobs, first + slices.start)?;
+        let connections = slices.len() as u32;
+        let slots = slots_for_each(point).saturating_mul(connections);
+        jobs.set_some("connections", Some(connections).filter(|&it| it > 1))
+            .set("size", self.plan.size.0 * u64::from(connections))
+            .set("iodepth", slots.clamp(LEAST_SLOTS, MAX_DEPTH));
         jobs.set("busy_wait_polling", u8::from(point.wait == Wait::Polling));
         if let Wait::Spin { micros } = point.wait {
             jobs.set("spin_time", micros);
         }
-        let card_flushes = matches!(point.method, Method::Apm | Method::Flush);
+        let card_flushes = (point.streams()).any(|it| it.method.of_engine().flushes_by_card());
         jobs.set_some(
             "direct_write_to_pmem",
             (self.setup.direct_write_to_pmem && card_flushes).then_some(1),
         );
-        Ok(jobs)
+        Ok(())
     }
 
-    fn set_workspace(
-        &self,
-        jobs: &mut JobFile,
-        first: usize,
-        slices: usize,
-        cpus: Option<&CpuList>,
-    ) -> Result<()> {
-        jobs.set("numjobs", slices).set_some("cpus_allowed", cpus);
+    fn set_workspace(&self, jobs: &mut JobFile, first: usize) -> Result<()> {
         if let Some(workspace) = self.options.workspace()? {
             let ahead = self.plan.size.0.saturating_mul(first as u64);
             jobs.set("filename", workspace.as_filename())
@@ -133,25 +174,26 @@ impl Sweep<'_> {
             .set("runtime", format!("{}ms", longest.as_millis()));
     }
 
-    fn client(
+    /// One job of so many clients, the first of which has that server thread.
+    fn add_client(
         &self,
+        jobs: &mut JobFile,
+        name: &str,
         point: &Point,
         index: usize,
-        poll: bool,
-        cpus: Option<&CpuList>,
-    ) -> Result<JobFile> {
-        let first = index * point.threads as usize;
-        let mut jobs = self.connected(End::Client(index), 0, first)?;
+        seating: Seating,
+        (thread, clients): (usize, usize),
+    ) -> Result<()> {
+        self.add_job(jobs, name, End::Client(index))?;
+        self.set_link(jobs, 0, thread);
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs());
-        jobs.set("numjobs", point.threads)
-            .set_some("cpus_allowed", cpus);
+        jobs.set("numjobs", clients)
+            .set_some("shared_port", seating.is_shared().then_some(1));
         jobs.set_some("sourceip", self.setup.sourceips.get(index));
-        jobs.set("method", point.method)
-            .set("wire", point.wire)
-            .set("busy_wait_polling", u8::from(poll));
+        jobs.set("method", point.method).set("wire", point.wire);
 
         let replica = |server: usize| {
-            let port = self.port(server * self.connections(point) + first);
+            let port = self.port(server * seating.slices() + thread);
             match self.setup.server(server).1 {
                 Some(address) if address.contains(':') && !address.starts_with('[') => {
                     format!("[{address}]:{port}")
@@ -178,8 +220,7 @@ impl Sweep<'_> {
             jobs.set("arrival_rate", point.arrival_rate)
                 .set("arrival_process", point.arrival_process);
         }
-        self.set_workload(&mut jobs, point);
-        Ok(jobs)
+        Ok(())
     }
 
     fn set_workload(&self, jobs: &mut JobFile, point: &Point) {
@@ -212,47 +253,60 @@ impl Sweep<'_> {
         } else if point.rate > 0 {
             jobs.set("rate_iops", point.rate);
         }
+        for (option, value) in point.fio.iter() {
+            jobs.set(option, value);
+        }
+    }
 
-        jobs.set("time_based", 1)
-            .set("runtime", format!("{}ms", self.plan.runtime_ms))
-            .set("ramp_time", format!("{}ms", self.plan.ramp_time_ms))
-            .set("lat_percentiles", 1)
+    fn set_measuring(&self, jobs: &mut JobFile, point: &Point) {
+        set_times(jobs, self.ramp_time_ms(point), self.plan.runtime_ms);
+        jobs.set("lat_percentiles", 1)
             .set("clat_percentiles", 0)
             .set("percentile_list", "50:99:99.9:99.99")
             .log_over_time(self.plan.runtime_ms, point.persist == Persist::Fsync);
     }
 
-    fn port(&self, slice: usize) -> usize {
-        usize::from(self.options.port) + slice
+    fn port(&self, number: usize) -> usize {
+        usize::from(self.options.port) + number
     }
 
-    /// The job is named after its role.
-    fn job(&self, end: End) -> Result<JobFile> {
-        let mut jobs = JobFile::default();
-        jobs.job(end.role())
+    fn add_job(&self, jobs: &mut JobFile, name: &str, end: End) -> Result<()> {
+        jobs.job(name)
             .set("ioengine", self.options.engine(self.host(end))?)
             .set("role", end.role());
-        Ok(jobs)
+        Ok(())
     }
 
-    /// What both ends of a connection to that slice of that server have in common.
-    fn connected(&self, end: End, server: usize, slice: usize) -> Result<JobFile> {
-        let (mut jobs, (_, address)) = (self.job(end)?, self.setup.server(server));
+    /// What both ends of a connection to that server have in common. The port is counted from the first.
+    fn set_link(&self, jobs: &mut JobFile, server: usize, port: usize) {
+        let (_, address) = self.setup.server(server);
         jobs.set("transport", if address.is_some() { "rdma" } else { "shm" });
         jobs.set_some("serverip", address)
-            .set("port", self.port(slice));
+            .set("port", self.port(port));
         jobs.set_token(&self.token);
         jobs.set_some("rdma_api", self.setup.rdma_api.as_ref())
             .set_some("tos", self.setup.tos)
             .set_some("ack_timeout", self.setup.ack_timeout.as_ref())
             .set_some("relaxed_ordering", self.setup.relaxed_ordering.then_some(1));
         jobs.set("report_file", "-");
-        Ok(jobs)
     }
 }
 
-/// Queue pairs get equal shares of a server's slots, and each may have a sync beside its I/Os.
-fn slots(point: &Point) -> u32 {
-    let syncs = u32::from(point.queue_pairs > 1);
-    ((point.depth_of_each() + syncs) * point.queue_pairs).clamp(LEAST_SLOTS, MAX_DEPTH)
+fn set_times(jobs: &mut JobFile, ramp_time_ms: u64, runtime_ms: u64) {
+    jobs.set("time_based", 1)
+        .set("runtime", format!("{runtime_ms}ms"))
+        .set("ramp_time", format!("{ramp_time_ms}ms"));
+}
+
+/// Clients get equal shares of a server thread's slots, and so do their queue pairs. Each of those
+/// may have a sync beside its I/Os.
+pub fn slots_for_each(point: &Point) -> u32 {
+    let slots = |it: Point| {
+        let syncs = u32::from(it.queue_pairs > 1);
+        (it.depth_of_each() + syncs) * it.queue_pairs
+    };
+    point
+        .streams()
+        .map(slots)
+        .fold(LEAST_SLOTS_FOR_EACH, u32::max)
 }

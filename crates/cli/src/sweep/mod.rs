@@ -1,6 +1,7 @@
 //! `fiorpma sweep`: runs a plan, saving each run as it ends.
 
 mod consent;
+mod crowding;
 mod dry_run;
 mod exceptions;
 mod fill;
@@ -14,6 +15,7 @@ mod remote;
 mod request;
 mod resume;
 mod run;
+mod seating;
 mod site;
 mod terms;
 mod trials;

@@ -123,7 +123,8 @@ impl Options {
         let mut plan = file.map_or_else(|| plan::parse(plan::built_in(self.quick)), plan::read)?;
         ensure!(
             self.objective.is_none_or(|it| plan.0.set_objective(it)),
-            "--objective needs a study with against = \"throughput\", and the plan has none"
+            "--objective needs a study with {}, and the plan has none",
+            plan::OBJECTIVES
         );
         Ok(plan)
     }

@@ -103,7 +103,7 @@ impl<'a> Sweep<'a> {
                 target + 1
             };
             let is_used = self.has_servers_for(&point) && target < point.replicas as usize;
-            is_used.then(|| servers * self.connections(&point))
+            is_used.then(|| servers * self.seating(&point).slices())
         };
         self.plan.points().filter_map(reach).max().unwrap_or(0)
     }
@@ -136,7 +136,7 @@ impl<'a> Sweep<'a> {
         })
     }
 
-    /// Every client thread has a thread, a port and `size` bytes of its own at each server.
+    /// The clients of the first stream, on all hosts.
     pub fn connections(&self, point: &Point) -> usize {
         point.threads as usize * self.setup.clients.len()
     }

@@ -37,9 +37,8 @@ pub fn ensure_same<T: Serialize>(folder: &Path, what: &str, then: &T, now: &T) -
 fn difference(name: &str, then: &Value, now: &Value) -> Option<String> {
     match (then, now) {
         _ if then == now => None,
-        (Value::Object(then), Value::Object(_)) => then
-            .iter()
-            .find_map(|(key, then)| difference(&format!("{name}.{key}"), then, &now[key])),
+        (Value::Object(old), Value::Object(new)) => (old.keys().chain(new.keys()))
+            .find_map(|key| difference(&format!("{name}.{key}"), &then[key], &now[key])),
         (Value::Array(then), Value::Array(now)) if then.len() == now.len() => then
             .iter()
             .zip(now)

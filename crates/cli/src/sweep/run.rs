@@ -1,6 +1,9 @@
 //! One run of one point: starts fio on every host, waits, and judges what came back.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
@@ -8,7 +11,9 @@ use record::Record;
 
 use super::{jobs::CONNECT_TIMEOUT, request::Sweep, terms::in_sweep_terms};
 use crate::{
-    fio::{JobFile, Message, Output, Process, Processes, Started, WaitError, output::Job},
+    fio::{
+        BACKGROUND, JobFile, Message, Output, Process, Processes, Started, WaitError, output::Job,
+    },
     interrupt::Interrupted,
     plan::{Method, Point},
     results::{
@@ -23,6 +28,10 @@ enum Abort {
     End(usize),
     Wait(WaitError),
     Spawn(anyhow::Error),
+}
+
+fn arrivals(fios: &Processes, message: Message) -> impl Iterator<Item = Instant> {
+    (fios.all.values()).flat_map(move |fio| fio.arrivals(message.clone()))
 }
 
 impl Sweep<'_> {
@@ -51,7 +60,8 @@ impl Sweep<'_> {
             Some(self.blame(*end, &error))
         };
         status.error = match ending {
-            Ok(()) => transcripts.iter().rev().find_map(fault),
+            Ok(()) => (transcripts.iter().rev().find_map(fault))
+                .or_else(|| self.late_background(point, &fios)),
             Err(Abort::End(number)) => fault(&transcripts[number])
                 .or_else(|| Some(format!("{}: fio ended early", self.describe(ends[number])))),
             Err(Abort::Wait(WaitError::TimedOut)) => {
@@ -60,13 +70,19 @@ impl Sweep<'_> {
             Err(Abort::Wait(WaitError::Interrupted)) => bail!(Interrupted),
             Err(Abort::Spawn(error)) => return Err(error),
         };
-        let connected = fios
-            .all
-            .values()
-            .flat_map(|fio| fio.arrivals(Message::Connected));
-        let span = connected.minmax().into_option();
+        let span = arrivals(&fios, Message::Connected).minmax().into_option();
         status.start_skew_ms = span.map_or(0, |(first, last)| (last - first).as_millis() as u64);
         Ok((status, transcripts))
+    }
+
+    fn late_background(&self, point: &Point, fios: &Processes) -> Option<String> {
+        let ramp = Duration::from_millis(self.ramp_time_ms(point));
+        let measuring = arrivals(fios, Message::Connected).min()? + ramp;
+        let last = arrivals(fios, Message::BackgroundConnected).max()?;
+        let late = last.checked_duration_since(measuring)?.as_millis();
+        Some(format!(
+            "the background stream began {late} ms after the measuring: raise the plan's ramp_time"
+        ))
     }
 
     pub fn blame(&self, end: End, error: &anyhow::Error) -> String {
@@ -90,7 +106,7 @@ impl Sweep<'_> {
             // The servers start first, so that a port that is taken is named as the cause.
             start(fios, servers)?;
             self.wait(fios, point, CONNECT_TIMEOUT, |server| {
-                server.arrivals(Message::Listening).count() >= self.connections(point)
+                server.arrivals(Message::Listening).count() >= self.seating(point).server_threads
             })?;
             start(fios, clients)?;
         } else {
@@ -101,6 +117,17 @@ impl Sweep<'_> {
                 !client.host.is_fio_server() || client.arrivals(Message::Starting).count() > 0
             })?;
             start(fios, servers)?;
+        }
+        if point.background.is_some() {
+            // A job prints its record as it ends.
+            self.wait(fios, point, self.longest_run(), |fio| {
+                let count = |wanted: fn(&Message) -> bool| {
+                    fio.messages.iter().filter(|(it, _)| wanted(it)).count()
+                };
+                let is_server = count(|it| *it == Message::Listening) > 0;
+                is_server || count(|it| matches!(it, Message::Record(_))) >= point.threads as usize
+            })?;
+            fios.ask_to_stop(count);
         }
         self.wait(fios, point, self.longest_run(), Process::ended)
     }
@@ -127,21 +154,46 @@ impl Sweep<'_> {
 
     /// Goes by what fio printed: `fio --client` exits with 0 even when its jobs never started.
     fn check(&self, point: &Point, end: End, output: &Output) -> Result<()> {
-        let (threads, records) = match end {
-            End::Server(_) => (self.connections(point), self.connections(point)),
-            End::Client(_) => (point.threads as usize, point.threads as usize),
+        let seating = self.seating(point);
+        let (threads, beside) = match end {
+            End::Server(_) => (seating.server_threads, 0),
+            End::Client(0) => (point.threads as usize, seating.background_clients()),
+            End::Client(_) => (point.threads as usize, 0),
             End::Local => (self.connections(point), 0),
+        };
+        let records = if end == End::Local {
+            0
+        } else {
+            threads + beside
         };
         let judge = || {
             let jobs = Job::parse_all(&output.json, end.role())?;
+            let background = match beside {
+                0 => Vec::new(),
+                _ => Job::parse_all(&output.json, BACKGROUND)?,
+            };
             ensure!(
-                jobs.len() == threads && output.records.len() == records,
+                (jobs.len(), background.len(), output.records.len()) == (threads, beside, records),
                 "not every job reported"
             );
             for record in &output.records {
                 if let Some(error) = Record::parse(record)?.job.error {
                     bail!(error);
                 }
+            }
+            for Job {
+                error, read, write, ..
+            } in background
+            {
+                ensure!(error == 0, "the background stream ended with error {error}");
+                ensure!(
+                    read.bw_bytes + write.bw_bytes > 0.0,
+                    "no I/O of the background stream completed within the runtime"
+                );
+                ensure!(
+                    read.runtime.max(write.runtime) < self.background_runtime_ms(),
+                    "the background stream ended before the clients"
+                );
             }
             for Job {
                 error, read, write, ..

@@ -28,7 +28,7 @@ enum Need {
 }
 
 impl Need {
-    fn of(point: &Point, on_rdma: bool) -> impl Iterator<Item = Self> {
+    fn of(point: Point, on_rdma: bool) -> impl Iterator<Item = Self> {
         let method = match point.method {
             Method::Flush => Some(Self::Flush),
             Method::Perftest => Some(Self::Perftest),
@@ -61,7 +61,8 @@ impl Sweep<'_> {
         let (mut exceptions, mut lacks) = (BTreeMap::new(), HashMap::new());
         for point in self.plan.points() {
             let mut exception = self.exception(&point, site);
-            for need in Need::of(&point, self.setup.address.is_some()) {
+            let on_rdma = self.setup.address.is_some();
+            for need in point.streams().flat_map(|it| Need::of(it, on_rdma)) {
                 if let Some(Exception::Impossible(_)) = exception {
                     break;
                 }

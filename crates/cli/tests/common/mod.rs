@@ -141,34 +141,7 @@ pub fn report_page(lab: &Lab) -> String {
 
 /// A file of a run of the point that a row is about.
 pub fn saved(lab: &Lab, row: &Row, repeat: u32, name: &str) -> String {
-    let axes = [
-        ("", "method", "gpspm"),
-        ("", "wait", "polling"),
-        ("bs", "block_size", "4096"),
-        ("t", "threads", "1"),
-        ("d", "depth", "1"),
-        ("b", "batch", "1"),
-        ("r", "read_percent", "0"),
-        ("", "pattern", "random"),
-        ("rate", "rate", "0"),
-        ("load", "load", "0"),
-        ("", "wire", "auto"),
-        ("", "persist", "write"),
-        ("log", "append_log", "0"),
-        ("n", "replicas", "1"),
-        ("q", "quorum", "1"),
-        ("arrivals", "arrival_rate", "0"),
-        ("offered", "offered", "0"),
-        ("", "arrival_process", "fixed"),
-        ("", "disk_flush", "auto"),
-        ("qp", "queue_pairs", "1"),
-        ("breakdown", "breakdown", "0"),
-    ];
-    let unusual = axes
-        .iter()
-        .filter(|(_, axis, default)| row[*axis] != *default);
-    let id = Vec::from_iter(unusual.map(|(prefix, axis, _)| format!("{prefix}{}", row[*axis])))
-        .join("-");
+    let id = &row["id"];
     fs::read_to_string(lab.path(&format!("results/runs/{id}/{repeat}/{name}"))).unwrap()
 }
 

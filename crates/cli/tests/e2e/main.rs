@@ -18,6 +18,7 @@ mod queue_pairs;
 mod replicas;
 mod resume;
 mod script;
+mod sharing;
 mod ssh;
 mod sshd;
 mod sweep;
