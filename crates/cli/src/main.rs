@@ -5,6 +5,7 @@
 mod console;
 mod doctor;
 mod fio;
+mod guard;
 mod interrupt;
 mod layout;
 mod manual;

@@ -98,6 +98,7 @@ fn try_pair(
             address,
         };
         outcomes.push((job, trial.run_along(fio, route)?));
+        fio.logins.ensure_connected()?;
     }
     let any_passed = (outcomes.iter()).any(|(_, it)| matches!(it, Outcome::Passed(_)));
     let finding = |(job, outcome)| match outcome {

@@ -11,14 +11,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-/// Its input ends only when this process does. It then ends its group and removes its arguments.
-/// The pause lets a `fio --client` pass the stop on to its server.
-const GUARD: &str =
-    r#"trap '' INT; read -r _; kill -s INT 0; sleep 1; rm -rf -- "$@"; kill -s KILL 0"#;
+use crate::guard::Guard;
+
+/// Ends the guard's group, and removes its arguments. The pause lets a `fio --client` pass the stop
+/// on to its server.
+const CLEAN_UP: &str = r#"kill -s INT 0; sleep 1; rm -rf -- "$@"; kill -s KILL 0"#;
 
 /// The text of each, by its name.
 pub type Files = BTreeMap<String, String>;
@@ -61,8 +62,9 @@ impl Event {
 }
 
 pub struct Child {
-    /// Leads the group, and is reaped only on drop, so the group cannot have become anyone else's.
-    guard: process::Child,
+    /// The program joins its group. Ctrl-C then reaches only us, and a run that it cut short cannot
+    /// pass for a whole one.
+    guard: Guard,
     program: Option<process::Child>,
     folder: Option<TempDir>,
 }
@@ -76,7 +78,11 @@ impl Child {
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let start = Instant::now();
-        let mut child = Self::guarding(folder)?;
+        let mut child = Self {
+            guard: Guard::new(CLEAN_UP, folder.as_ref().map(TempDir::path))?,
+            program: None,
+            folder,
+        };
         let folder = child.folder.as_ref().map(|it| it.path().to_owned());
         if let Some(folder) = &folder {
             command.current_dir(folder);
@@ -85,7 +91,7 @@ impl Child {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .process_group(Pid::from_child(&child.guard).as_raw_nonzero().get());
+            .process_group(child.guard.group().as_raw_nonzero().get());
         let program = child.program.insert(command.spawn()?);
         let stdout = program.stdout.take().expect("piped");
         let stderr = program.stderr.take().expect("piped");
@@ -110,37 +116,20 @@ impl Child {
         Ok(child)
     }
 
-    fn guarding(folder: Option<TempDir>) -> io::Result<Self> {
-        let guard = Command::new("/bin/sh")
-            .args(["-c", GUARD, "fiorpma-guard"])
-            .args(folder.as_ref().map(TempDir::path))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            // Ctrl-C then reaches only us, and a run that it cut short cannot pass for a whole one.
-            .process_group(0)
-            .spawn()?;
-        Ok(Self {
-            guard,
-            program: None,
-            folder,
-        })
-    }
-
     pub fn stop(&self, how: Stop) {
         let signal = match how {
             Stop::Ask => Signal::INT,
             Stop::Kill => Signal::KILL,
         };
-        let _ = kill_process_group(Pid::from_child(&self.guard), signal);
+        let _ = kill_process_group(self.guard.group(), signal);
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         self.stop(Stop::Kill);
-        for process in self.program.iter_mut().chain([&mut self.guard]) {
-            let _ = process.wait();
+        if let Some(program) = &mut self.program {
+            let _ = program.wait();
         }
     }
 }

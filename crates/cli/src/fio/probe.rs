@@ -78,7 +78,7 @@ fn check_release(output: &Output, ours: &str) -> Result<()> {
             bail!("it runs {theirs} and this host {ours}: every host needs the same fio release")
         }
         None if output.has(Fault::Unreachable) => bail!(
-            "it cannot be reached ({}): check the name, and run `fio --server` there",
+            "it cannot be reached ({}): check the name, and run `fio --server` there, or write the host as ssh://HOST",
             output.error_message().unwrap_or_default()
         ),
         // Releases that differ in protocol hang up on each other before they have given their

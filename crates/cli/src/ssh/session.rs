@@ -22,6 +22,7 @@ use super::{
 use crate::{
     console::tell,
     fio::{Event, Input, Program, Stop, lines},
+    guard::Guard,
     interrupt::{self, Interrupted},
 };
 
@@ -89,10 +90,13 @@ impl Session {
     }
 
     pub fn greeting(&mut self, limit: Duration) -> Result<Greeting> {
+        // Until it has logged in, ssh does not notice that its input has ended.
+        let guard = Guard::new(&format!("kill {}", self.ssh.id()), None)?;
         wait_until(limit, || {
             let state = lock(&self.state);
             interrupt::requested() || state.facts.is_some() || state.is_over
         });
+        drop(guard);
         ensure!(!interrupt::requested(), Interrupted);
         let state = lock(&self.state);
         let (version, facts, is_over) = (state.version.clone(), state.facts.clone(), state.is_over);

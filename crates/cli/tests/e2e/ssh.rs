@@ -1,6 +1,6 @@
 //! Sweeps and the doctor on hosts that are reached through a real sshd.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, net::TcpListener, os::unix::fs::symlink};
 
 use harness::{Fio, Lab, Process, Signal, guest, wait_until};
 use rustix::process::{Pid, kill_process, kill_process_group};
@@ -212,21 +212,42 @@ fn every_host_on_shm_that_cannot_be_used_is_named_with_what_to_do() {
 }
 
 #[test]
-fn a_login_on_shm_that_hangs_ends_with_ctrl_c() {
+fn a_login_on_shm_that_hangs_ends_with_the_command() {
     let lab = Lab::new();
     let a = Sshd::start(&lab, "a", "");
-    script(&lab, "a/bin/fiorpma", "touch $here/reached; exec cat");
-    let sweep = sweep_between(
-        &lab,
-        lab.ports(2),
-        &plan(1, briefly(), ""),
-        &a.host,
-        "local",
-    )
-    .start();
-    wait_until("the login", || lab.path("reached").exists().then_some(()));
-    assert_eq!(sweep.interrupt().code(), Some(130));
-    wait_until_nothing_is_left(&lab);
+    // It takes a connection, and says nothing.
+    let silent = TcpListener::bind(("127.0.0.1", lab.port())).unwrap();
+    let host = format!("{}:{}", a.host, silent.local_addr().unwrap().port());
+    for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+        // With a way to ask for a password, a login has no time limit.
+        let sweep = sweep_between(&lab, lab.ports(2), &plan(1, briefly(), ""), &host, "local")
+            .env("SSH_ASKPASS_REQUIRE", "force")
+            .start();
+        let _connection = silent.accept().unwrap();
+        wait_until("the guard", || {
+            let mut all = running(&lab).into_iter();
+            all.find(|(_, line)| line.contains("fiorpma-guard"))
+        });
+        sweep.signal(signal);
+        assert_eq!(sweep.finish().code(), code);
+        wait_until_nothing_is_left(&lab);
+    }
+}
+
+#[test]
+fn a_passphrase_on_shm_is_asked_for_once_in_a_terminal() {
+    let lab = Lab::new();
+    let a = Sshd::start(&lab, "a", "");
+    lab.shell("ssh-keygen -q -p -N secret -f user_key");
+    let typist = r#"{ until grep -qs 'Enter passphrase' screen; do sleep 0.05; done; echo secret; } |
+                    SHELL=/bin/bash script -qfec "${*@Q}" screen"#;
+    let command = sweep(&lab, lab.ports(2), &plan(2, briefly(), ""));
+    let run = in_lab(&lab, command.under([script(&lab, "typist", typist)]))
+        .args(["--shm", "--target", &a.host, "--client", &a.host])
+        .run()
+        .succeeded();
+    assert_eq!(run.stdout.matches("Enter passphrase").count(), 1, "{run}");
+    assert_eq!(column(&report_rows(&lab), "status"), ["ok"]);
 }
 
 #[test]
@@ -315,5 +336,10 @@ fn ssh_hosts_tell_their_address_and_run_the_engine_and_perftest_on_it() {
     let rows = report_rows(&lab);
     assert_eq!(column(&rows, "status"), ["ok", "ok"], "{rows:?}");
     assert_agrees_with_fio(&rows[0], &saved(&lab, &rows[0], 1, "client-1.json"));
+
+    let printed = doctor(&lab, &["local", &a.host]).run().succeeded().stdout;
+    let job = format!("a job from local to ssh://a at {} (", guest::ADDRESS);
+    let has_passed = |line: &str| line.starts_with("ok") && line.contains(&job);
+    assert!(printed.lines().any(has_passed), "{printed}");
     assert_eq!(left_behind(&lab), [""; 0]);
 }

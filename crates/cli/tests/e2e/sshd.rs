@@ -106,16 +106,19 @@ fn temporary(lab: &Lab) -> PathBuf {
     lab.path("tmp")
 }
 
-/// Gives the command that `ssh`, and no terminal.
-pub fn with_ssh(lab: &Lab, command: Fio) -> Fio {
+/// Gives the command that `ssh`.
+pub fn in_lab(lab: &Lab, command: Fio) -> Fio {
     let path = format!(
         "{}:{}",
         lab.path("bin").display(),
         env::var("PATH").unwrap()
     );
-    (command.under(["setsid"]).env("PATH", path))
-        .env("TMPDIR", temporary(lab))
-        .env("SSH_ASKPASS_REQUIRE", "never")
+    (command.env("PATH", path).env("TMPDIR", temporary(lab))).env("SSH_ASKPASS_REQUIRE", "never")
+}
+
+/// The same, and takes any terminal away.
+pub fn with_ssh(lab: &Lab, command: Fio) -> Fio {
+    in_lab(lab, command.under(["setsid"]))
 }
 
 /// The command lines of the command and all that it has started, on any host.
