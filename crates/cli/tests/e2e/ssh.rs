@@ -48,6 +48,7 @@ fn one_command_on_shm_takes_two_hosts_to_a_report_with_one_login_each() {
     let (rows, setup) = (report_rows(&lab), &manifest(&lab)["setup"]);
     assert_eq!([&setup["target"], &setup["clients"][0]], [&a.host, &client]);
     assert!(report_page(&lab).contains(&client) && number(&rows[0], "kiops") > 0.0);
+    assert!(!saved(&lab, &rows[0], 2, "client-1.lat.0.log").is_empty());
     let plugin = format!("ioengine={}", lab.path("a/lib/libfiorpma.so").display());
     assert!(saved(&lab, &rows[0], 2, "target.fio").contains(&plugin));
     let token = lab.shell("sort -u tokens | cut -d = -f 2");
@@ -168,11 +169,14 @@ fn every_host_on_shm_that_cannot_be_used_is_named_with_what_to_do() {
         script(&lab, &format!("{alias}/bin/{program}"), body);
         sshd
     };
+    let changed = Sshd::start(&lab, "changed", "");
+    lab.shell(r#"echo "changed $(cat user_key.pub)" >> known_hosts"#);
     let no_key = "AuthorizedKeysFile none";
     let old = "echo \"error: unrecognized subcommand 'agent'\" >&2; exit 2";
     #[rustfmt::skip]
     let bad = [
         (Sshd::start(&lab, "stranger", ""), "does not know its host key: run `ssh stranger` once"),
+        (changed, "its host key is not the one that ssh knows"),
         (Sshd::start(&lab, "keyless", no_key), "refuses the login"),
         (Sshd::start(&lab, "password", &format!("{no_key}\nPasswordAuthentication yes")), "asks for a password, and there is no terminal"),
         (with("bare", "fiorpma", "exec no-fiorpma-here"), "install it there, or give its path with --remote-fiorpma"),
@@ -184,7 +188,7 @@ fn every_host_on_shm_that_cannot_be_used_is_named_with_what_to_do() {
     let command = |client| {
         sweep_between(
             &lab,
-            lab.ports(18),
+            lab.ports(20),
             &plan(1, briefly(), ""),
             &good.host,
             client,

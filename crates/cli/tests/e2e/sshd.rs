@@ -79,6 +79,8 @@ fn set_up_ssh(lab: &Lab) {
     let config = format!(
         "Host stranger
          HostKeyAlias stranger
+         Host changed
+         HostKeyAlias changed
          Host *
          HostName 127.0.0.1
          HostKeyAlias known
