@@ -53,7 +53,7 @@ fn decode_request(bencher: Bencher, (wire, count): (Wire, usize)) {
 fn encode_and_decode_answer(bencher: Bencher) {
     let mut encoder = Encoder::default();
     bencher.bench_local(|| {
-        Answer::decode(black_box(encoder.answer(black_box(7), Some(BLOCK)))).unwrap()
+        Answer::decode(black_box(encoder.answer(black_box(7), Some(BLOCK), None))).unwrap()
     });
 }
 

@@ -2,6 +2,7 @@
 //!
 //! This is no public interface: it serves `crates/plugin`, and the project's tests and benchmarks.
 
+pub mod breakdown;
 pub mod client;
 pub mod config;
 pub mod error;

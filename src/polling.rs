@@ -11,6 +11,11 @@ const POLLS_PER_CLOCK_READING: u32 = 32;
 /// The time since some fixed moment.
 pub trait Clock {
     fn now(&self) -> Duration;
+
+    /// The time from `start` to `end`, less what this thread is known to have waited for a CPU.
+    fn net_time(&self, start: Duration, end: Duration) -> Duration {
+        end.saturating_sub(start)
+    }
 }
 
 /// A clock that stands still.

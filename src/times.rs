@@ -6,6 +6,13 @@ use hdrhistogram::Histogram;
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
+/// A time where many are kept or sent, in half the room of a [`Duration`].
+pub type Nanos = u64;
+
+pub fn nanos(time: Duration) -> Nanos {
+    time.as_nanos() as Nanos
+}
+
 /// Percentiles are right to 1%. Adding a time allocates nothing.
 pub struct Times {
     nanoseconds: Histogram<u64>,
@@ -15,7 +22,7 @@ pub struct Times {
 
 impl Default for Times {
     fn default() -> Self {
-        let histogram = Histogram::new_with_max(LONGEST.as_nanos() as u64, 2);
+        let histogram = Histogram::new_with_max(nanos(LONGEST), 2);
         Self {
             nanoseconds: histogram.expect("the bounds are sound"),
             total: Duration::ZERO,
@@ -26,7 +33,7 @@ impl Default for Times {
 
 impl Times {
     pub fn add(&mut self, time: Duration) {
-        self.nanoseconds.saturating_record(time.as_nanos() as u64);
+        self.nanoseconds.saturating_record(nanos(time));
         self.total += time;
         self.longest = self.longest.max(time);
     }

@@ -165,6 +165,25 @@ def shm_waiting() -> Row:
     return Row("shm-spin", "shm", "4 KiB, depth 1", runs, checks)
 
 
+def breakdown(transport: str, name: str, title: str, work: Work, reach: float | None) -> Row:
+    runs: dict[str, Run] = {
+        "ours": Ours(work),
+        "ours breakdown": Ours(work, client={"breakdown": 1}),
+    }
+    checks = [Check("ours breakdown", "ours", reach)]
+    return Row(f"{transport}-breakdown-{name}", "breakdown", title, runs, checks)
+
+
+def breakdown_rows() -> list[Row]:
+    return [
+        breakdown("shm", "256", "256 B, depth 1", SMALL_LONE, 0.85),
+        breakdown("shm", "4k", "4 KiB, depth 1", LONE, 0.85),
+        breakdown("shm", "batch", "4 KiB, batch", BATCH, None),
+        breakdown("rdma", "4k", "4 KiB, depth 1", LONE, None),
+        breakdown("rdma", "batch", "4 KiB, batch", BATCH, None),
+    ]
+
+
 def depths(transport: str) -> Row:
     runs: dict[str, Run] = {}
     checks = []
@@ -439,5 +458,6 @@ def all_rows(rdma_in_guest: bool) -> list[Row]:
         idle_connections(),
         *disk_rows(rdma_in_guest),
         *scale_rows(rdma_in_guest),
+        *breakdown_rows(),
         *map(counted, untimed),
     ]

@@ -87,12 +87,12 @@ class Choosing(unittest.TestCase):
         self.assertEqual(results, list(zip(rows, [{"ours": [5]}, None, None])))
         self.assertIn("a kernel panic", said.getvalue())
 
-    def test_the_release_is_a_peer_in_every_row_but_those_of_disks_and_scale(
+    def test_the_release_is_a_peer_in_every_row_but_those_of_what_it_lacks(
         self,
     ) -> None:
         host = settings_for()
         for row in host.rows:
-            if row.group in ("disks", "scale"):
+            if row.group in ("disks", "scale", "breakdown"):
                 self.assertNotIn(RELEASE, row.contenders())
                 continue
             self.assertIn(RELEASE, row.contenders())

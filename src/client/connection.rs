@@ -4,11 +4,16 @@ use std::time::Duration;
 
 use record::Counters;
 
-use super::{Farewell, Settings, stall::Stall};
+use super::{
+    Farewell, Settings,
+    stall::Stall,
+    trip::{Lap, Stopwatch, Trip},
+};
 use crate::{
     error::{Error, Result, ensure, failure},
     polling::{Clock, PollTimer, Polling, Wait},
     protocol::{Answer, Encoder, Greeting, Tags, WITHDRAWAL, Wire},
+    times::Nanos,
     transport::{
         Event, SERVER, Transport, Work,
         poll_set::{PollSet, Waitable},
@@ -31,8 +36,19 @@ pub enum Heard<'a> {
     Answer {
         context: u64,
         bytes: Option<u64>,
+        medium: Option<Nanos>,
     },
     Transferred(Tags<'a>),
+}
+
+impl Heard<'_> {
+    fn lacks_times(&self) -> bool {
+        match self {
+            Self::Completion(_) => false,
+            Self::Answer { medium, .. } => medium.is_none(),
+            Self::Transferred(tags) => !tags.is_timed,
+        }
+    }
 }
 
 /// What a client expects of its server: how many answers have come, and whether more are owed.
@@ -60,11 +76,14 @@ pub struct Connection<T> {
     answers: u64,
     answers_at_last_commit: u64,
     tail_updates: u64,
+    stopwatch: Option<Stopwatch>,
 }
 
 impl<T: Transport> Connection<T> {
     pub fn new(transport: T, settings: &Settings, server: &Greeting) -> Self {
         Self {
+            stopwatch: (settings.trip_clock)
+                .map(|clock| Stopwatch::new(clock, transport.completes())),
             transport,
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             phase: Phase::Running,
@@ -91,8 +110,32 @@ impl<T: Transport> Connection<T> {
         self.send_queue.has_room_for(work_requests)
     }
 
+    pub fn stopwatch(&self) -> Option<&Stopwatch> {
+        self.stopwatch.as_ref()
+    }
+
+    /// Of the newest work request.
+    pub fn lap(&self) -> Lap {
+        self.stopwatch().map_or_else(Lap::default, Stopwatch::lap)
+    }
+
+    /// The newest work request has carried data of that I/O.
+    pub fn add_data(&self, trip: &mut Trip) {
+        self.stopwatch().inspect(|it| it.add_data(trip));
+    }
+
+    /// Posts work whose completion no I/O waits for.
     pub fn post(&mut self, work: Work<'_>) -> Result<()> {
-        self.send_queue.post(&mut self.transport, work, false)?;
+        let is_request = matches!(
+            work,
+            Work::Send(_)
+                | Work::Write {
+                    immediate: Some(_),
+                    ..
+                }
+        );
+        let is_timed = is_request && self.stopwatch().is_some_and(Stopwatch::needs_completions);
+        self.post_counted(work, is_timed)?;
         self.tail_updates += u64::from(matches!(work, Work::Tail { .. }));
         Ok(())
     }
@@ -104,28 +147,45 @@ impl<T: Transport> Connection<T> {
 
     /// Returns its ticket. Unless it `is_awaited`, it may be known to be finished only with later work.
     pub fn post_counted(&mut self, work: Work<'_>, is_awaited: bool) -> Result<u64> {
-        self.send_queue.post(&mut self.transport, work, is_awaited)
+        let sent = self.stopwatch().map(Stopwatch::now);
+        let ticket = self
+            .send_queue
+            .post(&mut self.transport, work, is_awaited)?;
+        if let Some((stopwatch, sent)) = self.stopwatch.as_mut().zip(sent) {
+            stopwatch.posted(ticket, sent, !matches!(work, Work::Send(_)));
+        }
+        Ok(ticket)
     }
 
-    /// For a lone write, ahead of its flush. mlx5 hands a work request over with the doorbell, which
-    /// saves the card a read of memory, only if it is posted by itself.
-    pub fn submit_alone(&mut self) -> Result<()> {
-        self.submit()
-    }
-
+    /// mlx5 hands a work request over with the doorbell, which saves the card a read of memory, only
+    /// if it is submitted by itself. So a lone write is, ahead of its flush.
     pub fn submit(&mut self) -> Result<()> {
         self.send_queue.submit(&mut self.transport)
     }
 
-    /// Takes every completion that is there, and returns how many there were.
-    pub fn collect(&mut self, mut hear: impl FnMut(Heard<'_>) -> Result<()>) -> Result<usize> {
+    /// Takes every completion that is there, and returns how many there were. If the connection is
+    /// timed, each comes with the time at which it was seen, where that says something of the link.
+    pub fn collect(
+        &mut self,
+        mut hear: impl FnMut(Heard<'_>, Option<Nanos>) -> Result<()>,
+    ) -> Result<usize> {
+        let stopwatch = self.stopwatch.as_ref();
         let mut on_event = |event: Event<'_>| match event {
             Event::Finished(ticket) => {
                 self.send_queue.finish(ticket)?;
-                hear(Heard::Completion(ticket))
+                let now = stopwatch.filter(|it| !it.copies()).map(Stopwatch::now);
+                hear(Heard::Completion(ticket), now)
             }
             Event::Message(message) => {
-                hear(understand(message)?).map_err(from_server)?;
+                let now = stopwatch.map(Stopwatch::now);
+                let heard = understand(message)?;
+                if now.is_some() && heard.lacks_times() {
+                    return Err(from_server(failure!(
+                        Kind::Protocol,
+                        "an answer came without the time that was agreed"
+                    )));
+                }
+                hear(heard, now).map_err(from_server)?;
                 self.answers += 1;
                 Ok(())
             }
@@ -256,7 +316,15 @@ fn understand(message: &[u8]) -> Result<Heard<'_>> {
         return Ok(Heard::Transferred(tags));
     }
     match Answer::decode(message).map_err(from_server)? {
-        Answer::Persisted { context, bytes } => Ok(Heard::Answer { context, bytes }),
+        Answer::Persisted {
+            context,
+            bytes,
+            medium,
+        } => Ok(Heard::Answer {
+            context,
+            bytes,
+            medium,
+        }),
         Answer::Failure(reason) => Err(failure!(Kind::ServerFailed, "the server failed: {reason}")),
     }
 }

@@ -3,7 +3,10 @@
 use std::{collections::VecDeque, time::Duration};
 
 use super::{Action, IoId};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    times::{Nanos, nanos},
+};
 
 /// Where every server must answer, only a read can overtake, and by this many I/Os.
 const MOST_OVERTAKEN: u64 = 4096;
@@ -94,8 +97,7 @@ pub struct Entry {
     pub missing: u8,
     /// Whether the job has been told.
     pub is_done: bool,
-    /// In nanoseconds, to keep an entry small.
-    committed_at: u64,
+    committed_at: Nanos,
     end: u64,
 }
 
@@ -185,7 +187,7 @@ impl<'a> Journal<'a> {
     pub fn commit(&mut self, now: Duration) {
         let fresh = self.committed.saturating_sub(self.first.number) as usize;
         for entry in self.entries.range_mut(fresh..) {
-            entry.committed_at = now.as_nanos() as u64;
+            entry.committed_at = nanos(now);
         }
         self.committed = self.first.number + self.entries.len() as u64;
     }

@@ -14,24 +14,27 @@ mod settings;
 mod staged;
 mod stall;
 mod striped;
+mod trip;
 
 use std::{collections::VecDeque, time::Duration};
 
 pub use journal::{Journal, Lag, Replication};
 pub use method::client;
 pub use paced::{OpenLoop, Paced};
-pub use queue::{Action, Arrival, Farewell, IoId, IoQueue, ServerSummary, Summary};
+pub use queue::{Action, Arrival, Done, Farewell, IoId, IoQueue, ServerSummary, Summary};
 pub use ranges::Unflushed;
 use record::{Counters, TailUpdate};
 pub use replicas::ReplicaSet;
 pub use schedule::{Arrivals, Process, Schedule};
 pub use settings::{Method, Persist, Settings};
 pub use striped::Striped;
+pub use trip::Trip;
 
 use self::{
     connection::{Connection, Heard},
     ledger::{DueTail, Flush, Ledger, Mark},
     method::Terms,
+    trip::{Finish, Stopwatch},
 };
 use crate::{
     error::Result,
@@ -154,6 +157,13 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
         if urgent || is_closing || !can_share || self.ledger.flushes_out() == 0 {
             while self.requested < self.due && self.post_flush()? {}
         }
+        if let Some(stopwatch) = self
+            .connection
+            .stopwatch()
+            .filter(|_| self.requested < self.due)
+        {
+            self.ledger.hold_back(self.requested, stopwatch.now());
+        }
         match is_closing && self.is_drained() {
             true => self.connection.take_leave(),
             false => Ok(()),
@@ -171,7 +181,7 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
             Action::Read { buffer, range } => self.post_transfer(io, Work::Read { buffer, range }),
             Action::Sync => {
                 self.due = self.writes;
-                self.ledger.await_persistence(io, self.writes);
+                self.ledger.await_persistence(io.into(), self.writes);
                 Ok(true)
             }
         }
@@ -190,7 +200,9 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
             return Ok(false);
         }
         let is_lone = self.committed == 1 && self.unpersisted_writes() == 0;
-        let immediate = is_lone
+        // A copy can be timed only apart from the request that wakes the server.
+        let may_ask = is_lone && !self.connection.stopwatch().is_some_and(Stopwatch::copies);
+        let immediate = may_ask
             .then(|| self.method.immediate_for_lone(range))
             .flatten();
         self.connection.post(write(buffer, range, immediate))?;
@@ -198,9 +210,10 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
         self.due = self.writes;
         // Ahead of the ledger, since an I/O that fails here stays queued.
         if is_lone && immediate.is_none() {
-            self.connection.submit_alone()?;
+            self.connection.submit()?;
         }
-        self.ledger.await_persistence(io, self.writes);
+        self.ledger
+            .await_persistence(self.just_posted(io), self.writes);
         if immediate.is_some() {
             self.counters.immediates += 1;
             self.data_requested(Mark::Answer(self.next_flush()), 1);
@@ -236,7 +249,7 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
         if is_awaited {
             self.unsignalled = 0;
         }
-        self.ledger.await_transfer(io, ticket);
+        self.ledger.await_transfer(self.just_posted(io), ticket);
         Ok(true)
     }
 
@@ -250,6 +263,12 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
             _ => true,
         };
         self.committed > 1 && is_transfer(&self.queued[1]) && self.connection.has_room_for(2)
+    }
+
+    fn just_posted(&self, io: IoId) -> Done {
+        let mut io = Done::from(io);
+        self.connection.add_data(&mut io.trip);
+        io
     }
 
     fn record_write(&mut self, range: Range) {
@@ -318,19 +337,25 @@ impl<M: method::Method, T: Transport + Waitable> Client<M, T> {
             writes,
             bytes: self.requested_bytes,
             owed_tail,
+            lap: self.connection.lap(),
         });
     }
 
     fn collect(&mut self) -> Result<usize> {
-        self.connection.collect(|heard| match heard {
+        self.connection.collect(|heard, now| match heard {
             Heard::Completion(ticket) => {
-                self.ledger.take_completion(ticket);
+                self.ledger.take_completion(ticket, now);
                 Ok(())
             }
             Heard::Transferred(_) => Err(connection::unasked()),
-            Heard::Answer { context, bytes } => {
+            Heard::Answer {
+                context,
+                bytes,
+                medium,
+            } => {
                 let number = self.log.map_or(context, |_| context & !TAIL_CONTEXT);
-                self.ledger.take_answer(number, bytes)
+                let finish = now.map(|at| Finish { at, medium });
+                self.ledger.take_answer(number, bytes, finish)
             }
         })
     }
@@ -371,7 +396,12 @@ impl<M: method::Method, T: Transport + Waitable> IoQueue for Client<M, T> {
         let posted = self.post_batch(now);
         // Even after a failure, since all that counts as posted must have reached the device.
         let submitted = self.connection.submit();
-        posted.and_then(|wait| submitted.map(|()| wait))
+        let wait = posted.and_then(|wait| submitted.map(|()| wait))?;
+        // What lies unseen while fio submits more would pass for the time of the link or the server.
+        if self.connection.stopwatch().is_some() {
+            self.collect()?;
+        }
+        Ok(wait)
     }
 
     fn step(&mut self, clock: &dyn Clock) -> Result<Wait> {
@@ -387,7 +417,7 @@ impl<M: method::Method, T: Transport + Waitable> IoQueue for Client<M, T> {
         self.ledger.done()
     }
 
-    fn take_done(&mut self) -> Option<IoId> {
+    fn take_done(&mut self) -> Option<Done> {
         self.ledger.take_done()
     }
 

@@ -2,11 +2,11 @@
 
 use std::{mem, time::Duration};
 
-use super::{Action, Arrival, Arrivals, Farewell, IoId, IoQueue, Schedule, Summary};
+use super::{Action, Arrival, Arrivals, Done, Farewell, IoId, IoQueue, Schedule, Summary};
 use crate::{
     error::{Error, Result},
     polling::{Clock, LONGEST_PAUSE, Polling, Wait},
-    times::Times,
+    times::{Nanos, Times, nanos},
     transport::poll_set::{PollSet, Waitable},
 };
 
@@ -50,7 +50,9 @@ pub struct Paced<'a> {
     has_made_room: bool,
     full_until: Duration,
     /// When each I/O was due that is queued and not committed.
-    uncommitted: Vec<Duration>,
+    uncommitted: Vec<(IoId, Duration)>,
+    /// How long each I/O has waited for room.
+    backlogs: Vec<Nanos>,
     /// What was due before this and is not issued never will be.
     cut_at: Option<Duration>,
     lateness: Times,
@@ -77,6 +79,7 @@ impl<'a> Paced<'a> {
             has_made_room: false,
             full_until: Duration::ZERO,
             uncommitted: Vec::with_capacity(plan.depth as usize),
+            backlogs: vec![0; plan.depth as usize],
             cut_at: None,
             lateness: Times::default(),
             issued: 0,
@@ -92,7 +95,8 @@ impl<'a> Paced<'a> {
 
     fn count_as_issued(&mut self, now: Duration) {
         let elapsed = self.read(now);
-        for due in self.uncommitted.drain(..) {
+        for (io, due) in self.uncommitted.drain(..) {
+            self.backlogs[io as usize] = nanos(self.full_until.saturating_sub(due));
             self.behind = elapsed.saturating_sub(due);
             self.issued += 1;
             match due < self.full_until {
@@ -143,14 +147,14 @@ impl IoQueue for Paced<'_> {
         self.inner.check(action)
     }
 
-    /// A read or a write must be due. A sync is no arrival.
+    /// `io` is below the depth. A read or a write must be due. A sync is no arrival.
     fn queue(&mut self, io: IoId, action: Action) -> Result<()> {
         self.inner.queue(io, action)?;
         self.in_flight += 1;
         if action != Action::Sync {
             let due = self.schedule.take();
             assert!(due <= self.elapsed, "an I/O came before it was due");
-            self.uncommitted.push(due);
+            self.uncommitted.push((io, due));
         }
         Ok(())
     }
@@ -181,11 +185,12 @@ impl IoQueue for Paced<'_> {
         self.inner.done()
     }
 
-    fn take_done(&mut self) -> Option<IoId> {
-        let io = self.inner.take_done()?;
+    fn take_done(&mut self) -> Option<Done> {
+        let mut done = self.inner.take_done()?;
+        done.trip.backlog = self.backlogs[done.io as usize];
         self.has_made_room |= self.in_flight == self.plan.depth;
         self.in_flight -= 1;
-        Some(io)
+        Some(done)
     }
 
     fn take_loss(&mut self) -> Option<Error> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use record::{Arrivals, Counters, TailUpdate, Times};
 
+use super::Trip;
 use crate::{
     error::{Error, Result},
     polling::{Clock, Wait},
@@ -26,6 +27,20 @@ pub enum Action {
     },
     /// Done when every earlier write is persistent.
     Sync,
+}
+
+/// An I/O that is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Done {
+    pub io: IoId,
+    pub trip: Trip,
+}
+
+impl From<IoId> for Done {
+    fn from(io: IoId) -> Self {
+        let trip = Trip::default();
+        Self { io, trip }
+    }
 }
 
 /// When the next read or write may be queued.
@@ -70,7 +85,7 @@ pub trait IoQueue: Waitable {
     /// How many I/Os [`Self::take_done`] has to give.
     fn done(&self) -> usize;
 
-    fn take_done(&mut self) -> Option<IoId>;
+    fn take_done(&mut self) -> Option<Done>;
 
     /// Why a server was lost that the job can do without, once for each.
     fn take_loss(&mut self) -> Option<Error> {

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, collections::VecDeque, time::Duration};
 
 use super::{
-    Action, Farewell, IoId, IoQueue, ServerSummary, Summary,
+    Action, Done, Farewell, IoId, IoQueue, ServerSummary, Summary,
     journal::{Journal, Position, Replication},
 };
 use crate::{
@@ -44,8 +44,8 @@ pub struct ReplicaSet<'a> {
     live: u16,
     journal: Journal<'a>,
     /// I/Os that a quorum has, and that wait for a server which is too far behind.
-    ahead: VecDeque<(IoId, Position)>,
-    done: VecDeque<IoId>,
+    ahead: VecDeque<(Done, Position)>,
+    done: VecDeque<Done>,
 
     /// The member that is polled first, in turn, so that none is favoured in a quorum.
     turn: usize,
@@ -139,7 +139,7 @@ impl<'a> ReplicaSet<'a> {
             return;
         }
         let now = clock.now();
-        while let Some(number) = member.client.take_done() {
+        while let Some(Done { io: number, trip }) = member.client.take_done() {
             let (position, entry) = self.journal.find(number);
             let (written, is_last) = (entry.written(), entry.missing == 1);
             entry.pending &= !(1 << index);
@@ -151,7 +151,8 @@ impl<'a> ReplicaSet<'a> {
                 member.last_of_quorum += u64::from(is_last);
             }
             if is_last {
-                self.ahead.push_back((entry.io, position));
+                self.ahead
+                    .push_back((Done { io: entry.io, trip }, position));
             }
         }
         self.release();
@@ -255,7 +256,7 @@ impl IoQueue for ReplicaSet<'_> {
         self.done.len()
     }
 
-    fn take_done(&mut self) -> Option<IoId> {
+    fn take_done(&mut self) -> Option<Done> {
         self.done.pop_front()
     }
 

@@ -31,6 +31,8 @@ pub struct Settings {
     pub reaped_together: u32,
     pub polling: Polling,
     pub io_timeout: Duration,
+    /// With `breakdown=1`: the clock by which each I/O's trip is timed.
+    pub trip_clock: Option<fn() -> Duration>,
 }
 
 impl Settings {
@@ -63,6 +65,15 @@ impl Settings {
 
     pub fn check_server(&self, server: &Greeting, writes: bool) -> Result<()> {
         self.demand().check_supply(server.supply(), writes)?;
+        let is_staged = server.staging.is_some();
+        let is_answered = is_staged || writes && self.demand().sends_requests(false);
+        ensure!(
+            self.trip_clock.is_none() || !is_answered || server.features().is_timed(),
+            EOPNOTSUPP,
+            "breakdown=1 cannot work: the server would not say how long its medium takes, since \
+             one end has wire=classic, or the server is a classic engine or a fiorpma before \
+             0.2.0; use wire=auto and a newer server, or drop the option"
+        );
         self.capacity_of(server).map(drop)
     }
 

@@ -70,6 +70,7 @@ pub struct ClientConfig {
     pub append_log: bool,
     pub queue_pairs: u16,
     pub arrivals: Option<Arrivals>,
+    pub breakdown: bool,
 }
 
 impl ClientConfig {
@@ -199,6 +200,10 @@ impl Config {
         if is_idle("replica_lag") && replicas.quorum == replicas.servers.len() {
             notes.push("replica_lag does nothing while the quorum is all servers".to_owned());
         }
+        let has_no_record = values.text("report_file").is_none();
+        if is_client && client.breakdown && has_no_record {
+            notes.push("breakdown=1 goes into the record; set report_file to see it".to_owned());
+        }
         if is_idle("arrival_process") && client.arrivals.is_none() {
             notes.push("arrival_process does nothing without arrival_rate".to_owned());
         }
@@ -256,6 +261,10 @@ impl Config {
             .with(
                 Features::STRIPED,
                 matches!(self.role, Role::Client(it) if it.queue_pairs > 1),
+            )
+            .with(
+                Features::TIMED,
+                !matches!(self.role, Role::Client(it) if !it.breakdown),
             )
             .with(Features::FLUSH, flush)
             .with(
@@ -369,6 +378,7 @@ fn parse_client(values: Values<'_>, classic: Option<ClassicName>) -> Result<Clie
         queue_pairs: values
             .number("queue_pairs", 1..=MAX_QUEUE_PAIRS.into())?
             .unwrap_or(1) as u16,
+        breakdown: values.switch("breakdown")?.unwrap_or(false),
         append_log: values.switch("append_log")?.unwrap_or(false),
         method: implied("method", values, by_name)?.unwrap_or(Method::Gpspm),
         persist: values.choice("persist")?.unwrap_or(Persist::Write),

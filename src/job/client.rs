@@ -11,6 +11,7 @@ use super::{
     pacing::{self, Books},
     paging,
     servers::Servers,
+    tally::Tally,
 };
 use crate::{
     client::{Action, Arrival, Farewell, IoQueue, Paced},
@@ -38,6 +39,8 @@ struct Run {
     issued: Vec<Duration>,
     /// Of an open loop.
     books: Option<Books>,
+    /// With `breakdown=1`.
+    tally: Option<Tally>,
     /// When the unit that fio is preparing was due.
     due: Duration,
     /// How much longer the job may wait, once it is interrupted.
@@ -64,6 +67,7 @@ impl<L: Link + 'static> ClientJob<L> {
             uncommitted: Vec::with_capacity(depth),
             issued: vec![Duration::ZERO; depth],
             books: None,
+            tally: None,
             due: Duration::ZERO,
             time_to_stop: TIME_TO_STOP,
             poll_set: PollSet::new(self.servers.conditions.len() * queue_pairs),
@@ -142,8 +146,8 @@ impl Run {
     fn follow(&mut self, job: &Job, wait: Result<Wait>) -> Result<()> {
         if let Some(books) = self.books.as_mut().filter(|_| self.queue.done() > 0) {
             let now = job.now();
-            while let Some(id) = self.queue.take_done() {
-                books.note_done(id, now);
+            while let Some(done) = self.queue.take_done() {
+                books.note_done(done, now);
             }
         }
         let outcome = wait.and_then(|wait| self.poll_set.wait(&mut *self.queue, wait));
@@ -288,6 +292,7 @@ impl<L: Link + 'static> Engine for ClientJob<L> {
         let open_loop = (plan.options.arrivals)
             .map(|it| pacing::plan(job, it, &plan.workload, plan.settings.polling));
         let books = open_loop.map(|plan| Books::open(job, plan)).transpose()?;
+        let tally = (plan.options.breakdown).then(|| Tally::new(open_loop.is_some()));
         let mut queue = self.servers.assemble()?;
         if let Some(plan) = open_loop {
             queue = Box::new(Paced::new(queue, plan));
@@ -297,7 +302,7 @@ impl<L: Link + 'static> Engine for ClientJob<L> {
         }
         self.servers.announce(job);
         let run = self.start(queue);
-        run.books = books;
+        (run.books, run.tally) = (books, tally);
         run.wait(job, |run| run.queue.is_drained())
     }
 
@@ -319,6 +324,7 @@ impl<L: Link + 'static> Engine for ClientJob<L> {
         let run = self.run();
         run.queue.queue(id, action)?;
         run.uncommitted.push(id);
+        run.tally.iter_mut().for_each(|it| it.note_queued(job));
         if let Some(books) = &mut run.books {
             books.note_due(job, id, run.due);
             // This may end the ramp, which resets fio's counts, and must precede this unit's.
@@ -352,18 +358,20 @@ impl<L: Link + 'static> Engine for ClientJob<L> {
             run.issue_the_rest(job)?;
             run.wait(job, |run| run.done() >= least)?;
             run.books.iter_mut().for_each(|it| it.note_reaped(job));
+            run.tally.iter_mut().for_each(Tally::note_reaping);
             Ok(run.done())
         })
     }
 
     fn take_done(&mut self, job: &Job) -> Option<IoId> {
         let run = self.run.as_mut()?;
-        let (id, delay) = match &mut run.books {
+        let (done, delay) = match &mut run.books {
             None => (run.queue.take_done()?, Duration::ZERO),
             Some(books) => books.take_done(job)?,
         };
-        job.io(id).set_issue_time(run.issued[id as usize] + delay);
-        Some(id)
+        run.tally.iter_mut().for_each(|it| it.add(job, done));
+        (job.io(done.io)).set_issue_time(run.issued[done.io as usize] + delay);
+        Some(done.io)
     }
 
     fn finish(&mut self, job: &Job) -> Result<()> {
@@ -386,6 +394,8 @@ impl<L: Link + 'static> End for ClientJob<L> {
     }
 
     fn outcome(&self) -> Option<Outcome> {
-        Some(self.servers.outcome(self.run.as_ref()?.queue.summary()))
+        let run = self.run.as_ref()?;
+        let breakdown = run.tally.as_ref().and_then(Tally::summary);
+        Some(self.servers.outcome(run.queue.summary(), breakdown))
     }
 }

@@ -13,10 +13,12 @@ mod pacing;
 mod paging;
 mod placement;
 mod server;
+mod server_clock;
 mod servers;
 mod setup;
 mod siblings;
 mod storage;
+mod tally;
 mod workload;
 
 use std::time::SystemTime;

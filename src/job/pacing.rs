@@ -6,7 +6,7 @@ use fio_abi::{IoId, Job};
 
 use super::{console, workload::ClientWorkload};
 use crate::{
-    client::{Arrivals, OpenLoop},
+    client::{Arrivals, Done, OpenLoop},
     error::{Result, ensure},
     polling::Polling,
 };
@@ -59,7 +59,7 @@ pub struct Books {
     /// When each unit was due.
     due: Vec<Duration>,
     /// With the time at which each was seen to be done.
-    done: VecDeque<(IoId, Duration)>,
+    done: VecDeque<(Done, Duration)>,
     reaped: Duration,
 }
 
@@ -100,8 +100,8 @@ impl Books {
         job.io(id).set_start_time(due);
     }
 
-    pub fn note_done(&mut self, id: IoId, now: Duration) {
-        self.done.push_back((id, now));
+    pub fn note_done(&mut self, done: Done, now: Duration) {
+        self.done.push_back((done, now));
     }
 
     pub fn done(&self) -> usize {
@@ -116,11 +116,11 @@ impl Books {
 
     /// An I/O may have been done long before that, while fio waited for others. Its start is moved
     /// by as much, and so must its issue time be, by the time returned.
-    pub fn take_done(&mut self, job: &Job) -> Option<(IoId, Duration)> {
-        let (id, done) = self.done.pop_front()?;
-        let delay = self.reaped.saturating_sub(done);
-        job.io(id).set_start_time(self.due[id as usize] + delay);
-        Some((id, delay))
+    pub fn take_done(&mut self, job: &Job) -> Option<(Done, Duration)> {
+        let (done @ Done { io, .. }, seen) = self.done.pop_front()?;
+        let delay = self.reaped.saturating_sub(seen);
+        job.io(io).set_start_time(self.due[io as usize] + delay);
+        Some((done, delay))
     }
 
     /// Whether a job that is ending had more to do.

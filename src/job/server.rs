@@ -9,6 +9,7 @@ use super::{
     console,
     end::{End, TIME_TO_STOP},
     placement::{self, Opened},
+    server_clock::ServerClock,
     siblings::{self, siblings},
     storage::{self, AnyStorage},
     workload::{self, ServerWorkload},
@@ -43,6 +44,7 @@ pub struct ServerJob<L> {
     endpoint: Option<Endpoint<L>>,
     /// From `open` on.
     server: Option<Server<L, AnyStorage>>,
+    clock: ServerClock,
     config: Config,
     options: ServerConfig,
     workload: ServerWorkload,
@@ -69,6 +71,7 @@ impl<L: Listener> ServerJob<L> {
         Self {
             endpoint: Some(endpoint),
             server: None,
+            clock: ServerClock::default(),
             config: config.clone(),
             options,
             workload,
@@ -120,7 +123,12 @@ impl<L: Listener> ServerJob<L> {
 
     fn step(&mut self, job: &Job) -> Result<Option<Batch>> {
         let (clients, connections) = (self.server().clients(), self.server().connections());
-        let (batch, wait) = self.server().step(job)?;
+        let server = self
+            .server
+            .as_mut()
+            .expect("fio opens a file before it queues");
+        let (batch, wait) = server.step(&self.clock)?;
+        self.clock.keep_up();
         self.server().wait(wait)?;
         while let Some(notice) = self.server().take_notice() {
             self.tell(job, notice);
@@ -400,6 +408,7 @@ impl<L: Listener> End for ServerJob<L> {
         Some(Outcome {
             servers: vec![Served::new(conditions, server.counters())],
             arrivals: None,
+            breakdown: None,
             connections: server.served(),
         })
     }

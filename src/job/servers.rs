@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fio_abi::Job;
+use record::Breakdown;
 
 use super::{console, end, fit::ClientPlan, paging};
 use crate::{
@@ -158,7 +159,7 @@ impl<L: Link + 'static> Servers<L> {
         Ok(())
     }
 
-    pub fn outcome(&self, summary: Summary) -> Outcome {
+    pub fn outcome(&self, summary: Summary, breakdown: Option<Breakdown>) -> Outcome {
         let servers = summary.servers.into_iter().zip(&self.conditions);
         let served = servers.map(|(server, conditions)| Served {
             error: server.failure.as_ref().map(Error::to_string),
@@ -170,6 +171,7 @@ impl<L: Link + 'static> Servers<L> {
         Outcome {
             servers: served.collect(),
             arrivals: summary.arrivals,
+            breakdown,
             connections: Vec::new(),
         }
     }

@@ -80,6 +80,7 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
         cq_mod: config.cq_mod_at(workload.depth.div_ceil(count.into())),
         polling: config.polling,
         io_timeout: config.io_timeout,
+        trip_clock: options.breakdown.then_some(fio_abi::now),
     };
     let wish = Wish {
         depth: settings.depth,

@@ -6,6 +6,7 @@ use super::placement::Opened;
 use crate::{
     error::{Result, ensure},
     limits::{DISK_PIECE, FLUSH_PIECE, MAX_TRANSFERS},
+    polling::Clock,
     server::{Settings, StagingTerms},
     storage::{InPlace, OnDisk, Order, SliceId, Storage, Task},
     transport::Buffers,
@@ -84,16 +85,16 @@ impl Storage for AnyStorage {
         either!(self, storage => storage.attach(area, memory))
     }
 
-    fn start(&mut self, task: Task, order: Order<'_>) {
-        either!(self, storage => storage.start(task, order))
+    fn start(&mut self, task: Task, order: Order<'_>, clock: &dyn Clock) {
+        either!(self, storage => storage.start(task, order, clock))
     }
 
     fn has_work(&mut self) -> bool {
         either!(self, storage => storage.has_work())
     }
 
-    fn progress(&mut self, on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
-        either!(self, storage => storage.progress(on_done))
+    fn progress(&mut self, clock: &dyn Clock, on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
+        either!(self, storage => storage.progress(clock, on_done))
     }
 
     fn relax(&self) {

@@ -145,6 +145,9 @@ pub fn prepare_client(job: &Job, options: ClientConfig) -> Result<ClientWorkload
     if options.arrivals.is_some() {
         check_arrivals(job)?;
     }
+    if options.breakdown {
+        super::tally::check(job)?;
+    }
     let rw = job.option(c"rw");
     let does = |direction| rw.get() & rw.choice(direction) != 0;
     ensure!(

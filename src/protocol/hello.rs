@@ -32,6 +32,8 @@ bitflags::bitflags! {
         const COPY = 64;
         /// The connection is one of several queue pairs of a client.
         const STRIPED = 128;
+        /// Each answer says how long the medium has taken.
+        const TIMED = 256;
     }
 }
 
@@ -73,6 +75,10 @@ impl Features {
 
     pub fn is_striped(self) -> bool {
         self.contains(Self::FAST | Self::STRIPED)
+    }
+
+    pub fn is_timed(self) -> bool {
+        self.contains(Self::FAST | Self::TIMED)
     }
 
     /// What a client that offers these can do.

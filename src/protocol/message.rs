@@ -7,6 +7,7 @@ use super::Tags;
 use crate::{
     error::{Error, Result, ensure, failure},
     range::Range,
+    times::Nanos,
 };
 
 /// One packet on ordinary Ethernet, so that a dying client cannot leave a shared receive half used.
@@ -63,6 +64,8 @@ struct AnswerFields {
     context: Option<u64>,
     #[prost(fixed64, optional, tag = 2)]
     bytes: Option<u64>,
+    #[prost(fixed64, optional, tag = 3)]
+    medium_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +123,12 @@ impl Request {
 pub enum Answer {
     /// The request with this context is persistent, and so are all before it. On the fast wire,
     /// `bytes` is how many the server has flushed for all of those.
-    Persisted { context: u64, bytes: Option<u64> },
+    Persisted {
+        context: u64,
+        bytes: Option<u64>,
+        /// If the connection is timed.
+        medium: Option<Nanos>,
+    },
     /// Why the server is ending the connection, fit to print.
     Failure(String),
 }
@@ -135,7 +143,12 @@ impl Answer {
             Ok(AnswerFields {
                 context: Some(context),
                 bytes,
-            }) => Ok(Self::Persisted { context, bytes }),
+                medium_ns: medium,
+            }) => Ok(Self::Persisted {
+                context,
+                bytes,
+                medium,
+            }),
             _ => Err(malformed("answer", bytes)),
         }
     }
@@ -195,12 +208,16 @@ impl Encoder {
         }
     }
 
-    pub fn answer(&mut self, context: u64, bytes: Option<u64>) -> &[u8] {
-        let context = Some(context);
-        self.protobuf(&AnswerFields { context, bytes })
+    pub fn answer(&mut self, context: u64, bytes: Option<u64>, medium: Option<Nanos>) -> &[u8] {
+        self.protobuf(&AnswerFields {
+            context: Some(context),
+            bytes,
+            medium_ns: medium,
+        })
     }
 
-    pub fn tags(&mut self, tags: impl Iterator<Item = u16>) -> &[u8] {
+    /// The tags of a timed connection all have their time on the medium, and others none.
+    pub fn tags(&mut self, tags: impl Iterator<Item = (u16, Option<Nanos>)>) -> &[u8] {
         self.0.clear();
         Tags::encode(tags, &mut self.0);
         &self.0

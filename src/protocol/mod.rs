@@ -18,7 +18,7 @@ pub use record::{Backing, BackingKind};
 pub use staging::{Staging, Wish};
 pub use token::{Mismatch, Proof, Token};
 pub use transfer::{
-    Direction, MAX_TAGS, MAX_TRANSFERS_IN_REQUEST, Tags, Transfer, TransferList, decode_transfers,
+    Direction, MAX_TRANSFERS_IN_REQUEST, Tags, Transfer, TransferList, decode_transfers,
 };
 
 pub use crate::range::Range;

@@ -3,11 +3,12 @@
 use bytes::{Buf, BufMut};
 
 use super::{MAX_ANSWER, MAX_REQUEST, Range, Region, message::malformed};
-use crate::error::Result;
+use crate::{error::Result, times::Nanos};
 
 // Like the other tags, these can start no protobuf message.
 const REQUEST_TAG: u8 = 0xf6;
 const ANSWER_TAG: u8 = 0xf7;
+const TIMED_ANSWER_TAG: u8 = 0xef;
 
 // The first byte of an entry.
 const SINKS: u8 = 0;
@@ -23,7 +24,6 @@ const SHORT_ENTRY: usize = 19;
 const READ_ENTRY: usize = SHORT_ENTRY + 8;
 
 pub const MAX_TRANSFERS_IN_REQUEST: usize = (MAX_REQUEST - 1) / SHORT_ENTRY;
-pub const MAX_TAGS: usize = (MAX_ANSWER - 1) / 2;
 
 /// An I/O, or a piece of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,21 +157,45 @@ fn take_entries(mut fields: &[u8], transfers: &mut Vec<Transfer>) -> Option<Opti
 
 /// An answer: the tags of some transfers that are done, in any order.
 #[derive(Clone, Copy)]
-pub struct Tags<'a>(&'a [u8]);
+pub struct Tags<'a> {
+    entries: &'a [u8],
+    pub is_timed: bool,
+}
 
 impl<'a> Tags<'a> {
+    fn entry_size(is_timed: bool) -> usize {
+        size_of::<u16>() + usize::from(is_timed) * size_of::<Nanos>()
+    }
+
+    /// How many fit in one answer.
+    pub fn most(is_timed: bool) -> usize {
+        (MAX_ANSWER - 1) / Self::entry_size(is_timed)
+    }
+
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let tags = bytes.strip_prefix(&[ANSWER_TAG])?;
-        (!tags.is_empty() && tags.len() % 2 == 0).then_some(Self(tags))
+        let (is_timed, entries) = match bytes {
+            [ANSWER_TAG, entries @ ..] => (false, entries),
+            [TIMED_ANSWER_TAG, entries @ ..] => (true, entries),
+            _ => return None,
+        };
+        let is_whole = !entries.is_empty() && entries.len() % Self::entry_size(is_timed) == 0;
+        is_whole.then_some(Self { entries, is_timed })
     }
 
-    /// They are from 1 to [`MAX_TAGS`].
-    pub(super) fn encode(tags: impl Iterator<Item = u16>, bytes: &mut Vec<u8>) {
-        bytes.put_u8(ANSWER_TAG);
-        tags.for_each(|tag| bytes.put_u16_le(tag));
+    /// They are from 1 to [`Self::most`].
+    pub(super) fn encode(tags: impl Iterator<Item = (u16, Option<Nanos>)>, bytes: &mut Vec<u8>) {
+        for (tag, medium) in tags {
+            if bytes.is_empty() {
+                bytes.put_u8(medium.map_or(ANSWER_TAG, |_| TIMED_ANSWER_TAG));
+            }
+            bytes.put_u16_le(tag);
+            medium.into_iter().for_each(|it| bytes.put_u64_le(it));
+        }
     }
 
-    pub fn iter(self) -> impl Iterator<Item = u16> {
-        self.0.chunks_exact(2).map(|mut tag| tag.get_u16_le())
+    /// Each tag, with its time on the medium.
+    pub fn iter(self) -> impl Iterator<Item = (u16, Option<Nanos>)> {
+        let entries = self.entries.chunks_exact(Self::entry_size(self.is_timed));
+        entries.map(|mut entry| (entry.get_u16_le(), entry.try_get_u64_le().ok()))
     }
 }

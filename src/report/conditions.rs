@@ -59,6 +59,9 @@ pub fn describe(config: &Config, servers: &[Conditions]) -> Vec<String> {
     if client.queue_pairs > 1 {
         line += &format!("; queue_pairs={}", client.queue_pairs);
     }
+    if client.breakdown {
+        line += "; breakdown=1";
+    }
     if let Some(arrivals) = client.arrivals {
         let process = arrivals.process.word();
         line += &format!("; arrival_rate={} arrival_process={process}", arrivals.rate);
@@ -328,6 +331,7 @@ mod tests {
             shared_port: false,
             append_log: false,
             queue_pairs: 1,
+            breakdown: false,
             arrivals: None,
         }))
     }

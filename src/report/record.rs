@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use platform::{System, rdma::PortReading};
 use record::Word;
 use record::{
-    Arrivals, Connection, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa, Options, Record,
-    Server, Times, VERSION, Verdict, Versions, Workspace,
+    Arrivals, Breakdown, Connection, Counters, FORMAT, FioLayout, Hardware, Job, Link, Numa,
+    Options, Record, Server, Times, VERSION, Verdict, Versions, Workspace,
 };
 
 use super::conditions::{Conditions, verdict_on};
@@ -31,6 +31,7 @@ pub struct Outcome {
     /// A server has only itself.
     pub servers: Vec<Served>,
     pub arrivals: Option<Arrivals>,
+    pub breakdown: Option<Breakdown>,
     /// A server's.
     pub connections: Vec<Connection>,
 }
@@ -111,7 +112,7 @@ pub fn record(
         servers: replicas.map(|served| server(config, served)).collect(),
         arrivals: outcome.and_then(|outcome| outcome.arrivals),
         connections: outcome.map_or_else(Vec::new, |outcome| outcome.connections.clone()),
-        breakdown: None,
+        breakdown: outcome.and_then(|outcome| outcome.breakdown),
     }
 }
 
@@ -234,7 +235,7 @@ fn options(config: &Config, conditions: Option<&Conditions>) -> Options {
         queue_pairs: client
             .map(|client| client.queue_pairs)
             .filter(|&count| count > 1),
-        breakdown: None,
+        breakdown: client.filter(|client| client.breakdown).map(|_| 1),
         staging_size: server.map(|server| server.staging_size),
         disk_flush: conditions.and_then(|conditions| conditions.disk_flush(config.role)),
     }

@@ -9,6 +9,7 @@ use crate::{
     error::{Result, ensure},
     protocol::{Encoder, Features, Request, TAIL_CONTEXT, TAIL_SIZE, Wire, range_of_immediate},
     storage::{Order, Storage, Task},
+    times::Nanos,
 };
 
 /// A request that is not answered yet.
@@ -18,6 +19,7 @@ struct Owed {
     /// Of all the connection's requests up to this one.
     bytes: u64,
     is_done: bool,
+    medium: Option<Nanos>,
 }
 
 pub struct Flushes {
@@ -87,6 +89,7 @@ impl Flushes {
             context: context.unwrap_or(self.requests),
             bytes: self.bytes,
             is_done: false,
+            medium: None,
         });
         let is_tail = bytes == TAIL_SIZE && context >= Some(TAIL_CONTEXT);
         intake.counters.requests += 1;
@@ -100,15 +103,16 @@ impl Flushes {
             taken: intake.now(),
             is_durable: true,
             tail: self.slice.tail(self.bytes),
+            medium: self.features.is_timed().then_some(0),
         };
-        (intake.storage).start(task, Order::Flush(&intake.scratch.ranges));
+        (intake.storage).start(task, Order::Flush(&intake.scratch.ranges), intake.clock);
         Ok(Taken::Tasks(1))
     }
 
-    pub fn settle(&mut self, number: u64) {
+    pub fn settle(&mut self, number: u64, medium: Option<Nanos>) {
         let newer = (self.requests - number) as usize;
         if let Some(owed) = self.unanswered.iter_mut().nth_back(newer) {
-            owed.is_done = true;
+            (owed.is_done, owed.medium) = (true, medium);
         }
     }
 
@@ -122,8 +126,13 @@ impl Flushes {
             Wire::Classic => (done.take(1).count(), false),
             Wire::Fast => (done.count(), true),
         };
-        let Owed { context, bytes, .. } = self.unanswered.drain(..covered).next_back()?;
+        let Owed {
+            context,
+            bytes,
+            medium,
+            ..
+        } = self.unanswered.drain(..covered).next_back()?;
         counters.answers += 1;
-        Some(encoder.answer(context, counts_bytes.then_some(bytes)))
+        Some(encoder.answer(context, counts_bytes.then_some(bytes), medium))
     }
 }

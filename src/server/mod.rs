@@ -79,7 +79,7 @@ impl<L: Listener, S: Storage> Server<L, S> {
         if events == 0 && !self.storage.has_work() && !self.listener.has_request() {
             return Ok((None, self.idle(clock)));
         }
-        let (bytes, taken) = self.take_done()?;
+        let (bytes, taken) = self.take_done(clock)?;
         if self.storage.has_work() {
             self.listener.expect_long_steps();
         }
@@ -130,9 +130,9 @@ impl<L: Listener, S: Storage> Server<L, S> {
     }
 
     /// Returns the bytes that have become persistent, and when the first of them were asked for.
-    fn take_done(&mut self) -> Result<(u64, Duration)> {
+    fn take_done(&mut self, clock: &impl Clock) -> Result<(u64, Duration)> {
         let (mut bytes, mut taken) = (0, Duration::MAX);
-        self.storage.progress(|task, outcome| {
+        self.storage.progress(clock, |task, outcome| {
             if outcome.is_ok() && task.bytes > 0 {
                 (bytes, taken) = (bytes + task.bytes, taken.min(task.taken));
             }

@@ -102,6 +102,7 @@ impl Session {
                     staging,
                     greeting.region.length,
                     credits,
+                    features.is_timed(),
                 )),
                 None => Books::InPlace(Flushes::new(slice, features, credits)),
             },
@@ -173,12 +174,21 @@ impl Session {
     }
 
     /// The storage is done with that task.
-    pub fn settle(&mut self, Task { number, bytes, .. }: Task, outcome: Result<()>) {
+    pub fn settle(
+        &mut self,
+        Task {
+            number,
+            bytes,
+            medium,
+            ..
+        }: Task,
+        outcome: Result<()>,
+    ) {
         self.tasks -= 1;
         self.served.bytes += outcome.as_ref().map_or(0, |()| bytes);
         match (outcome, &mut self.books) {
-            (Ok(()), Books::InPlace(books)) => books.settle(number),
-            (Ok(()), Books::Staged(books)) => books.settle(number),
+            (Ok(()), Books::InPlace(books)) => books.settle(number, medium),
+            (Ok(()), Books::Staged(books)) => books.settle(number, medium),
             (Ok(()), Books::Closed) => {}
             (Err(cause), _) => self.fail(cause),
         }

@@ -122,7 +122,7 @@ impl Settings {
         if let Some((hello, agreed)) = staged.zip(greeting.agreed) {
             let (terms, kept) = (
                 self.staging,
-                Features::FAST | Features::LOG | Features::STRIPED,
+                Features::FAST | Features::LOG | Features::STRIPED | Features::TIMED,
             );
             greeting.agreed = Some(agreed & kept | Features::STAGED);
             greeting.region.length =

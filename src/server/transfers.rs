@@ -8,9 +8,10 @@ use super::intake::{Intake, Scratch, Slice, Taken};
 use crate::{
     error::{Result, ensure, failure},
     protocol::{
-        Direction, Encoder, MAX_TAGS, Range, Region, Staging, Transfer, Wire, decode_transfers,
+        Direction, Encoder, Range, Region, Staging, Tags, Transfer, Wire, decode_transfers,
     },
     storage::{Order, Staged, Storage, Task},
+    times::Nanos,
     transport::Work,
 };
 
@@ -30,13 +31,14 @@ pub struct Transfers {
     slice: Slice,
     staging: Staging,
     staging_size: u64,
+    is_timed: bool,
     sinks: Option<Region>,
     /// The transport has yet to hear of these.
     pub new_sinks: Option<Region>,
     /// By tag.
     slots: Vec<Slot>,
     /// The tags that the storage is done with. The first `delivered` of them lack only the answer.
-    done: VecDeque<u16>,
+    done: VecDeque<(u16, Option<Nanos>)>,
     delivered: usize,
     /// Of all the connection's writes, and of those that only a sync will persist.
     written: u64,
@@ -44,11 +46,18 @@ pub struct Transfers {
 }
 
 impl Transfers {
-    pub fn new(slice: Slice, staging: Staging, staging_size: u64, credits: usize) -> Self {
+    pub fn new(
+        slice: Slice,
+        staging: Staging,
+        staging_size: u64,
+        credits: usize,
+        is_timed: bool,
+    ) -> Self {
         Self {
             slice,
             staging,
             staging_size,
+            is_timed,
             sinks: None,
             new_sinks: None,
             slots: vec![Slot::Free; credits],
@@ -87,7 +96,7 @@ impl Transfers {
         for (transfer, &staged) in transfers.iter().zip(&*staged) {
             let (task, order) = self.task_of(transfer, staged, taken);
             intake.counters.ranges += u64::from(staged.range.length > 0);
-            intake.storage.start(task, order);
+            intake.storage.start(task, order, intake.clock);
         }
         intake.counters.requests += 1;
         Ok(Taken::Tasks(transfers.len()))
@@ -169,6 +178,7 @@ impl Transfers {
             taken,
             is_durable: false,
             tail: None,
+            medium: self.is_timed.then_some(0),
         };
         let order = match transfer.direction {
             Direction::Read { .. } => Order::Read(staged),
@@ -192,8 +202,8 @@ impl Transfers {
         (task, order)
     }
 
-    pub fn settle(&mut self, tag: u64) {
-        self.done.push_back(tag as u16);
+    pub fn settle(&mut self, tag: u64, medium: Option<Nanos>) {
+        self.done.push_back((tag as u16, medium));
     }
 
     /// The bytes of the next read, or else the answer for all whose bytes are on their way.
@@ -202,10 +212,11 @@ impl Transfers {
         encoder: &'a mut Encoder,
         counters: &mut Counters,
     ) -> Option<Work<'a>> {
-        while let Some(&tag) = self
+        let most = Tags::most(self.is_timed);
+        while let Some(&(tag, _)) = self
             .done
             .get(self.delivered)
-            .filter(|_| self.delivered < MAX_TAGS)
+            .filter(|_| self.delivered < most)
         {
             self.delivered += 1;
             if let Slot::Undelivered { place, sink } = self.slots[usize::from(tag)] {
@@ -218,7 +229,7 @@ impl Transfers {
         }
         let count = Some(std::mem::take(&mut self.delivered)).filter(|&count| count > 0)?;
         let tags = self.done.drain(..count);
-        let tags = tags.inspect(|&tag| self.slots[usize::from(tag)] = Slot::Free);
+        let tags = tags.inspect(|&(tag, _)| self.slots[usize::from(tag)] = Slot::Free);
         counters.answers += 1;
         Some(Work::Send(encoder.tags(tags)))
     }

@@ -1,13 +1,15 @@
 //! Storage for memory: flush or copy each range, and fence once for all.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, slice};
 
 use record::Counters;
 
 use super::{Order, SliceId, Staged, Storage, Task};
 use crate::{
     error::{Error, Result},
+    polling::Clock,
     protocol::{MAX_RANGES, Range, Tail},
+    times::{Nanos, nanos},
     transport::Buffers,
 };
 
@@ -65,6 +67,8 @@ struct Client {
     tail: Option<Tail>,
     /// The number of the fence that its last copy needs.
     fence: u64,
+    /// The time that its steps have taken since a task of its was last done, if those are timed.
+    busy: Nanos,
     failure: Option<Error>,
 }
 
@@ -129,15 +133,27 @@ impl<F: Flusher> InPlace<F> {
         self.flushed.push(task);
     }
 
+    /// Does `work`, and returns how long that took if it `is_timed`.
+    fn time(&mut self, is_timed: bool, clock: &dyn Clock, work: impl FnOnce(&mut Self)) -> Nanos {
+        let start = is_timed.then(|| clock.now());
+        work(self);
+        start.map_or(0, |start| nanos(clock.net_time(start, clock.now())))
+    }
+
     /// Takes that step for each of the task's ranges: now if they are small and next, else in turn.
-    fn take_or_defer(&mut self, task: Task, ranges: &[Range], step: Step) {
+    fn take_or_defer(&mut self, task: Task, ranges: &[Range], step: Step, clock: &dyn Clock) {
         let (id, bytes) = (task.slice, ranges.iter().map(|it| it.length).sum());
         let Client {
             backlog, waiting, ..
         } = &mut self.clients[id];
         if backlog.is_empty() && self.spent < self.piece && self.piece >= bytes {
             self.spent = self.spent.saturating_add(bytes);
-            (ranges.iter()).for_each(|&range| self.take_step(id, range, step));
+            let steps = |it: &mut Self| {
+                ranges
+                    .iter()
+                    .for_each(|&range| it.take_step(id, range, step))
+            };
+            self.clients[id].busy += self.time(task.medium.is_some(), clock, steps);
             return self.finish(task);
         }
         if backlog.is_empty() {
@@ -149,30 +165,45 @@ impl<F: Flusher> InPlace<F> {
     }
 
     /// Gives each client that waits its turn, until a piece is spent.
-    fn work_off_backlog(&mut self) {
+    fn work_off_backlog(&mut self, clock: &dyn Clock) {
         let mut spent = 0;
         while let Some(id) = (spent < self.piece)
             .then(|| self.turns.pop_front())
             .flatten()
         {
-            while let Some((rest, step)) = self.clients[id].backlog.front_mut() {
-                if spent >= self.piece && rest.length > 0 {
-                    break;
-                }
-                let (part, now) = (Range::new(rest.offset, rest.length.min(self.piece)), *step);
-                *rest = Range::new(part.end(), rest.length - part.length);
-                match rest.length {
-                    0 => _ = self.clients[id].backlog.pop_front(),
-                    _ => *step = now.after(part.length as u32),
-                }
-                self.take_step(id, part, now);
-                spent = part.length.saturating_add(spent);
-            }
+            let is_timed = self.clients[id].waiting[0].medium.is_some();
+            self.clients[id].busy += self.time(is_timed, clock, |it| it.take_turn(id, &mut spent));
             match &mut self.clients[id].backlog {
                 // Starting at the front again leaves most of its memory untouched.
                 backlog if backlog.is_empty() => backlog.clear(),
                 _ => self.turns.push_back(id),
             }
+        }
+    }
+
+    fn take_turn(&mut self, id: SliceId, spent: &mut u64) {
+        while let Some((rest, step)) = self.clients[id].backlog.front_mut() {
+            if *spent >= self.piece && rest.length > 0 {
+                break;
+            }
+            let (part, now) = (Range::new(rest.offset, rest.length.min(self.piece)), *step);
+            *rest = Range::new(part.end(), rest.length - part.length);
+            match rest.length {
+                0 => _ = self.clients[id].backlog.pop_front(),
+                _ => *step = now.after(part.length as u32),
+            }
+            self.take_step(id, part, now);
+            *spent = part.length.saturating_add(*spent);
+        }
+    }
+
+    fn persist_flushed(&mut self) {
+        if self.has_sound(|task| task.tail.is_some()) {
+            self.fence(F::order);
+            self.move_tails();
+        }
+        if self.has_sound(|task| task.is_durable) {
+            self.fence(F::fence);
         }
     }
 
@@ -224,39 +255,41 @@ impl<F: Flusher> Storage for InPlace<F> {
         self.flusher.attach(area, memory);
     }
 
-    fn start(&mut self, task: Task, order: Order<'_>) {
-        match order {
-            Order::Flush(ranges) => self.take_or_defer(task, ranges, Step::Flush),
-            Order::Write(it) => self.take_or_defer(
-                task,
-                &[it.range],
+    fn start(&mut self, task: Task, order: Order<'_>, clock: &dyn Clock) {
+        let (ranges, step) = match &order {
+            Order::Flush(ranges) => (*ranges, Step::Flush),
+            Order::Write(it) => (
+                slice::from_ref(&it.range),
                 Step::Store(it.area as u16, it.place as u32),
             ),
-            Order::Read(it) => self.take_or_defer(
-                task,
-                &[it.range],
+            Order::Read(it) => (
+                slice::from_ref(&it.range),
                 Step::Load(it.area as u16, it.place as u32),
             ),
-        }
+        };
+        self.take_or_defer(task, ranges, step, clock);
     }
 
     fn has_work(&mut self) -> bool {
         !self.flushed.is_empty() || !self.turns.is_empty()
     }
 
-    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
+    fn progress(
+        &mut self,
+        clock: &dyn Clock,
+        mut on_done: impl FnMut(Task, Result<()>),
+    ) -> Result<()> {
         self.spent = 0;
-        self.work_off_backlog();
-        if self.has_sound(|task| task.tail.is_some()) {
-            self.fence(F::order);
-            self.move_tails();
+        self.work_off_backlog(clock);
+        let is_timed = self.flushed.iter().any(|task| task.medium.is_some());
+        let fencing = self.time(is_timed, clock, Self::persist_flushed);
+        for &task in &self.flushed {
+            let Client { failure, busy, .. } = &self.clients[task.slice];
+            let medium = task.medium.map(|_| busy + fencing);
+            on_done(Task { medium, ..task }, failure.clone().map_or(Ok(()), Err));
         }
-        if self.has_sound(|task| task.is_durable) {
-            self.fence(F::fence);
-        }
-        for task in self.flushed.drain(..) {
-            let failure = self.clients[task.slice].failure.clone();
-            on_done(task, failure.map_or(Ok(()), Err));
+        for task in self.flushed.drain(..).filter(|_| is_timed) {
+            self.clients[task.slice].busy = 0;
         }
         Ok(())
     }

@@ -13,7 +13,9 @@ use record::Counters;
 
 use crate::{
     error::Result,
+    polling::Clock,
     protocol::{Range, Tail},
+    times::Nanos,
     transport::{Buffers, ConnectionId},
 };
 
@@ -34,6 +36,8 @@ pub struct Task {
     pub is_durable: bool,
     /// To be moved once this task's data is persistent, and that of the slice's earlier ones.
     pub tail: Option<Tail>,
+    /// `Some` asks the storage for the time that the medium has taken, which it then holds.
+    pub medium: Option<Nanos>,
 }
 
 /// What a task is to do. Its ranges lie in its slice, and count from the workspace's
@@ -66,13 +70,14 @@ pub trait Storage {
     /// Gives it an area of staging memory, or takes away one that no task uses.
     fn attach(&mut self, area: usize, memory: Option<Buffers>);
 
-    fn start(&mut self, task: Task, order: Order<'_>);
+    /// The clock is read only for tasks that ask for their time.
+    fn start(&mut self, task: Task, order: Order<'_>, clock: &dyn Clock);
 
     /// Whether [`Self::progress`] has something to do.
     fn has_work(&mut self) -> bool;
 
     /// Does a bounded amount of work, and reports each task once. An error is the whole server's.
-    fn progress(&mut self, on_done: impl FnMut(Task, Result<()>)) -> Result<()>;
+    fn progress(&mut self, clock: &dyn Clock, on_done: impl FnMut(Task, Result<()>)) -> Result<()>;
 
     /// What a spinning server does between empty polls.
     fn relax(&self) {}

@@ -82,6 +82,16 @@ pub struct Refused {
     pub cause: Error,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completes {
+    /// The far card has acknowledged it.
+    OnArrival,
+    /// iWARP: this host's TCP has taken it.
+    OnSending,
+    /// `shm`: posting it has copied it.
+    OnPosting,
+}
+
 /// No call sleeps.
 pub trait Transport {
     /// Gathers work behind all earlier work on that connection. Work with a ticket is signalled.
@@ -101,6 +111,11 @@ pub trait Transport {
 
     /// A hint that a write to `range` will soon be posted.
     fn expect_write(&self, _range: Range) {}
+
+    /// On a client: what the completion of a write or a message stands for.
+    fn completes(&self) -> Completes {
+        Completes::OnArrival
+    }
 
     /// On a client of the staged path: the memory that reads go to, as its server is to name it.
     fn sinks(&self) -> Region {

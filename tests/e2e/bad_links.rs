@@ -11,15 +11,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-const FAR_END: &str = "serverip=198.51.100.2";
+pub const FAR_END: &str = "serverip=198.51.100.2";
 
 /// A veth pair, `near` and `far`, with a Soft-RoCE device on each end.
-struct Cable<'a>(&'a Lab);
+pub struct Cable<'a>(&'a Lab);
 
 impl<'a> Cable<'a> {
     /// Soft-RoCE knows no network namespaces, and would short-cut a local address. So each address
     /// is local only to packets that arrive on its interface, and all others take the cable.
-    fn new(lab: &'a Lab) -> Self {
+    pub fn new(lab: &'a Lab) -> Self {
         guest::require();
         let cable = Self(lab);
         lab.shell(
@@ -40,7 +40,7 @@ impl<'a> Cable<'a> {
         cable
     }
 
-    fn impair(&self, netem: &str) {
+    pub fn impair(&self, netem: &str) {
         let each =
             format!("for end in near far; do tc qdisc replace dev $end root netem {netem}; done");
         self.0.shell(&each);

@@ -16,7 +16,9 @@ fn request(wire: Wire, ranges: &[(u64, u64)]) -> Vec<u8> {
 /// For so many requests of a page each.
 fn answer(number: u64) -> Vec<u8> {
     let bytes = number.wrapping_mul(4 * KIB);
-    Encoder::default().answer(number, Some(bytes)).to_vec()
+    Encoder::default()
+        .answer(number, Some(bytes), None)
+        .to_vec()
 }
 
 fn cut_short(mut message: Vec<u8>) -> Vec<u8> {

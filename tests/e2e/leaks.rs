@@ -45,7 +45,7 @@ fn copy(client: &mut dyn Peer) {
     });
     client.send(request.bytes());
     let answer = client.receive().unwrap();
-    assert!(Tags::decode(&answer).unwrap().iter().eq([0]));
+    assert!(Tags::decode(&answer).unwrap().iter().eq([(0, None)]));
     client.send(Encoder::goodbye(Wire::Fast));
 }
 

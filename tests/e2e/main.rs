@@ -10,6 +10,7 @@ mod arrivals;
 mod back_ends;
 mod bad_links;
 mod bad_peers;
+mod breakdown;
 mod card_events;
 mod cards;
 mod classic_names;

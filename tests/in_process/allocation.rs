@@ -72,7 +72,13 @@ struct Case {
 #[test]
 fn no_io_allocates() {
     let pollings = [Polling::Spin, Polling::BLOCK_AT_ONCE];
-    let pairs = OFFERS.map(|offer| pollings.map(|polling| (offer, polling)));
+    let offers = [
+        OFFERS[0],
+        OFFERS[1],
+        OFFERS[2],
+        Some(Features::FAST | Features::TIMED),
+    ];
+    let pairs = offers.map(|offer| pollings.map(|polling| (offer, polling)));
     for &(offer, polling) in pairs.as_flattened() {
         for persist in [Persist::Write, Persist::Fsync, Persist::Never] {
             for (depth, batch) in [(1, 1), (8, 7), (32, 1), (320, 320)] {
@@ -108,8 +114,9 @@ fn no_staged_io_allocates() {
                 (PAGE, 8, 7, Polling::BLOCK_AT_ONCE),
                 (3 * PAGE + 1, 2, 1, Polling::Spin),
             ] {
+                let offer = COPY.with(Features::TIMED, persist == Persist::Fsync);
                 let (offer, ios, syncs) =
-                    (Some(COPY), 14 + depth * 3 / 2, persist != Persist::Never);
+                    (Some(offer), 14 + depth * 3 / 2, persist != Persist::Never);
                 let counters = run(Case {
                     medium,
                     block,
@@ -256,7 +263,7 @@ fn append(mut set: ReplicaSet<'_>, clock: &RealClock) {
             while number >= 4 && set.done() == 0 {
                 turn(&mut set);
             }
-            let io = (number >= 4).then(|| set.take_done().unwrap());
+            let io = (number >= 4).then(|| set.take_done().unwrap().io);
             let io = io.unwrap_or(number as u32);
             let range = settings::range(number * BLOCK % (SLICE - PAGE), BLOCK);
             let buffer = io as usize * BLOCK as usize;
@@ -294,6 +301,7 @@ fn serve<'a>(
         let mut settings = server::Settings {
             slots: 128,
             polling,
+            features: Some(Features::offered(true) | Features::TIMED),
             ..settings::server(1)
         };
         settings.staging.most = staging_size(medium);
@@ -369,6 +377,7 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
         depth: Striped::member_depth(case.depth, case.queue_pairs),
         cq_mod: SendQueue::default_cq_mod(case.depth),
         polling: case.polling,
+        trip_clock: (case.offer.is_some_and(Features::is_timed)).then_some(settings::tick),
         ..settings::client(case.persist)
     };
     let (count, buffers) = (case.queue_pairs, u64::from(case.depth) * case.block);
@@ -405,7 +414,7 @@ fn drive(port: u16, case: Case, clock: &RealClock) {
                 client.turn(clock).unwrap();
             }
             if free.is_empty() {
-                free.extend(std::iter::from_fn(|| client.take_done()));
+                free.extend(std::iter::from_fn(|| client.take_done()).map(|it| it.io));
             }
         }
         client.close(Farewell::Goodbye, clock.now());

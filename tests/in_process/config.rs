@@ -46,6 +46,7 @@ fn defaults() {
             shared_port: false,
             append_log: false,
             queue_pairs: 1,
+            breakdown: false,
             arrivals: None,
         }),
         transport: TransportKind::Shm,

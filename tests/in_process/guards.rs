@@ -23,7 +23,7 @@ fn request(offer: Option<Features>, ranges: &[Range]) -> Vec<u8> {
 }
 
 fn answer(number: u64) -> Vec<u8> {
-    Encoder::default().answer(number, None).to_vec()
+    Encoder::default().answer(number, None, None).to_vec()
 }
 
 fn what_was_done(mock: &Mock) -> Vec<Act> {
@@ -58,7 +58,7 @@ fn server_refuses(offer: Option<Features>, event: Input, reason: &str) {
     let for_the_other = [
         Act::Flushed(range(2 * SLICE - 8, 8)),
         Act::Fenced,
-        Act::Sent(1, Encoder::default().answer(1, bytes).to_vec()),
+        Act::Sent(1, Encoder::default().answer(1, bytes, None).to_vec()),
     ];
     // The two connections have no order between them.
     let (ends, others): (Vec<_>, Vec<_>) = acts
@@ -138,7 +138,10 @@ fn client_refuses(event: Input, reason: &str) {
     }
     let failure = client.turn(&mock).unwrap_err().to_string();
     assert!(failure.contains(reason), "{failure}");
-    assert_eq!([client.take_done(), client.take_done()], [Some(0), None]);
+    assert_eq!(
+        [client.take_done(), client.take_done()],
+        [Some(0.into()), None]
+    );
     assert_eq!(client.summary().servers[0].unfinished, [1]);
 }
 
@@ -165,7 +168,7 @@ fn an_answer_that_was_never_asked_for() {
 
 #[test]
 fn an_answer_for_other_bytes_than_were_written() {
-    let short = Encoder::default().answer(2, Some(12)).to_vec();
+    let short = Encoder::default().answer(2, Some(12), None).to_vec();
     client_refuses(
         Input::Message(short),
         "flushed 12 bytes where 16 were asked for",

@@ -1,6 +1,7 @@
 //! Tests that call the engine directly, with no fio. They are one binary, since each costs a link.
 
 mod allocation;
+mod breakdown;
 mod config;
 mod fairness;
 mod flush;

@@ -4,7 +4,7 @@
 use fiorpma::{
     protocol::{
         Answer, Backing, BackingKind, Direction, Encoder, Features, Greeting, Hello, MAX_ANSWER,
-        MAX_RANGES, MAX_REQUEST, MAX_TAGS, Range, Region, Request, Staging, Strand, Tags, Transfer,
+        MAX_RANGES, MAX_REQUEST, Range, Region, Request, Staging, Strand, Tags, Transfer,
         TransferList, Wire, Wish, decode_transfers, immediate_for, range_of_immediate,
     },
     transport::shm::handshake::{ConnectRequest, Offer},
@@ -123,11 +123,20 @@ fn goodbyes() {
 fn answer() {
     let classic = hex("09 0300000000000000");
     let fast = hex("09 0300000000000000 11 0030000000000000");
-    for (message, bytes) in [(&classic, None), (&fast, Some(3 * 4096))] {
-        assert_eq!(Encoder::default().answer(3, bytes), message);
+    let timed = hex("09 0300000000000000 11 0030000000000000 19 0201000000000000");
+    for (message, bytes, medium) in [
+        (&classic, None, None),
+        (&fast, Some(3 * 4096), None),
+        (&timed, Some(3 * 4096), Some(258)),
+    ] {
+        assert_eq!(Encoder::default().answer(3, bytes, medium), message);
         assert_eq!(
             Answer::decode(message),
-            Ok(Answer::Persisted { context: 3, bytes })
+            Ok(Answer::Persisted {
+                context: 3,
+                bytes,
+                medium
+            })
         );
     }
     assert!((0..9).all(|length| Answer::decode(&classic[..length]).is_err()));
@@ -631,7 +640,10 @@ fn staged_request() {
 
 #[test]
 fn staged_answer() {
-    let (tags, bytes) = ([0x0102, 0, 7], hex("f7 0201 0000 0700"));
+    let (tags, bytes) = (
+        [0x0102, 0, 7].map(|tag| (tag, None)),
+        hex("f7 0201 0000 0700"),
+    );
     assert_eq!(Encoder::default().tags(tags.into_iter()), bytes);
     assert_eq!(Vec::from_iter(Tags::decode(&bytes).unwrap().iter()), tags);
     assert!(
@@ -639,5 +651,16 @@ fn staged_answer() {
             .iter()
             .all(|&length| Tags::decode(&bytes[..length]).is_none())
     );
-    assert_eq!(MAX_TAGS, 255);
+    assert_eq!(Tags::most(false), 255);
+}
+
+#[test]
+fn timed_staged_answer() {
+    let tags = [(0x0102, Some(3)), (7, Some(1 << 32))];
+    let bytes = hex("ef 0201 0300000000000000 0700 0000000001000000");
+    assert_eq!(Encoder::default().tags(tags.into_iter()), bytes);
+    assert_eq!(Vec::from_iter(Tags::decode(&bytes).unwrap().iter()), tags);
+    let whole = (0..bytes.len()).filter(|&length| Tags::decode(&bytes[..length]).is_some());
+    assert_eq!(Vec::from_iter(whole), [11]);
+    assert_eq!((Tags::most(true), Features::TIMED.bits()), (51, 256));
 }

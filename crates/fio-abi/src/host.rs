@@ -8,6 +8,7 @@ use std::{
     path::{Path, PathBuf},
     ptr::{self, NonNull},
     slice,
+    time::Duration,
 };
 
 use fio_layout::{Elf, Origin, Store};
@@ -16,6 +17,7 @@ use once_cell::sync::OnceCell;
 use crate::{
     engine_options::EngineOption,
     error::Error,
+    io::{duration, timespec},
     layout::{IoengineOps, Layout},
     ops::{EMPTY, Ops, Table},
     raw::Struct,
@@ -43,12 +45,18 @@ pub struct Host {
     pub reset_all_stats: unsafe extern "C" fn(*mut u8),
     /// From 3.42, which decides on a ramp period before the job starts.
     pub td_ramp_period_init: Option<unsafe extern "C" fn(*mut u8) -> c_int>,
+    pub in_ramp_time: Option<unsafe extern "C" fn(*mut u8) -> bool>,
 }
 
 pub static HOST: OnceCell<Host> = OnceCell::new();
 
 pub fn host() -> &'static Host {
     HOST.get().expect("fio calls only tables that are filled")
+}
+
+/// fio's own clock, so that an engine's stamps and fio's can be subtracted. Panics ahead of any job.
+pub fn now() -> Duration {
+    host().now()
 }
 
 /// `None` in a program that is not fio.
@@ -115,6 +123,7 @@ impl Host {
                 td_io_getevents: function(c"td_io_getevents")?,
                 reset_all_stats: function(c"reset_all_stats")?,
                 td_ramp_period_init: function(c"td_ramp_period_init").ok(),
+                in_ramp_time: (function(c"in_ramp_time").ok()).or(function(c"in_ramp_period").ok()),
             }
         };
         let layout = &host.layout;
@@ -125,6 +134,13 @@ impl Host {
             return Err(host.mismatch("FIO_IOOPS_VERSION"));
         }
         Ok(host)
+    }
+
+    pub fn now(&self) -> Duration {
+        let mut time = timespec(Duration::ZERO);
+        // SAFETY: `time` outlives the call, and the second argument is only for debugging.
+        unsafe { (self.fio_gettime)(&mut time, ptr::null_mut()) };
+        duration(time)
     }
 
     pub fn mismatch(&self, what: &str) -> Error {

@@ -66,6 +66,10 @@ impl Io<'_> {
     }
 
     /// Where `lat` starts.
+    pub fn start_time(self) -> Duration {
+        duration(self.raw.get(&self.layout.io_start_time))
+    }
+
     pub fn set_start_time(self, time: Duration) {
         self.raw.set(&self.layout.io_start_time, timespec(time));
     }
@@ -101,6 +105,10 @@ pub(crate) fn timespec(time: Duration) -> libc::timespec {
         tv_sec: time.as_secs() as i64,
         tv_nsec: time.subsec_nanos().into(),
     }
+}
+
+pub(crate) fn duration(time: libc::timespec) -> Duration {
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 pub struct File {

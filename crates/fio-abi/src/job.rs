@@ -156,15 +156,15 @@ impl Job {
         Io { raw, layout }
     }
 
-    /// fio's own clock, so that an engine's stamps and fio's can be subtracted.
+    /// See [`crate::now`].
     pub fn now(&self) -> Duration {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` outlives the call, and the second argument is only for debugging.
-        unsafe { (self.host.fio_gettime)(&mut time, ptr::null_mut()) };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        self.host.now()
+    }
+
+    /// `None` if this fio cannot be asked.
+    pub fn is_ramping(&self) -> Option<bool> {
+        // SAFETY: the job is live.
+        (self.host.in_ramp_time).map(|is_ramping| unsafe { is_ramping(self.raw.start()) })
     }
 
     /// True after a signal or `exitall`, and also once the job has run its course.

@@ -25,7 +25,7 @@ pub use engine_options::EngineOption;
 pub use error::{Error, Halt};
 pub use fio_layout::Origin;
 pub use hooks::load;
-pub use host::{is_daemon, is_read_only, is_server, log_error};
+pub use host::{is_daemon, is_read_only, is_server, log_error, now};
 pub use io::{Direction, File, Io, IoId};
 pub use job::{Buffers, Job};
 pub use ops::Ops;

@@ -13,5 +13,5 @@ pub mod table;
 pub use elf::Elf;
 pub use file::{LayoutFile, Store};
 pub use measure::{measure, probe_source};
-pub use needs::{OPTIONAL_FUNCTION, Values};
+pub use needs::Values;
 pub use search::{DEBUG_FOLDER, Origin, find, from_dwarf, remedy};

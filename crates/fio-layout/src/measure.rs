@@ -10,7 +10,7 @@ use crate::{
     elf::Elf,
     needs::{
         self, CONSTANTS, FIXED_CONSTANTS, FIXED_MEMBERS, INTERFACE_VERSION, MEMBERS,
-        OPTIONAL_CONSTANTS, OPTIONAL_FUNCTION, SIZES, SYMBOLS, Values,
+        OPTIONAL_CONSTANTS, OPTIONAL_FUNCTIONS, SIZES, SYMBOLS, Values,
     },
 };
 
@@ -50,9 +50,9 @@ pub fn measure(debug: &Elf, program: &Elf, debug_folder: &Path) -> Result<Option
 }
 
 /// A C program whose DWARF says all that [`measure`] asks, when it is compiled with fio's headers.
-pub fn probe_source(has_optional_function: bool) -> String {
+pub fn probe_source(has_function: impl Fn(&str) -> bool) -> String {
     let symbols = SYMBOLS.into_iter().map(|(name, _)| name);
-    let symbols = symbols.filter(|&name| has_optional_function || name != OPTIONAL_FUNCTION);
+    let symbols = symbols.filter(|&name| !OPTIONAL_FUNCTIONS.contains(&name) || has_function(name));
     let stand_ins = symbols.map(|name| format!("typedef __typeof__({name}) {STAND_IN}{name};\n"));
     format!(
         "#include \"fio.h\"\n#include \"optgroup.h\"\n{}\
@@ -106,7 +106,7 @@ fn check_the_rest(types: &Types<'_>, values: &Values) -> Result<()> {
     }
     for (name, needed) in SYMBOLS {
         match types.symbol(name)? {
-            None if name == OPTIONAL_FUNCTION => {}
+            None if OPTIONAL_FUNCTIONS.contains(&name) => {}
             found => check_type(name, &present(name, found)?, needed)?,
         }
     }

@@ -100,9 +100,10 @@ pub const CONSTANTS: [&str; 20] = [
 /// A macro, and so not in DWARF. Every table of fio's own engines holds it.
 pub const INTERFACE_VERSION: &str = "FIO_IOOPS_VERSION";
 
-// Older releases lack these.
+// Some releases lack these.
 pub const OPTIONAL_CONSTANTS: [&str; 2] = ["FIO_OPT_STR_VAL_ZONE", "FIO_ASYNCIO_SETS_ISSUE_TIME"];
-pub const OPTIONAL_FUNCTION: &str = "td_ramp_period_init";
+/// 3.42 has brought the first, and renamed the second to the third.
+pub const OPTIONAL_FUNCTIONS: [&str; 3] = ["td_ramp_period_init", "in_ramp_time", "in_ramp_period"];
 
 /// Members that must lie so many bytes after another, or after their struct's start.
 pub const FIXED_MEMBERS: [(&str, &str, Option<&str>, u32); 12] = [
@@ -131,7 +132,7 @@ pub const FIXED_CONSTANTS: [(&str, u32); 6] = [
 
 /// The functions and variables that an engine uses.
 #[rustfmt::skip]
-pub const SYMBOLS: [(&str, &str); 18] = [
+pub const SYMBOLS: [(&str, &str); 20] = [
     ("fio_gettime", "fn(*timespec, *void) void"),
     ("fio_option_find", "fn(*char) *fio_option"),
     ("__fio_option_is_set", "fn(*thread_options, int32) bool"),
@@ -143,7 +144,9 @@ pub const SYMBOLS: [(&str, &str); 18] = [
     ("td_io_commit", "fn(*thread_data) void"),
     ("td_io_getevents", "fn(*thread_data, int32, int32, *timespec) int32"),
     ("reset_all_stats", "fn(*thread_data) void"),
-    (OPTIONAL_FUNCTION, ON_JOB),
+    ("td_ramp_period_init", ON_JOB),
+    ("in_ramp_time", "fn(*thread_data) bool"),
+    ("in_ramp_period", "fn(*thread_data) bool"),
     ("register_ioengine", "fn(*ioengine_ops) void"),
     ("unregister_ioengine", "fn(*ioengine_ops) void"),
     ("log_err", "fn(*char, ...) int64"),

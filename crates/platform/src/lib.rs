@@ -13,9 +13,11 @@ mod medium;
 mod mounts;
 mod port;
 pub mod rdma;
+mod run_queue;
 mod system;
 
 pub use dax::{DAX_DEVICES, DaxDevice, Device, Flushing};
 pub use interface::interface_statistics;
 pub use machine::{cpu_numa_node, huge_page_size, page_size, usable_cpus};
+pub use run_queue::RunQueue;
 pub use system::System;

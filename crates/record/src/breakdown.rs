@@ -14,11 +14,14 @@ pub struct Breakdown {
 pub struct Parts {
     pub count: u64,
     pub client_us: f64,
-    /// `None` where a card completes a request before it has arrived. `server_wait_us` holds it.
+    /// `None` on iWARP, and for reads that the server delivers. `server_wait_us` then holds it.
     pub link_us: Option<f64>,
     /// This and the next are `None` where the server's CPU takes no part. `link_us` holds them.
     pub medium_us: Option<f64>,
     pub server_wait_us: Option<f64>,
+    /// In an open loop: how much of `client_us` was the wait for room behind earlier I/Os.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog_us: Option<f64>,
 }
 
 impl Parts {

@@ -23,7 +23,7 @@ const CLIENT: Option<Side> = Some(Side::Client);
 const SERVER: Option<Side> = Some(Side::Server);
 
 #[rustfmt::skip]
-pub const OPTIONS: [Spec; 35] = [
+pub const OPTIONS: [Spec; 36] = [
     spec(c"role", BOTH, c"client or server (required); or local, to write this host's own workspace as a baseline"),
     spec(c"transport", BOTH, c"rdma (default), or shm: one host, no RDMA device"),
     spec(c"serverip", BOTH, c"The server's IPv4 or IPv6 address or host name (required for rdma)"),
@@ -54,6 +54,7 @@ pub const OPTIONS: [Spec; 35] = [
     spec(c"replica_lag", CLIENT, c"Client: how far a server outside the quorum may fall behind (default 16MiB)"),
     spec(c"arrival_rate", CLIENT, c"Client: I/Os a second that are due, whatever the server does; lat runs from then"),
     spec(c"arrival_process", CLIENT, c"Client: fixed (default), or poisson, seeded by randseed"),
+    spec(c"breakdown", CLIENT, c"Client: 1 records how lat divides among client, link, medium and the wait for the server"),
     spec(c"direct_write_to_pmem", SERVER, c"Server: 1 if it is set up so that APM is persistent (default 0)"),
     spec(c"connections", SERVER, c"Server: clients served at once, each in its own slice (default 1)"),
     spec(c"keep_serving", SERVER, c"Server: 1 waits for the next client instead of ending (default 0)"),

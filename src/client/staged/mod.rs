@@ -10,14 +10,16 @@ use slab::Slab;
 
 use self::room::Room;
 use super::{
-    Action, Farewell, IoId, IoQueue, Persist, ServerSummary, Settings, Summary,
+    Action, Done, Farewell, IoId, IoQueue, Persist, ServerSummary, Settings, Summary, Trip,
     connection::{Awaited, Connection, Heard, unasked},
+    trip::{Finish, Lap},
     write,
 };
 use crate::{
     error::Result,
     polling::{Clock, Wait},
     protocol::{Direction, Greeting, Range, Staging, Transfer, TransferList, tail_of},
+    times::Nanos,
     transport::{
         Transport, Work,
         poll_set::{PollSet, Waitable},
@@ -48,12 +50,27 @@ struct Begun {
     effect: Effect,
     /// Its transfers that are out, and one more while others are to follow.
     open: u32,
+    trip: Trip,
+}
+
+impl Begun {
+    fn new(io: Option<IoId>, effect: Effect) -> Self {
+        let (open, trip) = (1, Trip::default());
+        Self {
+            io,
+            effect,
+            open,
+            trip,
+        }
+    }
 }
 
 /// A transfer that is out.
 struct Out {
     begun: usize,
     room: Option<Range>,
+    /// Of its request.
+    lap: Lap,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +97,9 @@ pub struct StagedClient<T> {
     in_pieces: Option<usize>,
     /// By tag.
     out: Slab<Out>,
+    /// If the job is timed: the tags of `request`, behind those whose requests are not known to
+    /// have arrived, with their tickets.
+    on_the_way: VecDeque<(Option<u64>, usize)>,
     request: TransferList,
     request_bytes: u64,
     has_named_sinks: bool,
@@ -90,7 +110,7 @@ pub struct StagedClient<T> {
     persisted: u64,
     unsynced_bytes: u64,
     answered: u64,
-    done: VecDeque<IoId>,
+    done: VecDeque<Done>,
     counters: Counters,
 }
 
@@ -111,6 +131,7 @@ impl<T: Transport + Waitable> StagedClient<T> {
             begun: Slab::with_capacity(credits + 1),
             in_pieces: None,
             out: Slab::with_capacity(credits),
+            on_the_way: VecDeque::with_capacity(2 * credits),
             request: TransferList::default(),
             request_bytes: 0,
             has_named_sinks: false,
@@ -197,7 +218,7 @@ impl<T: Transport + Waitable> StagedClient<T> {
 
     fn sync(&mut self, io: Option<IoId>) {
         if self.persisted == self.writes {
-            return self.done.extend(io);
+            return self.done.extend(io.map(Done::from));
         }
         self.synced = self.writes;
         self.counters.bytes += std::mem::take(&mut self.unsynced_bytes);
@@ -210,17 +231,18 @@ impl<T: Transport + Waitable> StagedClient<T> {
 
     /// Asks for something that moves no bytes.
     fn ask(&mut self, io: Option<IoId>, effect: Effect, direction: Direction) {
-        let begun = self.begun.insert(Begun {
-            io,
-            effect,
-            open: 1,
-        });
+        let begun = self.begun.insert(Begun::new(io, effect));
         self.add(begun, direction, Range::default(), None);
     }
 
     fn add(&mut self, begun: usize, direction: Direction, range: Range, room: Option<Range>) {
+        let lap = Lap::default();
+        let tag = self.out.insert(Out { begun, room, lap });
+        if self.connection.stopwatch().is_some() {
+            self.on_the_way.push_back((None, tag));
+        }
         self.request.add(Transfer {
-            tag: self.out.insert(Out { begun, room }) as u16,
+            tag: tag as u16,
             direction,
             range,
             room: room.map_or(0, |room| room.offset as u32),
@@ -254,11 +276,7 @@ impl<T: Transport + Waitable> StagedClient<T> {
             } else {
                 Effect::None
             };
-            self.begun.insert(Begun {
-                io: Some(io),
-                effect,
-                open: 1,
-            })
+            self.begun.insert(Begun::new(Some(io), effect))
         });
         if is_last {
             self.take_first();
@@ -276,8 +294,9 @@ impl<T: Transport + Waitable> StagedClient<T> {
         let direction = if writes {
             let place = Range::new(room.offset + self.staging.lead(piece), piece.length);
             self.connection.post(write(buffer, place, None))?;
+            self.connection.add_data(&mut self.begun[begun].trip);
             if is_lone {
-                self.connection.submit_alone()?;
+                self.connection.submit()?;
             }
             self.request_bytes += piece.length;
             match is_durable {
@@ -289,6 +308,8 @@ impl<T: Transport + Waitable> StagedClient<T> {
                 is_last,
             }
         } else {
+            // The bytes come back ahead of the answer, and nothing tells when they set out.
+            self.begun[begun].trip.hides_link = true;
             if !std::mem::replace(&mut self.has_named_sinks, true) {
                 self.request.add_sinks(self.connection.transport().sinks());
             }
@@ -311,25 +332,53 @@ impl<T: Transport + Waitable> StagedClient<T> {
             self.request.clear();
             self.request_bytes = 0;
             self.counters.requests += 1;
+            self.start_laps();
         }
         Ok(())
     }
 
+    fn start_laps(&mut self) {
+        let Some(stopwatch) = self.connection.stopwatch() else {
+            return;
+        };
+        let lap = stopwatch.lap();
+        for (ticket, tag) in self
+            .on_the_way
+            .iter_mut()
+            .rev()
+            .take_while(|it| it.0.is_none())
+        {
+            (*ticket, self.out[*tag].lap) = (Some(lap.ticket), lap);
+        }
+        if !stopwatch.needs_completions() {
+            self.on_the_way.clear();
+        }
+    }
+
     fn collect(&mut self) -> Result<usize> {
-        self.connection.collect(|heard| {
+        self.connection.collect(|heard, now| {
             let tags = match heard {
-                Heard::Completion(_) => return Ok(()),
+                Heard::Completion(ticket) => {
+                    now.inspect(|&now| arrive(&mut self.on_the_way, &mut self.out, ticket, now));
+                    return Ok(());
+                }
                 Heard::Answer { .. } => return Err(unasked()),
                 Heard::Transferred(tags) => tags,
             };
-            for tag in tags.iter() {
-                let Out { begun, room } = self.out.try_remove(tag.into()).ok_or_else(unasked)?;
+            for (tag, medium) in tags.iter() {
+                let Out { begun, room, lap } =
+                    self.out.try_remove(tag.into()).ok_or_else(unasked)?;
                 room.into_iter().for_each(|room| self.room.give_back(room));
                 self.answered += 1;
+                if let Some(at) = now {
+                    (self.begun[begun].trip).add(lap, Finish { at, medium }, Nanos::MAX);
+                }
                 self.begun[begun].open -= 1;
                 if self.begun[begun].open == 0 {
-                    let Begun { io, effect, .. } = self.begun.remove(begun);
-                    self.done.extend(io);
+                    let Begun {
+                        io, effect, trip, ..
+                    } = self.begun.remove(begun);
+                    self.done.extend(io.map(|io| Done { io, trip }));
                     match effect {
                         Effect::None => {}
                         Effect::Persists => self.persisted += 1,
@@ -346,6 +395,21 @@ impl<T: Transport + Waitable> StagedClient<T> {
         Awaited {
             answered: self.answered,
             is_owed: !self.out.is_empty(),
+        }
+    }
+}
+
+/// An answer may be seen ahead of its request's completion, and its tag be in use again.
+fn arrive(
+    on_the_way: &mut VecDeque<(Option<u64>, usize)>,
+    out: &mut Slab<Out>,
+    ticket: u64,
+    now: Nanos,
+) {
+    while let Some(&(Some(own), tag)) = on_the_way.front().filter(|it| it.0 <= Some(ticket)) {
+        on_the_way.pop_front();
+        if let Some(out) = out.get_mut(tag).filter(|it| it.lap.ticket == own) {
+            out.lap.arrive(now);
         }
     }
 }
@@ -371,7 +435,12 @@ impl<T: Transport + Waitable> IoQueue for StagedClient<T> {
         let posted = self.post_batch(now);
         // Even after a failure, since all that counts as posted must have reached the device.
         let submitted = self.connection.submit();
-        posted.and_then(|wait| submitted.map(|()| wait))
+        let wait = posted.and_then(|wait| submitted.map(|()| wait))?;
+        // What lies unseen while fio submits more would pass for the time of the link or the server.
+        if self.connection.stopwatch().is_some() {
+            self.collect()?;
+        }
+        Ok(wait)
     }
 
     fn step(&mut self, clock: &dyn Clock) -> Result<Wait> {
@@ -386,7 +455,7 @@ impl<T: Transport + Waitable> IoQueue for StagedClient<T> {
         self.done.len()
     }
 
-    fn take_done(&mut self) -> Option<IoId> {
+    fn take_done(&mut self) -> Option<Done> {
         self.done.pop_front()
     }
 

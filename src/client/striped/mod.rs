@@ -6,7 +6,7 @@ mod overlaps;
 use std::{collections::VecDeque, time::Duration};
 
 use self::overlaps::{Flight, Flights};
-use super::{Action, Farewell, IoId, IoQueue, Persist, ServerSummary, Summary};
+use super::{Action, Done, Farewell, IoId, IoQueue, Persist, ServerSummary, Summary};
 use crate::{
     error::Result,
     polling::{Clock, Wait},
@@ -42,7 +42,7 @@ pub struct Striped<'a> {
     syncs: Vec<IoId>,
     syncing: usize,
     next_syncs: Vec<IoId>,
-    done: VecDeque<IoId>,
+    done: VecDeque<Done>,
     /// Until the members have been told.
     farewell: Option<Farewell>,
     is_closing: bool,
@@ -145,7 +145,7 @@ impl<'a> Striped<'a> {
 
     fn end_syncs(&mut self) {
         if self.syncing == 0 {
-            self.done.extend(self.syncs.drain(..));
+            self.done.extend(self.syncs.drain(..).map(Done::from));
         }
     }
 
@@ -169,13 +169,14 @@ impl<'a> Striped<'a> {
     }
 
     fn collect(&mut self, index: usize) {
-        while let Some(key) = self.members[index].client.take_done() {
+        while let Some(Done { io: key, trip }) = self.members[index].client.take_done() {
             self.members[index].holds -= 1;
             if key == SYNC {
                 self.syncing -= 1;
                 self.end_syncs();
             } else {
-                self.done.push_back(self.flights.remove(key as usize));
+                let io = self.flights.remove(key as usize);
+                self.done.push_back(Done { io, trip });
                 self.with_room.push_back(index);
             }
         }
@@ -252,7 +253,7 @@ impl IoQueue for Striped<'_> {
         self.done.len()
     }
 
-    fn take_done(&mut self) -> Option<IoId> {
+    fn take_done(&mut self) -> Option<Done> {
         self.done.pop_front()
     }
 

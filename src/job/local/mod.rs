@@ -53,6 +53,7 @@ impl LocalJob {
             shared_port: false,
             append_log: false,
             queue_pairs: 1,
+            breakdown: false,
             arrivals: None,
         };
         let wants_direct = placement::wants_direct(job);

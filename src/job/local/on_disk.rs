@@ -87,7 +87,7 @@ impl LocalDisk {
             self.start(id, action)?;
         }
         let mut first_failure = Ok(());
-        self.storage.progress(|task, outcome| {
+        self.storage.progress(&Duration::ZERO, |task, outcome| {
             self.running -= 1;
             let Unit { bounce, delivery } = &mut self.units[task.number as usize];
             if let Some((bounce, (from, to))) = bounce.as_ref().zip(delivery.take()) {
@@ -115,8 +115,9 @@ impl LocalDisk {
             taken: Duration::ZERO,
             is_durable: !matches!(action, Action::Read { .. }),
             tail: None,
+            medium: None,
         };
-        self.storage.start(task, order);
+        self.storage.start(task, order, &Duration::ZERO);
         self.running += 1;
         Ok(())
     }

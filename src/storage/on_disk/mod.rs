@@ -13,7 +13,9 @@ use self::{
 use super::{Order, SliceId, Staged, Storage, Task};
 use crate::{
     error::{Error, Result},
+    polling::Clock,
     range::Range,
+    times::nanos,
     transport::{Buffers, Ready},
 };
 
@@ -313,7 +315,7 @@ impl<D: Disk> Storage for OnDisk<D> {
         self.disk.attach(area, memory);
     }
 
-    fn start(&mut self, task: Task, order: Order<'_>) {
+    fn start(&mut self, task: Task, order: Order<'_>, _: &dyn Clock) {
         let id = task.slice;
         let (kind, access) = match order {
             // No client writes to a disk in place.
@@ -332,7 +334,17 @@ impl<D: Disk> Storage for OnDisk<D> {
         !self.ready.ids().is_empty() || self.disk.has_work()
     }
 
-    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
+    fn progress(
+        &mut self,
+        clock: &dyn Clock,
+        mut on_done: impl FnMut(Task, Result<()>),
+    ) -> Result<()> {
+        let mut now = None;
+        let mut on_done = |task: Task, outcome| {
+            let end = |_| *now.get_or_insert_with(|| clock.now());
+            let medium = (task.medium.map(end)).map(|end| nanos(clock.net_time(task.taken, end)));
+            on_done(Task { medium, ..task }, outcome)
+        };
         while let Some((ticket, outcome)) = self.disk.take_done() {
             match ticket {
                 Ticket::Io {

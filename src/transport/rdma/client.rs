@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, rc::Rc, time::Duration};
 
+use record::LinkKind;
 use verbs_sys::flush;
 
 use super::{
@@ -21,7 +22,8 @@ use crate::{
     error::{CancelCheck, Error, Kind, Result, ensure, failure, try_again},
     protocol::{Greeting, MAX_ANSWER, MAX_REQUEST, Range, Region, TAIL_SIZE},
     transport::{
-        Buffers, ConnectionId, Device, Event, Link, Queues, Refused, SERVER, Transport, Work,
+        Buffers, Completes, ConnectionId, Device, Event, Link, Queues, Refused, SERVER, Transport,
+        Work,
         poll_set::{self, PollSet, Waitable},
     },
 };
@@ -334,6 +336,13 @@ impl<B: Backend> Transport for RdmaLink<B> {
         self.disconnect(SERVER);
         on_event(SERVER, last);
         Ok(count + 1)
+    }
+
+    fn completes(&self) -> Completes {
+        match self.device.link {
+            LinkKind::Iwarp => Completes::OnSending,
+            _ => Completes::OnArrival,
+        }
     }
 
     fn sinks(&self) -> Region {

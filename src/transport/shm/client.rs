@@ -18,7 +18,7 @@ use crate::{
     error::{CancelCheck, Context, Error, Result, ensure, failure, try_again},
     protocol::{Greeting, Range, Region, TAIL_SIZE},
     transport::{
-        Buffers, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
+        Buffers, Completes, ConnectionId, Device, Event, Link, SERVER, Transport, Work,
         poll_set::{self, PollSet, Waitable},
     },
     workspace::{Mapping, cache},
@@ -275,6 +275,10 @@ impl Transport for ShmLink {
         for offset in (0..range.length.min(PREFETCHED) as usize).step_by(self.cache_line) {
             cache::prefetch_for_write(start.wrapping_add(offset));
         }
+    }
+
+    fn completes(&self) -> Completes {
+        Completes::OnPosting
     }
 
     fn sinks(&self) -> Region {

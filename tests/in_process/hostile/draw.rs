@@ -89,14 +89,20 @@ pub fn request(input: &mut Unstructured<'_>, wire: Wire) -> Result<Vec<u8>> {
     damaged(input, sound.to_vec())
 }
 
+/// What a server says of its medium: usually something exactly if the connection `is_timed`.
+fn medium(input: &mut Unstructured<'_>, is_timed: bool) -> Result<Option<u64>> {
+    let says = is_timed != one_in(input, 24)?;
+    says.then(|| number(input, 5000)).transpose()
+}
+
 /// Usually the answer to request `next`.
-pub fn answer(input: &mut Unstructured<'_>, next: u64) -> Result<Vec<u8>> {
-    let mut encoder = Encoder::default();
+pub fn answer(input: &mut Unstructured<'_>, next: u64, is_timed: bool) -> Result<Vec<u8>> {
+    let (mut encoder, medium) = (Encoder::default(), medium(input, is_timed)?);
     let sound = match input.int_in_range(0..=15)? {
         15 => encoder.failure(input.arbitrary()?),
-        13 | 14 => encoder.answer(number(input, 8)?, None),
-        11 | 12 => encoder.answer(next, Some(64 * input.int_in_range(0..=8)?)),
-        _ => encoder.answer(next, None),
+        13 | 14 => encoder.answer(number(input, 8)?, None, medium),
+        11 | 12 => encoder.answer(next, Some(64 * input.int_in_range(0..=8)?), medium),
+        _ => encoder.answer(next, None, medium),
     };
     damaged(input, sound.to_vec())
 }
@@ -138,7 +144,7 @@ pub fn transfers(input: &mut Unstructured<'_>, sent: &mut u16) -> Result<Vec<u8>
 }
 
 /// Usually an answer to some of the tags that are `out`, in any order.
-pub fn tags(input: &mut Unstructured<'_>, mut out: Vec<u16>) -> Result<Vec<u8>> {
+pub fn tags(input: &mut Unstructured<'_>, mut out: Vec<u16>, is_timed: bool) -> Result<Vec<u8>> {
     let mut tags = Vec::new();
     for _ in 0..input.int_in_range(1..=out.len())? {
         tags.push(out.swap_remove(input.choose_index(out.len())?));
@@ -147,7 +153,9 @@ pub fn tags(input: &mut Unstructured<'_>, mut out: Vec<u16>) -> Result<Vec<u8>> 
     if is_hostile && input.arbitrary()? {
         tags.push(number(input, 4)? as u16);
     }
-    let sound = Encoder::default().tags(tags.into_iter()).to_vec();
+    let medium = medium(input, is_timed)?;
+    let tags = tags.into_iter().map(|tag| (tag, medium));
+    let sound = Encoder::default().tags(tags).to_vec();
     if is_hostile {
         damaged(input, sound)
     } else {

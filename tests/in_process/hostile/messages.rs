@@ -4,7 +4,7 @@ use std::{iter, time::Duration};
 
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
-    client::{Action, Persist},
+    client::Action,
     protocol::{Answer, Features, Range, Request, Wire, immediate_for, range_of_immediate},
     transport::SERVER,
 };
@@ -170,7 +170,8 @@ fn immediate(input: &mut Unstructured<'_>) -> Result<Input> {
 /// write, and fails at the first message that is anything else.
 pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let greeting = settings::greeting(*input.choose(&OFFERS)?);
-    let settings = settings::client(Persist::Write);
+    let (is_timed, start) = (input.arbitrary()?, settings::tick());
+    let settings = settings::durable_client(is_timed);
     let mock = Mock::default();
     let mut client = fiorpma::client::client(mock.clone(), settings, greeting);
     let mut book = Book::default();
@@ -190,17 +191,23 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
             8..=21 => outcome = turn::commit(&mut client, &mock),
             22..=27 if injected < book.requests.len() as u64 => {
                 injected += 1;
-                mock.inject(SERVER, Input::Message(draw::answer(input, injected)?));
+                mock.inject(
+                    SERVER,
+                    Input::Message(draw::answer(input, injected, is_timed)?),
+                );
             }
             22..=28 => drop(mock.finish_work()),
-            29 => mock.inject(SERVER, Input::Message(draw::answer(input, injected + 1)?)),
+            29 => mock.inject(
+                SERVER,
+                Input::Message(draw::answer(input, injected + 1, is_timed)?),
+            ),
             30 => mock.inject(SERVER, Input::Finished(draw::number(input, 8)?)),
             _ => mock.inject(SERVER, immediate(input)?),
         }
         for act in mock.acts() {
-            book.enter(greeting.features().wire(), act);
+            book.enter(greeting.features().wire(), is_timed, act);
         }
-        while let Some(io) = client.take_done() {
+        while let Some(io) = turn::take_done(&mut client, start) {
             assert!(io == done && (io as usize) < book.persistent());
             done += 1;
         }
@@ -224,7 +231,7 @@ struct Book {
 }
 
 impl Book {
-    fn enter(&mut self, wire: Wire, act: Act) {
+    fn enter(&mut self, wire: Wire, is_timed: bool, act: Act) {
         match act {
             _ if self.is_offended => {}
             Act::Wrote(_, Some(_)) => self.requests.push(1),
@@ -234,7 +241,8 @@ impl Book {
                 self.requests.push(ranges.len());
             }
             Act::Heard(_, Input::Message(bytes)) => match Answer::decode(&bytes) {
-                Ok(Answer::Persisted { context, bytes })
+                Ok(Answer::Persisted { medium: None, .. }) if is_timed => self.is_offended = true,
+                Ok(Answer::Persisted { context, bytes, .. })
                     if (self.answered + 1..=self.requests.len()).contains(&(context as usize)) =>
                 {
                     let writes: usize = self.requests[..context as usize].iter().sum();

@@ -1,6 +1,6 @@
 //! Plain settings for either end, which a test changes where it cares.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use fiorpma::{
     client::{self, Method, Persist},
@@ -81,9 +81,24 @@ pub fn client(persist: Persist) -> client::Settings {
         is_log: false,
         cq_mod: 4,
         reaped_together: 1,
+        trip_clock: None,
         polling: Polling::Spin,
         io_timeout: Duration::from_secs(10),
     }
+}
+
+/// One that `is_timed` has a clock on which each reading takes a microsecond.
+pub fn durable_client(is_timed: bool) -> client::Settings {
+    client::Settings {
+        trip_clock: is_timed.then_some(tick),
+        ..client(Persist::Write)
+    }
+}
+
+pub fn tick() -> Duration {
+    thread_local!(static NOW: Cell<Duration> = Cell::default());
+    NOW.set(NOW.get() + Duration::from_micros(1));
+    NOW.get()
 }
 
 pub fn greeting(agreed: Option<Features>) -> Greeting {

@@ -270,8 +270,8 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
             injected += 1;
             let tag = draw::number(input, 0)? as u32;
             let answer = match greeting.staging {
-                Some(_) => draw::tags(input, vec![0, 1])?,
-                None => draw::answer(input, injected)?,
+                Some(_) => draw::tags(input, vec![0, 1], false)?,
+                None => draw::answer(input, injected, false)?,
             };
             _ = producer.push(&answers, tag, &answer);
         }

@@ -8,7 +8,7 @@ use std::{
 
 use arbitrary::{Result, Unstructured};
 use fiorpma::{
-    client::{Action, Persist},
+    client::Action,
     protocol::{
         Direction, Encoder, Features, Range, Region, Tags, Transfer, Wire, decode_transfers,
     },
@@ -196,7 +196,7 @@ fn audit(accounts: &mut [Account], acts: Vec<Act>) {
                     .1 = false;
             }
             Act::Sent(id, bytes) => {
-                for tag in Tags::decode(&bytes).into_iter().flat_map(Tags::iter) {
+                for (tag, _) in Tags::decode(&bytes).into_iter().flat_map(Tags::iter) {
                     let (_, waits) = accounts[id].out.remove(&tag).expect("the tag is out");
                     assert!(!waits && !accounts[id].has_offended && copies.is_empty());
                 }
@@ -215,7 +215,8 @@ const PART: u64 = SLICE / 8;
 /// bytes are answered, and the client fails at the first message that is anything else.
 pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
     let size = u64::from(UNIT) * input.int_in_range(1..=48)?;
-    let (mock, settings) = (Mock::default(), settings::client(Persist::Write));
+    let (is_timed, start) = (input.arbitrary()?, settings::tick());
+    let (mock, settings) = (Mock::default(), settings::durable_client(is_timed));
     let mut client = fiorpma::client::client(
         mock.clone(),
         settings,
@@ -240,16 +241,16 @@ pub fn to_client(input: &mut Unstructured<'_>) -> Result<Verdict> {
             0..=13 => outcome = turn::commit(&mut client, &mock),
             14..=27 if !book.out.is_empty() => {
                 let out = Vec::from_iter(book.out.keys().copied());
-                mock.inject(SERVER, Input::Message(draw::tags(input, out)?));
+                mock.inject(SERVER, Input::Message(draw::tags(input, out, is_timed)?));
                 outcome = client.turn(&mock);
             }
             14..=30 => drop(mock.finish_work()),
-            _ => mock.inject(SERVER, Input::Message(draw::answer(input, 1)?)),
+            _ => mock.inject(SERVER, Input::Message(draw::answer(input, 1, is_timed)?)),
         }
         mock.acts()
             .into_iter()
-            .for_each(|act| book.enter(act, size));
-        let done = Vec::from_iter(iter::from_fn(|| client.take_done()));
+            .for_each(|act| book.enter(act, size, is_timed));
+        let done = Vec::from_iter(iter::from_fn(|| turn::take_done(&mut client, start)));
         assert_eq!(done, std::mem::take(&mut book.done));
         free.extend(done);
         assert_eq!(outcome.is_err(), book.is_offended, "{outcome:?}");
@@ -274,7 +275,7 @@ struct Book {
 }
 
 impl Book {
-    fn enter(&mut self, act: Act, staging_size: u64) {
+    fn enter(&mut self, act: Act, staging_size: u64, is_timed: bool) {
         match act {
             Act::Wrote(place, None) => self.staged.push_back(place),
             Act::Sent(_, bytes) => {
@@ -296,8 +297,9 @@ impl Book {
                 }
             }
             Act::Heard(_, Input::Message(bytes)) if !self.is_offended => {
+                let tags = Tags::decode(&bytes).filter(|it| it.is_timed || !is_timed);
                 self.is_offended =
-                    !Tags::decode(&bytes).is_some_and(|it| it.iter().all(|tag| self.answer(tag)));
+                    !tags.is_some_and(|it| it.iter().all(|(tag, _)| self.answer(tag)));
             }
             Act::Heard(..) => {}
             other => panic!("{other:?} on the staged path"),

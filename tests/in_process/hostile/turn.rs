@@ -1,9 +1,9 @@
 //! A step or a commit together with its wait, as a job with one connection takes them.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
 
 use fiorpma::{
-    client::IoQueue,
+    client::{Done, IoId, IoQueue},
     error::{Error, Result},
     polling::{Clock, Wait},
     server::{Notice, Server},
@@ -13,6 +13,8 @@ use fiorpma::{
         poll_set::{PollSet, Waitable},
     },
 };
+
+use super::settings;
 
 pub const MOST_QUEUE_PAIRS: u16 = 3;
 
@@ -64,4 +66,15 @@ impl<L: Listener, M: Storage> Failures for Server<L, M> {
             _ => None,
         })
     }
+}
+
+/// The I/O that is done next. Whatever a server has said, its parts fit in the time since `start`.
+pub fn take_done(client: &mut Box<dyn IoQueue>, start: Duration) -> Option<IoId> {
+    let Done { io, trip } = client.take_done()?;
+    let parts = trip.link + trip.medium + trip.server_wait;
+    assert!(
+        Duration::from_nanos(parts) <= settings::tick() - start,
+        "{trip:?}"
+    );
+    Some(io)
 }

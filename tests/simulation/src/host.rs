@@ -22,6 +22,7 @@ use crate::{
         CLIENT, Completion, CompletionQueue, Link, Operation, QueuePair, SERVER, WorkRequest,
     },
     situation::Situation::*,
+    trips,
     world::{Process, World, trace},
 };
 
@@ -274,7 +275,12 @@ impl<'a> Host<'a> {
         let mut members = Vec::from_iter((0..count).map(|strand| {
             let host = Self { strand, ..self };
             let greeting = world.connections[host.link(&world, 0)].greeting.clone();
-            client::client(host, job.member_settings(), greeting.unwrap().unwrap())
+            let greeting = greeting.unwrap().unwrap();
+            let settings = client::Settings {
+                trip_clock: greeting.features().is_timed().then_some(trips::tick),
+                ..job.member_settings()
+            };
+            client::client(host, settings, greeting)
         }));
         if count == 1 {
             return members.remove(0);

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use fiorpma::{
-    client::{Action, Arrival, Farewell, IoId, IoQueue, Method, Paced, Persist, ServerSummary},
+    client::{
+        Action, Arrival, Done, Farewell, IoId, IoQueue, Method, Paced, Persist, ServerSummary,
+    },
     error::{Error, Kind, Result},
     limits::MAX_UNSYNCED_RANGES,
     polling::Clock,
@@ -18,6 +20,7 @@ use crate::{
     reads::{Expected, History},
     rng::Draw,
     situation::Situation::*,
+    trips,
     world::{World, trace},
 };
 
@@ -59,6 +62,8 @@ pub struct Job<'a> {
     pub has_begun_closing: bool,
     client: Option<Box<dyn IoQueue + 'a>>,
     units: Vec<Option<Io>>,
+    /// When each was queued, on the clock of trips.
+    starts: Vec<Duration>,
     free: Vec<IoId>,
     issued: u32,
     cursor: usize,
@@ -83,6 +88,7 @@ impl<'a> Job<'a> {
             has_begun_closing: false,
             client: None,
             units: vec![None; plan.settings.depth as usize],
+            starts: vec![Duration::ZERO; plan.settings.depth as usize],
             free: (0..plan.settings.depth).collect(),
             issued: 0,
             cursor: 0,
@@ -235,6 +241,7 @@ impl<'a> Job<'a> {
                 timetable.note_issued();
             }
             only_syncs &= action == Action::Sync;
+            self.starts[io as usize] = trips::tick();
             self.client().queue(io, action).unwrap();
             self.issued += 1;
             batch += 1;
@@ -404,7 +411,10 @@ impl<'a> Job<'a> {
 
     fn take_done(&mut self) {
         let world = &mut *self.host.world.borrow_mut();
-        while let Some(io) = self.client().take_done() {
+        while let Some(Done { io, trip }) = self.client().take_done() {
+            if !matches!(self.units[io as usize], Some(Io::Sync(_))) {
+                trips::check(trip, self.starts[io as usize], &mut world.situations);
+            }
             trace!(world, "job {}: I/O {io} is done", self.index);
             let unit = self.units[io as usize].take();
             let buffer = std::mem::take(&mut world.accounts[self.index].buffers[io as usize]);

@@ -18,6 +18,7 @@ mod run;
 mod situation;
 mod staging;
 mod storage;
+mod trips;
 mod world;
 
 use std::{env, ops::Range, panic, process::ExitCode, sync::Mutex, thread};

@@ -214,6 +214,7 @@ impl Plan {
             keep_serving,
             features: features.map(|offer| {
                 offer
+                    .with(Features::TIMED, !rng.one_in(8))
                     .with(Features::FLUSH, !rng.one_in(8))
                     .with(Features::ATOMIC_WRITE, !rng.one_in(4))
             }),
@@ -314,6 +315,8 @@ impl JobPlan {
                 cq_mod: cq_mod(rng),
                 polling: polling(rng),
                 io_timeout,
+                // The greeting decides.
+                trip_clock: None,
             },
             queue_pairs: 1,
             offer: match method {
@@ -328,7 +331,8 @@ impl JobPlan {
                     offer(rng).map(|it| it.with(Features::LOG, !rng.one_in(4)))
                 }
                 _ => offer(rng),
-            },
+            }
+            .map(|it| it.with(Features::TIMED, rng.one_in(3))),
             speed: speed(rng),
             follows,
             ios: rng.u32(0..=if is_deep { 300 } else { 40 }),

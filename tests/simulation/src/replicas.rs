@@ -3,7 +3,9 @@
 use std::{cell::RefCell, time::Duration};
 
 use fiorpma::{
-    client::{Action, Farewell, IoId, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication},
+    client::{
+        Action, Done, Farewell, IoId, IoQueue, Journal, Lag, Persist, ReplicaSet, Replication,
+    },
     error::{Error, Kind, Result},
     polling::Wait,
     protocol::Range,
@@ -353,7 +355,7 @@ impl<'a> Run<'a> {
     }
 
     fn take_done(&mut self) {
-        while let Some(io) = self.set.take_done() {
+        while let Some(Done { io, .. }) = self.set.take_done() {
             let first = self.worlds[0].borrow();
             trace!(first, "I/O {io} is done");
             let holders = match self.units[io as usize]

@@ -25,6 +25,7 @@ situations![
     ReadOfWrittenBytes,
     SyncOfWrites,
     SyncOfNothing,
+    TripOfAllParts,
     UnsyncedRecordFull,
     WriteNeverPersisted,
     FenceForSeveralClients,

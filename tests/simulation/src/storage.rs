@@ -2,6 +2,7 @@
 
 use fiorpma::{
     error::{Error, Result},
+    polling::Clock,
     protocol::{Range, TAIL_SIZE, Tail},
     server::Server,
     storage::{Flusher, Geometry, InPlace, OnDisk, Order, SliceId, Staged, Storage, Task},
@@ -149,7 +150,7 @@ impl Storage for Late<'_> {
         either!(&mut self.inner, it => it.attach(area, memory));
     }
 
-    fn start(&mut self, task: Task, order: Order<'_>) {
+    fn start(&mut self, task: Task, order: Order<'_>, _: &dyn Clock) {
         let held = match order {
             Order::Flush(ranges) => Held::Flush(ranges.to_vec()),
             Order::Write(staged) => Held::Copy(Order::Write(staged)),
@@ -165,7 +166,11 @@ impl Storage for Late<'_> {
             || !self.unreported.is_empty()
     }
 
-    fn progress(&mut self, mut on_done: impl FnMut(Task, Result<()>)) -> Result<()> {
+    fn progress(
+        &mut self,
+        clock: &dyn Clock,
+        mut on_done: impl FnMut(Task, Result<()>),
+    ) -> Result<()> {
         while let Some(mut index) = self.pick(self.unstarted.len()) {
             let picked = self.unstarted[index].0;
             if picked.tail.is_some() || self.is_staged(&picked) {
@@ -180,10 +185,10 @@ impl Storage for Late<'_> {
                 Held::Flush(ranges) => Order::Flush(ranges),
                 Held::Copy(order) => *order,
             };
-            either!(&mut self.inner, it => it.start(task, order));
+            either!(&mut self.inner, it => it.start(task, order, clock));
         }
         let hold = |task, outcome| self.unreported.push((task, outcome));
-        either!(&mut self.inner, it => it.progress(hold))?;
+        either!(&mut self.inner, it => it.progress(clock, hold))?;
         let is_cut = match &mut self.inner {
             Real::Memory(storage) => storage.has_work(),
             Real::Disk(_) => false,

@@ -41,7 +41,7 @@ pub fn run(mut options: Options) -> Result<()> {
     interrupt::catch()?;
     if options.row {
         let tree = SourceTree::open(&options.from)?;
-        let (architecture, values) = tree.measure(tree.declares_optional_function())?;
+        let (architecture, values) = tree.measure(|name| tree.declares(name))?;
         return Ok(print(
             &(table::row(architecture, &tree.version, &values) + "\n"),
         )?);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use fio_layout::{DEBUG_FOLDER, Elf, OPTIONAL_FUNCTION, Values, table::release_of};
+use fio_layout::{DEBUG_FOLDER, Elf, Values, table::release_of};
 
 use crate::interrupt::{self, Interrupted};
 
@@ -39,9 +39,10 @@ impl SourceTree {
         Ok(Self { folder, version })
     }
 
-    pub fn declares_optional_function(&self) -> bool {
+    /// Every function that only some releases have is in this one header.
+    pub fn declares(&self, function: &str) -> bool {
         let header = fs::read_to_string(self.folder.join("fio_time.h"));
-        header.is_ok_and(|text| text.contains(OPTIONAL_FUNCTION))
+        header.is_ok_and(|text| text.contains(function))
     }
 
     pub fn measure_for(&self, program: &Elf) -> Result<Values> {
@@ -54,7 +55,7 @@ impl SourceTree {
             self.folder.display(),
             self.version
         );
-        let (architecture, values) = self.measure(program.export(OPTIONAL_FUNCTION).is_some())?;
+        let (architecture, values) = self.measure(|name| program.export(name).is_some())?;
         ensure!(
             program.architecture() == Some(architecture),
             "the C compiler builds for {architecture}, and {path} is for another CPU: name a \
@@ -64,7 +65,7 @@ impl SourceTree {
     }
 
     /// The architecture is that of the compiler in `CC`.
-    pub fn measure(&self, has_optional_function: bool) -> Result<(&'static str, Values)> {
+    pub fn measure(&self, has_function: impl Fn(&str) -> bool) -> Result<(&'static str, Values)> {
         let build = tempfile::tempdir()?;
         // A tree that has been built has the very configuration of its program.
         if !self.folder.join("config-host.h").is_file() {
@@ -76,7 +77,7 @@ impl SourceTree {
                 build.path(),
             )?;
         }
-        let source = fio_layout::probe_source(has_optional_function);
+        let source = fio_layout::probe_source(has_function);
         fs::write(build.path().join("probe.c"), source)?;
         let compiler = env::var("CC").ok().filter(|it| !it.trim().is_empty());
         let compiler = compiler.unwrap_or("cc".into());
