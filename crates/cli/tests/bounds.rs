@@ -142,24 +142,24 @@ fn a_server_thread_carries_the_most_clients_up_to_which_all_meet_the_objective()
         (
             "p99 < 20us",
             json!(2),
-            "carries 2 clients with GPSPM polling, while 4 clients gave 30.0 µs",
+            "With GPSPM polling: 2 clients, while 4 clients gave 30.0 µs",
         ),
         (
             "p99 < 20us",
             json!(2),
-            "250 IOPS to 1.00 kIOPS among 2 clients",
+            "slowest of 2 clients got 250 IOPS, and the fastest 1.00 kIOPS",
         ),
         (
             "p99 < 1ms",
             json!(8),
-            "carries 8 clients with GPSPM polling, the most tried",
+            "With GPSPM polling: 8 clients, the most tried",
         ),
         (
             "p99 < 5us",
             Value::Null,
-            "fewer than were tried with GPSPM polling, since 2 clients gave 10.0 µs",
+            "fewer than were tried, since 2 clients gave 10.0 µs",
         ),
-        ("p99.99 < 1s", Value::Null, "an unknown number"),
+        ("p99.99 < 1s", Value::Null, "unknown, since"),
     ] {
         let all = figures(&lab, "results", &["--objective", objective]);
         assert_eq!(all["sweeps"][0]["sharing"][0]["clients"], clients);

@@ -47,53 +47,46 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         return Vec::new();
     }
     let workload = series::split(study).0 + &comparison.on_hosts;
+    let bound = study.objective.map(bound);
+    let question = match bound {
+        Some((metric, limit)) => format!(
+            "How many clients a server thread carries with {} under {}",
+            metric.name().to_lowercase(),
+            metric.show(limit)
+        ),
+        None => "How evenly shared server threads serve their clients".into(),
+    };
     let sentence = |sweep: &Dataset| {
-        let (all, whose) = (capacities(sweep, study), whose(comparison, sweep));
-        let within = study
-            .objective
-            .filter(|_| !all.is_empty())
-            .map(|objective| {
-                let (metric, limit) = bound(objective);
-                format!(
-                    "With {} under {}, a server thread{whose} carries {}",
-                    metric.name().to_lowercase(),
-                    metric.show(limit),
-                    all.iter().map(|it| capacity(sweep, it, metric)).join("; ")
-                )
-            });
-        let rates = all.iter().filter_map(|it| evenness(sweep, it)).join("; ");
-        let rates = (!rates.is_empty())
-            .then(|| format!("From the slowest client to the fastest{whose}, each got {rates}"));
-        let mut parts = within.into_iter().chain(rates);
-        let first = format!("{} ({workload}).", parts.next()?);
-        Some(parts.fold(first, |text, part| format!("{text} {part}.")))
+        let answer = |it: &Capacity| {
+            let count = bound.map(|(metric, _)| count(sweep, it, metric));
+            let facts = count.into_iter().chain(evenness(sweep, it)).join("; ");
+            let point = carried(it).or(it.stop.map(|(point, _)| point))?;
+            let waited = sweep.points[&point].how_clients_waited();
+            (!facts.is_empty()).then(|| format!(" With {}{waited}: {facts}.", it.series))
+        };
+        let answers: String = capacities(sweep, study).iter().filter_map(answer).collect();
+        let whose = whose(comparison, sweep);
+        (!answers.is_empty()).then(|| format!("{question}{whose} ({workload}).{answers}"))
     };
     comparison.sweeps.iter().filter_map(sentence).collect()
 }
 
-fn capacity(sweep: &Dataset, capacity: &Capacity, metric: Metric) -> String {
-    let series = &capacity.series;
-    let next = capacity.stop.map(|(point, why)| {
-        let crowd = crowd(sweep, &point);
-        match why {
-            Stop::TooSlow(latency) => format!("{crowd} gave {}", metric.show(latency)),
-            Stop::Overloaded => format!("it did not keep up with {crowd}"),
-            Stop::Unknown => format!("there is no reliable figure for {crowd}"),
-        }
-    });
-    let Some(point) = carried(capacity) else {
-        let count = match capacity.stop {
-            Some((_, Stop::Unknown)) => "an unknown number",
-            _ => "fewer than were tried",
-        };
-        return format!("{count} with {series}, since {}", next.unwrap_or_default());
+fn count(sweep: &Dataset, capacity: &Capacity, metric: Metric) -> String {
+    let carried = carried(capacity).map(|it| crowd(sweep, &it));
+    let Some((point, why)) = capacity.stop else {
+        return carried.unwrap_or_default() + ", the most tried";
     };
-    format!(
-        "{} with {series}{}, {}",
-        crowd(sweep, &point),
-        sweep.points[&point].how_clients_waited(),
-        next.map_or("the most tried".into(), |it| format!("while {it}"))
-    )
+    let crowd = crowd(sweep, &point);
+    let next = match why {
+        Stop::TooSlow(latency) => format!("{crowd} gave {}", metric.show(latency)),
+        Stop::Overloaded => format!("it did not keep up with {crowd}"),
+        Stop::Unknown => format!("there is no reliable figure for {crowd}"),
+    };
+    match (carried, why) {
+        (Some(carried), _) => format!("{carried}, while {next}"),
+        (None, Stop::Unknown) => format!("unknown, since {next}"),
+        (None, _) => format!("fewer than were tried, since {next}"),
+    }
 }
 
 /// At the most clients that were carried, or else at the fewest that were not.
@@ -103,11 +96,10 @@ fn evenness(sweep: &Dataset, capacity: &Capacity) -> Option<String> {
     points.find_map(|point| {
         let show = |it: Metric| Some(it.show(sweep.trusted_value(&point, it)?));
         Some(format!(
-            "{} to {} among {} with {}",
-            show(Metric::SlowestClient)?,
-            show(Metric::FastestClient)?,
+            "the slowest of {} got {}, and the fastest {}",
             counted(all_clients(sweep, &point), "client"),
-            capacity.series
+            show(Metric::SlowestClient)?,
+            show(Metric::FastestClient)?
         ))
     })
 }

@@ -20,6 +20,9 @@ pub const LEAST_SLOTS: u32 = 128;
 const LEAST_SLOTS_FOR_EACH: u32 = 8;
 /// The jobs of a run do not start at quite the same moment.
 const LEAST_RAMP_BESIDE_A_BACKGROUND_MS: u64 = 1000;
+/// Large buffers take a while to set up, which would keep the stream's figure from the first part
+/// of the clients' time.
+const BACKGROUND_HEAD_START_MS: u64 = 500;
 
 impl Sweep<'_> {
     /// How long a point's jobs can take, from their start to their exit.
@@ -64,7 +67,6 @@ impl Sweep<'_> {
                 self.add_load(&mut jobs, point, placement);
             }
             End::Client(index) => {
-                let ramp_time_ms = self.ramp_time_ms(point);
                 let add = |jobs: &mut JobFile, name, stream: &Point, seats| {
                     self.add_client(jobs, name, stream, index, seating, seats)?;
                     jobs.set("busy_wait_polling", u8::from(polls))
@@ -73,6 +75,7 @@ impl Sweep<'_> {
                     anyhow::Ok(())
                 };
                 if let Some(stream) = point.background_stream().filter(|_| index == 0) {
+                    let ramp_time_ms = self.ramp_time_ms(point) - BACKGROUND_HEAD_START_MS;
                     for thread in 0..seating.server_threads {
                         add(&mut jobs, BACKGROUND, &stream, (thread, seating.background))?;
                         set_times(&mut jobs, ramp_time_ms, self.background_runtime_ms());

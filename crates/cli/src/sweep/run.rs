@@ -188,7 +188,7 @@ impl Sweep<'_> {
                 ensure!(error == 0, "the background stream ended with error {error}");
                 ensure!(
                     read.bw_bytes + write.bw_bytes > 0.0,
-                    "no I/O of the background stream completed within the runtime"
+                    "no I/O of the background stream completed: raise the plan's runtime"
                 );
                 ensure!(
                     read.runtime.max(write.runtime) < self.background_runtime_ms(),

@@ -77,7 +77,7 @@ fn clients_share_server_threads_unevenly_beside_a_background_stream() {
 
     let all = figures(&lab, "results", &[]);
     assert_eq!(all["sweeps"][0]["sharing"][0]["clients"], 1, "{all}");
-    assert!(answer(&all, "Sharing").contains("carries 1 client (3 on 2 threads) with"));
+    assert!(answer(&all, "Sharing").contains(": 1 client (3 on 2 threads), the most"));
     assert!(report_page(&lab).contains("Background bandwidth"));
 }
 

@@ -10,16 +10,20 @@ use harness::{Lab, fio_release as fio};
 fn sweeps_with(release: &str) {
     let lab = Lab::new();
     let server = FioServer::start(&lab, lab.program(fio(release)));
+    let axes = "load = 10\nbackground = ['none', { fio.random_distribution = 'zipf:1.2' }]";
     for [target, client] in [[&*server.address, "local"], ["local", &server.address]] {
-        let command = sweep(&lab, lab.ports(2), &plan(1, briefly(), "load = 10"))
+        let command = sweep(&lab, lab.ports(3), &plan(1, briefly(), axes))
             .arg("--fio")
             .arg(fio(release));
         command
             .args(["--shm", "--target", target, "--client", client])
             .run()
             .succeeded();
-        let row = &report_rows(&lab)[0];
-        assert_agrees_with_fio(row, &saved(&lab, row, 1, "client-1.json"));
+        let rows = report_rows(&lab);
+        for row in &rows {
+            assert_agrees_with_fio(row, &saved(&lab, row, 1, "client-1.json"));
+        }
+        assert!(number(&rows[1], "background_mb_s") > 0.0);
         assert!(report_page(&lab).contains(&format!("fio-{release}")));
         assert!(report_page(&lab).contains("Worst latency in each"));
         fs::remove_dir_all(lab.path("results")).unwrap();
