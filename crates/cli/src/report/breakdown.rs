@@ -87,6 +87,7 @@ impl Sums {
             link_us,
             medium_us,
             server_wait_us,
+            backlog_us: None,
         };
         (parts.lat_us() > 0.0).then_some(parts)
     }
