@@ -163,6 +163,18 @@ impl<T: Transport> Connection<T> {
         self.send_queue.submit(&mut self.transport)
     }
 
+    /// Submits even after posting has failed, since all that counts as posted must reach the device.
+    pub fn submit_after<V>(&mut self, posted: Result<V>) -> Result<V> {
+        let submitted = self.submit();
+        posted.and_then(|value| submitted.map(|()| value))
+    }
+
+    /// Whether a commit must end with a poll. What lay unseen while fio submitted more would pass
+    /// for the time of the link or the server.
+    pub fn polls_after_commit(&self) -> bool {
+        self.stopwatch.is_some()
+    }
+
     /// Takes every completion that is there, and returns how many there were. If the connection is
     /// timed, each comes with the time at which it was seen, where that says something of the link.
     pub fn collect(

@@ -394,11 +394,8 @@ impl<M: method::Method, T: Transport + Waitable> IoQueue for Client<M, T> {
 
     fn commit(&mut self, now: Duration) -> Result<Wait> {
         let posted = self.post_batch(now);
-        // Even after a failure, since all that counts as posted must have reached the device.
-        let submitted = self.connection.submit();
-        let wait = posted.and_then(|wait| submitted.map(|()| wait))?;
-        // What lies unseen while fio submits more would pass for the time of the link or the server.
-        if self.connection.stopwatch().is_some() {
+        let wait = self.connection.submit_after(posted)?;
+        if self.connection.polls_after_commit() {
             self.collect()?;
         }
         Ok(wait)
@@ -408,7 +405,7 @@ impl<M: method::Method, T: Transport + Waitable> IoQueue for Client<M, T> {
         let done = self.done();
         let found = self.collect()? > 0;
         let posted = self.post(!found && self.should_flush_before_waiting(0));
-        posted.and(self.connection.submit())?;
+        self.connection.submit_after(posted)?;
         let found_work = found || self.done() > done;
         (self.connection).wait_after_step(found_work, self.ledger.awaited(), clock)
     }

@@ -2,11 +2,22 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::error::{Context, Result, ensure};
+use crate::{
+    config::{Config, TransportKind, options::Side},
+    error::{Context, Result, ensure},
+};
 
 /// The usual soft limit of 1024 is there for programs that use `select`, and any may raise it. `what`
-/// needs at least `least` descriptors.
-pub fn make_room(least: u64, what: impl std::fmt::Display) -> Result<()> {
+/// names the option that asks for so many connections.
+pub fn make_room(config: &Config, connections: u64, what: impl std::fmt::Display) -> Result<()> {
+    let least = connections
+        * match (config.transport, config.side()) {
+            // A socket and two doorbells.
+            (TransportKind::Shm, _) => 3,
+            // A channel for events and one for completions.
+            (TransportKind::Rdma, Side::Client) => 2,
+            (TransportKind::Rdma, Side::Server) => 1,
+        };
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let hard = maximum.unwrap_or(u64::MAX);
     ensure!(

@@ -16,6 +16,9 @@ const SAMPLING_PERIOD: Duration = Duration::from_millis(1);
 /// Nothing shorter is worth asking about.
 const SHORTEST_CHECKED: Duration = Duration::from_micros(100);
 
+/// Asking stops so long after the last timed request, and so costs later clients nothing.
+const TIME_TO_LAPSE: Duration = Duration::from_secs(1);
+
 /// At that time, the thread had waited so long in all.
 #[derive(Clone, Copy, Default)]
 struct Sample {
@@ -27,6 +30,7 @@ struct Sample {
 pub struct ServerClock {
     /// From the first timed request on, where the kernel keeps such statistics.
     run_queue: OnceCell<Option<RunQueue>>,
+    last_timed: Cell<Option<Duration>>,
     /// The last two.
     samples: Cell<[Sample; 2]>,
 }
@@ -34,8 +38,11 @@ pub struct ServerClock {
 impl ServerClock {
     /// Follows every step.
     pub fn keep_up(&self) {
-        if self.run_queue.get().is_some() {
-            self.sample(self.now());
+        if let Some(last) = self.last_timed.get() {
+            let now = self.now();
+            self.last_timed
+                .set((now < last + TIME_TO_LAPSE).then_some(last));
+            self.sample(now);
         }
     }
 
@@ -56,6 +63,7 @@ impl Clock for ServerClock {
 
     fn net_time(&self, start: Duration, end: Duration) -> Duration {
         self.run_queue.get_or_init(RunQueue::of_this_thread);
+        self.last_timed.set(Some(end));
         let time = end.saturating_sub(start);
         if time < SHORTEST_CHECKED {
             return time;

@@ -64,12 +64,7 @@ fn client<B: Backend>(job: &Job, config: &Config, options: ClientConfig) -> Resu
     let count = options.queue_pairs;
     let all = u64::from(count) * replication.servers as u64;
     if count > 1 {
-        let each = if config.transport == TransportKind::Shm {
-            3
-        } else {
-            2
-        };
-        descriptors::make_room(each * all, format_args!("queue_pairs={count}"))?;
+        descriptors::make_room(config, all, format_args!("queue_pairs={count}"))?;
     }
     let settings = Settings {
         depth: Striped::member_depth(replication.server_depth(), count),
@@ -160,20 +155,7 @@ fn connect<L: Link + 'static>(
         check_proof(config.token, greeting.proof)?;
         check_distinct(&connections)?;
         let own = connections.last_mut().expect("it was added");
-        for number in 2..=count {
-            check_striped(&greeting)?;
-            let next =
-                add(own).map_err(|it| it.within(format_args!("queue pair {number} of {count}")))?;
-            let is_alike = next.1.is_like(&greeting);
-            own.push(next);
-            ensure!(
-                is_alike,
-                Kind::Protocol,
-                "queue pair {number} has got other terms than the first; check that serverip and \
-                 port lead to one fiorpma server"
-            );
-        }
-        Ok(())
+        add_queue_pairs(own, count, add)
     };
     let outcome = (config.replicas.servers.iter()).try_for_each(|address| {
         reach(address).map_err(|cause| config.replicas.blame(address, cause))
@@ -225,13 +207,31 @@ fn check_proof(token: Option<Token>, proof: Option<Proof>) -> Result<()> {
     Ok(())
 }
 
-fn check_striped(server: &Greeting) -> Result<()> {
+/// Brings a server's one queue pair up to `count`. Those that were made stay, even after a failure.
+fn add_queue_pairs<L>(
+    own: &mut Connections<L>,
+    count: u16,
+    add: impl Fn(&[(L, Greeting)]) -> Result<(L, Greeting)>,
+) -> Result<()> {
+    let first = own[0].1;
     ensure!(
-        server.features().is_striped(),
+        count == 1 || first.features().is_striped(),
         EOPNOTSUPP,
         "queue_pairs cannot work: the server is a classic engine or a fiorpma before 0.2.0, or has \
          wire=classic; start a newer server with wire=auto, or drop the option"
     );
+    for number in 2..=count {
+        let next =
+            add(own).map_err(|it| it.within(format_args!("queue pair {number} of {count}")))?;
+        let is_alike = next.1.is_like(&first);
+        own.push(next);
+        ensure!(
+            is_alike,
+            Kind::Protocol,
+            "queue pair {number} has got other terms than the first; check that serverip and port \
+             lead to one fiorpma server"
+        );
+    }
     Ok(())
 }
 
@@ -257,15 +257,8 @@ fn check_distinct(connections: &[Connections<impl Link>]) -> Result<()> {
 fn server<B: Backend>(job: &Job, config: &Config, options: ServerConfig) -> Result<Box<dyn End>> {
     let workload = workload::prepare_server(job, options.connections)?;
     // Any client may bring further queue pairs.
-    let (count, each) = (
-        options.connections,
-        if config.transport == TransportKind::Shm {
-            3
-        } else {
-            1
-        },
-    );
-    descriptors::make_room(each * u64::from(count), format_args!("connections={count}"))?;
+    let count = options.connections;
+    descriptors::make_room(config, count.into(), format_args!("connections={count}"))?;
     let (host, port) = (&config.address().host, config.address().port);
     Ok(match config.transport {
         TransportKind::Rdma => {

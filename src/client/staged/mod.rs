@@ -433,11 +433,8 @@ impl<T: Transport + Waitable> IoQueue for StagedClient<T> {
 
     fn commit(&mut self, now: Duration) -> Result<Wait> {
         let posted = self.post_batch(now);
-        // Even after a failure, since all that counts as posted must have reached the device.
-        let submitted = self.connection.submit();
-        let wait = posted.and_then(|wait| submitted.map(|()| wait))?;
-        // What lies unseen while fio submits more would pass for the time of the link or the server.
-        if self.connection.stopwatch().is_some() {
+        let wait = self.connection.submit_after(posted)?;
+        if self.connection.polls_after_commit() {
             self.collect()?;
         }
         Ok(wait)
@@ -446,7 +443,8 @@ impl<T: Transport + Waitable> IoQueue for StagedClient<T> {
     fn step(&mut self, clock: &dyn Clock) -> Result<Wait> {
         let done = self.done();
         let found = self.collect()? > 0;
-        self.post().and(self.connection.submit())?;
+        let posted = self.post();
+        self.connection.submit_after(posted)?;
         let found_work = found || self.done() > done;
         (self.connection).wait_after_step(found_work, self.awaited(), clock)
     }
