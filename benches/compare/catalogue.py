@@ -165,7 +165,9 @@ def shm_waiting() -> Row:
     return Row("shm-spin", "shm", "4 KiB, depth 1", runs, checks)
 
 
-def breakdown(transport: str, name: str, title: str, work: Work, reach: float | None) -> Row:
+def breakdown(
+    transport: str, name: str, title: str, work: Work, reach: float | None
+) -> Row:
     runs: dict[str, Run] = {
         "ours": Ours(work),
         "ours breakdown": Ours(work, client={"breakdown": 1}),
