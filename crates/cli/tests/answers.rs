@@ -231,7 +231,7 @@ fn an_answer_names_its_workload_and_what_else_its_figure_holds() {
         answer(&figures(&lab, "load", &[]), "Load"),
         "The highest load that keeps p99 latency under 2.00 µs is 1.00 kIOPS with GPSPM polling, \
          the highest load tried (4 KiB, writes, random offsets, 1 thread, depth 1, 75% CPU load). \
-         A rate is a closed loop, which hides stalls: arrival_rate may give less."
+         With the plan's rate, clients hold back during a stall, which hides it: arrival_rate may give less."
     );
 
     copy_sample(&lab, "hosts");
@@ -397,7 +397,7 @@ fn the_highest_load_is_the_step_up_to_which_all_meet_the_objective() {
         (
             load("first", [9, 1, 1, 1], &|| ()),
             json!(null),
-            "gave 9.00 µs at the lowest load tried",
+            "the lowest load tried already gave 9.00 µs",
         ),
         (
             load("full", [1, 1, 1, 9], &|| ()),
@@ -452,7 +452,7 @@ fn a_step_that_left_ios_unissued_is_in_doubt_and_meets_no_objective() {
     let page = page_of(&lab, "results");
     assert!(
         page.contains("never issued 2 I/Os")
-            && page.contains("did not keep up with the lowest load")
+            && page.contains("was more than it could keep up with")
     );
 }
 

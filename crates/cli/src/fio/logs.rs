@@ -40,6 +40,16 @@ impl JobFile {
             .set("log_max_value", 1)
             .keep_files()
     }
+
+    /// Ends a file that has logs. fio's thread that samples the rate goes by the clock of the last
+    /// job, and sleeps for 250 ms if it finds that at zero, as it can at the end of a ramp. This job
+    /// has no ramp, and is over at once.
+    pub fn keep_sampling(&mut self, runtime_ms: u64) {
+        self.job("sampling")
+            .set("ioengine", "null")
+            .set("size", 4096)
+            .set("iopsavgtime", window_ms(runtime_ms));
+    }
 }
 
 /// Each thread's logs of the two [`KINDS`], in the order of the jobs.

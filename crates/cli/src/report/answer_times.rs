@@ -73,12 +73,12 @@ pub fn table(rows: &[Row]) -> Markup {
 fn servers(row: &Row) -> Markup {
     let servers = row.measured.answer_times.servers().collect_vec();
     let writes: f64 = servers.iter().map(|it| it.last_of_quorum as f64).sum();
-    let machine = |it: &ServerTimes| row.sweep.manifest.site.servers().nth(it.server - 1);
+    let machine = |it: &ServerTimes| row.sweep.manifest.site.server(it.server - 1).0;
     html! {
         @for (index, it) in servers.iter().enumerate() {
             tr {
                 @if index == 0 { th rowspan=(servers.len()) { (row.name) } }
-                td { (it.server) @if let Some((host, ..)) = machine(it) { " (" (host.name) ")" } }
+                td { (it.server) " (" (machine(it).name) ")" }
                 td { (format!("{:.0}% of writes", 100.0 * it.last_of_quorum as f64 / writes.max(1.0))) }
                 @for micros in [it.mean_us, it.highest_p99_us, it.max_us] { td { (MEAN.show(micros)) } }
             }

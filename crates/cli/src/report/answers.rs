@@ -71,12 +71,13 @@ fn picks(comparison: &Comparison) -> Vec<Picks> {
 }
 
 /// The points behind one sweep's answers on latency, bandwidth, the cost of the flush and commits.
+/// Their rivals are among them even if in doubt, since a look at the run may show why.
 pub fn points(comparison: &Comparison) -> [Vec<Point>; 4] {
     let (sweep, picks) = (&comparison.sweeps[0], picks(comparison));
     let with_rivals = |point: Point| once(point).chain(rivals(sweep, &point));
     let peaks = PEAKS.iter().filter_map(|pick| widest(sweep, &picks, *pick));
     let bare = unflushed(sweep).filter(|_| flush_cost(sweep, "").is_some());
-    let all = [
+    [
         fastest(sweep, &picks)
             .into_iter()
             .flat_map(with_rivals)
@@ -88,9 +89,7 @@ pub fn points(comparison: &Comparison) -> [Vec<Point>; 4] {
             .flatten()
             .flat_map(|it| rivals(sweep, &it))
             .collect(),
-    ];
-    let is_trusted = |it: &Point| sweep.trusted_value(it, MEAN).is_some();
-    all.map(|points| points.into_iter().filter(is_trusted).collect())
+    ]
 }
 
 /// Such as "1.2 µs with GPSPM polling, and 8.1 µs with APM".

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{
     comparison::Comparison,
     dataset::Dataset,
@@ -102,45 +104,48 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         return Vec::new();
     };
     let (metric, limit) = bound(objective);
-    let clause = |sweep: &Dataset, it: &Capacity| {
-        let series = &it.series;
-        let stop = it.stop.map(|(_, why)| why);
-        let Some((point, rate)) = it.best() else {
-            return match stop {
-                Some(Stop::TooSlow(latency)) => {
-                    let latency = metric.show(latency);
-                    format!("none with {series}, which gave {latency} at the lowest load tried")
-                }
-                Some(Stop::Overloaded) => {
-                    format!("none with {series}, which did not keep up with the lowest load tried")
-                }
-                _ => format!("unknown with {series}, whose lowest load has no reliable figure"),
-            };
-        };
-        let more = match stop {
+    let reached = |sweep: &Dataset, it: &Capacity| {
+        let (point, rate) = it.best()?;
+        let more = match it.stop {
             None => ", the highest load tried",
-            Some(Stop::Unknown) => ", whose next load has no reliable figure",
+            Some((_, Stop::Unknown)) => ", whose next load has no reliable figure",
             Some(_) => "",
         };
-        let waited = sweep.points[&point].how_clients_waited();
-        format!("{} with {series}{waited}{more}", Metric::Iops.show(rate))
+        let (rate, waited) = (
+            Metric::Iops.show(rate),
+            sweep.points[&point].how_clients_waited(),
+        );
+        Some(format!("{rate} with {}{waited}{more}", it.series))
+    };
+    let unreached = |it: &Capacity| {
+        let what = match it.stop?.1 {
+            Stop::TooSlow(latency) => format!("already gave {}", metric.show(latency)),
+            Stop::Overloaded => "was more than it could keep up with".into(),
+            Stop::Unknown => "has no reliable figure".into(),
+        };
+        (it.met.is_empty()).then(|| format!(" With {}, the lowest load tried {what}.", it.series))
     };
     let workload = series::split(study).0 + &comparison.on_hosts;
     let caution = match study.points.iter().any(|it| it.rate > 0) {
-        true => " A rate is a closed loop, which hides stalls: arrival_rate may give less.",
+        true => {
+            " With the plan's rate, clients hold back during a stall, which hides it: arrival_rate may give less."
+        }
         false => "",
     };
     let sentence = |sweep: &Dataset| {
         let capacities = capacities(sweep, study);
-        let clauses = Vec::from_iter(capacities.iter().map(|it| clause(sweep, it)));
         let (name, limit) = (metric.name().to_lowercase(), metric.show(limit));
-        let whose = whose(comparison, sweep);
-        (!clauses.is_empty()).then(|| {
-            format!(
-                "The highest load that keeps {name} under {limit}{whose} is {} ({workload}).{caution}",
-                clauses.join("; ")
-            )
-        })
+        let keeps = format!("keeps {name} under {limit}{}", whose(comparison, sweep));
+        let answer = match capacities
+            .iter()
+            .filter_map(|it| reached(sweep, it))
+            .join("; ")
+        {
+            none if none.is_empty() => format!("The sweep found no load that {keeps}"),
+            loads => format!("The highest load that {keeps} is {loads}"),
+        };
+        let others = String::from_iter(capacities.iter().filter_map(unreached));
+        (!capacities.is_empty()).then(|| format!("{answer} ({workload}).{others}{caution}"))
     };
     comparison.sweeps.iter().filter_map(sentence).collect()
 }

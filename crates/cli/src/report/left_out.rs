@@ -54,10 +54,12 @@ pub fn section(comparison: &Comparison, studies: &[Study]) -> Option<Markup> {
             ul.reasons {
                 @for (why, Affected { sweeps, points }) in &reasons {
                     li {
-                        b { @if sweeps.len() < comparison.sweeps.len() { (sweeps.iter().join(", ")) ": " } (points.iter().map(Point::variant).unique().join(", ")) ":" }
-                        " " (why) "."
+                        @let variants = points.iter().map(Point::variant).unique().join(", ");
+                        @if sweeps.len() < comparison.sweeps.len() { b { (sweeps.iter().join(", ")) ": " } }
+                        @if !why.starts_with(&variants) { "Points of " (variants) ": " }
+                        (why) "."
                         details {
-                            summary { (counted(points.len(), "point")) }
+                            summary { (counted(points.len(), "point")) " left out" }
                             ul.remarks { @for point in points { li { (point) } } }
                         }
                     }

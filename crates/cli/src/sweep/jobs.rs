@@ -98,6 +98,9 @@ impl Sweep<'_> {
                     .set_some("disk_flush", disk_flush);
             }
         }
+        if !matches!(end, End::Server(_)) {
+            jobs.keep_sampling(self.plan.runtime_ms);
+        }
         Ok(jobs)
     }
 

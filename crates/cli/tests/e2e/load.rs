@@ -45,7 +45,10 @@ fn a_study_finds_saturation_offers_shares_of_it_and_names_the_highest_load_on_sh
         .map(rate)
         .reduce(f64::max);
     assert_eq!(sweep["objectives"][0]["kiops"].as_f64(), best);
-    let answer = "The highest load that keeps p99 latency under 10.0 s is ";
+    let answer = match best {
+        Some(_) => "The highest load that keeps p99 latency under 10.0 s is ",
+        None => "The sweep found no load that keeps p99 latency under 10.0 s",
+    };
     assert!(
         run.stderr.contains(answer) && report_page(&lab).contains(answer),
         "{run}"

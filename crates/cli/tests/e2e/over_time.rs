@@ -8,7 +8,7 @@ use crate::common::*;
 fn every_threads_logs_on_shm_reach_its_runs_folder_and_no_other() {
     let lab = Lab::alone();
     let servers = [(); 2].map(|()| FioServer::start(&lab, lab.program("fio")));
-    let plan = plan(1, "200ms", "threads = 2\nbaseline = 'local'");
+    let plan = plan(1, "600ms", "threads = 2\nbaseline = 'local'");
     let sweep = across(sweep(&lab, lab.ports(4), &plan), &servers).args(["--client", "local"]);
     let sweep = sweep.start();
     let mut folders = Vec::from_iter(servers.iter().map(|it| it.process.folder().to_owned()));
@@ -37,7 +37,9 @@ fn every_threads_logs_on_shm_reach_its_runs_folder_and_no_other() {
             "{side}"
         );
     }
-    assert!(report_page(&lab).contains("Worst latency in each 10 ms"));
+    for chart in ["I/O rate over the run", "Worst latency in each 10 ms"] {
+        assert!(report_page(&lab).contains(chart), "{chart}");
+    }
     for file in folders.iter().flat_map(|it| fs::read_dir(it).unwrap()) {
         let name = file.unwrap().file_name();
         assert!(!name.to_string_lossy().contains(".log"), "{name:?}");
