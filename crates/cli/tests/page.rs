@@ -182,6 +182,27 @@ fn parts_that_one_run_cannot_tell_apart_are_taken_together() {
 }
 
 #[test]
+fn an_open_loops_backlog_is_not_blamed_on_the_client() {
+    let lab = Lab::new();
+    made_up_with_everything(&lab);
+    let mut record = with_breakdown(10, [80.0, 5.0, 10.0, 5.0].map(Some));
+    record["breakdown"]["all"]["backlog_us"] = json!(1.0);
+    record["breakdown"]["tail"]["backlog_us"] = json!(75.0);
+    save_records(&lab, "breakdown1", [record.clone(), record]);
+    assert_says(
+        &page_of(&lab, &["results"]),
+        &[
+            "75% of that waiting for room in the queue",
+            "width:75.00%\" title=\"Waiting in the queue: 75.0 µs",
+            "width:5.00%\" title=\"Client: 5.00 µs",
+        ],
+    );
+    let row = &report_rows(&lab)[1];
+    assert_figure(row, "breakdown_tail_backlog_us", 75.0);
+    assert_figure(row, "breakdown_tail_client_us", 80.0);
+}
+
+#[test]
 fn each_replica_has_its_answer_times() {
     let lab = Lab::new();
     made_up_with_everything(&lab);

@@ -6,6 +6,8 @@ use crate::results::Run;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
+    /// An open loop's wait for room in its queue. The record counts it in the client's part too.
+    Backlog,
     Client,
     Link,
     ServerWait,
@@ -14,20 +16,41 @@ pub enum Part {
 
 impl Part {
     /// In the order in which a write meets them.
-    pub const ALL: [Self; 4] = [Self::Client, Self::Link, Self::ServerWait, Self::Medium];
+    pub const ALL: [Self; 5] = [
+        Self::Backlog,
+        Self::Client,
+        Self::Link,
+        Self::ServerWait,
+        Self::Medium,
+    ];
 
     /// As in the record.
     pub fn field(self) -> &'static str {
-        ["client_us", "link_us", "server_wait_us", "medium_us"][self as usize]
+        [
+            "backlog_us",
+            "client_us",
+            "link_us",
+            "server_wait_us",
+            "medium_us",
+        ][self as usize]
     }
 
-    /// `None` if another part holds it.
+    /// As in the record. `None` if another part holds it, or there is no such part.
     pub fn of(self, parts: &Parts) -> Option<f64> {
         match self {
+            Self::Backlog => parts.backlog_us,
             Self::Client => Some(parts.client_us),
             Self::Link => parts.link_us,
             Self::ServerWait => parts.server_wait_us,
             Self::Medium => parts.medium_us,
+        }
+    }
+
+    /// Without what another part has too, so that all add up to the latency.
+    pub fn alone(self, parts: &Parts) -> Option<f64> {
+        match (self, parts.backlog_us) {
+            (Self::Client, Some(backlog)) => Some(parts.client_us - backlog),
+            _ => self.of(parts),
         }
     }
 }
@@ -42,8 +65,8 @@ pub struct BreakdownSums {
 #[derive(Default)]
 struct Sums {
     count: u64,
-    micros: [f64; 4],
-    is_unknown: [bool; 4],
+    micros: [f64; 5],
+    is_unknown: [bool; 5],
 }
 
 impl BreakdownSums {
@@ -75,10 +98,10 @@ impl Sums {
 
     /// Parts that one job cannot tell apart are taken together for all.
     fn means(&self) -> Option<Parts> {
-        let [client, link, wait, medium] = self.micros.map(|it| it / self.count as f64);
+        let [backlog, client, link, wait, medium] = self.micros.map(|it| it / self.count as f64);
         let (link_us, server_wait_us, medium_us) = match self.is_unknown {
-            [_, _, true, _] | [_, _, _, true] => (Some(link + wait + medium), None, None),
-            [_, true, ..] => (None, Some(link + wait), Some(medium)),
+            [.., true, _] | [.., true] => (Some(link + wait + medium), None, None),
+            [.., true, _, _] => (None, Some(link + wait), Some(medium)),
             _ => (Some(link), Some(wait), Some(medium)),
         };
         let parts = Parts {
@@ -87,7 +110,7 @@ impl Sums {
             link_us,
             medium_us,
             server_wait_us,
-            backlog_us: None,
+            backlog_us: (!self.is_unknown[Part::Backlog as usize]).then_some(backlog.min(client)),
         };
         (parts.lat_us() > 0.0).then_some(parts)
     }

@@ -18,11 +18,18 @@ const SETS: [(&str, Pick); 2] = [("All I/Os", |it| it.all), ("The slowest 1%", |
 
 impl Part {
     fn name(self) -> &'static str {
-        ["Client", "Link", "Waiting for the server", "Medium"][self as usize]
+        [
+            "Waiting in the queue",
+            "Client",
+            "Link",
+            "Waiting for the server",
+            "Medium",
+        ][self as usize]
     }
 
     fn meaning(self, is_shm: bool) -> &'static str {
         match self {
+            Self::Backlog => "the client had no room for the I/O when it was due",
             Self::Client => "fio and the engine, before sending and after the answer",
             Self::Link if is_shm => "on shared memory, the copy",
             Self::Link => "the network and both cards",
@@ -34,6 +41,9 @@ impl Part {
     /// Where time is spent, with whatever else this part holds.
     fn place(self, parts: &Parts, is_shm: bool) -> &'static str {
         match self {
+            Self::Backlog => {
+                "waiting for room in the queue, because the depth is too low or the rate too high"
+            }
             Self::Client => "in the client",
             Self::Link if is_shm => "in the copy to shared memory",
             Self::Link if parts.medium_us.is_none() => "on the link and in the medium together",
@@ -45,7 +55,7 @@ impl Part {
     }
 
     fn percent(self, parts: &Parts) -> Option<f64> {
-        Some(100.0 * self.of(parts)? / parts.lat_us())
+        Some(100.0 * self.alone(parts)? / parts.lat_us())
     }
 
     fn class(self) -> &'static str {
@@ -87,7 +97,11 @@ pub fn answer(sweep: &Dataset, whose: &str, on_hosts: &str) -> Option<String> {
             true => format!(
                 "With {variant}{whose}, the slowest 1% of the {ios} take {mean} on average, and spend \
                  {percent:.0}% of that {place} ({}{on_hosts}).",
-                point.workload()
+                Point {
+                    breakdown: false,
+                    ..*point
+                }
+                .workload()
             ),
             false => format!("With {variant} they take {mean}, {percent:.0}% of it {place}."),
         })
@@ -110,10 +124,11 @@ pub fn bars(rows: &[Row]) -> Markup {
         let such = drawn.iter().filter(|(_, it)| part.of(&it.all).is_none());
         Some(such.map(|(row, _)| &row.name).join("; ")).filter(|it| !it.is_empty())
     };
+    let has_backlog = drawn.iter().any(|(_, it)| it.all.backlog_us.is_some());
+    let parts = &Part::ALL[usize::from(!has_backlog)..];
     html! {
-        h3 { "Where the time goes" }
         ul.legend {
-            @for part in Part::ALL {
+            @for part in parts {
                 li { span.swatch.(part.class()) {} span { (part.name()) span.aside { " (" (part.meaning(is_shm)) ")" } } }
             }
         }
@@ -127,21 +142,21 @@ pub fn bars(rows: &[Row]) -> Markup {
         }
         ul.remarks {
             @if let Some(names) = lacking(Part::Medium) {
-                li { b { (names) "." } " The server's CPU takes no part, so Link also holds the time in the medium and any wait at the server." }
+                li { b { (names) "." } " The server's CPU has no part in these I/Os, so Link also holds the time in the medium and any wait at the server." }
             }
             @if let Some(names) = lacking(Part::Link) {
-                li { b { (names) "." } " The card reports a request as done before it has arrived, so Waiting for the server also holds the time on the link." }
+                li { b { (names) "." } " The client cannot see when these requests reach the server, so Waiting for the server also holds the time on the link." }
             }
         }
         details {
             summary { "The parts, in figures" }
             div.scrolls { table.figures {
-                thead { tr { th { "Point" } th { "Of" } @for part in Part::ALL { th { (part.name()) } } } }
+                thead { tr { th { "Point" } th { "Of" } @for part in parts { th { (part.name()) } } } }
                 @for (row, breakdown) in &drawn { tbody { @for (index, (title, pick)) in SETS.iter().enumerate() {
                     tr {
                         @if index == 0 { th rowspan="2" { (row.name) } }
                         td { (title) }
-                        @for part in Part::ALL { td { (part.of(&pick(breakdown)).map_or("–".into(), |it| MEAN.show(it))) } }
+                        @for part in parts { td { (part.alone(&pick(breakdown)).map_or("–".into(), |it| MEAN.show(it))) } }
                     }
                 } } }
             } }
@@ -151,7 +166,7 @@ pub fn bars(rows: &[Row]) -> Markup {
 
 fn bar(name: &str, parts: &Parts) -> Markup {
     let piece = |part: Part| {
-        let (micros, percent) = (part.of(parts)?, part.percent(parts)?);
+        let (micros, percent) = (part.alone(parts)?, part.percent(parts)?);
         Some(html! {
             span.(part.class()) style={ "width:" (format!("{percent:.2}")) "%" } title={ (part.name()) ": " (MEAN.show(micros)) } {
                 @if percent >= LEAST_LABELLED_PERCENT { (format!("{percent:.0}%")) }

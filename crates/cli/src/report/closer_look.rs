@@ -105,17 +105,16 @@ impl<'a> Curve<'a> {
             .iter()
             .map(|it| it.point.variant())
             .collect_vec();
-        let key = |(index, variant): (usize, &String)| {
-            (
-                variant.clone(),
-                variants[..index].iter().filter(|it| *it == variant).count(),
-            )
+        // Variants keep the colours that they have in the studies, if that tells the lines apart.
+        let usual = colours(variants.iter().map(|it| (it.clone(), 0)).collect());
+        let curve = |(index, it): (usize, &'a Subject)| {
+            let colour = match usual.len() == variants.len() {
+                true => usual[&(it.point.variant(), 0)],
+                false => index,
+            };
+            Self::read(&comparison.sweeps[it.sweep], it, colour)
         };
-        let keys = variants.iter().enumerate().map(key).collect_vec();
-        let colours = colours(keys.iter().cloned().collect());
-        zip(&group.subjects, keys)
-            .map(|(it, key)| Self::read(&comparison.sweeps[it.sweep], it, colours[&key]))
-            .collect()
+        group.subjects.iter().enumerate().map(curve).collect()
     }
 
     fn read(sweep: &Dataset, subject: &'a Subject, colour: usize) -> Result<Self> {

@@ -74,6 +74,7 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
             p.aside { (shared_settings) (comparison.on_hosts) }
             @for sentence in capacity::sentences(comparison, study) { p { (sentence) } }
             @for sentence in sharing::sentences(comparison, study) { p { (sentence) } }
+            (breakdown_bars::bars(&rows))
             @if !figures.is_empty() {
                 ul.legend {
                     @for curve in &curves {
@@ -86,12 +87,11 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
                 p.remarks { "There were too few I/Os to draw " (lacking.join(" or ")) ": raise the plan's runtime." }
             }
             (remarks(comparison, study.against, &series))
+            (answer_times::table(&rows))
             details open[comparison.several() || !comparison.on_hosts.is_empty()] {
                 summary { "Figures" }
                 (table(comparison, study, &series))
             }
-            (breakdown_bars::bars(&rows))
-            (answer_times::table(&rows))
         }
     })
 }
@@ -254,7 +254,12 @@ pub fn measured_axis(name: &str, metric: Metric, values: &[f64], log: bool) -> A
         .minmax()
         .into_option()
         .unwrap_or_default();
-    let (unit, size) = metric.unit_for((10.0 * (least * most).sqrt()).clamp(most / 1e3, most));
+    let middle = if least > 0.0 {
+        10.0 * (least * most).sqrt()
+    } else {
+        most
+    };
+    let (unit, size) = metric.unit_for(middle.clamp(most / 1e3, most));
     Axis::fitting(format!("{name}{unit}"), size, (least, most), log)
 }
 

@@ -208,6 +208,7 @@ fn parse_record(json: &str) -> Result<Record> {
             it.link_us,
             it.medium_us,
             it.server_wait_us,
+            it.backlog_us,
         ]
     });
     let answers = record.servers.iter().flat_map(|it| it.answer_times);
