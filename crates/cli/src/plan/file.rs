@@ -105,6 +105,10 @@ mod tests {
             assert!(full.studies.iter().all(|it| has_it(it) || only_reads(it)));
             assert!(quick.studies.iter().any(has_it));
         }
+        for plan in [&full, &quick] {
+            let methods = plan.points().filter(|it| it.breakdown).map(|it| it.method);
+            assert_eq!(methods.unique().join(" "), "gpspm apm flush copy");
+        }
         // Reads use no flush.
         let writes = |study: &&Study| study.points.iter().any(|it| it.read_percent < 100);
         for study in full.studies.iter().chain(&quick.studies).filter(writes) {

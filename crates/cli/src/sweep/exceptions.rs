@@ -192,7 +192,9 @@ impl Sweep<'_> {
 }
 
 fn why_no_breakdown(point: &Point) -> Option<&'static str> {
-    let flushes = point.method == Method::Gpspm && point.persist != Persist::Never;
+    let flushes = point.method == Method::Gpspm
+        && point.persist != Persist::Never
+        && point.read_percent < 100;
     (point.breakdown && point.wire == Wire::Classic && flushes).then_some(
         "the answers of wire=classic have no room for the server's part of the breakdown",
     )
@@ -503,6 +505,10 @@ mod tests {
                 "clients block",
             ),
             (json!({"breakdown": true, "wire": "classic"}), "impossible"),
+            (
+                json!({"breakdown": true, "wire": "classic", "read_percent": 100}),
+                "as planned",
+            ),
         ] {
             let point = serde_json::from_value(axes).unwrap();
             assert_eq!(fate("--local", "dram", point), expected, "{point}");

@@ -4,7 +4,10 @@ use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
 use itertools::Itertools;
-use record::limits::{MAX_DEPTH, MAX_STAGING_SIZE};
+use record::{
+    CpuList,
+    limits::{MAX_DEPTH, MAX_STAGING_SIZE},
+};
 
 use super::{placement::Placement, request::Sweep, seating::Seating};
 use crate::{
@@ -23,6 +26,14 @@ const LEAST_RAMP_BESIDE_A_BACKGROUND_MS: u64 = 1000;
 /// Large buffers take a while to set up, which would keep the stream's figure from the first part
 /// of the clients' time.
 const BACKGROUND_HEAD_START_MS: u64 = 500;
+
+/// What all the jobs of one file have in common.
+#[derive(Clone, Copy)]
+struct Frame<'a> {
+    seating: Seating,
+    cpus: Option<&'a CpuList>,
+    clients_poll: bool,
+}
 
 impl Sweep<'_> {
     /// How long a point's jobs can take, from their start to their exit.
@@ -45,56 +56,50 @@ impl Sweep<'_> {
     }
 
     pub fn job_file(&self, point: &Point, end: End, site: &Site) -> Result<JobFile> {
-        let polls = !matches!(
-            self.exception(point, site),
-            Some(Exception::ClientsBlock(_))
-        );
-        let (placement, seating) = (self.placement(end, site), self.seating(point));
+        let placement = self.placement(end, site);
+        let frame = Frame {
+            seating: self.seating(point),
+            cpus: placement.cpus,
+            clients_poll: !matches!(
+                self.exception(point, site),
+                Some(Exception::ClientsBlock(_))
+            ),
+        };
         let disk_flush = Some(point.disk_flush).filter(|&it| it != DiskFlush::Auto);
         let mut jobs = JobFile::default();
         match end {
             End::Server(index) => {
                 let is_on_disk = site.disk(index).is_some();
                 let is_staged = point.streams().any(|it| it.is_staged(is_on_disk));
-                for threads in seating.server_jobs() {
-                    let first = index * seating.slices();
-                    self.add_server(&mut jobs, point, index, (seating, first), threads)?;
+                let first = index * frame.seating.slices();
+                for threads in frame.seating.server_jobs() {
+                    self.add_server(&mut jobs, point, index, frame, first, threads)?;
                     // A client takes only what its depth needs.
-                    jobs.set_some("cpus_allowed", placement.cpus)
-                        .set_some("staging_size", is_staged.then_some(MAX_STAGING_SIZE))
+                    jobs.set_some("staging_size", is_staged.then_some(MAX_STAGING_SIZE))
                         .set_some("disk_flush", disk_flush.filter(|_| is_on_disk));
                 }
                 self.add_load(&mut jobs, point, placement);
             }
             End::Client(index) => {
-                let add = |jobs: &mut JobFile, name, stream: &Point, seats| {
-                    self.add_client(jobs, name, stream, index, seating, seats)?;
-                    jobs.set("busy_wait_polling", u8::from(polls))
-                        .set_some("cpus_allowed", placement.cpus);
-                    self.set_workload(jobs, stream);
-                    anyhow::Ok(())
-                };
-                if let Some(stream) = point.background_stream().filter(|_| index == 0) {
-                    let ramp_time_ms = self.ramp_time_ms(point) - BACKGROUND_HEAD_START_MS;
-                    for thread in 0..seating.server_threads {
-                        add(&mut jobs, BACKGROUND, &stream, (thread, seating.background))?;
-                        set_times(&mut jobs, ramp_time_ms, self.background_runtime_ms());
-                    }
+                if index == 0 {
+                    self.add_background(&mut jobs, point, frame)?;
                 }
                 let threads = point.threads as usize;
-                for seats in seating.client_jobs(index * threads..(index + 1) * threads) {
-                    add(&mut jobs, end.role(), point, seats)?;
+                for seats in frame
+                    .seating
+                    .client_jobs(index * threads..(index + 1) * threads)
+                {
+                    self.add_client(&mut jobs, end.role(), point, index, frame, seats)?;
                     self.set_measuring(&mut jobs, point);
                 }
             }
             End::Local => {
                 self.add_job(&mut jobs, end.role(), end)?;
-                jobs.set("numjobs", self.connections(point))
-                    .set_some("cpus_allowed", placement.cpus);
-                self.set_workspace(&mut jobs, 0)?;
+                self.set_workspace(&mut jobs, 0, self.connections(point), frame.cpus)?;
                 self.set_workload(&mut jobs, point);
                 self.set_measuring(&mut jobs, point);
-                jobs.set_some("busy_wait_polling", site.disk(0).map(|_| u8::from(polls)))
+                let polls = site.disk(0).map(|_| u8::from(frame.clients_poll));
+                jobs.set_some("busy_wait_polling", polls)
                     .set_some("disk_flush", disk_flush);
             }
         }
@@ -111,15 +116,26 @@ impl Sweep<'_> {
             ..Point::default()
         };
         let (mut jobs, slices) = (JobFile::default(), self.slices_of(target).max(1));
-        self.add_server(
-            &mut jobs,
-            &point,
-            target,
-            (Seating::apart(slices), 0),
-            0..slices,
-        )?;
-        jobs.set_some("cpus_allowed", self.given_cpus(End::Server(target)));
+        let frame = Frame {
+            seating: Seating::apart(slices),
+            cpus: self.given_cpus(End::Server(target)),
+            clients_poll: false,
+        };
+        self.add_server(&mut jobs, &point, target, frame, 0, 0..slices)?;
         Ok(jobs)
+    }
+
+    fn add_background(&self, jobs: &mut JobFile, point: &Point, frame: Frame) -> Result<()> {
+        let Some(stream) = point.background_stream() else {
+            return Ok(());
+        };
+        let ramp_time_ms = self.ramp_time_ms(point) - BACKGROUND_HEAD_START_MS;
+        for thread in 0..frame.seating.server_threads {
+            let seats = (thread, frame.seating.background);
+            self.add_client(jobs, BACKGROUND, &stream, 0, frame, seats)?;
+            set_times(jobs, ramp_time_ms, self.background_runtime_ms());
+        }
+        Ok(())
     }
 
     /// One job for those threads of a server, whose ports and slices are counted from `first`.
@@ -128,16 +144,16 @@ impl Sweep<'_> {
         jobs: &mut JobFile,
         point: &Point,
         index: usize,
-        (seating, first): (Seating, usize),
+        frame: Frame,
+        first: usize,
         threads: Range<usize>,
     ) -> Result<()> {
-        let (end, slices) = (End::Server(index), seating.slices_of(threads.start));
+        let (end, slices) = (End::Server(index), frame.seating.slices_of(threads.start));
         self.add_job(jobs, end.role(), end)?;
         self.set_link(jobs, index, first + threads.start);
         // Longer than the clients', who know better why they did not get through.
-        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10)
-            .set("numjobs", threads.len());
-        self.set_workspace(jobs, first + slices.start)?;
+        jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs() + 10);
+        self.set_workspace(jobs, first + slices.start, threads.len(), frame.cpus)?;
         let connections = slices.len() as u32;
         let slots = slots_for_each(point).saturating_mul(connections);
         jobs.set_some("connections", Some(connections).filter(|&it| it > 1))
@@ -155,7 +171,14 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn set_workspace(&self, jobs: &mut JobFile, first: usize) -> Result<()> {
+    fn set_workspace(
+        &self,
+        jobs: &mut JobFile,
+        first: usize,
+        clones: usize,
+        cpus: Option<&CpuList>,
+    ) -> Result<()> {
+        jobs.set("numjobs", clones).set_some("cpus_allowed", cpus);
         if let Some(workspace) = self.options.workspace()? {
             let ahead = self.plan.size.0.saturating_mul(first as u64);
             jobs.set("filename", workspace.as_filename())
@@ -187,19 +210,22 @@ impl Sweep<'_> {
         name: &str,
         point: &Point,
         index: usize,
-        seating: Seating,
+        frame: Frame,
         (thread, clients): (usize, usize),
     ) -> Result<()> {
         self.add_job(jobs, name, End::Client(index))?;
         self.set_link(jobs, 0, thread);
         jobs.set("connect_timeout", CONNECT_TIMEOUT.as_secs());
         jobs.set("numjobs", clients)
-            .set_some("shared_port", seating.is_shared().then_some(1));
+            .set_some("cpus_allowed", frame.cpus)
+            .set_some("shared_port", frame.seating.is_shared().then_some(1));
         jobs.set_some("sourceip", self.setup.sourceips.get(index));
-        jobs.set("method", point.method).set("wire", point.wire);
+        jobs.set("method", point.method)
+            .set("wire", point.wire)
+            .set("busy_wait_polling", u8::from(frame.clients_poll));
 
         let replica = |server: usize| {
-            let port = self.port(server * seating.slices() + thread);
+            let port = self.port(server * frame.seating.slices() + thread);
             match self.setup.server(server).1 {
                 Some(address) if address.contains(':') && !address.starts_with('[') => {
                     format!("[{address}]:{port}")
@@ -226,6 +252,7 @@ impl Sweep<'_> {
             jobs.set("arrival_rate", point.arrival_rate)
                 .set("arrival_process", point.arrival_process);
         }
+        self.set_workload(jobs, point);
         Ok(())
     }
 

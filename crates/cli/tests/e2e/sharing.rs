@@ -32,7 +32,7 @@ fn written(job: &Value, name: &str) -> f64 {
 fn clients_share_server_threads_unevenly_beside_a_background_stream() {
     let lab = Lab::alone();
     let axes = "threads = 3\nserver_threads = [2, 4]\nreplicas = 3\nquorum = 'majority'\n\
-                objective = 'mean < 10s'\nfio = { random_distribution = 'Zipf:1.20' }\n\
+                objective = 'mean < 10s'\nbreakdown = true\nfio = { random_distribution = 'Zipf:1.20' }\n\
                 background = { block_size = '16k', depth = 2, method = 'copy' }";
     let runtime = if guest::inside() { "3s" } else { "300ms" };
     let plan = plan(1, runtime, axes).replace("'block_size'", "'server_threads'");
@@ -69,6 +69,10 @@ fn clients_share_server_threads_unevenly_beside_a_background_stream() {
     assert_eq!(distribution(&clients[2]), "zipf:1.2");
     assert_eq!(distribution(&background[0]), Value::Null);
     let names = records(&lab, row, "client-1", 5).into_iter();
+    let mut kinds = names
+        .clone()
+        .map(|it| (it["job"]["name"] == "client", it["breakdown"].is_object()));
+    assert!(kinds.all(|(is_measured, has_breakdown)| is_measured == has_breakdown));
     assert_eq!(
         Vec::from_iter(names.map(|it| it["job"]["name"].clone())),
         ["client", "client", "client", "background", "background"],
