@@ -336,6 +336,7 @@ fn assert_shown_whole(lab: &Lab, charts: usize, bars: usize, text: &str) {
             ("scrolls_sideways", json!(false)),
             ("clipped_labels", json!([])),
             ("marks_outside", json!(0)),
+            ("stalls_scroll", json!(false)),
             ("dead_links", json!([])),
             ("active_elements", json!(0)),
             ("requests", json!(0)),
