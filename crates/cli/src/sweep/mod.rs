@@ -1,7 +1,6 @@
 //! `fiorpma sweep`: runs a plan, saving each run as it ends.
 
 mod consent;
-mod crowding;
 mod dry_run;
 mod exceptions;
 mod fill;

@@ -37,8 +37,12 @@ pub fn ensure_same<T: Serialize>(folder: &Path, what: &str, then: &T, now: &T) -
 fn difference(name: &str, then: &Value, now: &Value) -> Option<String> {
     match (then, now) {
         _ if then == now => None,
-        (Value::Object(old), Value::Object(new)) => (old.keys().chain(new.keys()))
-            .find_map(|key| difference(&format!("{name}.{key}"), &then[key], &now[key])),
+        (Value::Object(old), Value::Object(new)) => {
+            // An older folder knows less of its site. A further key in a plan makes other runs.
+            let further = new.keys().filter(|_| name.starts_with("plan"));
+            (old.keys().chain(further))
+                .find_map(|key| difference(&format!("{name}.{key}"), &then[key], &now[key]))
+        }
         (Value::Array(then), Value::Array(now)) if then.len() == now.len() => then
             .iter()
             .zip(now)
@@ -49,5 +53,20 @@ fn difference(name: &str, then: &Value, now: &Value) -> Option<String> {
             now.len()
         )),
         _ => Some(format!("{name} was {then} and is now {now}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_further_option_makes_another_plan_and_a_further_fact_no_other_site() {
+        let (then, now) = (json!({"fio": {}}), json!({"fio": {"randseed": "1"}}));
+        let said = difference("plan", &then, &now).unwrap();
+        assert_eq!(said, "plan.fio.randseed was null and is now \"1\"");
+        assert_eq!(difference("site", &then, &now), None);
     }
 }

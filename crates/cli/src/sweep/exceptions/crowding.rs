@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
-use super::{placement::Placement, request::Sweep};
 use crate::{
     plan::{Method, Point, Wait},
     results::{End, Exception, Site},
+    sweep::{placement::Placement, request::Sweep},
     units::counted,
 };
 
@@ -18,7 +18,7 @@ struct CpuDemand<'a> {
 impl Sweep<'_> {
     /// A job that spins while another waits for its CPU measures the scheduler's time slice. So
     /// where jobs outnumber CPUs, clients block, and a server that is meant to spin is not run.
-    pub fn oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
+    pub(super) fn oversubscription(&self, point: &Point, site: &Site) -> Option<Exception> {
         let seating = self.seating(point);
         let (servers, clients) = match point.method {
             Method::Local => return self.local_oversubscription(point, site),
