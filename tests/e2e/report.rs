@@ -25,6 +25,7 @@ fn a_report_holds_the_conditions_of_the_run() {
         );
         assert!(report.get("job.error").is_null());
         assert_eq!(report.text("versions.fiorpma"), env!("CARGO_PKG_VERSION"));
+        assert_eq!(report.get("versions")["commit"].as_str(), release::COMMIT);
         assert_eq!(run.json().text("fio version"), report.text("versions.fio"));
         // It is null if the plugin was built without librpma's header, which CI installs first.
         if !report.get("versions.librpma").is_null() || env::var_os("CI").is_some() {
