@@ -50,11 +50,11 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
     let bound = study.objective.map(bound);
     let question = match bound {
         Some((metric, limit)) => format!(
-            "How many clients a server thread carries with {} under {}",
+            "How many clients does a server thread carry with {} under {}",
             metric.name().to_lowercase(),
             metric.show(limit)
         ),
-        None => "How evenly shared server threads serve their clients".into(),
+        None => "How evenly do shared server threads serve their clients".into(),
     };
     let sentence = |sweep: &Dataset| {
         let answer = |it: &Capacity| {
@@ -66,7 +66,7 @@ pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
         };
         let answers: String = capacities(sweep, study).iter().filter_map(answer).collect();
         let whose = whose(comparison, sweep);
-        (!answers.is_empty()).then(|| format!("{question}{whose} ({workload}).{answers}"))
+        (!answers.is_empty()).then(|| format!("{question}{whose} ({workload})?{answers}"))
     };
     comparison.sweeps.iter().filter_map(sentence).collect()
 }
