@@ -31,7 +31,6 @@ impl Sums {
 pub struct Breakdown {
     /// By latency.
     bins: Vec<Sums>,
-    is_open_loop: bool,
     is_answered: bool,
     hides_link: bool,
 }
@@ -42,16 +41,17 @@ fn bin_of(lat: Nanos) -> usize {
     ((u64::from(shift) << BIN_BITS) + (lat >> shift)) as usize
 }
 
-impl Breakdown {
-    pub fn new(is_open_loop: bool) -> Self {
+impl Default for Breakdown {
+    fn default() -> Self {
         Self {
             bins: vec![Sums::default(); bin_of(LONGEST) + 1],
-            is_open_loop,
             is_answered: false,
             hides_link: false,
         }
     }
+}
 
+impl Breakdown {
     /// Whatever of `lat` the trip does not account for is the client's.
     pub fn add(&mut self, lat: Nanos, trip: Trip) {
         let client = lat.saturating_sub(trip.link + trip.medium + trip.server_wait);
@@ -91,7 +91,7 @@ impl Breakdown {
             link_us: (!self.hides_link).then_some(link),
             medium_us: self.is_answered.then_some(medium),
             server_wait_us: self.is_answered.then_some(server_wait + hidden),
-            backlog_us: self.is_open_loop.then_some(backlog),
+            backlog_us: (backlog > 0.0).then_some(backlog),
         }
     }
 }

@@ -7,7 +7,7 @@ use record::Counters;
 use super::{
     Farewell, Settings,
     stall::Stall,
-    trip::{Lap, Stopwatch, Trip},
+    trip::{Lap, Moment, Stopwatch, Trip},
 };
 use crate::{
     error::{Error, Result, ensure, failure},
@@ -42,11 +42,12 @@ pub enum Heard<'a> {
 }
 
 impl Heard<'_> {
-    fn lacks_times(&self) -> bool {
+    /// What an answer says of the medium. Transfers on memory that are done together have one time.
+    fn medium(&self) -> Option<Nanos> {
         match self {
-            Self::Completion(_) => false,
-            Self::Answer { medium, .. } => medium.is_none(),
-            Self::Transferred(tags) => !tags.is_timed,
+            Self::Completion(_) => None,
+            Self::Answer { medium, .. } => *medium,
+            Self::Transferred(tags) => tags.iter().next()?.1,
         }
     }
 }
@@ -82,8 +83,9 @@ pub struct Connection<T> {
 impl<T: Transport> Connection<T> {
     pub fn new(transport: T, settings: &Settings, server: &Greeting) -> Self {
         Self {
-            stopwatch: (settings.trip_clock)
-                .map(|clock| Stopwatch::new(clock, transport.completes())),
+            stopwatch: (settings.trip_clock).map(|clock| {
+                Stopwatch::new(clock, transport.completes(), server.backing.kind.is_disk())
+            }),
             transport,
             send_queue: SendQueue::new(SERVER, settings.queues().sends, settings.cq_mod),
             phase: Phase::Running,
@@ -147,7 +149,7 @@ impl<T: Transport> Connection<T> {
 
     /// Returns its ticket. Unless it `is_awaited`, it may be known to be finished only with later work.
     pub fn post_counted(&mut self, work: Work<'_>, is_awaited: bool) -> Result<u64> {
-        let sent = self.stopwatch().map(Stopwatch::now);
+        let sent = self.stopwatch.as_mut().map(Stopwatch::start);
         let ticket = self
             .send_queue
             .post(&mut self.transport, work, is_awaited)?;
@@ -165,6 +167,7 @@ impl<T: Transport> Connection<T> {
 
     /// Submits even after posting has failed, since all that counts as posted must reach the device.
     pub fn submit_after<V>(&mut self, posted: Result<V>) -> Result<V> {
+        self.stopwatch.iter_mut().for_each(Stopwatch::pause);
         let submitted = self.submit();
         posted.and_then(|value| submitted.map(|()| value))
     }
@@ -179,24 +182,22 @@ impl<T: Transport> Connection<T> {
     /// timed, each comes with the time at which it was seen, where that says something of the link.
     pub fn collect(
         &mut self,
-        mut hear: impl FnMut(Heard<'_>, Option<Nanos>) -> Result<()>,
+        mut hear: impl FnMut(Heard<'_>, Option<Moment>) -> Result<()>,
     ) -> Result<usize> {
-        let stopwatch = self.stopwatch.as_ref();
         let mut on_event = |event: Event<'_>| match event {
             Event::Finished(ticket) => {
                 self.send_queue.finish(ticket)?;
-                let now = stopwatch.filter(|it| !it.copies()).map(Stopwatch::now);
+                let stopwatch = self.stopwatch.as_ref().filter(|it| !it.copies());
+                let now = stopwatch.map(|it| it.at(it.now()));
                 hear(Heard::Completion(ticket), now)
             }
             Event::Message(message) => {
-                let now = stopwatch.map(Stopwatch::now);
                 let heard = understand(message)?;
-                if now.is_some() && heard.lacks_times() {
-                    return Err(from_server(failure!(
-                        Kind::Protocol,
-                        "an answer came without the time that was agreed"
-                    )));
-                }
+                let now = self
+                    .stopwatch
+                    .as_mut()
+                    .map(|it| time_answer(it, &heard))
+                    .transpose()?;
                 hear(heard, now).map_err(from_server)?;
                 self.answers += 1;
                 Ok(())
@@ -339,6 +340,18 @@ fn understand(message: &[u8]) -> Result<Heard<'_>> {
         }),
         Answer::Failure(reason) => Err(failure!(Kind::ServerFailed, "the server failed: {reason}")),
     }
+}
+
+fn time_answer(stopwatch: &mut Stopwatch, heard: &Heard<'_>) -> Result<Moment> {
+    let untimed = || {
+        from_server(failure!(
+            Kind::Protocol,
+            "an answer came without the time that was agreed"
+        ))
+    };
+    let now = stopwatch.at(stopwatch.now());
+    stopwatch.add_answer(now.time, heard.medium().ok_or_else(untimed)?);
+    Ok(now)
 }
 
 #[cold]

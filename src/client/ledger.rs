@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::{
     Done, IoId,
     connection::{Awaited, unasked},
-    trip::{Finish, Lap},
+    trip::{Finish, Lap, Moment},
 };
 use crate::{
     error::{Result, ensure},
@@ -104,9 +104,9 @@ impl Ledger {
         }
     }
 
-    pub fn take_completion(&mut self, ticket: u64, now: Option<Nanos>) {
+    pub fn take_completion(&mut self, ticket: u64, now: Option<Moment>) {
         release(&mut self.transfers, ticket, |mut io| {
-            now.inspect(|&now| io.trip.arrive(now));
+            now.inspect(|now| io.trip.arrive(now.time));
             self.done.push_back(io)
         });
         if let Some(now) = now {
@@ -163,6 +163,9 @@ impl Ledger {
     /// A write that was held back has waited for this flush too, until its own was sent. Counting
     /// that as the client's time would blame the client for a stall of the server.
     fn add_to_trips(&mut self, flush: Flush, finish: Finish) {
+        if flush.owed_tail.is_some() {
+            self.last_held = self.last_held.max(flush.writes);
+        }
         let (mut later, last) = (
             self.flushes.iter().peekable(),
             flush.writes.max(self.last_held),
@@ -170,6 +173,8 @@ impl Ledger {
         for (writes, io) in self.waiters.iter_mut().take_while(|it| it.0 <= last) {
             if *writes <= flush.writes {
                 io.trip.add(flush.lap, finish, Nanos::MAX);
+                // Its tail may have to wait for an earlier one.
+                io.trip.is_held |= flush.owed_tail.is_some();
             } else if io.trip.is_held {
                 while later.next_if(|it| it.writes < *writes).is_some() {}
                 let own_sent = later.peek().map_or(Nanos::MAX, |own| own.lap.sent);

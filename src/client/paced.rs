@@ -187,7 +187,7 @@ impl IoQueue for Paced<'_> {
 
     fn take_done(&mut self) -> Option<Done> {
         let mut done = self.inner.take_done()?;
-        done.trip.backlog = self.backlogs[done.io as usize];
+        done.trip.backlog += self.backlogs[done.io as usize];
         self.has_made_room |= self.in_flight == self.plan.depth;
         self.in_flight -= 1;
         Some(done)

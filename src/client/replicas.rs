@@ -9,7 +9,7 @@ use super::{
 use crate::{
     error::{Error, Result, failure},
     polling::{Clock, Wait},
-    times::Times,
+    times::{Times, nanos},
     transport::poll_set::{PollSet, Waitable},
 };
 
@@ -43,8 +43,10 @@ pub struct ReplicaSet<'a> {
     /// A bit for each member that has not failed.
     live: u16,
     journal: Journal<'a>,
-    /// I/Os that a quorum has, and that wait for a server which is too far behind.
-    ahead: VecDeque<(Done, Position)>,
+    /// I/Os that a quorum has, and that wait for a server which is too far behind, and since when.
+    ahead: VecDeque<(Done, Position, Duration)>,
+    /// When a member was last seen to finish something.
+    now: Duration,
     done: VecDeque<Done>,
 
     /// The member that is polled first, in turn, so that none is favoured in a quorum.
@@ -74,6 +76,7 @@ impl<'a> ReplicaSet<'a> {
             members: clients.into_iter().map(member).collect(),
             journal,
             ahead: VecDeque::with_capacity(depth),
+            now: Duration::ZERO,
             done: VecDeque::with_capacity(depth),
 
             turn: 0,
@@ -138,7 +141,7 @@ impl<'a> ReplicaSet<'a> {
         if member.client.done() == 0 {
             return;
         }
-        let now = clock.now();
+        self.now = clock.now();
         while let Some(Done { io: number, trip }) = member.client.take_done() {
             let (position, entry) = self.journal.find(number);
             let (written, is_last) = (entry.written(), entry.missing == 1);
@@ -147,12 +150,12 @@ impl<'a> ReplicaSet<'a> {
             member.holds -= 1;
             member.lag -= if entry.is_done { written } else { 0 };
             if written > 0 {
-                (member.answer_times).add(now.saturating_sub(entry.committed_at()));
+                (member.answer_times).add(self.now.saturating_sub(entry.committed_at()));
                 member.last_of_quorum += u64::from(is_last);
             }
             if is_last {
                 self.ahead
-                    .push_back((Done { io: entry.io, trip }, position));
+                    .push_back((Done { io: entry.io, trip }, position, self.now));
             }
         }
         self.release();
@@ -162,11 +165,12 @@ impl<'a> ReplicaSet<'a> {
     fn release(&mut self) {
         self.journal.trim();
 
-        while let Some(&(io, position)) = self.ahead.front() {
+        while let Some(&(mut io, position, since)) = self.ahead.front() {
             if !self.journal.is_within_lag(position) {
                 break;
             }
             self.ahead.pop_front();
+            io.trip.backlog += nanos(self.now.saturating_sub(since));
             self.done.push_back(io);
             // I/Os end in any order, so only the entry can tell who lacks this one.
             let Some(entry) = self.journal.complete(position) else {

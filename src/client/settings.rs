@@ -65,15 +65,10 @@ impl Settings {
 
     pub fn check_server(&self, server: &Greeting, writes: bool) -> Result<()> {
         self.demand().check_supply(server.supply(), writes)?;
-        let is_staged = server.staging.is_some();
-        let is_answered = is_staged || writes && self.demand().sends_requests(false);
-        ensure!(
-            self.trip_clock.is_none() || !is_answered || server.features().is_timed(),
-            EOPNOTSUPP,
-            "breakdown=1 cannot work: the server would not say how long its medium takes, since \
-             one end has wire=classic, or the server is a classic engine or a fiorpma before \
-             0.2.0; use wire=auto and a newer server, or drop the option"
-        );
+        if self.trip_clock.is_some() {
+            let (is_staged, tells_times) = (server.staging.is_some(), server.features().is_timed());
+            (self.demand()).check_breakdown(writes, is_staged, tells_times)?;
+        }
         self.capacity_of(server).map(drop)
     }
 

@@ -122,6 +122,7 @@ impl Run {
     fn issue(&mut self, job: &Job, now: Duration) -> Result<()> {
         // The card gets the work first, so that fio's book-keeping overlaps with it.
         let wait = self.queue.commit(now);
+        (self.tally.iter_mut()).for_each(|it| it.note_committed(job, &self.uncommitted));
         job.mark_submitted(self.uncommitted.len());
         for id in self.uncommitted.drain(..).filter(|_| self.books.is_none()) {
             self.issued[id as usize] = now;
@@ -292,7 +293,7 @@ impl<L: Link + 'static> Engine for ClientJob<L> {
         let open_loop = (plan.options.arrivals)
             .map(|it| pacing::plan(job, it, &plan.workload, plan.settings.polling));
         let books = open_loop.map(|plan| Books::open(job, plan)).transpose()?;
-        let tally = (plan.options.breakdown).then(|| Tally::new(open_loop.is_some()));
+        let tally = (plan.options.breakdown).then(|| Tally::new(plan.workload.depth));
         let mut queue = self.servers.assemble()?;
         if let Some(plan) = open_loop {
             queue = Box::new(Paced::new(queue, plan));

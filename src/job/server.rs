@@ -128,8 +128,8 @@ impl<L: Listener> ServerJob<L> {
             .as_mut()
             .expect("fio opens a file before it queues");
         let (batch, wait) = server.step(&self.clock)?;
-        self.clock.keep_up();
-        self.server().wait(wait)?;
+        server.wait(wait)?;
+        self.clock.keep_up(wait);
         while let Some(notice) = self.server().take_notice() {
             self.tell(job, notice);
         }

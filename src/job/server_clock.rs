@@ -8,7 +8,7 @@ use std::{
 
 use platform::RunQueue;
 
-use crate::polling::Clock;
+use crate::polling::{Clock, Wait};
 
 /// Asking the kernel takes a microsecond or two, so it is asked no more often. As much of a wait can
 /// go unnoticed.
@@ -18,6 +18,9 @@ const SHORTEST_CHECKED: Duration = Duration::from_micros(100);
 
 /// Asking stops so long after the last timed request, and so costs later clients nothing.
 const TIME_TO_LAPSE: Duration = Duration::from_secs(1);
+
+/// A spinning server's polls would be slow with a reading of the clock each.
+const SPINS_PER_READING: u32 = 64;
 
 /// At that time, the thread had waited so long in all.
 #[derive(Clone, Copy, Default)]
@@ -31,14 +34,19 @@ pub struct ServerClock {
     /// From the first timed request on, where the kernel keeps such statistics.
     run_queue: OnceCell<Option<RunQueue>>,
     last_timed: Cell<Option<Duration>>,
+    spins: u32,
     /// The last two.
     samples: Cell<[Sample; 2]>,
 }
 
 impl ServerClock {
-    /// Follows every step.
-    pub fn keep_up(&self) {
-        if let Some(last) = self.last_timed.get() {
+    /// Follows every step and its wait.
+    pub fn keep_up(&mut self, wait: Wait) {
+        let Some(last) = self.last_timed.get() else {
+            return;
+        };
+        self.spins = (self.spins + 1) % SPINS_PER_READING;
+        if wait != Wait::Spin || self.spins == 0 {
             let now = self.now();
             self.last_timed
                 .set((now < last + TIME_TO_LAPSE).then_some(last));

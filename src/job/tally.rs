@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use fio_abi::{Direction, Job};
+use fio_abi::{Direction, IoId, Job};
 
 use crate::{
     breakdown::Breakdown,
     client::Done,
     error::{Result, ensure},
-    times::nanos,
+    times::{Nanos, nanos},
 };
 
 pub struct Tally {
     breakdown: Breakdown,
     is_ramping: bool,
+    /// When the commit of each unit returned. One that left later has waited for room.
+    committed: Vec<Nanos>,
     /// Where fio has ended the latencies of the I/Os that it is taking.
     reaped: Option<Duration>,
 }
@@ -35,9 +37,10 @@ pub fn check(job: &Job) -> Result<()> {
 }
 
 impl Tally {
-    pub fn new(is_open_loop: bool) -> Self {
+    pub fn new(depth: u32) -> Self {
         Self {
-            breakdown: Breakdown::new(is_open_loop),
+            breakdown: Breakdown::default(),
+            committed: vec![0; depth as usize],
             is_ramping: true,
             reaped: None,
         }
@@ -48,12 +51,18 @@ impl Tally {
         self.is_ramping = self.is_ramping && job.is_ramping() == Some(true);
     }
 
+    pub fn note_committed(&mut self, job: &Job, ios: &[IoId]) {
+        let now = nanos(job.now());
+        ios.iter().for_each(|&io| self.committed[io as usize] = now);
+    }
+
     /// fio reads its clock next, and then takes I/Os.
     pub fn note_reaping(&mut self) {
         self.reaped = None;
     }
 
-    pub fn add(&mut self, job: &Job, Done { io, trip }: Done) {
+    pub fn add(&mut self, job: &Job, Done { io, mut trip }: Done) {
+        trip.backlog += trip.left.saturating_sub(self.committed[io as usize]);
         let (end, io) = (*self.reaped.get_or_insert_with(|| job.now()), job.io(io));
         if !self.is_ramping && io.direction() != Direction::Sync {
             let lat = end.saturating_sub(io.start_time());

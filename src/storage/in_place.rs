@@ -1,6 +1,6 @@
 //! Storage for memory: flush or copy each range, and fence once for all.
 
-use std::{collections::VecDeque, slice};
+use std::{collections::VecDeque, slice, time::Duration};
 
 use record::Counters;
 
@@ -133,9 +133,13 @@ impl<F: Flusher> InPlace<F> {
         self.flushed.push(task);
     }
 
-    /// Does `work`, and returns how long that took if it `is_timed`.
-    fn time(&mut self, is_timed: bool, clock: &dyn Clock, work: impl FnOnce(&mut Self)) -> Nanos {
-        let start = is_timed.then(|| clock.now());
+    /// Does `work`, and returns how long that took from `start`, if there is one.
+    fn time(
+        &mut self,
+        start: Option<Duration>,
+        clock: &dyn Clock,
+        work: impl FnOnce(&mut Self),
+    ) -> Nanos {
         work(self);
         start.map_or(0, |start| nanos(clock.net_time(start, clock.now())))
     }
@@ -147,13 +151,16 @@ impl<F: Flusher> InPlace<F> {
             backlog, waiting, ..
         } = &mut self.clients[id];
         if backlog.is_empty() && self.spent < self.piece && self.piece >= bytes {
+            // The first request of a poll has only just been taken.
+            let is_first = self.flushed.is_empty();
+            let start = (task.medium).map(|_| if is_first { task.taken } else { clock.now() });
             self.spent = self.spent.saturating_add(bytes);
             let steps = |it: &mut Self| {
                 ranges
                     .iter()
                     .for_each(|&range| it.take_step(id, range, step))
             };
-            self.clients[id].busy += self.time(task.medium.is_some(), clock, steps);
+            self.clients[id].busy += self.time(start, clock, steps);
             return self.finish(task);
         }
         if backlog.is_empty() {
@@ -171,8 +178,8 @@ impl<F: Flusher> InPlace<F> {
             .then(|| self.turns.pop_front())
             .flatten()
         {
-            let is_timed = self.clients[id].waiting[0].medium.is_some();
-            self.clients[id].busy += self.time(is_timed, clock, |it| it.take_turn(id, &mut spent));
+            let start = self.clients[id].waiting[0].medium.map(|_| clock.now());
+            self.clients[id].busy += self.time(start, clock, |it| it.take_turn(id, &mut spent));
             match &mut self.clients[id].backlog {
                 // Starting at the front again leaves most of its memory untouched.
                 backlog if backlog.is_empty() => backlog.clear(),
@@ -282,7 +289,7 @@ impl<F: Flusher> Storage for InPlace<F> {
         self.spent = 0;
         self.work_off_backlog(clock);
         let is_timed = self.flushed.iter().any(|task| task.medium.is_some());
-        let fencing = self.time(is_timed, clock, Self::persist_flushed);
+        let fencing = self.time(is_timed.then(|| clock.now()), clock, Self::persist_flushed);
         for &task in &self.flushed {
             let Client { failure, busy, .. } = &self.clients[task.slice];
             let medium = task.medium.map(|_| busy + fencing);

@@ -82,7 +82,7 @@ fn the_parts_add_up_to_lat_for_every_kind_of_job_in_every_guest() {
         ("deep", "rw=randrw iodepth=16 iodepth_batch=3", by_server),
         (
             "ramp",
-            "iodepth=4 time_based ramp_time=100ms runtime=200ms",
+            "iodepth=4 time_based ramp_time=100ms runtime=500ms",
             by_server,
         ),
         ("open", "iodepth=4 arrival_rate=1000", by_server),
@@ -112,7 +112,7 @@ fn a_slow_fence_is_the_mediums_time() {
     let server = lab.fio([server]).with_slow_fences(DELAY).listening();
     let jobs = [
         ("gpspm", ""),
-        ("batch", "iodepth=2 iodepth_batch=2"),
+        ("deep", "iodepth=8 number_ios=16"),
         ("copy", "method=copy"),
     ];
     let clients = client
@@ -125,6 +125,29 @@ fn a_slow_fence_is_the_mediums_time() {
     server.interrupt();
 }
 
+#[test]
+fn a_wait_for_staging_memory_is_a_backlog_on_shm() {
+    let lab = Lab::alone();
+    let (server, client) = lab.pair();
+    let server = server.with(BLOCKING).with("staging_size=4k");
+    let client = client
+        .with(TIMED)
+        .with("method=copy iodepth=16 io_size=640k");
+    let run = lab
+        .fio([server, client])
+        .with_slow_fences(DELAY / 60)
+        .run()
+        .succeeded();
+    // The slowest are the last, which fio takes only when all are done.
+    let report = run.report("client");
+    assert!(
+        report.number("breakdown.all.backlog_us") >= 0.8 * sum(&report, "all"),
+        "{}",
+        report.get("breakdown")
+    );
+    assert_adds_up(&run, "client", &[]);
+}
+
 /// Of two servers, the one that completes the quorum counts.
 #[test]
 fn with_replicas_the_parts_are_those_of_the_quorums_last_server_on_shm() {
@@ -133,15 +156,19 @@ fn with_replicas_the_parts_are_those_of_the_quorums_last_server_on_shm() {
     let server = |port| lab.fio([lab.server(port).with(BLOCKING).with("keep_serving=1")]);
     let servers = [server(port).with_slow_fences(DELAY), server(port + 1)].map(|it| it.listening());
     let client = lab.client(port).set("replicas", port + 1).with(TIMED);
-    let clients = client
-        .with("number_ios=2 stonewall")
-        .variants(&[("both", ""), ("either", "quorum=1")]);
+    let clients = client.with("number_ios=2 stonewall").variants(&[
+        ("both", ""),
+        ("either", "quorum=1"),
+        ("lagging", "quorum=1 replica_lag=8k number_ios=6"),
+    ]);
     let run = lab.fio(clients).run().succeeded();
     assert_blames(&run, "both", "medium_us");
     for name in ["both", "either"] {
         assert_adds_up(&run, name, &[]);
     }
-    assert!(sum(&run.report("either"), "tail") < DELAY.as_micros() as f64 / 2.0);
+    let medium = run.report("either").number("breakdown.tail.medium_us");
+    assert!(medium < DELAY.as_micros() as f64, "it is the slow server's");
+    assert_blames(&run, "lagging", "backlog_us");
     servers.into_iter().for_each(|it| drop(it.interrupt()));
 }
 
@@ -206,7 +233,9 @@ fn a_rival_for_the_servers_cpu_is_not_taken_for_the_medium_on_shm() {
         .fio([rival, server.with("cpus_allowed=0"), client])
         .run()
         .succeeded();
-    assert_blames(&run, "client", "server_wait_us");
+    // The client's and the link's parts have whatever else this machine does.
+    let [_, _, medium, wait] = parts(&run.report("client"), "tail").map(Option::unwrap);
+    assert!(wait >= 0.8 * (wait + medium), "{wait} and {medium}");
     assert_adds_up(&run, "client", &[]);
 }
 

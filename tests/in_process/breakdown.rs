@@ -145,12 +145,12 @@ fn a_write_that_waits_to_share_a_flush_has_the_parts_of_the_flush_ahead() {
 }
 
 #[test]
-fn it_has_them_only_until_its_own_is_sent() {
+fn behind_a_slow_fence_a_request_waits_for_the_medium() {
     let mut stage = Stage::in_place(Method::Gpspm);
     stage.issue(100, &[write(0, 64)]).complete(110);
     stage.issue(120, &[write(1, 64)]).step(150).complete(160);
     assert_eq!(stage.answer(1000, 1, 800).parts(), [[10, 90, 800]]);
-    assert_eq!(stage.answer(1020, 2, 20).parts(), [[10, 30 + 840, 20]]);
+    assert_eq!(stage.answer(1020, 2, 20).parts(), [[10, 30 + 40, 800 + 20]]);
 }
 
 #[test]
@@ -173,12 +173,30 @@ fn a_tail_that_follows_its_data_adds_its_round_trip() {
 }
 
 #[test]
+fn so_does_the_tail_ahead_of_its_own() {
+    let mut stage = Stage::new(Method::Apm, true, settings::greeting(None));
+    stage.client.begin_log();
+    stage.step(10).complete(20);
+    stage.issue(100, &[write(0, 64), write(1, 64)]);
+    let tickets = stage.mock.take_tickets();
+    for (at, ticket) in [130, 140].into_iter().zip(tickets) {
+        stage.mock.inject(SERVER, Input::Finished(ticket));
+        stage.step(at);
+    }
+    let parts = stage.complete(170).complete(200).parts();
+    assert_eq!(parts, [[70, 0, 0], [100, 0, 0]]);
+}
+
+#[test]
 fn transfers_that_are_answered_out_of_order_keep_their_own_times() {
     let mut stage = Stage::staged(2048);
     stage.issue(100, &[write(0, 64)]).complete(110);
     stage.issue(120, &[write(1, 64)]).complete(150);
     assert_eq!(stage.answer_tag(200, 1, 40).parts(), [[30, 10, 40]]);
-    assert_eq!(stage.answer_tag(900, 0, 700).parts(), [[10, 90, 700]]);
+    assert_eq!(
+        stage.answer_tag(900, 0, 700).parts(),
+        [[10, 90 - 40, 700 + 40]]
+    );
 }
 
 #[test]
@@ -269,7 +287,7 @@ fn trip(link: u64, medium: u64, server_wait: u64) -> Trip {
 
 #[test]
 fn the_tail_is_the_slowest_hundredth() {
-    let mut breakdown = Breakdown::new(false);
+    let mut breakdown = Breakdown::default();
     assert_eq!(breakdown.summary(), None);
     (0..990).for_each(|_| breakdown.add(4000, trip(1000, 2000, 500)));
     (0..10).for_each(|_| breakdown.add(104_000, trip(1000, 2000, 100_500)));
@@ -288,7 +306,7 @@ fn the_tail_is_the_slowest_hundredth() {
 #[test]
 fn the_tail_of_any_latencies_is_right_to_two_percent() {
     for seed in 0..100 {
-        let (mut rng, mut breakdown) = (fastrand::Rng::with_seed(seed), Breakdown::new(false));
+        let (mut rng, mut breakdown) = (fastrand::Rng::with_seed(seed), Breakdown::default());
         let (count, bits) = (rng.usize(1..3000), rng.u32(12..60));
         let mut lats =
             Vec::from_iter((0..count).map(|_| rng.u64(..1 << bits.min(47)) >> rng.u32(..4)));
@@ -308,7 +326,7 @@ fn the_tail_of_any_latencies_is_right_to_two_percent() {
 #[test]
 fn a_part_that_cannot_be_told_apart_is_null_and_another_holds_it() {
     let parts_of = |trip| {
-        let mut breakdown = Breakdown::new(false);
+        let mut breakdown = Breakdown::default();
         breakdown.add(9000, trip);
         let all = breakdown.summary().unwrap().all;
         assert_eq!(all.lat_us(), 9.0);

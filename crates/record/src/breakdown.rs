@@ -19,7 +19,7 @@ pub struct Parts {
     /// This and the next are `None` where the server's CPU takes no part. `link_us` holds them.
     pub medium_us: Option<f64>,
     pub server_wait_us: Option<f64>,
-    /// In an open loop: how much of `client_us` was the wait for room behind earlier I/Os.
+    /// How much of `client_us` was a wait for room behind earlier I/Os, if any was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog_us: Option<f64>,
 }

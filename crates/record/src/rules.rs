@@ -89,6 +89,7 @@ pub enum Conflict {
     StripedLog,
     StripedOnClassicWire,
     StripedOnIwarp(Persist),
+    UntimedAnswers,
     Disk(Method),
     NeverOnUnstagedFile,
     DirectWritesToDisk,
@@ -160,6 +161,17 @@ impl Demand {
     pub fn check_striping(self, link: &LinkKind, is_staged: bool) -> Result<(), Conflict> {
         let may_overtake = *link == LinkKind::Iwarp && !is_staged && self.persist != Persist::Write;
         first([(may_overtake, Conflict::StripedOnIwarp(self.persist))])
+    }
+
+    /// Whether `breakdown=1` can work. `tells_times` is whether the server's answers have the medium's.
+    pub fn check_breakdown(
+        self,
+        writes: bool,
+        is_staged: bool,
+        tells_times: bool,
+    ) -> Result<(), Conflict> {
+        let is_answered = (writes || is_staged) && self.sends_requests(is_staged);
+        first([(is_answered && !tells_times, Conflict::UntimedAnswers)])
     }
 
     /// Also refuses a server on which the job's writes would not be what the job calls them.
@@ -274,6 +286,10 @@ impl Conflict {
                  once it is sent, so a later I/O on another queue pair could pass it; use \
                  persist=write or method=copy"
             ),
+            Self::UntimedAnswers => "breakdown=1 cannot work: the server would not say how long its \
+                 medium takes, since one end has wire=classic, or the server is a classic engine or \
+                 a fiorpma before 0.2.0; use wire=auto and a newer server, or drop the option"
+                .into(),
             Self::Disk(method) => format!(
                 "method={method} cannot work: the server's workspace is a disk, which only the \
                  server can write to; use method=gpspm"
@@ -352,6 +368,9 @@ impl Conflict {
             Self::StripedOnClassicWire => "wire=classic has only one queue pair",
             Self::StripedOnIwarp(_) => {
                 "on iWARP, unflushed writes on several queue pairs lose their order"
+            }
+            Self::UntimedAnswers => {
+                "the answers of wire=classic have no room for the server's part of the breakdown"
             }
             Self::Disk(Method::Flush) => "FLUSH cannot make a disk persistent",
             Self::Disk(_) | Self::DirectWritesToDisk => "APM cannot make a disk persistent",

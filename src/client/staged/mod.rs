@@ -12,7 +12,7 @@ use self::room::Room;
 use super::{
     Action, Done, Farewell, IoId, IoQueue, Persist, ServerSummary, Settings, Summary, Trip,
     connection::{Awaited, Connection, Heard, unasked},
-    trip::{Finish, Lap},
+    trip::{Finish, Lap, Moment},
     write,
 };
 use crate::{
@@ -404,7 +404,7 @@ fn arrive(
     on_the_way: &mut VecDeque<(Option<u64>, usize)>,
     out: &mut Slab<Out>,
     ticket: u64,
-    now: Nanos,
+    now: Moment,
 ) {
     while let Some(&(Some(own), tag)) = on_the_way.front().filter(|it| it.0 <= Some(ticket)) {
         on_the_way.pop_front();

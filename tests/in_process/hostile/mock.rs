@@ -110,6 +110,11 @@ impl Mock {
         tickets.into_iter().map(|(_, ticket)| ticket).collect()
     }
 
+    /// Of the signalled work, which the test then completes itself.
+    pub fn take_tickets(&self) -> Vec<u64> {
+        Vec::from_iter(self.0.tickets.take().into_iter().map(|(_, ticket)| ticket))
+    }
+
     pub fn pass(&self, time: Duration) {
         self.0.now.set(self.0.now.get() + time);
     }

@@ -6,7 +6,7 @@ use crate::results::Run;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
-    /// An open loop's wait for room in its queue. The record counts it in the client's part too.
+    /// The wait for room behind earlier I/Os. The record counts it in the client's part too.
     Backlog,
     Client,
     Link,
@@ -110,7 +110,7 @@ impl Sums {
             link_us,
             medium_us,
             server_wait_us,
-            backlog_us: (!self.is_unknown[Part::Backlog as usize]).then_some(backlog.min(client)),
+            backlog_us: (backlog > 0.0).then_some(backlog.min(client)),
         };
         (parts.lat_us() > 0.0).then_some(parts)
     }

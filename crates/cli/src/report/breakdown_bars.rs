@@ -29,7 +29,7 @@ impl Part {
 
     fn meaning(self, is_shm: bool) -> &'static str {
         match self {
-            Self::Backlog => "the client had no room for the I/O when it was due",
+            Self::Backlog => "the I/O waited in the client for room, behind earlier ones",
             Self::Client => "fio and the engine, before sending and after the answer",
             Self::Link if is_shm => "on shared memory, the copy",
             Self::Link => "the network and both cards",
@@ -41,9 +41,7 @@ impl Part {
     /// Where time is spent, with whatever else this part holds.
     fn place(self, parts: &Parts, is_shm: bool) -> &'static str {
         match self {
-            Self::Backlog => {
-                "waiting for room in the queue, because the depth is too low or the rate too high"
-            }
+            Self::Backlog => "waiting in the client for room, behind earlier ones",
             Self::Client => "in the client",
             Self::Link if is_shm => "in the copy to shared memory",
             Self::Link if parts.medium_us.is_none() => "on the link and in the medium together",

@@ -13,7 +13,7 @@ use record::{
 use super::{jobs::slots_for_each, request::Sweep};
 use crate::{
     fio::Host,
-    plan::{Method, Persist, Point, Wire},
+    plan::{Method, Point},
     results::{End, Exception, Site},
     units::{Size, counted},
 };
@@ -56,7 +56,6 @@ impl Sweep<'_> {
         };
         (why_not.or_else(|| self.why_no_such_log(point, site)))
             .or_else(|| self.why_not_on_faulty_paging(point, site))
-            .or_else(|| why_no_breakdown(point))
             .map(String::from)
             .or_else(|| self.why_no_such_block(point, site))
             .or_else(|| why_not_so_deep(point, site))
@@ -126,6 +125,10 @@ impl Sweep<'_> {
                 // Even a point that only reads would be listed under that method's name.
                 demand.check_supply(server, true)?;
                 caller.check(backing)?;
+                if point.breakdown {
+                    let writes = point.read_percent < 100;
+                    demand.check_breakdown(writes, server.stages, caller.has_fast_wire)?;
+                }
                 let stripes_writes = point.queue_pairs > 1 && point.read_percent < 100;
                 let link = site
                     .server(index)
@@ -193,15 +196,6 @@ impl Sweep<'_> {
             None
         }
     }
-}
-
-fn why_no_breakdown(point: &Point) -> Option<&'static str> {
-    let flushes = point.method == Method::Gpspm
-        && point.persist != Persist::Never
-        && point.read_percent < 100;
-    (point.breakdown && point.wire == Wire::Classic && flushes).then_some(
-        "the answers of wire=classic have no room for the server's part of the breakdown",
-    )
 }
 
 /// The engine would run such a point, at a lower depth than it is listed under.
