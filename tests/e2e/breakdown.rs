@@ -132,7 +132,7 @@ fn a_wait_for_staging_memory_is_a_backlog_on_shm() {
     let server = server.with(BLOCKING).with("staging_size=4k");
     let client = client
         .with(TIMED)
-        .with("method=copy iodepth=16 io_size=640k");
+        .with("method=copy iodepth=16 size=640k");
     let run = lab
         .fio([server, client])
         .with_slow_fences(DELAY / 60)
