@@ -623,3 +623,29 @@ fn a_comparison_names_each_release_and_says_that_they_differ() {
     let page = fs::read_to_string(lab.path("both.html")).unwrap();
     assert_eq!(page.matches("\"differs\"><div>0.1.0 (5d6e7f8)<").count(), 2);
 }
+
+#[test]
+fn a_think_time_is_a_pace_and_is_not_set_beside_a_baseline() {
+    let lab = Lab::new();
+    let thinking = json!({"wait": "blocking", "fio": {"thinktime": "2000us"}});
+    let points = [("blocking-fiode9f68b59affc007", thinking, 10)];
+    let study = json!({"against": "depth", "baselines": ["local"]});
+    made_up(&lab, "results", study, &points);
+    lab.shell("cd results/runs; cp -r blocking-fio* local-blocking");
+    edit_job(&lab, "results/runs/local-blocking", "target.json", |job| {
+        job["jobname"] = json!("local")
+    });
+    let all = figures(&lab, "results", &[]);
+    let points = all["sweeps"][0]["points"].as_array().unwrap();
+    assert_eq!(points.len(), 2);
+    for point in points {
+        let rate = &point["figures"]["kiops"];
+        assert!(
+            rate["value"] == 1.0 && rate["of_local"].is_null(),
+            "{point}"
+        );
+    }
+    assert!(
+        answer(&all, "Bandwidth").ends_with("The plan set that pace, so more may be possible.")
+    );
+}

@@ -86,6 +86,19 @@ fn a_point_that_missed_its_rate_meets_no_bound_on_latency() {
 }
 
 #[test]
+fn a_bound_on_latency_says_where_it_covers_no_flush() {
+    let lab = Lab::new();
+    let points = [
+        ("default", json!({}), 10),
+        ("fsync", json!({"persist": "fsync"}), 1),
+    ];
+    made_up(&lab, "results", json!({"against": "depth"}), &points);
+    let note = "At 1 point, a write's latency holds no flush";
+    assert_bounds(&lab, &["p99 < 20us"], 0, note);
+    assert_bounds(&lab, &["iops > 1"], 0, "too little data.\n");
+}
+
+#[test]
 fn a_stored_folder_has_its_maximum() {
     let lab = Lab::new();
     sample(&lab, "results");
@@ -118,6 +131,8 @@ fn beside_the_gate_a_bound_is_of_the_later_sweeps_and_the_worse_verdict_holds() 
         let all: Value = outcome.stdout.parse().unwrap();
         assert_eq!(outcome.code(), Some(code), "{folders:?} {bound}");
         assert_eq!(all["bounds"]["verdict"], verdict, "{folders:?} {bound}");
+        let last_line = outcome.stderr.lines().last().unwrap();
+        assert_eq!(last_line.starts_with("Failed"), code == 3, "{outcome}");
     }
 }
 
@@ -157,7 +172,7 @@ fn a_server_thread_carries_the_most_clients_up_to_which_all_meet_the_objective()
         (
             "p99 < 5us",
             Value::Null,
-            "fewer than were tried, since 2 clients gave 10.0 µs",
+            "not even 2 clients, which gave 10.0 µs",
         ),
         ("p99.99 < 1s", Value::Null, "unknown, since"),
     ] {

@@ -192,7 +192,8 @@ fn an_open_loops_backlog_is_not_blamed_on_the_client() {
     assert_says(
         &page_of(&lab, &["results"]),
         &[
-            "75% of that waiting for room in the queue",
+            "75% of that waiting in the client for room, behind earlier ones, and the largest part of \
+             the rest waiting for the server's CPU",
             "width:75.00%\" title=\"Waiting in the queue: 75.0 µs",
             "width:5.00%\" title=\"Client: 5.00 µs",
         ],
@@ -218,6 +219,13 @@ fn each_replica_has_its_answer_times() {
 fn the_run_with_the_stall_is_drawn_and_a_bad_log_costs_only_its_charts() {
     let lab = Lab::new();
     made_up_with_everything(&lab);
+    for (run, max) in [(1, 56_900_000), (2, 57_000_000)] {
+        let file = format!("results/runs/default/{run}/client-1.json");
+        edit(&lab.path(&file), |json| {
+            let latency = &mut json["jobs"][0]["write"]["lat_ns"];
+            (latency["max"], latency["bins"]) = (json!(max), json!({"10000": 999, "57000000": 1}));
+        });
+    }
     let stall = "<small>run 2</small></th><td>12.0 µs</td><td>57.0 ms</td><td>50 ms</td>";
     assert_says(
         &page_of(&lab, &["results"]),
@@ -238,6 +246,21 @@ fn the_run_with_the_stall_is_drawn_and_a_bad_log_costs_only_its_charts() {
     );
     assert!(!page.contains("I/O rate over the run"));
     assert_eq!(column(&report_rows(&lab), "status"), ["ok"; 4]);
+}
+
+#[test]
+fn the_step_that_an_answer_names_is_drawn_even_if_it_misses_the_objective() {
+    let lab = Lab::new();
+    let points = [
+        ("default", json!({}), 10),
+        ("t2-st1", json!({"threads": 2, "server_threads": 1}), 30),
+    ];
+    let study = json!({"against": "threads", "objective": "p99 < 20us"});
+    made_up(&lab, "results", study, &points);
+    assert_says(
+        &page_of(&lab, &["results"]),
+        &["<h3>The fewest clients tried, where the objective was not met"],
+    );
 }
 
 #[test]

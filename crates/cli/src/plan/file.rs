@@ -269,6 +269,7 @@ mod tests {
                 "a background stream has no \"offered\"",
             ),
             ("background.background.depth = 2", "has no \"background\""),
+            ("fio.blockalign = '1g'", "blockalign 1 GiB does not fit"),
             ("fio.bs = '4k'", "use the plan's block_size"),
             (
                 "pattern = 'sequential'\nfio.random_distribution = 'zipf:2'",

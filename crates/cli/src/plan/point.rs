@@ -175,6 +175,11 @@ impl Point {
         self.rate > 0 || self.fio.get("thinktime").is_some()
     }
 
+    /// Whether anything but the server's speed sets its rate.
+    pub fn is_held_back(&self) -> bool {
+        self.is_open_loop() || self.sleeps_in_fio()
+    }
+
     pub fn has_random_pace(&self) -> bool {
         self.arrival_process == Process::Poisson || self.fio.get("rate_process") == Some("poisson")
     }

@@ -73,8 +73,8 @@ impl Point {
         let pace = match (self.rate, self.arrival_rate, self.offered) {
             (0, 0, 0) => "no rate limit".into(),
             (0, 0, percent) => format!("{percent}% of saturation"),
-            (0, rate, _) => format!("{rate} arrivals a second"),
-            (rate, ..) => format!("{rate} I/Os a second"),
+            (0, rate, _) => counted(rate, "arrival") + " a second",
+            (rate, ..) => counted(rate, "I/O") + " a second",
         };
         let load = match self.load {
             0 => "no load".into(),

@@ -165,6 +165,12 @@ fn check_stream(point: &Point, size: Size) -> Result<()> {
         block.0 <= size.0,
         "block_size {block} does not fit in size {size}: raise size"
     );
+    let alignment = point.fio.get("blockalign").and_then(|it| it.parse().ok());
+    let alignment = Size(alignment.unwrap_or(0));
+    ensure!(
+        alignment.0 <= size.0,
+        "fio's blockalign {alignment} does not fit in size {size}: raise size"
+    );
     within("threads", point.threads, 1..=MAX_THREADS)?;
     within("queue_pairs", point.queue_pairs, 1..=MAX_QUEUE_PAIRS)?;
     within("depth", point.depth, 1..=MAX_DEPTH)?;

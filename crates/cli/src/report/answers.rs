@@ -146,7 +146,7 @@ fn queueing(point: &Point) -> &'static str {
     match has_queueing(point) {
         true => {
             " That is the time under load, which includes queueing behind other I/Os. The sweep has \
-             no reliable figure for one I/O at a time (depth 1)."
+             no reliable figure for one I/O at a time (depth 1, with no arrival rate)."
         }
         false => "",
     }
@@ -200,13 +200,17 @@ fn bandwidth(sweep: &Dataset, picks: &[Picks], on_hosts: &str) -> Option<String>
     let most = |pick| {
         let (point, most) = widest(sweep, picks, pick)?;
         let excess = sweep.points[&point].excess_percent;
+        // An offered load is a share of what was reached without one.
+        let note = match point.is_held_back() && point.offered == 0 {
+            true => " The plan set that pace, so more may be possible.".into(),
+            false => shares(sweep, &point, BANDWIDTH),
+        };
         Some(format!(
-            "{}, with {} ({}{on_hosts}){}.{}",
+            "{}, with {} ({}{on_hosts}){}.{note}",
             BANDWIDTH.show(most),
             sweep.variant(&point),
             point.workload(),
             String::from_iter(excess.map(|it| format!(", which may be up to {it}% too high"))),
-            shares(sweep, &point, BANDWIDTH)
         ))
     };
     let (of_all, plain) = (most(PEAKS[0])?, most(PEAKS[1])?);

@@ -9,11 +9,12 @@ use super::{
     capacity::{Capacity, capacities},
     changes,
     comparison::Comparison,
+    dataset::Dataset,
     highlights::{variants, weight},
     metric::MEAN,
     sharing,
 };
-use crate::plan::{Method, Point};
+use crate::plan::{Method, Point, Study};
 
 /// These bound what a report reads twice, and keep a chart legible.
 const MOST_GROUPS: usize = 8;
@@ -35,6 +36,8 @@ pub struct Subject {
 
 /// A title, and points with the indexes of their sweeps.
 type Choice = (String, Vec<(usize, Point)>);
+/// The same within one sweep.
+type Titled = (String, Vec<Point>);
 
 /// Leaves out a group whose points have all been drawn before.
 pub fn groups(comparison: &Comparison) -> Vec<Group> {
@@ -61,18 +64,9 @@ pub fn groups(comparison: &Comparison) -> Vec<Group> {
 fn of_sweep(comparison: &Comparison) -> Vec<Choice> {
     let sweep = &comparison.sweeps[0];
     let [latency, bandwidth, flush, commits] = answers::points(comparison);
-    let loads = sweep.manifest.plan.studies.iter();
-    let loads = loads.filter(|it| it.objective.is_some()).map(|study| {
-        let (most, pick): (_, fn(&Capacity) -> _) = match study.is_of_sharing() {
-            true => ("most clients", sharing::carried),
-            false => ("highest load", |it| Some(it.best()?.0)),
-        };
-        let title = format!("The {most} within the objective: {}", study.title);
-        (
-            title,
-            capacities(sweep, study).iter().filter_map(pick).collect(),
-        )
-    });
+    let studies = sweep.manifest.plan.studies.iter();
+    let studies = studies.filter(|it| it.objective.is_some());
+    let (loads, misses): (Vec<_>, Vec<_>) = studies.map(|it| of_objective(sweep, it)).unzip();
     let titled = |(title, points): (&str, Vec<Point>)| (title.to_owned(), points);
     let first = [
         ("Latency", latency),
@@ -84,7 +78,8 @@ fn of_sweep(comparison: &Comparison) -> Vec<Choice> {
         .map(titled)
         .into_iter()
         .chain(loads)
-        .chain(last.map(titled));
+        .chain(last.map(titled))
+        .chain(misses);
     let mut all = all.collect_vec();
     if all.iter().all(|(_, points)| points.is_empty()) {
         // Where all is in doubt, a look at a run may show why.
@@ -95,6 +90,26 @@ fn of_sweep(comparison: &Comparison) -> Vec<Choice> {
     all.into_iter()
         .map(|(title, points)| (title, indexed(points)))
         .collect()
+}
+
+/// The last steps that meet it, and the first steps of the series in which none does.
+fn of_objective(sweep: &Dataset, study: &Study) -> (Titled, Titled) {
+    let (most, least, pick): (_, _, fn(&Capacity) -> _) = match study.is_of_sharing() {
+        true => ("most clients", "fewest clients", sharing::carried),
+        false => ("highest load", "lowest load", |it| Some(it.best()?.0)),
+    };
+    let (all, title) = (capacities(sweep, study), &study.title);
+    let unmet = all.iter().filter(|it| it.met.is_empty());
+    (
+        (
+            format!("The {most} within the objective: {title}"),
+            all.iter().filter_map(pick).collect(),
+        ),
+        (
+            format!("The {least} tried, where the objective was not met: {title}"),
+            unmet.filter_map(|it| Some(it.stop?.0)).collect(),
+        ),
+    )
 }
 
 /// Each point by itself, as every sweep has measured it.

@@ -12,7 +12,7 @@ use super::{
     metric::{BANDWIDTH, MAX, Metric},
 };
 use crate::{
-    plan::{Inequality, Point, Rate},
+    plan::{Inequality, Persist, Point, Rate},
     units::counted,
 };
 
@@ -177,6 +177,9 @@ pub struct Bounds {
     /// How many points were held against the bounds, and how many could not run.
     judged: usize,
     not_possible: usize,
+    /// How many were held against a bound on latency with writes that wait for no flush.
+    #[serde(skip)]
+    unflushed: usize,
     findings: Vec<Finding>,
     /// What would settle the findings that cannot tell.
     remedies: Vec<String>,
@@ -190,6 +193,7 @@ impl Bounds {
             verdict: Outcome::Met,
             judged: 0,
             not_possible: 0,
+            unflushed: 0,
             findings: Vec::new(),
             remedies: Vec::new(),
         };
@@ -204,10 +208,14 @@ impl Bounds {
     fn check_sweep(&mut self, sweep: &Dataset, bounds: &[Bound]) {
         let studies = sweep.manifest.plan.studies.iter();
         let points = studies.flat_map(|it| &it.points).unique();
-        let (left_out, possible): (Vec<_>, Vec<_>) =
+        let (left_out, possible): (Vec<&Point>, Vec<&Point>) =
             points.partition(|&it| sweep.points[it].impossible);
         self.not_possible += left_out.len();
         self.judged += possible.len();
+        if bounds.iter().any(|it| !it.metric.more_is_better()) {
+            let is_unflushed = |it: &Point| it.persist != Persist::Write && it.read_percent < 100;
+            self.unflushed += possible.iter().filter(|it| is_unflushed(it)).count();
+        }
         if possible.is_empty() {
             self.verdict = self.verdict.max(Outcome::CannotTell);
             let remedy = format!("measure {} on hosts where its points can run", sweep.label);
@@ -270,6 +278,10 @@ impl Bounds {
             points(Outcome::Missed),
             points(Outcome::CannotTell),
         );
+        if self.unflushed > 0 {
+            let points = counted(self.unflushed, "point");
+            text += &format!(" At {points}, a write's latency holds no flush.");
+        }
         if self.not_possible > 0 {
             text += &format!(" {} more could not run on those hosts.", self.not_possible);
         }

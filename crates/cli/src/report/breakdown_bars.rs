@@ -88,9 +88,15 @@ pub fn answer(sweep: &Dataset, whose: &str, on_hosts: &str) -> Option<String> {
         let shares = Part::ALL
             .into_iter()
             .filter_map(|it| Some((it, it.percent(&tail)?)));
-        let (part, percent) = shares.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let mut largest = shares.sorted_by(|a, b| b.1.total_cmp(&a.1));
+        let (part, percent) = largest.next()?;
         let (variant, mean) = (sweep.variant(point), MEAN.show(tail.lat_us()));
-        let place = part.place(&tail, sweep.manifest.site.link.is_shm());
+        let place_of = |part: Part| part.place(&tail, sweep.manifest.site.link.is_shm());
+        // A backlog is no cause: any part that stalls makes one.
+        let cause = largest.next().filter(|_| matches!(part, Part::Backlog));
+        let cause =
+            cause.map(|(it, _)| format!(", and the largest part of the rest {}", place_of(it)));
+        let place = place_of(part).to_owned() + &cause.unwrap_or_default();
         Some(match point == first {
             true => format!(
                 "With {variant}{whose}, the slowest 1% of the {ios} take {mean} on average, and spend \

@@ -119,15 +119,18 @@ impl<'a> Curve<'a> {
 
     fn read(sweep: &Dataset, subject: &'a Subject, colour: usize) -> Result<Self> {
         let (point, mut histogram) = (&subject.point, Histogram::new());
-        let (mut slowest, mut its_folder) = (0, PathBuf::new());
+        let (mut slowest, mut its_folder) = ((0, 0), PathBuf::new());
         for folder in &sweep.points[point].run_folders {
             let run = Run::read(folder, point, sweep.client_hosts())?;
             let directions = run.client_jobs().flat_map(|it| [&it.read, &it.write]);
-            for (&nanoseconds, &count) in directions.flat_map(|it| &it.lat_ns.bins) {
-                *histogram.entry(nanoseconds).or_default() += u128::from(count);
-                if nanoseconds > slowest {
-                    slowest = nanoseconds;
-                    its_folder.clone_from(folder);
+            for latency in directions.map(|it| &it.lat_ns) {
+                for (&nanoseconds, &count) in &latency.bins {
+                    *histogram.entry(nanoseconds).or_default() += u128::from(count);
+                    // The slowest I/Os of two runs can share a bin.
+                    if (nanoseconds, latency.max) > slowest {
+                        slowest = (nanoseconds, latency.max);
+                        its_folder.clone_from(folder);
+                    }
                 }
             }
         }

@@ -133,7 +133,7 @@ impl Dataset {
             let is_alike = metric.more_is_better() || baseline.depth == point.depth;
             let share = self.points.get(point)?.total.value(metric)?
                 / self.trusted_value(&baseline, metric)?;
-            let applies = metric.has_baseline() && is_alike && !point.is_paced();
+            let applies = metric.has_baseline() && is_alike && !point.is_held_back();
             (applies && share.is_finite()).then_some((method, share))
         })
     }

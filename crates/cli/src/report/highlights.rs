@@ -41,7 +41,7 @@ pub fn variants(comparison: &Comparison) -> Vec<Variant> {
             it.persist != Persist::Write,
             matches!(it.wait, Wait::Spin { .. }),
             it.load > 0,
-            it.is_paced(),
+            it.is_held_back(),
             it.read_percent > 0,
             it.replicas > 1,
             it.append_log,
@@ -98,8 +98,10 @@ pub fn has_queueing(point: &Point) -> bool {
 
 /// Least for the point with the least queueing that is nearest to 4 KiB.
 pub fn weight(point: &Point) -> impl Ord + use<> {
-    let is_disturbed =
-        point.load > 0 || point.is_paced() || point.read_percent > 0 || point.background.is_some();
+    let is_disturbed = point.load > 0
+        || point.is_held_back()
+        || point.read_percent > 0
+        || point.background.is_some();
     (
         is_disturbed,
         point.depth,

@@ -77,15 +77,15 @@ fn count(sweep: &Dataset, capacity: &Capacity, metric: Metric) -> String {
         return carried.unwrap_or_default() + ", the most tried";
     };
     let crowd = crowd(sweep, &point);
-    let next = match why {
-        Stop::TooSlow(latency) => format!("{crowd} gave {}", metric.show(latency)),
-        Stop::Overloaded => format!("it did not keep up with {crowd}"),
-        Stop::Unknown => format!("there is no reliable figure for {crowd}"),
+    let outcome = match why {
+        Stop::TooSlow(latency) => format!("gave {}", metric.show(latency)),
+        Stop::Overloaded => "asked for more than it could keep up with".into(),
+        Stop::Unknown => "gave no reliable figure".into(),
     };
     match (carried, why) {
-        (Some(carried), _) => format!("{carried}, while {next}"),
-        (None, Stop::Unknown) => format!("unknown, since {next}"),
-        (None, _) => format!("fewer than were tried, since {next}"),
+        (Some(carried), _) => format!("{carried}, while {crowd} {outcome}"),
+        (None, Stop::Unknown) => format!("unknown, since {crowd} {outcome}"),
+        (None, _) => format!("not even {crowd}, which {outcome}"),
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use itertools::Itertools;
+
 use super::{
     bounds::{Bound, Bounds},
     comparison::Comparison,
@@ -29,9 +31,12 @@ impl Verdicts {
         }
     }
 
+    /// The verdict that gives the exit code comes last.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let of_gate = self.gate.iter().flat_map(Gate::lines);
-        of_gate.chain(self.bounds.iter().flat_map(Bounds::lines))
+        let of_gate = self.gate.iter().map(|it| (it.verdict(), it.lines()));
+        let all = of_gate.chain(self.bounds.iter().map(|it| (it.verdict(), it.lines())));
+        let all = all.sorted_by(|a, b| a.0.cmp(&b.0));
+        all.flat_map(|(_, lines)| lines)
     }
 
     /// Each with its topic.
