@@ -19,7 +19,9 @@ pub use point::{FIRST_AXES, Point, SECOND_AXES, THIRD_AXES};
 pub use setting::Setting;
 pub use study::{DAY_MS, OBJECTIVES, Plan, Study};
 pub use values::Rate;
-pub use words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Show, Wait, Wire};
+#[cfg(test)]
+pub use words::Wire;
+pub use words::{Against, Baseline, DiskFlush, Method, Pattern, Persist, Show, Wait};
 
 pub fn built_in(quick: bool) -> &'static str {
     if quick {

@@ -2,7 +2,10 @@ use record::LinkKind;
 use serde_json::json;
 
 use super::*;
-use crate::{plan::Wait, sweep::options::parsed};
+use crate::{
+    plan::{Persist, Wait, Wire},
+    sweep::options::parsed,
+};
 
 /// What becomes of a point where every machine has 4 CPUs, and `kind` is the workspace's.
 fn fate(arguments: &str, kind: &str, point: Point) -> &'static str {
