@@ -130,9 +130,7 @@ fn a_wait_for_staging_memory_is_a_backlog_on_shm() {
     let lab = Lab::alone();
     let (server, client) = lab.pair();
     let server = server.with(BLOCKING).with("staging_size=4k");
-    let client = client
-        .with(TIMED)
-        .with("method=copy iodepth=16 size=640k");
+    let client = client.with(TIMED).with("method=copy iodepth=16 size=640k");
     let run = lab
         .fio([server, client])
         .with_slow_fences(DELAY / 60)
