@@ -83,6 +83,7 @@ pub fn answer(sweep: &Dataset, whose: &str, on_hosts: &str) -> Option<String> {
         100 => "reads",
         _ => "I/Os",
     };
+    let mut last_place = String::new();
     let sentence = |point: &Point| {
         let tail = sweep.points[point].breakdown.means()?.tail;
         let shares = Part::ALL
@@ -97,6 +98,12 @@ pub fn answer(sweep: &Dataset, whose: &str, on_hosts: &str) -> Option<String> {
         let cause =
             cause.map(|(it, _)| format!(", and the largest part of the rest {}", place_of(it)));
         let place = place_of(part).to_owned() + &cause.unwrap_or_default();
+        let is_repeated = std::mem::replace(&mut last_place, place.clone()) == place;
+        let place = if is_repeated {
+            "in the same place"
+        } else {
+            &place
+        };
         Some(match point == first {
             true => format!(
                 "With {variant}{whose}, the slowest 1% of the {ios} take {mean} on average, and spend \
