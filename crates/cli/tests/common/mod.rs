@@ -176,6 +176,14 @@ pub fn assert_figure(row: &Row, name: &str, expected: f64) {
 /// The row of a single run of a single writing thread says what fio said.
 #[track_caller]
 pub fn assert_agrees_with_fio(row: &Row, json: &str) {
+    assert_agrees_but_for_the_maximum(row, json);
+    let most = &jobs(json, "client")[0]["write"]["lat_ns"]["max"];
+    assert_figure(row, "max_us", most.as_f64().unwrap() / 1e3);
+}
+
+/// For a CSV of the last release, which has no such column.
+#[track_caller]
+pub fn assert_agrees_but_for_the_maximum(row: &Row, json: &str) {
     let [job] = &jobs(json, "client")[..] else {
         panic!("not one client in {json}")
     };
@@ -183,7 +191,6 @@ pub fn assert_agrees_with_fio(row: &Row, json: &str) {
     assert_figure(row, "bandwidth_mb_s", said("/bw_bytes") / 1e6);
     assert_figure(row, "kiops", said("/iops") / 1e3);
     assert_figure(row, "mean_us", said("/lat_ns/mean") / 1e3);
-    assert_figure(row, "max_us", said("/lat_ns/max") / 1e3);
     assert_figure(row, "p50_us", said("/lat_ns/percentile/50.000000") / 1e3);
     if said("/lat_ns/N") >= 100.0 {
         assert_figure(row, "p99_us", said("/lat_ns/percentile/99.000000") / 1e3);

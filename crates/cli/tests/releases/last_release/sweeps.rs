@@ -144,7 +144,7 @@ fn its_command_drives_our_plugin_under_fio_servers() {
         .succeeded();
 
     let row = &report_rows(&lab)[0];
-    assert_agrees_with_fio(row, &lab.shell("cat results/runs/*/1/client-1.json"));
+    assert_agrees_but_for_the_maximum(row, &lab.shell("cat results/runs/*/1/client-1.json"));
     let ages = Vec::from_iter(records(&lab).iter().map(|text| is_old(text)));
     assert_eq!(ages, [false; 2]);
 }
