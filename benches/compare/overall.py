@@ -10,7 +10,7 @@ from tables import Results, table, verdict
 
 ABOUT = f"""\
 Each ratio is turned so that above 1 is better than {RELEASE}, and a row with several counts once, as their geometric
-mean. The counts, the groups `disks` and `scale`, and the row of idle connections have no such ratio. A verdict needs every row of its transport."""
+mean. The counts, the groups `disks`, `scale` and `breakdown`, and the row of idle connections have no such ratio. A verdict needs every row of its transport."""
 
 
 def release_checks(row: Row) -> list[Check]:
