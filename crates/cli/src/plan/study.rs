@@ -99,6 +99,15 @@ impl Study {
             && self.points.iter().any(|it| it.server_threads > 0)
     }
 
+    /// Its objective, unless that is for a number of clients.
+    pub fn load_objective(&self) -> Option<Objective> {
+        self.objective.filter(|_| !self.is_of_sharing())
+    }
+
+    pub fn has_background(&self) -> bool {
+        self.points.iter().any(|it| it.background.is_some())
+    }
+
     fn takes_objective(&self) -> bool {
         self.against == Against::Throughput || self.is_of_sharing()
     }

@@ -54,7 +54,7 @@ pub fn answers(comparison: &Comparison) -> Vec<(&'static str, String)> {
                 ]
             });
             let slow = sweeps.iter().map(|it| {
-                let whose = format!(" in {}", it.label);
+                let whose = capacity::whose(comparison, it);
                 ("Slow writes", breakdown_bars::answer(it, &whose, on_hosts))
             });
             changes.chain(slow).chain(load).collect()

@@ -100,7 +100,7 @@ pub fn whose(comparison: &Comparison, sweep: &Dataset) -> String {
 
 /// One for each sweep.
 pub fn sentences(comparison: &Comparison, study: &Study) -> Vec<String> {
-    let Some(objective) = study.objective.filter(|_| !study.is_of_sharing()) else {
+    let Some(objective) = study.load_objective() else {
         return Vec::new();
     };
     let (metric, limit) = bound(objective);

@@ -49,7 +49,7 @@ pub fn json(comparison: &Comparison, verdicts: &Verdicts) -> String {
 fn objectives(sweep: &Dataset) -> Vec<Value> {
     let mut all = Vec::new();
     for study in &sweep.manifest.plan.studies {
-        let Some(objective) = study.objective.filter(|_| !study.is_of_sharing()) else {
+        let Some(objective) = study.load_objective() else {
             continue;
         };
         all.extend(capacities(sweep, study).into_iter().map(|it| {

@@ -52,8 +52,7 @@ pub fn section(comparison: &Comparison, study: &Study, id: &str) -> Result<Marku
     let (shared_settings, series) = series::split(study);
     let curves = curves(comparison, &series);
     let mut charted = charted(study);
-    let has_background = study.points.iter().any(|it| it.background.is_some());
-    charted.extend(has_background.then_some(Metric::Background));
+    charted.extend(study.has_background().then_some(Metric::Background));
     let has_flushes = |it: &Curve| {
         it.points
             .iter()

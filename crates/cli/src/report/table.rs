@@ -51,8 +51,7 @@ fn columns(study: &Study) -> Vec<Metric> {
     if study.points.iter().any(|it| it.server_threads > 0) {
         metrics.extend([Metric::SlowestClient, Metric::FastestClient]);
     }
-    let has_background = study.points.iter().any(|it| it.background.is_some());
-    metrics.extend(has_background.then_some(Metric::Background));
+    metrics.extend(study.has_background().then_some(Metric::Background));
     metrics.push(Metric::ServerCpu);
     metrics
 }
